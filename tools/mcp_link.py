@@ -10,12 +10,20 @@ from typing import Any, Protocol
 from mcp import Client, MCPError
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError
-from mcp_types import CONNECTION_CLOSED, INVALID_REQUEST, PARSE_ERROR, REQUEST_TIMEOUT, CallToolResult, Tool
+from mcp_types import (
+    CONNECTION_CLOSED,
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    PARSE_ERROR,
+    REQUEST_TIMEOUT,
+    CallToolResult,
+    Tool,
+)
 
 from ..errors import ToolError
 from .connections import Connections
 from .credentials import unlogged_urls
-from .remote import CONNECT_TIMEOUT, Unanswered, is_lost_on_the_way, never_sent, too_large, unanswered
+from .remote import CONNECT_TIMEOUT, Unanswered, leaves_doubt, never_sent, too_large, unanswered
 
 SESSION_LOST = "session_lost"
 _MOST_TOOLS = 5000
@@ -147,11 +155,12 @@ class Link:
             return ToolError(f"{self._source} refused the call: {reason}.", code=SESSION_LOST)
         if 300 <= status < 400:
             return ToolError(f"{self._source} redirects the call elsewhere, which is not followed.")
-        if is_lost_on_the_way(status):
-            return unanswered(self._source, f"a gateway answered {status}")
+        if leaves_doubt(status):
+            return unanswered(self._source, f"it failed with status {status} ({reason})")
         if status >= 400:
             return ToolError(f"{self._source} answered {status}: {reason}.")
-        if isinstance(error, MCPError) and error.code not in _UNREAD:
+        # An internal error is the protocol's own 500.
+        if isinstance(error, MCPError) and error.code not in (*_UNREAD, INTERNAL_ERROR):
             return ToolError(f"{self._source} answered with an error: {reason}.")
         return unanswered(self._source, reason)
 

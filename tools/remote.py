@@ -153,8 +153,9 @@ class RemoteTools(abc.ABC):
         try:
             return self._credentials.hide(await self._call(offer, arguments, context))
         except (ToolError, Unanswered) as error:
-            # With no cause, since an HTTP client's errors quote the request.
-            raise type(error)(self._credentials.hide(error.message)[:MAX_ERROR], code=error.code) from None
+            verdict = type(error)(self._credentials.hide(error.message)[:MAX_ERROR], code=error.code)
+        # Raised out here, it has no error behind it: those quote the request, and have been judged already.
+        raise verdict
 
     async def _save(self, context: Context, name: str, content: bytes) -> File:
         try:
@@ -189,9 +190,12 @@ def too_large(source: object, limit: int = MAX_RESPONSE) -> ToolError:
     return ToolError(message, code="result_too_large")
 
 
-def is_lost_on_the_way(status: int) -> bool:
-    """A gateway's word that it passed the request on and got no answer."""
-    return status in (502, 504) or status >= 520
+def leaves_doubt(status: int) -> bool:
+    """Whether a server may have acted on a request that failed with this HTTP status.
+
+    Some servers answer 408 or 499 when they give up on a request that they have begun to work on.
+    """
+    return status >= 500 or status in (408, 499)
 
 
 def is_strings(value: Any) -> bool:

@@ -121,7 +121,7 @@ def test_a_forgotten_session_is_opened_again(client, site):
 
 
 @pytest.mark.parametrize(
-    ("answer", "status"), [(None, "unknown"), (504, "unknown"), (401, "failed"), (307, "failed")]
+    ("answer", "status"), [(None, "unknown"), (500, "unknown"), (401, "failed"), (307, "failed")]
 )
 def test_a_write_is_sent_once_and_to_one_host(client, site, web, answer, status):
     site.seen.clear()

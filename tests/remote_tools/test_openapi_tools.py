@@ -110,7 +110,7 @@ def test_no_argument_leaves_its_place(client, site):
 
 
 @pytest.mark.parametrize(
-    ("answer", "status"), [(None, "unknown"), (502, "unknown"), (409, "failed"), (307, "failed")]
+    ("answer", "status"), [(None, "unknown"), (500, "unknown"), (409, "failed"), (307, "failed")]
 )
 def test_a_write_is_sent_once_and_to_one_host(client, site, web, answer, status):
     site.answer = lambda request: answer and (answer, {"Location": web.url}, b"")

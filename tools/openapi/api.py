@@ -21,9 +21,8 @@ from ..remote import (
     MAX_RESPONSE,
     RemoteTools,
     Unanswered,
-    is_lost_on_the_way,
+    leaves_doubt,
     never_sent,
-    unanswered,
     wait_for,
 )
 from .document import MAX_DOCUMENT, checked, parse
@@ -154,11 +153,10 @@ class OpenApi(RemoteTools):
 
     async def _result(self, offer: Offer, route: Route, answer: "Answer", context: Context) -> Any:
         status, facts = answer.status, Message()
-        if is_lost_on_the_way(status):
-            raise unanswered(self, f"a gateway answered {status}")
         if status >= 400:
             wait = f" (Retry-After: {after})" if (after := answer.headers.get("Retry-After")) else ""
-            raise ToolError(f"{self} answered {status}{wait}. {_text_of(answer)}".strip(), code="http_error")
+            message = f"{self} answered {status}{wait}. {_text_of(answer)}".strip()
+            raise Unanswered(message) if leaves_doubt(status) else ToolError(message, code="http_error")
         # After a write, these two say where to find what it made.
         if status >= 300 and status != 304 and (route.method in ("GET", "HEAD") or status not in (302, 303)):
             raise ToolError(f"{self} redirects the call ({status}) elsewhere, which is not followed.")
