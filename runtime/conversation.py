@@ -112,7 +112,10 @@ class Conversation:
             case "decision.opened" if data["kind"] == "approval":
                 self._opened[data["decision"]] = data
             case "decision.closed" if opened := self._opened.pop(data["decision"], None):
-                self.approvals.setdefault(opened["call"], []).append(Approved.of(opened, data))
+                if data["answer"] != "withdrawn":
+                    self.approvals.setdefault(opened["call"], []).append(Approved.of(opened, data))
+            case "approval.voided":
+                self._void_approvals()
             case "message.added":
                 self.entries.append(UserMessage(data["text"]))
             case "call.planned":
@@ -136,6 +139,11 @@ class Conversation:
 
     def history(self) -> list[Message]:
         return [message for entry in self.entries for message in messages_of(entry)]
+
+    def _void_approvals(self) -> None:
+        """Calls that were approved and not yet made must be approved again. A denial stands."""
+        for call in self.turns[-1].unanswered if self.turns else ():
+            self.approvals[call.id] = [answer for answer in self.approvals.get(call.id, ()) if answer.denial]
 
     def _add_turn(self, reply: Reply) -> None:
         self.entries.append(turn := Turn(reply, self.untrusted))

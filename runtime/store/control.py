@@ -119,6 +119,14 @@ class Control:
         """Returns False if the run has ended, or is ending."""
         return await self._link.run("steer_run", run=run_id, action=action, by=by) == "done"
 
+    async def ask_version(self, run_id: str, reason: str, version: str | None = None) -> None:
+        """Makes a run wait for a `version` decision, unless it has since left the given version."""
+        await self._link.run("ask_version", run=run_id, reason=reason[:4000], version=version)
+
+    async def withdraw_version(self, run_id: str) -> None:
+        """Closes a run's `version` decision, if it has one, since its code can be served again."""
+        await self._link.run("ask_version", run=run_id)
+
     async def decide(self, run_id: str, decision_id: str, answer: str, value: Any, by: str) -> bool:
         """Returns False if the decision is not open."""
         if not RUN_ID.fullmatch(run_id):  # it is about to name a folder

@@ -14,7 +14,7 @@ from . import keys
 _FOLDER = Path(__file__).with_name("lua")
 _SHARED = (
     *("records", "journal", "queues", "signals", "runs", "tasks", "calls", "decisions", "sessions"),
-    *("rates", "budgets", "oversight", "fans"),
+    *("rates", "budgets", "oversight", "fans", "versions"),
 )
 
 

@@ -21,6 +21,7 @@ local function take(fence, run, task)
   if run.stopping then return tasks.cancel(run, task) end
   task.set_aside = (run.paused or sessions.must_wait(run)) and true or nil
   if task.set_aside or not may_start(run, task) then return false end
+  versions.move_task(run, task) -- the sweep may not have come to it yet
   signals.hold(task, args.worker, fence)
   run.started = true
   journal.append(run, task, 'task.started', {attempt = task.attempt, worker = args.worker})

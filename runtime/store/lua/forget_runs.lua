@@ -5,9 +5,7 @@
 for _, id in ipairs(args.runs) do
   if redis.call('ZREM', key('all', 'settled'), id) == 1 then
     local run = cjson.decode(redis.call('HGET', key('run', id), 'run'))
-    if redis.call('HINCRBY', key('all', 'versions'), run.version, -1) == 0 then
-      redis.call('HDEL', key('all', 'versions'), run.version)
-    end
+    versions.count_runs(run.version, -1)
     redis.call('ZREM', key('owned', run.owner), id)
     if run.session_key then redis.call('SREM', key('session', run.session_key), id) end
     redis.call('ZREM', key('all', 'runs'), id)

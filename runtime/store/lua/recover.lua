@@ -23,7 +23,7 @@ local function recover_call(run, task, call)
   call.may_run_on = call.may_run_on or (args.unsure and not call.reconciling) or nil
   local hopeless = args.blamed and not signals.strike(call, worker)
   -- A hook that died with its process has not had its say, and asking it again is harmless.
-  if call.reconciling and not call.stopped_by and not hopeless then return calls.reconcile(run, call) end
+  if call.reconciling and not call.stopped_by and not hopeless then return calls.reconcile(run, task, call) end
   calls.lose(run, task, call, hopeless and failure('tool_crashed', 'The process that ran ' .. call.tool .. ' died three times.') or nil)
 end
 

@@ -113,7 +113,20 @@ function calls.vacate(call)
   if not call.reconciling then rates.observe('tool:' .. call.tool, call.rate, call.ms) end
 end
 
-function calls.retry(run, call)
+-- Forgets a call that is not running, so that its task puts it to the policies again and requests it anew.
+function calls.take_back(run, task, call)
+  tasks.park(run, task)
+  queues.remove(call)
+  calls.end_wait(call)
+  for position, id in ipairs(task.calls) do
+    if id == call.id then table.remove(task.calls, position) end
+  end
+  call.status, run.unsettled, run.usage.tool_calls = 'closed', run.unsettled - 1, run.usage.tool_calls - 1
+  tasks.close_wait(run, task)
+end
+
+function calls.retry(run, task, call)
+  if versions.is_from_before(run, call) then return calls.take_back(run, task, call) end
   call.reconciling, call.stopped_by, call.doubt, call.may_run_on, call.ms = nil, nil, nil, nil, 0
   signals.enqueue(run, call)
 end
@@ -125,11 +138,12 @@ function calls.retry_or_close(run, task, call)
   elseif call.answered or run.stopping then
     calls.close(run, task, call, nil, CANCELLED)
   else
-    calls.retry(run, call)
+    calls.retry(run, task, call)
   end
 end
 
-function calls.reconcile(run, call)
+function calls.reconcile(run, task, call)
+  if versions.is_from_before(run, call) then return decisions.ask_outcome(run, task, call) end
   call.reconciling, call.stopped_by = true, nil
   signals.enqueue(run, call)
   -- No actor may ever come for it, if the app has changed.
@@ -142,7 +156,7 @@ function calls.lose(run, task, call, doubt)
   call.doubt = call.stopped_by == 'timeout' and calls.timed_out(call) or doubt
   if call.effect ~= 'write' then return calls.retry_or_close(run, task, call) end
   if not call.reconcilable then return decisions.ask_outcome(run, task, call) end
-  calls.reconcile(run, call)
+  calls.reconcile(run, task, call)
 end
 
 -- Its task has ended. What may have had an effect stays open until that is known.

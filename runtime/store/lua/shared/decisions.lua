@@ -1,6 +1,8 @@
 -- What waits for a person. A decision stays in its run's record until it is answered or expires.
 
 -- An approval's events are part of its task's conversation, which is how the task learns of them.
+local A_CENTURY = 36500 * 86400000
+
 local function note(run, decision, kind, data)
   if decision.kind == 'approval' then return journal.converse(run, tasks.get(run, decision.task), kind, data) end
   return journal.append(run, decision.task and {id = decision.task}, kind, data)
@@ -67,6 +69,12 @@ function decisions.pause(run)
   run.paused = run.decisions[#run.decisions].id
 end
 
+-- It outlasts any installation, since a run must not fail for a change of code that nobody has looked at.
+function decisions.ask_version(run, reason)
+  open(run, {kind = 'version', reason = reason}, A_CENTURY)
+  return run.decisions[#run.decisions].id
+end
+
 function decisions.ask_question(run, task, call, question)
   open(run, {kind = 'question', task = task.id, call = call.id, tool = call.tool, request_seq = call.request_seq, reason = question})
   call.question = run.decisions[#run.decisions].id
@@ -82,11 +90,14 @@ function decisions.ask_approval(run, task, given)
   }, asked.patience, asked.args)
 end
 
+-- Returns how many there were.
 function decisions.withdraw_approvals(run, task)
+  local before = #run.decisions
   for position = #run.decisions, 1, -1 do
     local decision = run.decisions[position]
     if decision.kind == 'approval' and decision.task == task.id then close(run, decision, 'withdrawn') end
   end
+  return before - #run.decisions
 end
 
 function decisions.withdraw(run, id)
@@ -102,7 +113,7 @@ local function settle_outcome(run, decision, answer, value)
   local task = tasks.get(run, decision.task)
   local call = calls.get(run, task, decision.call)
   if answer == 'happened' then return calls.close(run, task, call, value) end
-  if answer == 'retry' then return calls.retry(run, call) end
+  if answer == 'retry' then return calls.retry(run, task, call) end
   local how = answer == 'fail' and 'a person chose to fail the run.' or 'nobody decided in time.'
   local reason = failure('unknown_outcome', 'The outcome of ' .. call.tool .. ' is unknown, and ' .. how)
   calls.close(run, task, call, nil, reason)
@@ -118,16 +129,11 @@ local function settle_question(run, decision, answer, value)
   runs.stop(run, 'failed', reason)
 end
 
-local function settle_approval(run, decision)
-  local task = tasks.get(run, decision.task)
-  task.open = task.open - 1
-  if task.open == 0 then tasks.enqueue(run, task) end
-end
-
 -- `answer` is one that the decision offers, or 'expired'.
 function decisions.settle(run, decision, answer, by, value)
   close(run, decision, answer, by, value)
-  if decision.kind == 'approval' then return settle_approval(run, decision) end
+  if decision.kind == 'approval' then return tasks.close_wait(run, tasks.get(run, decision.task)) end
+  if decision.kind == 'version' then return versions.settle(run, answer) end
   value = value or 'null'
   if decision.kind == 'unknown_outcome' then return settle_outcome(run, decision, answer, value) end
   if decision.kind == 'question' then return settle_question(run, decision, answer, value) end
@@ -144,6 +150,7 @@ function decisions.answers(run, decision)
   if decision.kind == 'paused' then return {'resume'} end
   if decision.kind == 'question' then return {'reply'} end
   if decision.kind == 'approval' then return {'approve', 'deny'} end
+  if decision.kind == 'version' then return versions.current() and not run.stopping and {'continue', 'fail'} or {'fail'} end
   if run.stopping or run.finished_at then return {'happened', 'fail'} end
   return {'happened', 'retry', 'fail'}
 end

@@ -7,7 +7,7 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local BATCH = 50
 
 local records, journal, signals, runs, tasks, calls, decisions, sessions = {}, {}, {}, {}, {}, {}, {}, {}
-local queues, rates, budgets, oversight, fans = {}, {}, {}, {}, {}
+local queues, rates, budgets, oversight, fans, versions = {}, {}, {}, {}, {}, {}
 local loaded = {}
 
 local function loaded_in(hash)

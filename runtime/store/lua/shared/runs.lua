@@ -12,7 +12,7 @@ end
 function runs.create(run)
   touched[run.id] = {run = records.put(key('run', run.id), 'run', run), seq = 0}
   redis.call('ZADD', key('all', 'runs'), 0, run.id)
-  redis.call('HINCRBY', key('all', 'versions'), run.version, 1)
+  versions.count_runs(run.version, 1)
   redis.call('ZADD', key('owned', run.owner), 0, run.id)
   return run
 end
@@ -35,6 +35,7 @@ end
 
 local function finish(run)
   decisions.withdraw_pause(run)
+  versions.withdraw(run)
   local status = run.stopping or (run.error and 'failed' or 'succeeded')
   local output = status == 'succeeded' and output_of(run) or nil
   journal.append(run, nil, 'run.finished', journal.json({status = status, error = run.error}, 'output', output))

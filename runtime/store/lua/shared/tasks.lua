@@ -32,7 +32,7 @@ function tasks.create(run, new, untrusted)
     local task = records.put(hash, 'task:' .. given.id, {
       id = given.id, item = run.id .. '/' .. given.id, queue = given.queue, status = 'pending',
       optional = given.optional, always = given.always, vital = given.vital,
-      waits = #given.needs, dependants = {}, calls = {}, open = 0, last = 0,
+      waits = #given.needs, dependants = {}, calls = {}, open = 0, last = 0, moved_at = run.moved_at,
     })
     run.tasks, run.active = run.tasks + 1, run.active + 1
     records.put(hash, 'nth:' .. run.tasks, task.id)
@@ -52,6 +52,12 @@ function tasks.release(run, task)
   if task.open == 0 then return tasks.enqueue(run, task) end
   task.status = 'parked'
   journal.append(run, task, 'task.parked', {})
+end
+
+-- One thing less is waited for, and the last wakes a parked task.
+function tasks.close_wait(run, task)
+  task.open = task.open - 1
+  if task.status == 'parked' and task.open == 0 then tasks.enqueue(run, task) end
 end
 
 -- Safe at any moment, since a worker that waits for calls has nothing unrecorded.
@@ -118,6 +124,7 @@ end
 
 -- Work that was claimed during a pause, or out of its turn, left its queue, and goes back now.
 function tasks.unpause(run, task)
+  versions.move_task(run, task)
   local function put_back(work)
     if work.set_aside and work.status == 'queued' then signals.enqueue(run, work) end
     work.set_aside = nil

@@ -1,0 +1,63 @@
+-- A run whose version cannot be served waits for a person, who may move it to the current one.
+-- `run.moved_at` is the last event from before the move. Nothing that was cleared by then is carried out after it.
+
+function versions.ask(run, reason)
+  if run.finished_at or run.stopping or run.version_decision then return end
+  run.version_decision = decisions.ask_version(run, reason)
+  oversight.alert(run, 'version', 'A run waits for a decision, since its version ' .. run.version .. ' cannot be served.')
+end
+
+function versions.withdraw(run)
+  if run.version_decision then decisions.withdraw(run, run.version_decision) end
+  run.version_decision = nil
+end
+
+function versions.current()
+  return (records.get(key('all', 'cursors'), 'releases') or {}).current
+end
+
+function versions.count_runs(version, amount)
+  if redis.call('HINCRBY', key('all', 'versions'), version, amount) == 0 then
+    redis.call('HDEL', key('all', 'versions'), version)
+  end
+end
+
+function versions.settle(run, answer)
+  run.version_decision = nil
+  if answer == 'fail' then
+    local message = 'Version ' .. run.version .. ' cannot be served, and a person chose to fail the run. Its writes so far stand.'
+    return runs.stop(run, 'failed', failure('version_mismatch', message))
+  end
+  versions.count_runs(run.version, -1)
+  run.version, run.moved_at, run.rollout, run.swept = versions.current(), run.seq, nil, 0
+  versions.count_runs(run.version, 1)
+  runs.sweep(run)
+end
+
+function versions.is_from_before(run, call)
+  return call.request_seq <= (run.moved_at or 0)
+end
+
+-- Brings a task over to its run's version, once for each move. It then asks anew for whatever had not started.
+function versions.move_task(run, task)
+  if not run.moved_at or task.moved_at == run.moved_at or task.finished_seq then return end
+  task.moved_at = run.moved_at
+  if task.status == 'running' then
+    signals.notify(task, 'drop')
+    tasks.release(run, task)
+  elseif task.queued_in then
+    queues.remove(task)
+    signals.enqueue(run, task)
+  end
+  for _ = 1, decisions.withdraw_approvals(run, task) do tasks.close_wait(run, task) end
+  if task.attempt then journal.converse(run, task, 'approval.voided', {}) end
+  for position = #task.calls, 1, -1 do
+    local call = calls.get(run, task, task.calls[position])
+    if call.status == 'queued' and call.reconciling then
+      signals.clear_timer('call', call.item)
+      decisions.ask_outcome(run, task, call)
+    elseif call.status == 'queued' then
+      calls.take_back(run, task, call)
+    end
+  end
+end
