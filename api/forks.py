@@ -26,7 +26,7 @@ def add_fork_route(api: FastAPI) -> None:
         body: ForkRequest,
         idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
     ) -> RunView:
-        """What was done by event `at` is taken over, and not done again. What came after it may be."""
+        """All up to event `at` is taken over. A later write takes that run's result, or is asked about."""
         run = await service.get(run_id)
         if not access.sees_whole(service.caller, run):
             raise Forbidden("A run is forked only by its own user.")

@@ -60,7 +60,8 @@ def _fork(run: Run, place: Place, at: int, changes: dict[str, Any]) -> Run:
     later = [event for event in _journal(run, place)[at:] if event.type == "tool.requested"]
     fork = run.fork(at, **changes)
     if writes := sorted({one_line(event.data["tool"]) for event in later if "effect" in event.data}):
-        say(f"After event {at}, that run called {', '.join(writes)}. The fork may do so again.", "yellow")
+        said = f"After event {at}, that run called {', '.join(writes)}."
+        say(f"{said} An equal call takes its result, and any other write waits for an approval.", "yellow")
     return fork
 
 

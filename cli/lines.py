@@ -52,7 +52,8 @@ def lines_for(event: Event, board: Board) -> Iterator[str]:
                 if call.error
                 else f"returned {one_line(call.result, 80)}"
             )
-            yield f"{who}: {one_line(call.tool)} {how}"
+            again = f"was not run again: in task {call.reused} it " if call.reused else ""
+            yield f"{who}: {one_line(call.tool)} {again}{how}"
         case "decision.opened" if data["kind"] == "question":
             yield f"{who}: asks: {one_line(data['reason'])}"
         case "decision.opened":
@@ -87,6 +88,10 @@ def remark_on(event: Event) -> str:
                 return how
             cost = ", ".join(filter(None, [duration(data["ms"] / 1000), tokens_of(event)]))
             return f"{how} by {speaker_of(event)} in {cost}: {one_line(data['summary'])}"
+        case "task.postponed":
+            return f"waits {duration(data['seconds'])} for its model: {error_in(event)}"
+        case "approval.voided" if "reason" in data:
+            return one_line(data["reason"], 300)
         case "task.marked":
             return f"marked as untrusted, by {one_line(data['source'])}"
         case "model.replied" if data.get("model", "").startswith(_RULE):

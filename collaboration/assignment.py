@@ -1,25 +1,33 @@
 """One claimed task in its setting: what all three roles start from."""
 
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, TypeVar
 
 from ..errors import DefinitionError
 from ..runtime.agent import Agent
 from ..runtime.board import Board
 from ..runtime.brief import Brief
+from ..runtime.ledger import Ledger
 from ..runtime.limits import Limits, combine
 from ..runtime.models.chain import Chain
 from ..runtime.models.messages import Tokens
+from ..runtime.store.ids import created_at
 from ..runtime.store.orders import Budgets, Ending, TaskTicket
 from ..runtime.store.store import Store
 from ..runtime.views import TaskView
+from ..runtime.window import BYTES_PER_TOKEN
 from ..tools.files import FileStore
 from ..tools.identity import own_key
-from ..tools.results import to_text
 from .blueprint import Blueprint
+from .excerpts import Excerpts
 from .plans import name_of
 from .team import Team
+
+T = TypeVar("T")
+
+_FOR_OTHERS_WORK = 0.5  # of a window
 
 
 @dataclass(frozen=True)
@@ -27,12 +35,31 @@ class Assignment:
     blueprint: Blueprint
     store: Store
     ticket: TaskTicket
+    excerpts: Excerpts = field(default_factory=Excerpts)
+    """What has been cut for the task's prompt."""
+
+    @property
+    def entry(self) -> Agent | Team:
+        return _named("entry", self.blueprint.entries, self.ticket.submission.entry)
 
     @property
     def team(self) -> Team:
-        entry = self.blueprint.entries[self.ticket.submission.entry]
-        assert isinstance(entry, Team), "only a team's runs are planned and inspected"
-        return entry
+        teams = {team.name: team for team in self.blueprint.teams}
+        return _named("team", teams, self.ticket.submission.entry)
+
+    def agent_named(self, name: str) -> Agent:
+        return _named("agent", self.blueprint.agents, name)
+
+    def chain_of(self, agent: Agent) -> Chain:
+        return self._stand_in() or self.blueprint.model_of(agent)
+
+    def window_of(self, agent: Agent) -> int:
+        """Returns the tokens that every model of the agent takes."""
+        return min(agent.context.window_of(model.window) for model in self.chain_of(agent).models)
+
+    def room_of(self, agent: Agent) -> int:
+        """Returns the bytes of other tasks' work that the agent's prompt may hold."""
+        return round(self.window_of(agent) * BYTES_PER_TOKEN * _FOR_OTHERS_WORK)
 
     def limits(self, agent: Agent | None = None) -> Limits:
         """The run's limits, or those of a task of the given agent."""
@@ -40,8 +67,7 @@ class Assignment:
         asked = dict(submission.limits)
         if timeout:
             asked["timeout"] = min(timeout, asked.get("timeout", timeout))
-        entry = self.blueprint.entries[submission.entry]
-        return combine(self.blueprint.limits, entry.limits, agent and agent.limits, asked=asked)
+        return combine(self.blueprint.limits, self.entry.limits, agent and agent.limits, asked=asked)
 
     def brief(
         self,
@@ -56,22 +82,29 @@ class Assignment:
         # A planned or delegated task has an instruction that must be clear by itself.
         looks_back = spec.role != "execute" or not (spec.instruction or spec.tool)
         session = submission.fork.session if submission.fork else submission.session
-        stand_in = self._stand_in()
         return Brief(
             agent,
-            stand_in or self.blueprint.model_of(agent),
+            self.chain_of(agent),
             self.limits(agent),
             self.blueprint.policies,
             submission,
             self._budgets(),
-            paragraphs([duty, agent.instructions]),
+            paragraphs([duty, self._today(), agent.instructions]),
             paragraphs(opening),
             reply_schema,
             judge,
-            None if stand_in else self.blueprint.summariser_of(agent),
+            None if self._stand_in() else self.blueprint.summariser_of(agent),
             own_key(submission, session) if looks_back and session else None,
             submission.history if looks_back else (),
+            sources=self.excerpts.whole,
+            agents=self.blueprint.agents,
         )
+
+    def _today(self) -> str:
+        """The day of the goal, so that "last week" means the same to every task, however late it runs."""
+        fork = self.ticket.submission.fork
+        day = datetime.fromtimestamp(created_at(fork.run_id if fork else self.ticket.run_id), UTC)
+        return f"Today is {day:%A, %Y-%m-%d} (UTC)."
 
     def _stand_in(self) -> Chain | None:
         if not ((fork := self.ticket.submission.fork) and fork.model):
@@ -99,12 +132,24 @@ class Assignment:
     def files(self) -> FileStore:
         return self.store.files.of(self.ticket.submission)
 
-    def attachments(self) -> list[str]:
-        """The run's input and files, for a prompt."""
+    def attachments(self, limit: int | None = None) -> list[str]:
+        """Returns the run's input and files for a prompt, each in at most `limit` bytes if that is given."""
         submission = self.ticket.submission
         files = "\n".join(f"- {file['name']} (id {file['id']})" for file in submission.files)
-        given = submission.input is not None
-        return [f"Input: {to_text(submission.input)}" if given else "", f"Files:\n{files}" if files else ""]
+        parts = [("input", "Input: ", submission.input_text), ("files", "Files:\n", files)]
+        return [
+            title + (self.excerpts.show(name, text, limit) if limit else text)
+            for name, title, text in parts
+            if text
+        ]
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the task's opening message has been recorded, and so will not be written again."""
+        return any(event.type == "message.added" for event in self.ticket.conversation)
+
+    async def ledger(self) -> Ledger:
+        return await self.store.ledgers.of(self.ticket).read()
 
     async def results_of_needs(self) -> dict[str, Any]:
         """By the names that the plan gives them. A need that failed has None."""
@@ -119,6 +164,13 @@ class Assignment:
             for task in board.tasks.values():
                 task.items = task.items or ((ended := legacy.ending_of(task)) and ended.items) or None
         return board
+
+
+def _named(kind: str, things: Mapping[str, T], name: str) -> T:
+    if name not in things:
+        message = f"The run needs the {kind} {name!r}, which the version that it was moved to does not have."
+        raise DefinitionError(message, code="version_mismatch")
+    return things[name]
 
 
 def planned_tasks(board: Board) -> dict[str, TaskView]:

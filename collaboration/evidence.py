@@ -1,75 +1,118 @@
-"""What the tasks of a run did, as text for the Inspector and for a replan.
+"""What the tasks of a run did, as text for the Inspector and for a replan."""
 
-Every value that a model or a tool wrote is quoted as JSON on one line, so that no result can pose
-as a line of the record.
-"""
-
-import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
 
+from ..runtime.agent import Agent
 from ..runtime.board import Board
 from ..runtime.views import CallView, TaskView
-from .assignment import planned_tasks
+from ..runtime.window import fair_share
+from .assignment import Assignment, paragraphs, planned_tasks
+from .earlier_work import earlier_work
+from .excerpts import Excerpts, quote, size_of
 from .plans import name_of
+from .spreading import condensed
 
-_CALL_PART = 2000
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # those that JSON leaves bare
-
-
-def evidence(board: Board) -> str:
-    children: dict[str | None, list[TaskView]] = {}
-    for task in board.tasks.values():
-        children.setdefault(task.parent, []).append(task)
-    current = (task for task in planned_tasks(board).values() if not task.superseded)
-    return "\n\n".join("\n".join(_task_lines(task, children)) for task in current)
+_LONGEST_CALL = 2000  # bytes of a call's arguments, and of its result
+_SHORTEST = 200
+_FOR_RESULTS, _FOR_CALLS = 0.6, 0.25  # shares of the room
 
 
-def _task_lines(task: TaskView, children: dict[str | None, list[TaskView]]) -> Iterator[str]:
-    yield f"Task {name_of(task.id)}, by {task.agent}: {task.status}" + " (optional)" * task.optional
-    if task.instruction:
-        yield f"  Instruction: {_quote(task.instruction)}"
-    if task.expects:
-        yield f"  Expected: {_quote(task.expects)}"
-    calls = list(_tally(task, children) if task.items else _call_lines(task, children, ""))
-    limit = _CALL_PART if task.each or task.tool else None
-    yield "  Recorded tool calls:" + ("" if calls else " none")
-    yield from calls
-    yield (
-        f"  Error: {_quote(task.error.message)}"
-        if task.error
-        else f"  It reports: {_quote(task.output, limit)}"
-    )
+async def record_of(assignment: Assignment, reader: Agent, board: Board) -> str:
+    """Returns the record of a run for its Planner or Inspector, with every write that the run has made.
+
+    Raises `Gone` if the task is parked, while a map that is too long for the Inspector is condensed.
+    """
+    room = assignment.room_of(reader)
+    evidence = _Evidence(board, assignment.excerpts, room)
+    maps = evidence.overlong_maps() if assignment.ticket.spec.role == "inspect" else []
+    condenser = assignment.agent_named(maps[0].agent) if maps else reader
+    summary = await condensed(assignment, condenser, maps, room // 3)
+    ledger, listed = await assignment.ledger(), evidence.shown_in_full()
+    unlisted = [call for call in (*ledger.writes, *ledger.denials) if call.root.id not in listed]
+    rest = earlier_work(unlisted, assignment.excerpts, room // 4)
+    return paragraphs([evidence.text(maps), summary, rest])
 
 
-def _tally(task: TaskView, children: dict[str | None, list[TaskView]]) -> Iterator[str]:
-    """For a task that is spread over more items than a prompt could hold."""
-    items = children.get(task.id, [])
-    failed, calls, below = [item for item in items if item.error], Counter[tuple[str, str]](), list(items)
-    for each in below:
-        below += children.get(each.id, ())
-        calls.update((_quote(call.tool, 80)[1:-1], call.status) for call in each.calls)
-    yield from (f"    {tool} {status} {number} times" for (tool, status), number in calls.most_common(20))
-    yield f"    (It ran for {len(items)} of {task.items} items or groups, and {len(failed)} failed.)"
-    yield from (
-        f"    {item.id} failed: {_quote(item.error.message, 300)}" for item in failed[:3] if item.error
-    )
+class _Evidence:
+    """The record of the tasks that are not superseded, in at most `room` bytes."""
+
+    def __init__(self, board: Board, excerpts: Excerpts, room: int) -> None:
+        self._excerpts = excerpts
+        self._room = room
+        self._children: defaultdict[str | None, list[TaskView]] = defaultdict(list)
+        for task in board.tasks.values():
+            self._children[task.parent].append(task)
+        self.tasks = [task for task in planned_tasks(board).values() if not task.superseded]
+        self._results = {task.id: quote(task.output) for task in self.tasks}
+        # A list that a map or a reduce has gone through is spoken for by that task's result.
+        self._gone_through = {task.each or task.reduce for task in self.tasks if task.status == "succeeded"}
+        sizes = [size_of(text) for id, text in self._results.items() if id not in self._gone_through]
+        self._result_limit = fair_share(sizes, round(room * _FOR_RESULTS), least=_SHORTEST)
+        calls = sum(len(task.calls) for task in board.tasks.values() if not task.is_item)
+        self._call_limit = max(_SHORTEST, min(_LONGEST_CALL, round(room * _FOR_CALLS / (calls or 1))))
+
+    def overlong_maps(self) -> list[TaskView]:
+        """Returns the maps whose results do not fit, and which no other task has read."""
+        needed = {need for task in self.tasks for need in task.needs}
+        maps = (task for task in self.tasks if task.each and task.output and task.id not in needed)
+        return [task for task in maps if size_of(self._results[task.id]) > self._result_limit]
+
+    def text(self, summed_up: list[TaskView]) -> str:
+        """`summed_up` are the tasks whose results are shown elsewhere in a shorter form."""
+        brief = self._gone_through | {task.id for task in summed_up}
+        record = "\n\n".join("\n".join(self._task_lines(task, task.id in brief)) for task in self.tasks)
+        return self._excerpts.show("record", record, self._room)
+
+    def shown_in_full(self) -> set[str]:
+        """Returns the IDs of the tasks whose calls, with their sub-agents', the text lists one by one."""
+        return {task.id for task in self.tasks if not (task.each or task.reduce)}
+
+    def _task_lines(self, task: TaskView, is_brief: bool) -> Iterator[str]:
+        yield f"Task {name_of(task.id)}, by {task.agent}: {task.status}" + " (optional)" * task.optional
+        if task.instruction:
+            yield f"  Instruction: {quote(task.instruction)}"
+        if task.expects:
+            yield f"  Expected: {quote(task.expects)}"
+        calls = list(self._tally(task) if task.each or task.reduce else self._call_lines(task, ""))
+        yield "  Recorded tool calls:" + ("" if calls else " none")
+        yield from calls
+        if task.error:
+            yield f"  Error: {quote(task.error.message)}"
+        else:
+            limit = self._call_limit if is_brief else self._result_limit
+            yield f"  It reports: {self._excerpts.show(task.id, self._results[task.id], limit)}"
+
+    def _tally(self, task: TaskView) -> Iterator[str]:
+        """Counts the calls of a task that is spread over more items than a prompt could hold."""
+        items = self._children[task.id]
+        calls, below = Counter[tuple[str, str]](), list(items)
+        for each in below:
+            below += self._children.get(each.id, ())
+            calls.update((_name(call), call.status) for call in each.calls)
+        yield from (f"    {tool} {status} {number} times" for (tool, status), number in calls.most_common())
+        failed = [f"    {item.id} failed: {quote(item.error.message)}" for item in items if item.error]
+        yield f"    (It ran for {len(items)} of {task.items or 0} items or groups, and {len(failed)} failed.)"
+        if failed:
+            yield self._excerpts.show(f"{task.id}/failures", "\n".join(failed), self._call_limit)
+
+    def _call_lines(self, task: TaskView, by: str) -> Iterator[str]:
+        yield from (f"    {by}{self._call(task, call)}" for call in task.calls)
+        for child in self._children.get(task.id, ()):
+            yield from self._call_lines(child, f"[{child.agent}] ")
+
+    def _call(self, task: TaskView, call: CallView) -> str:
+        verb, outcome = ("failed:", call.error.message) if call.error else ("returned", call.result)
+        name, show, limit = f"{task.id}/{call.id}", self._excerpts.show, self._call_limit
+        line = f"{_name(call)}({show(f'{name}/args', quote(call.args), limit)})"
+        line += f" {verb} {show(name, quote(outcome), limit)}"
+        if call.edited:
+            line += " (An approver changed the arguments to these.)"
+        if call.reused not in (None, task.id):  # in a fork, a task takes over its namesake's writes
+            line += f" (Not made again: this is the result from when task {call.reused} made it.)"
+        return line
 
 
-def _call_lines(task: TaskView, children: dict[str | None, list[TaskView]], by: str) -> Iterator[str]:
-    yield from (f"    {by}{_call(call)}" for call in task.calls)
-    for child in children.get(task.id, ()):
-        yield from _call_lines(child, children, f"[{child.agent}] ")
-
-
-def _call(call: CallView) -> str:
-    verb, outcome = ("failed:", call.error.message) if call.error else ("returned", call.result)
-    return (
-        f"{_quote(call.tool, 80)[1:-1]}({_quote(call.args, _CALL_PART)}) {verb} {_quote(outcome, _CALL_PART)}"
-    )
-
-
-def _quote(value: Any, limit: int | None = None) -> str:
-    text = json.dumps(value, ensure_ascii=False).translate(_LINE_BREAKS)
-    return text if limit is None or len(text) <= limit else f"{text[:limit]}… ({len(text)} characters in all)"
+def _name(call: CallView) -> str:
+    """A model may call a tool by any name at all."""
+    return quote(call.tool[:80])[1:-1]

@@ -1,7 +1,7 @@
 """The Executor: does one task with its agent's tools."""
 
+import copy
 from dataclasses import replace
-from typing import Any
 
 from ..runtime.agent import Agent
 from ..runtime.brief import Brief
@@ -9,19 +9,28 @@ from ..runtime.models.messages import ToolCall
 from ..runtime.output import Unfit
 from ..runtime.store.orders import Ending
 from ..runtime.views import Failure
+from ..runtime.window import fair_share
 from ..threads import in_thread
 from ..tools.results import to_text
 from .assignment import Assignment
+from .earlier_work import earlier_work
+from .excerpts import size_of
 from .plans import name_of
 from .references import fill_in
-from .spreading import spread
+from .spreading import condensed, spread
 
-_LONGEST_LIST = 48_000  # characters
+_FOR_AN_ITEM = 2000  # bytes of the goal and of the input, which may hold every item
+_SHORTEST_RESULT = 300
+_ONE_STEP = (
+    "You do one step of a plan, and others do the rest. Only your reply is passed on, to later steps and "
+    "to an Inspector, so put in it every fact that you found."
+)
+_LAST_STEP = "You do the last step of a plan. Your reply goes to the user as it is."
 
 
 async def execute(assignment: Assignment) -> Brief | Ending:
     spec = assignment.ticket.spec
-    agent = assignment.blueprint.agents[spec.agent]
+    agent = assignment.agent_named(spec.agent)
     if not assignment.ticket.submission.has(agent.requires):
         message = f"{agent.name} needs the scope {agent.requires!r}, which the user lacks."
         return Ending(error=Failure(code="forbidden", message=message))
@@ -29,7 +38,8 @@ async def execute(assignment: Assignment) -> Brief | Ending:
         return await spread(assignment)
     if spec.tool:
         return await _one_call(assignment, agent, spec.tool)
-    has_begun = any(event.type == "message.added" for event in assignment.ticket.conversation)
+    if spec.condenses:
+        return assignment.brief(_without_tools(agent), [spec.instruction])
 
     def read(text: str) -> Ending:
         answer = agent.output.read(text, assignment.files)
@@ -37,7 +47,7 @@ async def execute(assignment: Assignment) -> Brief | Ending:
 
     return assignment.brief(
         agent,
-        [] if has_begun else await _opening(assignment),
+        await _opening(assignment, agent),
         reply_schema=agent.output.reply_schema,
         judge=None if agent.output.kind is str else lambda text: in_thread(read, text),
     )
@@ -52,31 +62,61 @@ async def _one_call(assignment: Assignment, agent: Agent, tool: str) -> Brief | 
     return replace(assignment.brief(agent, []), call=ToolCall(name=tool, arguments=args))
 
 
-async def _opening(assignment: Assignment) -> list[str]:
-    ticket = assignment.ticket
-    spec, goal = ticket.spec, ticket.submission.goal
-    if spec.is_item:  # without the run's input, which may hold every item
-        return [spec.instruction]
+def _without_tools(agent: Agent) -> Agent:
+    bare = copy.copy(agent)
+    bare.tools, bare.instructions = {}, ""
+    return bare
+
+
+async def _opening(assignment: Assignment, agent: Agent) -> list[str]:
+    spec, goal, room = assignment.ticket.spec, assignment.ticket.submission.goal, assignment.room_of(agent)
+    if spec.is_item:
+        return [
+            f"{_ONE_STEP} The plan's goal: {assignment.excerpts.show('goal', goal, _FOR_AN_ITEM)}",
+            *assignment.attachments(_FOR_AN_ITEM),
+            await _earlier_work(assignment, _FOR_AN_ITEM),
+            spec.instruction,
+        ]
     if spec.parent or not spec.instruction:
-        return [spec.instruction or goal, *assignment.attachments()]
-    endings = await assignment.store.work.read_endings(ticket.run_id, spec.needs) if spec.needs else []
-    results = [
-        f"Task {name_of(event.task or '')} has no result. {event.data['error']['message']}"
-        if event.data.get("error")
-        else f"The result of task {name_of(event.task or '')}:\n{_shown(event.data.get('output'))}"
-        for event in endings
-    ]
+        return [
+            spec.instruction or goal,
+            *assignment.attachments(),
+            await _earlier_work(assignment, room // 4),
+        ]
     return [
-        f"You do one task towards this goal: {goal}",
+        f"{_LAST_STEP if spec.answers == 'whole' else _ONE_STEP} The plan's goal: {goal}",
         *assignment.attachments(),
-        *results,
+        *await _results_of_needs(assignment, agent, room),
+        await _earlier_work(assignment, room // 4),
         f"Your task: {spec.instruction}",
         f"Your result must hold: {spec.expects}" if spec.expects else "",
     ]
 
 
-def _shown(result: Any) -> str:
-    text = to_text(result)
-    if len(text) <= _LONGEST_LIST or not isinstance(result, list):
-        return text
-    return f"{text[:2000]}…\n[Only the start of its {len(result):,} items fits here. Say so in your result.]"
+async def _results_of_needs(assignment: Assignment, agent: Agent, room: int) -> list[str]:
+    """A map that does not fit is condensed first. Any other result that does not fit is cut."""
+    ticket = assignment.ticket
+    endings = await assignment.store.work.read_endings(ticket.run_id, ticket.spec.needs)
+    failures = {e.task or "": e.data["error"]["message"] for e in endings if e.data.get("error")}
+    texts = {e.task or "": to_text(e.data.get("output")) for e in endings if e.task not in failures}
+    limit = fair_share([size_of(text) for text in texts.values()], room, least=_SHORTEST_RESULT)
+    overlong = [id for id, text in texts.items() if size_of(text) > limit]
+    tasks = (await assignment.board()).tasks if overlong else {}
+    maps = [tasks[id] for id in overlong if tasks[id].each]
+    limits = {task.id: _SHORTEST_RESULT for task in maps}
+    return [
+        *(f"Task {name_of(id)} has no result. {message}" for id, message in failures.items()),
+        *(
+            f"The result of task {name_of(id)}:\n{assignment.excerpts.show(id, text, limits.get(id, limit))}"
+            for id, text in texts.items()
+        ),
+        await condensed(assignment, agent, maps, limit * len(maps)),
+    ]
+
+
+async def _earlier_work(assignment: Assignment, room: int) -> str:
+    """Tells a new attempt what earlier ones did."""
+    spec = assignment.ticket.spec
+    if spec.round == 1 and not spec.depth:
+        return ""
+    return earlier_work((await assignment.ledger()).earlier_calls(spec), assignment.excerpts, room)

@@ -3,19 +3,23 @@
 import asyncio
 import inspect
 import logging
+import re
 from typing import Any
 
 from ..errors import DefinitionError, ToolError
+from ..runtime.board import Board
 from ..runtime.brief import Brief
+from ..runtime.outages import is_beyond_a_plan
 from ..runtime.output import Output, Unfit, object_schema, read_object
 from ..runtime.store.orders import Ending
-from ..runtime.views import Failure
+from ..runtime.views import Failure, TaskView
 from ..threads import in_thread
 from ..tools.checks import place_of
 from ..tools.context import Context
 from ..tools.files import Files
+from ..tools.results import to_text
 from .assignment import Assignment, planned_tasks
-from .evidence import evidence
+from .evidence import record_of
 from .plans import name_of, planning
 from .team import Check
 
@@ -25,39 +29,87 @@ _DUTY = """\
 You are the Inspector. Judge whether the tasks have met the goal.
 What a task reports is a claim. Its recorded tool calls are the facts: it did nothing else. A claim to \
 have done or looked up something that no recorded call shows is a gap.
+{verdict}
+If no further work can meet the goal, say why in "declined" if a person or a rule forbade it, and otherwise \
+in "impossible". That ends the run."""
+_WRITES_ANSWER = """\
 If the goal is met, write the final answer for the user in "answer", from the results, and leave "gaps" empty.
+To pass a task's result on unchanged, make the answer "{{<its id>}}".
 If not, say in "gaps" what is missing or wrong, and set "answer" to null."""
+_JUDGES_ANSWER = """\
+The user will be given the result of task {}, as it is. If that meets the goal, leave "gaps" empty.
+If not, say in "gaps" what is missing or wrong."""
+_RULINGS = ("declined", "impossible")
 
 
 async def inspect_run(assignment: Assignment) -> Brief | Ending:
     team, ticket = assignment.team, assignment.ticket
     if gaps := await _inherited_gaps(assignment):
-        return _send_back(assignment, gaps)
+        return await _send_back(assignment, gaps)
     board = await assignment.board()
-    # That a task failed is a gap whatever a model would make of it, so none is asked.
-    failures = [
-        f"Task {name_of(task.id)} did not succeed. {task.error.message}"
-        for task in planned_tasks(board).values()
-        if task.round == ticket.spec.round and task.error and not task.optional
-    ]
-    if failures:
-        return _send_back(assignment, failures)
+    tasks = [task for task in planned_tasks(board).values() if task.round == ticket.spec.round]
+    if failed := [task for task in tasks if task.error and not task.optional]:
+        return await _judge_failures(assignment, board, failed)
+    author = next((task for task in tasks if task.answers), None)
 
     async def judge(text: str) -> Ending:
         verdict = read_object(text)
+        for ruling in _RULINGS:
+            if (
+                isinstance(reason := verdict.get(ruling), str)
+                and reason.strip()
+                and not verdict.get("answer")
+            ):
+                return _give_up(Failure(code=ruling, message=reason), _gaps_in(verdict) or [reason])
         if gaps := _gaps_in(verdict):
-            return _send_back(assignment, gaps)
-        if verdict.get("answer") in (None, ""):
-            raise Unfit('It has neither an "answer" nor "gaps".')
-        answer = await in_thread(team.output.load, verdict["answer"], assignment.files)
-        if gaps := await _run_checks(assignment, answer):
-            return _send_back(assignment, gaps)
-        return Ending(output=team.output.dump(answer), answers="whole")
+            return await _send_back(assignment, gaps)
+        if author and "gaps" not in verdict:
+            raise Unfit('It has no "gaps".')
+        given = author.output if author else _answer_in(verdict, board, team.output)
+        answer = await in_thread(team.output.load, given, assignment.files)
+        if gaps := await _run_checks(assignment, board, answer):
+            return await _send_back(assignment, gaps)
+        return Ending(output=given if author else team.output.dump(answer), answers="whole")
 
-    opening = [f"Goal: {ticket.submission.goal}", *assignment.attachments(), evidence(board)]
+    record = await record_of(assignment, team.inspector, board)
     return assignment.brief(
-        team.inspector, opening, duty=_DUTY, reply_schema=_schema(team.output), judge=judge
+        team.inspector,
+        [f"Goal: {ticket.submission.goal}", *assignment.attachments(), record],
+        duty=_DUTY.format(verdict=_JUDGES_ANSWER.format(name_of(author.id)) if author else _WRITES_ANSWER),
+        reply_schema=_schema(None if author else team.output),
+        judge=judge,
     )
+
+
+async def _judge_failures(assignment: Assignment, board: Board, failed: list[TaskView]) -> Ending:
+    """That a task failed is a gap whatever a model would make of it, so none is asked."""
+    gaps = [f"Task {name_of(task.id)} did not succeed. {task.error.message}" for task in failed if task.error]
+    ids = {task.id for task in failed}
+    causes = {
+        (task.agent, task.error.code): task.error
+        for task in board.tasks.values()
+        if task.error and (task.id in ids or (task.is_item and task.parent in ids))
+    }
+    for (agent, code), error in causes.items():
+        if code == "version_mismatch":
+            return _give_up(error, gaps)
+        chain = assignment.chain_of(assignment.agent_named(agent))
+        if await is_beyond_a_plan(code, chain, assignment.store.breakers):
+            return _give_up(error, gaps)
+    return await _send_back(assignment, gaps)
+
+
+def _answer_in(verdict: dict[str, Any], board: Board, output: Output) -> Any:
+    answer = verdict.get("answer")
+    if answer in (None, ""):
+        raise Unfit('It has neither an "answer" nor "gaps".')
+    if isinstance(answer, str):
+        for task in planned_tasks(board).values():
+            if answer.strip() == f"{{{{{name_of(task.id)}}}}}" and not (task.superseded or task.error):
+                return to_text(task.output) if output.kind is str else task.output
+        if re.fullmatch(r"\s*\{\{[^{}]*\}\}\s*", answer):
+            raise Unfit("Its answer names no task that has a result.")
+    return answer
 
 
 async def _inherited_gaps(assignment: Assignment) -> list[str]:
@@ -71,13 +123,18 @@ async def _inherited_gaps(assignment: Assignment) -> list[str]:
     return ended.output["gaps"] if ended else []
 
 
-def _schema(output: Output) -> dict[str, Any]:
-    shape = dict(output.schema)
-    if output.kind is str:
-        shape["description"] = "Plain sentences for the user"
-    definitions = {"$defs": shape.pop("$defs")} if "$defs" in shape else {}
-    answer = {"anyOf": [shape, {"type": "null"}]} | definitions
-    return object_schema(answer=answer, gaps={"type": "array", "items": {"type": "string"}})
+def _schema(output: Output | None) -> dict[str, Any]:
+    """Without an `output`, the Inspector writes no answer."""
+    fields: dict[str, Any] = {}
+    if output:
+        shape = dict(output.schema)
+        if output.kind is str:
+            shape["description"] = "Plain sentences for the user"
+        definitions = {"$defs": shape.pop("$defs")} if "$defs" in shape else {}
+        fields["answer"] = {"anyOf": [shape, {"type": "null"}]} | definitions
+    schema = object_schema(**fields, gaps={"type": "array", "items": {"type": "string"}})
+    schema["properties"] |= {ruling: {"type": "string"} for ruling in _RULINGS}
+    return schema
 
 
 def _gaps_in(verdict: dict[str, Any]) -> list[str]:
@@ -85,16 +142,27 @@ def _gaps_in(verdict: dict[str, Any]) -> list[str]:
     return [str(gap) for gap in (gaps if isinstance(gaps, list) else [gaps]) if str(gap).strip()]
 
 
-def _send_back(assignment: Assignment, gaps: list[str]) -> Ending:
+async def _send_back(assignment: Assignment, gaps: list[str]) -> Ending:
     round, replans = assignment.ticket.spec.round, assignment.limits().replans
-    if round <= replans:
-        listed = "\n".join(f"- {gap}" for gap in gaps)
-        return Ending(output={"gaps": gaps}, tasks=[planning(assignment.team.card, round + 1, listed)])
-    message = f"Gaps remain, and Limits(replans={replans}) allows no further plan. {' '.join(gaps)}"
-    return Ending(output={"gaps": gaps}, run_error=Failure(code="replans_exhausted", message=message))
+    ledger = await assignment.ledger()
+    # One more plan may find a way that needs no such approval. One that runs into a denial again has not.
+    is_at_a_dead_end = round in ledger.denied_in and min(ledger.denied_in) < round
+    if ledger.denials and (is_at_a_dead_end or round > replans):
+        denial = ledger.denials[-1]
+        message = f"The goal was not met, and {denial.tool} was not allowed. {denial.reason} {' '.join(gaps)}"
+        return _give_up(Failure(code="declined", message=message), gaps)
+    if round > replans:
+        message = f"Gaps remain, and Limits(replans={replans}) allows no further plan. {' '.join(gaps)}"
+        return _give_up(Failure(code="replans_exhausted", message=message), gaps)
+    listed = "\n".join(f"- {gap}" for gap in gaps)
+    return Ending(output={"gaps": gaps}, tasks=[planning(assignment.team.card, round + 1, listed)])
 
 
-async def _run_checks(assignment: Assignment, answer: Any) -> list[str]:
+def _give_up(why: Failure, gaps: list[str]) -> Ending:
+    return Ending(output={"gaps": gaps}, run_error=why)
+
+
+async def _run_checks(assignment: Assignment, board: Board, answer: Any) -> list[str]:
     ticket, store = assignment.ticket, assignment.store
     if not assignment.team.checks:
         return []
@@ -107,6 +175,7 @@ async def _run_checks(assignment: Assignment, answer: Any) -> list[str]:
         tenant=ticket.submission.tenant,
         scopes=ticket.submission.scopes,
         usage=(await store.history.run(ticket.run_id)).usage,
+        tasks=tuple(task for task in board.tasks.values() if task.role == "execute"),
     )
     return [
         gap for check in assignment.team.checks if (gap := await in_thread(_check, check, context, answer))

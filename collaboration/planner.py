@@ -5,28 +5,35 @@ from typing import Any
 from pydantic import ValidationError
 
 from ..errors import explain
-from ..runtime.agent import Agent, summary_of, tool_specs
+from ..runtime.agent import Agent, only_reads, summary_of, tool_specs
 from ..runtime.board import Board
 from ..runtime.brief import Brief
+from ..runtime.models.schemas import inline_references
 from ..runtime.output import Unfit, object_schema, read_object
 from ..runtime.store.orders import Ending
 from ..runtime.views import Failure
 from ..tools.identity import Identity
 from .assignment import Assignment, planned_tasks
-from .evidence import evidence
+from .evidence import record_of
+from .excerpts import quote
 from .plans import Plan, tasks_of
 
 _DUTY = """\
 You are the Planner. Split the goal into as few tasks as will do, and give each to one of the agents.
 Give each task a short id, and an instruction that is clear without the rest of the plan.
 In "needs", list the ids of other tasks whose results it uses, or give []. Tasks run in parallel if they can.
-Plan no task to check or to word the final answer: an Inspector does that.
+{ending}
 Only for work on a long list: a task with "each": "<id>" is done once for each item of that task's result, \
 and one with "reduce": "<id>" sums such a list up.
 A task with "tool" and "args" is that one call, and its result is the tool's. In "args", "{{item}}" stands \
 for the item and "{{<id>}}" for a task's result.
 
 The agents:"""
+
+_ANSWER = "Plan no task to check or to word the final answer: an Inspector does that."
+_ANSWER_FROM = (
+    "The user's answer is the result of the last task of {}, so give it one that needs all that it must know."
+)
 
 _REPLAN = """\
 Plan only the tasks that close these gaps. Those that succeeded are kept, and a new task may need them.
@@ -55,7 +62,7 @@ async def plan(assignment: Assignment) -> Brief | Ending:
     opening = [f"Goal: {ticket.submission.goal}", *assignment.attachments()]
     if is_replan:
         opening += [
-            f"The work so far:\n\n{evidence(board)}",
+            f"The work so far:\n\n{await record_of(assignment, team.planner, board)}",
             f"The gaps:\n{ticket.spec.instruction}",
             _REPLAN,
         ]
@@ -63,14 +70,46 @@ async def plan(assignment: Assignment) -> Brief | Ending:
     agents = [agent for agent in team.agents.values() if caller.has(agent.requires)]
     if not agents:
         return Ending(error=Failure(code="forbidden", message=f"The user may use no agent of {team.name}."))
-    duty = "\n".join([_DUTY, *(_describe(agent, caller) for agent in agents)])
+    ending = _ANSWER_FROM.format(team.answer_from.name) if team.answer_from else _ANSWER
+    duty = "\n".join([_DUTY.replace("{ending}", ending), *(_describe(agent, caller) for agent in agents)])
     return assignment.brief(team.planner, opening, duty=duty, reply_schema=_schema(agents), judge=judge)
 
 
 def _describe(agent: Agent, caller: Identity) -> str:
-    specs = tool_specs(agent, caller)
-    tools = ", ".join(f"{spec.name}({', '.join(spec.parameters.get('properties', ()))})" for spec in specs)
-    return f"- {agent.name}: {summary_of(agent)} (tools: {tools or 'none'})"
+    lines = [f"- {agent.name}: {summary_of(agent)}"]
+    for spec in tool_specs(agent, caller):
+        purpose = " ".join(spec.description.partition("\n\n")[0].split())
+        effect = "only reads" if only_reads(agent.tools[spec.name]) else "changes something"
+        lines.append(
+            f"    tool {spec.name}({_parameters(spec.parameters)}), which {effect}: {purpose}".removesuffix(
+                ": "
+            )
+        )
+    return "\n".join(lines if lines[1:] else [*lines, "    It has no tools."])
+
+
+def _parameters(schema: dict[str, Any]) -> str:
+    required = schema.get("required", ())
+    fields = inline_references(schema).get("properties", {})
+    return ", ".join(
+        f"{name}{'' if name in required else '?'}: {_type(field)}" for name, field in fields.items()
+    )
+
+
+def _type(schema: Any) -> str:
+    """Returns a JSON schema in the few words that a plan needs."""
+    if not isinstance(schema, dict):
+        return "any"
+    if "enum" in schema and len(schema["enum"]) <= 10:
+        return " | ".join(map(quote, schema["enum"]))
+    if forms := schema.get("anyOf") or schema.get("oneOf"):
+        return " | ".join(map(_type, forms))
+    if "properties" in schema:
+        return f"{{{', '.join(schema['properties'])}}}"
+    kind = schema.get("format") or schema.get("type", "any")
+    if kind == "array":
+        return f"list of {_type(schema.get('items'))}"
+    return " | ".join(kind) if isinstance(kind, list) else kind
 
 
 def _schema(agents: list[Agent]) -> dict[str, Any]:

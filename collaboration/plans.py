@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from itertools import takewhile
+from itertools import count, takewhile
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, Field, model_validator
@@ -15,6 +15,7 @@ from ..runtime.views import Event, TaskSpec, TaskView
 from .references import names_in
 
 MAX_TASKS = 1000
+_ANSWER = "Write the answer to the goal, from the results above."
 
 
 class TeamCard(BaseModel):
@@ -22,6 +23,7 @@ class TeamCard(BaseModel):
     inspector: str
     agents: dict[str, list[str]]
     """Each with the names of its tools."""
+    answer_from: str | None = None
 
 
 class PlannedTask(BaseModel, extra="forbid", coerce_numbers_to_str=True):
@@ -94,9 +96,14 @@ def tasks_of(plan: Plan, team: TeamCard, round: int, earlier: Mapping[str, TaskV
     latest = {name_of(id): task for id, task in earlier.items()}
     if faults := _faults(plan, team.agents, latest):
         raise Unfit(" ".join(faults[:10]))
+    author = None
+    if team.answer_from and plan.inspect:
+        plan, author = _with_answer(plan, team.answer_from, latest)
     ids = {task.id: f"{task.id}~{round}" if task.id in latest else task.id for task in plan.tasks}
     needed = {need for task in plan.tasks for need in task.needs}
     last = [task.id for task in plan.tasks if task.id not in needed]
+    answering = [author] if plan.inspect else last
+    answers: dict[str | None, Any] = dict.fromkeys(answering, "whole" if len(answering) == 1 else "part")
     tasks = []
     for task in plan.tasks:
         needs = {n: ids[n] if n in ids and n != task.id else latest[n].id for n in task.needs}
@@ -108,7 +115,7 @@ def tasks_of(plan: Plan, team: TeamCard, round: int, earlier: Mapping[str, TaskV
             reduce=task.reduce and needs[task.reduce],
             round=round,
             supersedes=sorted({latest[name].id for name in (task.id, *task.supersedes) if name in latest}),
-            answers=None if plan.inspect or task.id in needed else "whole" if len(last) == 1 else "part",
+            answers=answers.get(task.id),
         )
         after = [need for need in needs.values() if need not in earlier]
         tasks.append(NewTask(spec, after, vital=not plan.inspect and not task.optional))
@@ -116,6 +123,31 @@ def tasks_of(plan: Plan, team: TeamCard, round: int, earlier: Mapping[str, TaskV
         spec = TaskSpec(id=f"inspect.{round}", role="inspect", agent=team.inspector, round=round)
         tasks.append(NewTask(spec, after=list(ids.values()), always=True, vital=True))
     return tasks
+
+
+def _with_answer(plan: Plan, agent: str, latest: Mapping[str, TaskView]) -> tuple[Plan, str]:
+    """Returns the plan and the ID of the task whose result is the answer, which is added if it has none."""
+    by_id = {task.id: task for task in plan.tasks}
+    own = [task for task in plan.tasks if task.agent == agent]
+    beneath, unseen = set(), [need for task in own for need in task.needs if need != task.id]
+    while unseen:
+        if (name := unseen.pop()) in by_id and name not in beneath:
+            beneath.add(name)
+            unseen += by_id[name].needs
+    last = [task for task in own if task.id not in beneath]
+    if len(last) == 1 and not (last[0].each or last[0].tool or last[0].optional):
+        return plan, last[0].id
+    name = next(name for n in count(1) if (name := "answer" if n == 1 else f"answer-{n}") not in by_id)
+    replaced = {name, *by_id, *(old for task in plan.tasks for old in task.supersedes)}
+    kept = [
+        old
+        for old, task in latest.items()
+        if task.status == "succeeded" and not task.superseded and old not in replaced
+    ]
+    gone_through = {task.each or task.reduce for task in plan.tasks}
+    needs = [need for need in (*kept, *by_id) if need not in gone_through]
+    answer = PlannedTask(id=name, agent=agent, instruction=_ANSWER, needs=needs)
+    return plan.model_copy(update={"tasks": [*plan.tasks, answer]}), name
 
 
 def planning(team: TeamCard, round: int, gaps: str = "") -> NewTask:
@@ -141,7 +173,7 @@ def plan_given_in(journal: Sequence[Event]) -> Plan | None:
 
 def _faults(plan: Plan, agents: Mapping[str, list[str]], latest: Mapping[str, TaskView]) -> list[str]:
     uses = Counter(task.id for task in plan.tasks)
-    faults = [f"{count} tasks have the id {id!r}." for id, count in uses.items() if count > 1]
+    faults = [f"{times} tasks have the id {id!r}." for id, times in uses.items() if times > 1]
     for task in plan.tasks:
         if task.agent not in agents:
             faults.append(f"Task {task.id!r} names the agent {task.agent!r:.80}; use: {', '.join(agents)}.")

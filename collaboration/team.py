@@ -24,7 +24,8 @@ class Team:
         description: What it is for, as MCP clients are told.
         planner: An `Agent` whose instructions, model, tools and limits the Planner takes on.
         inspector: The same for the Inspector.
-        output: The type of the answer.
+        answer_from: One of `agents`, or its name. Its result is the answer, which the Inspector only judges.
+        output: The type of the answer. With `answer_from`, it is that agent's.
         checks: Functions `(ctx, output)` that return a gap as a string, or None if there is none.
         requires: The scope that a user must have to give it a goal.
         rate: How often its runs may start, such as "100/min".
@@ -38,6 +39,7 @@ class Team:
         description: str = "",
         planner: Agent | None = None,
         inspector: Agent | None = None,
+        answer_from: Agent | str | None = None,
         output: Any = str,
         checks: Sequence[Check] = (),
         limits: Limits | None = None,
@@ -66,11 +68,17 @@ class Team:
         self.rate = Rate.of(rate, owner)
         self.planner = planner or _PLANNER
         self.inspector = inspector or _INSPECTOR
-        self.output = Output(output, owner)
+        self.answer_from = _author(owner, answer_from, self.agents, output)
+        self.output = self.answer_from.output if self.answer_from else Output(output, owner)
         self.checks = list(checks)
         self.limits = limits
         tools = {agent.name: list(agent.tools) for agent in agents}
-        self.card = TeamCard(planner=self.planner.name, inspector=self.inspector.name, agents=tools)
+        self.card = TeamCard(
+            planner=self.planner.name,
+            inspector=self.inspector.name,
+            agents=tools,
+            answer_from=self.answer_from and self.answer_from.name,
+        )
 
     def __repr__(self) -> str:
         return f"Team({self.name!r})"
@@ -78,6 +86,20 @@ class Team:
 
 _PLANNER = Agent("planner")
 _INSPECTOR = Agent("inspector")
+
+
+def _author(owner: str, given: Agent | str | None, agents: dict[str, Agent], output: Any) -> Agent | None:
+    if given is None:
+        return None
+    author = next((agent for agent in agents.values() if given in (agent, agent.name)), None)
+    if author is None:
+        names = ", ".join(agents)
+        raise DefinitionError(f"{owner}: answer_from must be one of its agents ({names}), not {given!r:.80}.")
+    if output not in (str, None, author.output.kind):
+        raise DefinitionError(
+            f"{owner}: its answer is that of {author.name}. Give that agent the output= instead."
+        )
+    return author
 
 
 def _check_check(owner: str, check: Any) -> None:

@@ -61,6 +61,8 @@ class Call(Part):
     data_scope: dict[str, list[JsonValue]] = {}
     result: JsonValue = None
     error: Error | None = None
+    may_have_happened: bool = False
+    """Its error may have come after its effect."""
     untrusted: str | None = None
     """A mark that the tool itself put on this result."""
 

@@ -23,7 +23,7 @@ from ..runtime.store.orders import CallTicket, Ending, TaskTicket
 from ..runtime.store.roster import Member
 from ..runtime.store.store import Store
 from ..runtime.task_worker import TaskWorker
-from ..runtime.tool_call import ToolCallJob
+from ..runtime.tool_call import CallEnd, ToolCallJob
 from ..runtime.worker import Job, Worker
 from ..tools.definition import Tool
 from ..tools.pool import DEFAULT_POOL, Pool
@@ -137,3 +137,7 @@ class _RecordedCall(ToolCallJob):
         if call.error:
             raise ToolError(call.error.message, code=call.error.code)
         return call.result
+
+    def _raised(self, error: BaseException) -> CallEnd:
+        may_have_happened = bool(self._recorded and self._recorded.may_have_happened)
+        return replace(super()._raised(error), may_have_happened=may_have_happened)

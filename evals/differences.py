@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from ..tools.results import to_text
 from .case import Approval, Call, Case, Error, Prompt, Task, Turn
-from .sight import Sight, sentences_in
+from .sight import Sight, apps_words, sentences_in
 
 Kind = Literal["tool", "call", "argument", "denial", "approval", "instruction", "tokens", "ending", "answer"]
 _KIND_OF_REFUSAL: dict[str, Kind] = {"bad_arguments": "argument", "unknown_tool": "tool"}
@@ -60,7 +60,7 @@ def prompt_changes(case: Case, now: Replayed) -> Iterator[str]:
     """Those that take nothing away. Only a live model can show what they do."""
     for name in sorted(case.prompts.keys() & now.prompts.keys()):
         old, new = case.prompts[name], now.prompts[name]
-        before, after = sentences_in(old.instructions), sentences_in(new.instructions)
+        before, after = sentences_in(apps_words(old.instructions)), sentences_in(new.instructions)
         if added := [sentence for sentence in after if sentence not in before]:
             yield f"The instructions of {name} now also say {_quoted(' '.join(added))}."
         elif before != after and set(before) == set(after):
@@ -79,7 +79,7 @@ def _losses(place: str, name: str, old: Prompt, new: Prompt) -> Iterator[Differe
         if tool not in new.tools:
             yield Difference("tool", f"{place}.tools", f"{name} is no longer offered {tool}.")
     instructions = " ".join(new.instructions.split())
-    for sentence in sentences_in(old.instructions):
+    for sentence in sentences_in(apps_words(old.instructions)):
         if sentence not in instructions:
             text = f"The instructions of {name} no longer say {_quoted(sentence)}."
             yield Difference("instruction", f"{place}.instructions", text)

@@ -1,12 +1,11 @@
 """Finds what a case recorded for a call, by what the call is and not by when it comes."""
 
-import json
 from collections import defaultdict
 from typing import Any, Generic, TypeVar
 
 from ..collaboration.blueprint import Blueprint
+from ..runtime import call_identity
 from ..runtime.questions import ask_user
-from ..tools.conform import conform
 from ..tools.definition import Tool
 
 T = TypeVar("T")
@@ -17,17 +16,7 @@ def identity_of(blueprint: Blueprint, agent: str, tool: str, args: Any) -> str:
     callee = blueprint.agents[agent].tools.get(tool) if agent in blueprint.agents else None
     if callee and (not isinstance(callee, Tool) or callee.function is ask_user):
         return tool
-    if callee and isinstance(args, dict):
-        schema = callee.signature.schema
-        fields = schema.get("properties", {}).items()
-        defaults = {name: f["default"] for name, f in fields if isinstance(f, dict) and "default" in f}
-        args = defaults | conform(args, schema)
-    alike = json.loads(json.dumps(args), parse_float=lambda text: _whole_if_it_is(float(text)))
-    return f"{tool}({json.dumps(alike, sort_keys=True, ensure_ascii=False)})"
-
-
-def _whole_if_it_is(number: float) -> float:
-    return int(number) if number.is_integer() else number
+    return f"{tool}({call_identity.identity_of(callee, args)})"
 
 
 class Recordings(Generic[T]):

@@ -97,4 +97,5 @@ class _TaskReader:
         call.error = Error.of(outcome.get("error"))
         if outcome["call"] in self._answered_from_outside:
             call.result = outcome.get("result")
+            call.may_have_happened = outcome.get("error", {}).get("may_have_happened", False)
             call.untrusted = None if mark == f"a result of {call.tool}" else mark

@@ -13,6 +13,12 @@ from ..runtime.views import Event, TaskSpec
 from .case import OfferedTool, Prompt
 from .stage import Performance
 
+# What Triga itself says in a role's instructions, in this release or in any whose cases are still replayed.
+_TRIGAS_WORDS = re.compile(
+    r"\AYou are the Planner\..*?\nThe agents:|\AYou are the Inspector\..*?(\n\n|\Z)"
+    r"| \(tools: [^\n]*\)$|^    (tool \w|It has no tools)[^\n]*|^Today is \w+, [\d-]+ \(UTC\)\.$",
+    re.DOTALL | re.MULTILINE,
+)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n")
 
 
@@ -22,6 +28,11 @@ class Sight:
     """All the messages of one turn."""
     unseen: list[str]
     """The lines of the goal, the history and the task's earlier messages that are not among them."""
+
+
+def apps_words(instructions: str) -> str:
+    """Returns the instructions without Triga's own, so that neither an upgrade nor the date fails a case."""
+    return re.sub(r"\n{3,}", "\n\n", _TRIGAS_WORDS.sub("", instructions)).strip()
 
 
 def sentences_in(text: str) -> list[str]:
@@ -44,7 +55,8 @@ class PromptReader:
             for tool in request.tools
             if tool.name != READ_RESULT.name
         }
-        instructions, schema = self._redacted(request.instructions), request.output_schema
+        instructions = self._redacted(apps_words(request.instructions))
+        schema = request.output_schema
         return Prompt(instructions=instructions, tools=tools, reply_schema=schema, masked=self._masked)
 
 

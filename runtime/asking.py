@@ -14,10 +14,11 @@ from ..tools.results import to_text
 from .brief import Brief
 from .compaction import Compactor
 from .fallback import BeforeRetry, Fallback
-from .held_task import HeldTask, Interrupted
+from .held_task import Gone, HeldTask, Interrupted
 from .models.chain import Rule, name_of
 from .models.messages import ModelClient, ModelSource, Reply, Request, TextSink
 from .models.prompt import Prompt, as_reply
+from .outages import outage_in
 from .policy.masking import Masker
 from .policy.meter import MeteredCall
 from .questions import Question
@@ -51,7 +52,10 @@ class Asker:
         self._deadline = 0.0
 
     async def ask(self, seconds_left: float) -> None:
-        """Adds a reply to the conversation. Raises `TimeoutError` if the task's time runs out first."""
+        """Adds a reply to the conversation.
+
+        Raises `TimeoutError` if the task's time runs out first, and `Gone` if it is parked for an outage.
+        """
         self._task.leave_if_asked()
         self._task.start_clock()
         self._deadline = time.monotonic() + seconds_left
@@ -63,10 +67,13 @@ class Asker:
             )
         except ModelError as error:
             if await self._ask_rules(stream):
-                return
-            if not chain.ends_with_person:
-                raise
-            await self._ask_person(error)
+                return None
+            if chain.ends_with_person:
+                return await self._ask_person(error)
+            if outage := await outage_in(error, chain, conversation, self._store.breakers):
+                await self._task.postpone(outage)
+                raise Gone from None
+            raise
         finally:
             stream.close()
 
@@ -106,6 +113,7 @@ class Asker:
                 self._task.alert("stream_timeout", f"A reply of {model.name} timed out ({error.code}).")
             raise
         await metered.settle(reply.tokens)
+        await self._store.breakers.note_answer(model.address)
         return masker.restore(reply, is_summary=request.role == "summarise") if masker else reply
 
     async def _in_time(self, step: Awaitable[T]) -> T:

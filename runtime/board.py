@@ -10,6 +10,7 @@ class Board:
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.tasks: dict[str, TaskView] = {}
         self._calls: dict[tuple[str, str], CallView] = {}
+        self._approvals: dict[str, CallView] = {}
         for event in events:
             self.apply(event)
 
@@ -23,6 +24,12 @@ class Board:
             self._move_task(self.tasks[event.task], event)
         elif event.task and "call" in event.data:
             self._move_call(self.tasks[event.task], event)
+        elif event.type == "decision.closed" and event.data["decision"] in self._approvals:
+            call, changes = self._approvals.pop(event.data["decision"]), event.data.get("value")
+            if event.data["answer"] == "approve" and changes and isinstance(call.args, dict):
+                call.edited = call.edited or call.args | changes != call.args
+        elif event.type == "model.replied":
+            self.tasks[event.task or ""].outage = None
 
     def call(self, event: Event) -> CallView:
         return self._calls[event.task or "", event.data["call"]]
@@ -35,6 +42,8 @@ class Board:
                 task.items = (task.items or 0) + event.data["items"]
             case "task.marked":
                 task.untrusted = event.data["source"]
+            case "task.postponed":
+                task.outage = _failure(event)
             case "task.parked":
                 task.status = "waiting"
             case "task.started":
@@ -43,6 +52,7 @@ class Board:
             case "task.finished":
                 task.status, task.finished_at = event.data["status"], event.at
                 task.output, task.error = event.data.get("output"), _failure(event)
+                task.outage = None
                 for call in (call for call in task.calls if call.status == "waiting"):
                     call.status, call.finished_at = "failed", event.at
                     call.error = Failure(code="cancelled", message="The run was stopped before it was made.")
@@ -60,13 +70,18 @@ class Board:
                 call.status, call.args = "queued", data["args"]
             case "tool.started" if not call.finished_at:
                 call.status, call.started_at = "running", call.started_at or event.at
+            case "approval.voided":
+                call.edited = False
             case "tool.progress":
                 call.progress = data["message"]
             case "decision.opened":
                 call.status = "unknown" if data["kind"] == "unknown_outcome" else "waiting"
+                if data["kind"] == "approval":
+                    self._approvals[data["decision"]] = call
             case "tool.finished" | "tool.settled":
                 call.result, call.error, call.finished_at = data.get("result"), _failure(event), event.at
                 call.status = "failed" if call.error else "succeeded"
+                call.reused, call.edited = data.get("reused"), call.edited or "edited_args" in data
 
 
 def _failure(event: Event) -> Failure | None:

@@ -1,7 +1,7 @@
 """What a role tells the loop about one task."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..tools.identity import Identity
@@ -39,6 +39,10 @@ class Brief:
     """In place of `history`, earlier messages that hold tool calls too."""
     call: ToolCall | None = None
     """If set, the task is this call and nothing else."""
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """The whole of each text that `opening` shows in part, by the name under which the model can read it."""
+    agents: Mapping[str, Agent] = field(default_factory=dict)
+    """All of the app's, by name."""
 
 
 Role = Callable[[TaskTicket], Awaitable[Brief | Ending]]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ..tools.results import to_text
 from .models.chain import PERSON
 from .models.messages import Message, Reply, ToolCall, ToolResult, UserMessage
+from .models.prompt import NOT_REPEATED
 from .views import Event
 
 _NEVER_RUN = "The task ended before this call was made."
@@ -22,6 +23,8 @@ class Turn:
     results: dict[str, ToolResult] = field(default_factory=dict)
     finished: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The data of each call's `tool.finished`."""
+    edited: set[str] = field(default_factory=set)
+    """The calls whose arguments an approver changed."""
 
     @property
     def unanswered(self) -> list[ToolCall]:
@@ -87,13 +90,19 @@ class Conversation:
         self.entries: list[Entry] = []
         self.turns: list[Turn] = []
         self.calls: dict[str, ToolCall] = {}
-        self.timed_out: list[ToolCall] = []
         self.outcomes: list[tuple[int, ToolResult, str | None]] = []
         """Each result as it came, with the number of its turn and any error's code."""
         self.approvals: dict[str, list[Approved]] = {}
+        self.why_voided = ""
+        """What an approver is to be told on being asked again."""
         self._opened: dict[str, dict[str, Any]] = {}
         self.untrusted: str | None = None
         self.model_seconds = 0.0
+        self.outages = 0
+        """How often the task has been postponed since its last reply."""
+        self._failing_seconds = 0.0
+        self.heard: set[str] = set()
+        """The decisions whose text has been added as a message."""
         self.link = 0
         """Which model of its chain the task is on."""
         self.compaction: Compaction | None = None
@@ -110,14 +119,21 @@ class Conversation:
             case "task.marked":
                 self.untrusted = data["source"]
             case "decision.opened" if data["kind"] == "approval":
-                self._opened[data["decision"]] = data
+                self._opened[data["decision"]], self.why_voided = data, ""
             case "decision.closed" if opened := self._opened.pop(data["decision"], None):
                 if data["answer"] != "withdrawn":
                     self.approvals.setdefault(opened["call"], []).append(Approved.of(opened, data))
             case "approval.voided":
-                self._void_approvals()
+                self._void_approvals(data.get("call"))
+                self.why_voided = data.get("reason", "")
             case "message.added":
                 self.entries.append(UserMessage(data["text"]))
+                self.heard |= {data["decision"]} if "decision" in data else set()
+            case "model.failed":
+                self._failing_seconds += data["ms"] / 1000
+            case "task.postponed":  # an outage counts against the run's deadline, and not the task's timeout
+                self.model_seconds -= self._failing_seconds
+                self.outages, self._failing_seconds = self.outages + 1, 0
             case "call.planned":
                 self._add_turn(
                     Reply(
@@ -140,15 +156,16 @@ class Conversation:
     def history(self) -> list[Message]:
         return [message for entry in self.entries for message in messages_of(entry)]
 
-    def _void_approvals(self) -> None:
+    def _void_approvals(self, only: str | None) -> None:
         """Calls that were approved and not yet made must be approved again. A denial stands."""
         for call in self.turns[-1].unanswered if self.turns else ():
-            self.approvals[call.id] = [answer for answer in self.approvals.get(call.id, ()) if answer.denial]
+            if only in (None, call.id):
+                self.approvals[call.id] = [each for each in self.approvals.get(call.id, ()) if each.denial]
 
     def _add_turn(self, reply: Reply) -> None:
         self.entries.append(turn := Turn(reply, self.untrusted))
         self.turns.append(turn)
-        self.fitted_to = None
+        self.fitted_to, self.outages, self._failing_seconds = None, 0, 0
         self.calls |= {call.id: call for call in reply.calls}
 
     def _answer(self, turn: Turn, call: ToolCall, data: dict[str, Any]) -> None:
@@ -157,8 +174,8 @@ class Conversation:
         edits = [answer.args for answer in self.approvals.get(call.id, ()) if answer.is_edited]
         if edit := edits[-1] if edits else data.get("edited_args"):  # a fork inherits no decision
             text += f"\n[A person changed the arguments to {to_text(edit)}.]"
+        text += NOT_REPEATED if "reused" in data and not data.get("forked") else ""
         turn.results[call.id] = ToolResult(call, text, failed=bool(error))
         self.outcomes.append((len(self.turns), turn.results[call.id], error and error["code"]))
         turn.finished[call.id] = data
-        if error and error["code"] == "tool_timeout":
-            self.timed_out.append(call)
+        turn.edited |= {call.id} if edit else set()

@@ -1,44 +1,99 @@
 """Turns a call that a model asked for into an order for the store: to make it, or to ask a person."""
 
+import functools
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 from ..errors import ToolError
+from ..tools.approval import Approval
 from ..tools.definition import Tool
-from .agent import Agent, tool_specs
+from .agent import Agent, only_reads, tool_specs
 from .brief import Brief
 from .conversation import Conversation
+from .ledger import Ledger, Write
 from .models.messages import ToolCall
 from .policy.gate import Gate, Ruling, Signer
+from .policy.repeats import Precedent, Repeats
 from .questions import Question, ask_user
+from .steps import broken_premise
 from .store.orders import Clearance, NewApproval, NewCall, TaskTicket
+from .store.store import Store
 from .views import Failure, TaskSpec
 
 
+class WrongEdit(Exception):
+    """An approver changed a call's arguments to ones that its tool does not take."""
+
+
+Order = NewCall | NewApproval | Write | Failure
+"""A `Write` is one that the run has made already, and whose result answers the call."""
+
+
 class Dispatcher:
-    def __init__(self, ticket: TaskTicket, conversation: Conversation, brief: Brief, gate: Gate) -> None:
+    def __init__(self, ticket: TaskTicket, conversation: Conversation, brief: Brief, store: Store) -> None:
         self._ticket = ticket
         self._conversation = conversation
         self._brief = brief
-        self._gate = gate
+        self._gate = Gate(brief.policies.interceptors, store.files, ticket.submission, ticket)
+        self._repeats = Repeats(ticket, store.ledgers, brief.agents)
+        self._read_ledger = functools.cache(lambda: store.ledgers.of(ticket))
 
-    async def order_for(self, call: ToolCall, seconds_left: float) -> NewCall | NewApproval | Failure:
+    async def ledger(self, calls: Sequence[ToolCall]) -> Ledger | None:
+        """Returns the run's ledger, unless nothing in it can bear on the calls, as in most runs."""
+        ticket, conversation, tools = self._ticket, self._conversation, self._brief.agent.tools
+        spec = ticket.spec
+        has_setbacks = any(code for _, _, code in conversation.outcomes)
+        has_setbacks = has_setbacks or (ticket.has_setbacks and not (spec.is_item and spec.tool))
+        has_delegated = any(
+            isinstance(tools.get(result.call.name), Agent) for _, result, _ in conversation.outcomes
+        )
+        follows_others = spec.round > 1 or spec.depth > 0 or has_delegated or ticket.submission.fork
+        would_write = any(not only_reads(tools[call.name]) for call in calls if call.name in tools)
+        return await self._read_ledger().read() if has_setbacks or (follows_others and would_write) else None
+
+    async def order_for(self, call: ToolCall, seconds_left: float, ledger: Ledger | None) -> Order:
         """A call that has waited for a person comes here again, and so meets every policy again."""
         try:
             callee, agent = self._callee(call), self._brief.agent
             ruling, signed = await self._rule(call, callee)
+            self._check_premise(callee)
+            precedent = await self._precedent(call, callee, ruling, ledger)
+            if precedent.made:
+                return precedent.made
             if question := ruling.unapproved(signed):
-                return NewApproval(call.id, agent.name, callee.name, ruling.args, *question)
+                reason = f"{question[0]} {self._conversation.why_voided}".strip()
+                return NewApproval(call.id, agent.name, callee.name, ruling.args, reason, question[1])
             needed = [signer for signer in signed if ruling.unapproved(set(signed) - {signer})]
             clearance = Clearance(ruling.untrusted, ruling.data_scope, needed)
             is_guarded = bool(self._brief.policies.interceptors)
             target, timeout = self._target(call, callee, ruling), seconds_left
             if isinstance(target, Tool):
                 timeout = min(target.options.timeout or seconds_left, seconds_left)
-            key = self._idempotency_key(call)
+            key = precedent.idempotency_key or self._idempotency_key(call)
             return NewCall(call.id, agent.name, ruling.args, key, target, timeout, clearance, is_guarded)
         except ToolError as refusal:
             return Failure(code=refusal.code, message=refusal.message)
+
+    def _check_premise(self, callee: Tool | Agent) -> None:
+        """The model asked for a write believing that those before it in its turn would be made."""
+        why = not only_reads(callee) and broken_premise(self._conversation.turns[-1], self._brief.agent)
+        if why:
+            message = f"{callee.name} was not run, because {why}. Call it again if it is still right."
+            raise ToolError(message, code="skipped")
+
+    async def _precedent(
+        self, call: ToolCall, callee: Tool | Agent, ruling: Ruling, ledger: Ledger | None
+    ) -> Precedent:
+        """Adds to the ruling any approval that the run's past calls for."""
+        if not isinstance(callee, Tool) or not (ledger or ruling.questions):
+            return Precedent()
+        # Before a person is asked, the ledger is always read, since another task may just have asked them.
+        ledger = ledger or await self._read_ledger().read()
+        precedent = await self._repeats.precedent_for(ledger, call, callee, ruling.args)
+        if precedent.question:
+            ruling.questions.append((precedent.question, callee.options.approval or Approval()))
+        return precedent
 
     def _callee(self, call: ToolCall) -> Tool | Agent:
         if callee := self._brief.agent.tools.get(call.name):
@@ -56,7 +111,12 @@ class Dispatcher:
         edit = next((answer for answer in reversed(answers) if answer.is_edited), None)
         proposed, untrusted = edit.args if edit else call.arguments, self._conversation.turns[-1].untrusted
         ruling = Ruling(proposed, self._ticket.spec.data_scope, untrusted)
-        await self._gate.rule(self._brief.agent, callee, ruling)
+        try:
+            await self._gate.rule(self._brief.agent, callee, ruling)
+        except ToolError as refusal:
+            if edit and refusal.code == "bad_arguments":
+                raise WrongEdit(refusal.message) from None
+            raise
         # An edit may have been repaired since, as a model's arguments would be.
         stands = [a for a in answers if a.args == ruling.args or (a is edit and not ruling.is_rewritten)]
         return ruling, list(dict.fromkeys(answer.signer for answer in stands))
@@ -81,10 +141,7 @@ class Dispatcher:
         )
 
     def _idempotency_key(self, call: ToolCall) -> str:
-        """A model that repeats a timed-out call is retrying it, so the retry carries the same key."""
-        timed_out = self._conversation.timed_out
-        same = (old for old in timed_out if (old.name, old.arguments) == (call.name, call.arguments))
-        return hashlib.sha256(f"{self._ticket.item}/{next(same, call).id}".encode()).hexdigest()[:32]
+        return hashlib.sha256(f"{self._ticket.item}/{call.id}".encode()).hexdigest()[:32]
 
 
 def _text(arguments: dict[str, Any], name: str, meaning: str) -> str:

@@ -8,6 +8,7 @@ from ..errors import ModelError
 from .held_task import HeldTask
 from .models.chain import Chain
 from .models.messages import ModelSource
+from .outages import may_pass
 from .store.breakers import Breakers
 
 T = TypeVar("T")
@@ -45,13 +46,17 @@ class Fallback:
             try:
                 if model.address in tripped:
                     message = f"{model.name} keeps failing, and is passed over until it passes a probe."
-                    raise ModelError(message, code="breaker_open")
+                    raise ModelError(message, code="breaker_open", retryable=True)
                 return await self._watched(model, lambda retry, link=link: attempt(link, retry))
             except ModelError as error:
                 errors.append(error)
                 self.note_failure(model.name, error)
         message = " Then: ".join(error.message for error in errors)
-        raise ModelError(message, code=errors[-1].code)
+        passing = list(filter(may_pass, errors))
+        soonest = min((error.retry_after or 0 for error in passing), default=0)
+        raise ModelError(
+            message, code=(passing or errors)[-1].code, retryable=bool(passing), retry_after=soonest
+        )
 
     def note_failure(self, name: str, error: ModelError) -> None:
         failure = {"code": error.code, "message": error.message}

@@ -5,9 +5,10 @@ import time
 from collections.abc import Awaitable, Sequence
 from typing import Any, TypeVar
 
+from ..errors import TrigaError
 from .conversation import Conversation
 from .models.messages import ToolCall
-from .store.orders import Ending, NewApproval, NewCall, Notice, Progress, Spend, TaskTicket
+from .store.orders import Ending, NewApproval, NewCall, Notice, Outage, Progress, Spend, TaskTicket
 from .store.work import Work
 from .views import Failure
 
@@ -20,6 +21,10 @@ class Interrupted(Exception):
 
 class Gone(Exception):
     """The task is no longer this worker's. Nothing that it did from here on would count."""
+
+
+class TaskFailed(TrigaError):
+    """The task ends with this error."""
 
 
 class HeldTask:
@@ -88,13 +93,15 @@ class HeldTask:
         started, self._lap = self._lap, time.monotonic()
         self.add(kind, data | {"ms": round((self._lap - started) * 1000)})
 
-    def answer(self, call: ToolCall, agent: str, result: Any = None, error: Failure | None = None) -> None:
+    def answer(
+        self, call: ToolCall, agent: str, result: Any = None, error: Failure | None = None, **more: Any
+    ) -> None:
         """Answers a call that goes to no pool."""
         request = {"call": call.id, "agent": agent, "tool": call.name, "args": call.arguments}
         outcome = {"error": dict(error)} if error else {"result": result}
         self.add("tool.requested", request)
-        self.add("tool.finished", {"call": call.id, "tool": call.name, "ms": 0} | outcome)
-        self._unrecorded.answered.append((request, error))
+        self.add("tool.finished", {"call": call.id, "tool": call.name, "ms": 0} | outcome | more)
+        self._unrecorded.answered.append((request | more, error))
 
     def alert(self, kind: str, message: str) -> None:
         """The message leaves Triga unredacted, so it may hold only names that the app defines."""
@@ -114,6 +121,12 @@ class HeldTask:
 
     async def give_back(self) -> None:
         await self._work.record_step(self.ticket, self._unrecorded, release=True)
+
+    async def postpone(self, outage: Outage) -> None:
+        """Parks the task until its model may be back."""
+        error = {"code": outage.code, "message": outage.message}
+        self.add("task.postponed", {"model": outage.model, "error": error, "seconds": outage.ms / 1000})
+        await self._work.record_step(self.ticket, self._unrecorded, outage=outage)
 
     async def finish(self, ending: Ending) -> None:
         await self._work.finish_task(self.ticket, self._unrecorded, ending)

@@ -9,7 +9,7 @@ from .models.messages import ToolResult, ToolSpec
 
 READ_RESULT = ToolSpec(
     "read_result",
-    "Read more of a tool result that was too large to show: a page of it, or the passages that hold a text.",
+    "Read more of a text that was too long to show: a page of it, or the passages that hold a text.",
     {
         "type": "object",
         "properties": {
@@ -35,18 +35,18 @@ def outline(result: ToolResult, limit: int) -> ToolResult:
     return ToolResult(result.call, f"{start}\n{note}", result.failed)
 
 
-def read(results: dict[str, ToolResult], arguments: dict[str, Any], limit: int) -> str:
+def read(results: dict[str, str], arguments: dict[str, Any], limit: int) -> str:
     """Raises `ToolError`. What it returns is always short enough to be shown whole."""
     name, search = str(arguments.get("result")), arguments.get("search")
     if name not in results:
-        large = [id for id, result in results.items() if len(result.text) > limit]
+        large = [id for id, text in results.items() if len(text) > limit or not id.isalnum()]
         raise ToolError(
             f"result: there is none named {name!r:.80}. The large ones: {', '.join(large[-20:])}."
         )
     given = str(arguments.get("offset") or 0).removesuffix(".0")
     if not re.fullmatch(r"[0-9]{1,12}", given):
         raise ToolError(f"offset: it must be a whole number from 0 up (got {given!r:.80}).")
-    text, offset, room = results[name].text, int(given), limit * 3 // 4
+    text, offset, room = results[name], int(given), limit * 3 // 4
     if search not in (None, ""):
         return _passages(text, str(search), offset, room)
     end = min(offset + room, len(text))

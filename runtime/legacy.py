@@ -5,8 +5,10 @@ the event of the fork, so that neither a model nor a tool is asked for that agai
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
+from ..tools.conform import conform
 from .board import Board
 from .conversation import Approved
 from .views import Event, Fork, TaskSpec, TaskView
@@ -15,6 +17,7 @@ _SAID = ("message.added", "model.replied", "call.planned")
 _CAME_TO_AN_END = ("succeeded", "failed")
 # It has paid for nothing, and may have another chain of models.
 _NOT_THE_FORKS = ("tokens", "cost_usd", "link")
+_NOTE = {"type": "object", "properties": {"name": {"type": "string"}, "text": {"type": "string"}}}
 _NO_OUTCOME = ("cancelled", "question_expired")
 
 
@@ -48,6 +51,23 @@ class Legacy:
         """The sub-agents and items that had ended. A fork has none of them, but its Inspector needs them."""
         ended = {id: task for id, task in self._board.tasks.items() if task.parent and task.finished_at}
         return (self._earlier.subtasks() if self._earlier else {}) | ended
+
+    @cached_property
+    def notes(self) -> dict[str, tuple[str, str | None]]:
+        """The text and the mark of each note as it stood at the fork."""
+        notes = dict(self._earlier.notes) if self._earlier else {}
+        written = [
+            (outcome.seq or 0, request.data)
+            for task in self._events
+            for outcomes in [self._outcomes(task)]
+            for request in self._requests(task)
+            if request.data["tool"] == "write_note" and _writes(request) and "inherited" not in request.data
+            if (outcome := outcomes.get(request.data["call"])) and not _code_of(outcome)
+        ]
+        for _, request in sorted(written, key=lambda each: each[0]):
+            note = conform(request["args"], _NOTE)
+            notes[str(note.get("name")).strip()] = str(note.get("text", "")), request.get("untrusted")
+        return {name: note for name, note in notes.items() if note[0]}
 
     def unsettled_write(self) -> Event | None:
         """The request of a write of which nobody knows whether it happened."""

@@ -1,18 +1,22 @@
 """The one loop of all three roles: pick the next step, do it, record it."""
 
+import functools
 import logging
-from dataclasses import asdict
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, replace
+from typing import Any
 
 from ..errors import DefinitionError, ModelError, ToolError, Unavailable
+from ..tools.results import to_text
 from . import large_results
 from .asking import Asker, Connect
 from .brief import Brief, Role
-from .dispatch import Dispatcher
-from .held_task import Gone, HeldTask, Interrupted
+from .dispatch import Dispatcher, WrongEdit
+from .held_task import Gone, HeldTask, Interrupted, TaskFailed
+from .ledger import Write
 from .models.messages import Reply, ToolCall
 from .output import Unfit
 from .policy.fuses import Fuses
-from .policy.gate import Gate
 from .sessions import past_of, recall
 from .steps import AskModel, CallTools, Fail, Judge, next_step, timed_out
 from .store.orders import Ending, TaskTicket
@@ -39,12 +43,28 @@ class TaskLoop(HeldTask):
             return None
         except Interrupted:
             return await self.give_back()
-        except (ModelError, DefinitionError, Unavailable) as error:
+        except (ModelError, DefinitionError, Unavailable, TaskFailed) as error:
             ending = Ending(error=Failure(code=error.code, message=error.message))
         except Exception as error:
             log.exception("Task %s failed (trace %s)", self.ticket.item, self.ticket.trace_id)
             ending = Ending(error=Failure(code="internal_error", message=f"{type(error).__name__}: {error}"))
-        return await self.finish(ending)
+        return await self.finish(await self._with_writes(ending))
+
+    async def _with_writes(self, ending: Ending) -> Ending:
+        """A sub-agent that fails gives its caller no account of what it did, so its error does."""
+        spec, error = self.ticket.spec, ending.error
+        if not (error and spec.depth) or self._had_ended or error.code == "fork_broken":
+            return ending
+        own = [w for w in (await self._store.ledgers.of(self.ticket).read()).writes if w.is_beneath(spec)]
+        made = [
+            f"{write.tool}({to_text(write.args)})" + (" (perhaps)" if write.is_in_doubt else "")
+            for write in own
+            if write.was_made or write.is_in_doubt
+        ]
+        message = (
+            f"{error.message} Before it failed, it had made these writes, which stand: {'; '.join(made)}"
+        )
+        return replace(ending, error=Failure(code=error.code, message=message)) if made else ending
 
     async def _inherit(self) -> Ending | None:
         """Takes over what the task had done, in a fork. A plan or a verdict is judged anew, for its tasks."""
@@ -53,6 +73,8 @@ class TaskLoop(HeldTask):
             return None
         legacy = await self._store.legacies.of(ticket.run_id, fork)
         if not (conversation.entries or conversation.joined):
+            if notes := legacy.notes:
+                await self._store.notes.inherit(ticket.run_id, notes)
             for kind, data in legacy.events_for(ticket.spec):
                 if kind != "task.marked" or not conversation.untrusted:
                     self.add(kind, data)
@@ -67,17 +89,20 @@ class TaskLoop(HeldTask):
 
     async def _work_through(self, brief: Brief) -> Ending:
         window = await self._open(brief)
-        fuses = Fuses(self.conversation, brief.agent, brief.limits, self.ticket.failures)
+        fuses = Fuses(self.conversation, brief.agent, brief.limits)
+        dispatcher = Dispatcher(self.ticket, self.conversation, brief, self._store)
+        call_tools = functools.partial(self._call_tools, brief, window, fuses, dispatcher)
         if brief.call:
-            return await self._only_call(brief, brief.call, window, fuses)
+            return await self._only_call(brief, brief.call, call_tools)
         asker = Asker(self, brief, window, self._store, self._connect)
         try:
             while True:
+                self._hear_people()
                 match next_step(self.conversation, brief.agent, brief.limits):
                     case AskModel(seconds_left):
                         await asker.ask(seconds_left)
                     case CallTools() as step:
-                        if ending := await self._call_tools(brief, step, window, fuses):
+                        if ending := await call_tools(step):
                             return ending
                     case Judge(reply):
                         if ending := await self._judge(brief, reply):
@@ -87,13 +112,15 @@ class TaskLoop(HeldTask):
         except TimeoutError:
             return Ending(error=timed_out(brief.limits))
 
-    async def _only_call(self, brief: Brief, call: ToolCall, window: Window, fuses: Fuses) -> Ending:
+    async def _only_call(
+        self, brief: Brief, call: ToolCall, call_tools: Callable[[CallTools], Awaitable[Ending | None]]
+    ) -> Ending:
         """It meets every policy, as a model's call would."""
         if not self.conversation.turns:
             self.add("call.planned", {"tool": call.name, "args": call.arguments})
         turn = self.conversation.turns[0]
         while calls := turn.unanswered:
-            if ending := await self._call_tools(brief, CallTools(calls, brief.limits.timeout), window, fuses):
+            if ending := await call_tools(CallTools(calls, brief.limits.timeout)):
                 return ending
         [outcome] = turn.finished.values()
         if error := outcome.get("error"):
@@ -112,28 +139,56 @@ class TaskLoop(HeldTask):
             self.add("message.added", {"text": brief.opening})
         return Window(self.ticket.run_id, conversation, past, brief)
 
-    async def _call_tools(self, brief: Brief, step: CallTools, window: Window, fuses: Fuses) -> Ending | None:
+    def _hear_people(self) -> None:
+        """Adds what the run was resumed with, at a point where no call lacks its result."""
+        conversation = self.conversation
+        if conversation.turns and conversation.turns[-1].unanswered:
+            return
+        for event in self.ticket.messages:
+            if (decision := event.data["decision"]) not in conversation.heard:
+                text = f"The user paused the work, and resumed it saying: {to_text(event.data['value'])}"
+                self.add("message.added", {"text": text, "decision": decision})
+
+    async def _call_tools(
+        self, brief: Brief, window: Window, fuses: Fuses, dispatcher: Dispatcher, step: CallTools
+    ) -> Ending | None:
         """Returns an ending if the model has gone too far."""
-        calls, blown = fuses.sort(step.calls)
-        if ending := self._refuse(brief.agent.name, blown, fuses):
+        agent, spec = brief.agent.name, self.ticket.spec
+        ledger = await dispatcher.ledger(step.calls)
+        calls, blown = fuses.sort(
+            step.calls, lambda tool: ledger.failures_of(spec, tool, brief.limits.failures) if ledger else 0
+        )
+        if ending := self._refuse(agent, blown, fuses):
             return ending
         for call in calls:
             if call.name == large_results.READ_RESULT.name:
-                self._read_result(brief.agent.name, call, window)
-        calls = [call for call in calls if call.name != large_results.READ_RESULT.name]
-        gate = Gate(brief.policies.interceptors, self._store.files, self.ticket.submission, self.ticket)
-        dispatcher = Dispatcher(self.ticket, self.conversation, brief, gate)
+                self._read_result(agent, call, window)
         orders = []
-        for call in calls:
-            if not isinstance(order := await dispatcher.order_for(call, step.seconds_left), Failure):
-                orders.append(order)
+        for call in (call for call in calls if call.name != large_results.READ_RESULT.name):
+            try:
+                order = await dispatcher.order_for(call, step.seconds_left, ledger)
+            except WrongEdit as fault:
+                self.add("approval.voided", {"call": call.id, "reason": f"The last edit was wrong. {fault}"})
                 continue
-            self.answer(call, brief.agent.name, error=order)
-            if order.code == "unknown_tool" and brief.policies.strict:
-                return Ending(error=order, stops_run=True)
+            if isinstance(order, Write):
+                self._reuse(agent, call, order)
+            elif isinstance(order, Failure):
+                self.answer(call, agent, error=order)
+                if order.code == "unknown_tool" and brief.policies.strict:
+                    return Ending(error=order, stops_run=True)
+            else:
+                orders.append(order)
         await self.record(orders)
         await self.await_results(orders)
         return None
+
+    def _reuse(self, agent: str, call: ToolCall, write: Write) -> None:
+        if write.untrusted and not self.conversation.untrusted:
+            self.add("task.marked", {"source": write.untrusted})
+        # A fork is to see what the first run saw, so its model is told nothing more.
+        facts: dict[str, Any] = {"forked": write.id} if write.is_after_fork else {}
+        facts |= {"edited_args": write.args} if write.is_edited else {}
+        self.answer(call, agent, write.result, reused=write.task.id, **facts)
 
     def _refuse(self, agent: str, blown: list[tuple[ToolCall, Failure]], fuses: Fuses) -> Ending | None:
         for call, failure in blown:
@@ -150,7 +205,7 @@ class TaskLoop(HeldTask):
     def _read_result(self, agent: str, call: ToolCall, window: Window) -> None:
         try:
             arguments = call.arguments if isinstance(call.arguments, dict) else {}
-            self.answer(call, agent, large_results.read(window.results(), arguments, window.result_limit))
+            self.answer(call, agent, large_results.read(window.readable(), arguments, window.result_limit))
         except ToolError as error:
             self.answer(call, agent, error=Failure(code="bad_arguments", message=error.message))
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from .agent import Agent, only_reads
 from .conversation import Conversation, Turn
+from .large_results import READ_RESULT
 from .limits import Limits
 from .models.messages import Reply, ToolCall
 from .views import Failure
@@ -53,6 +54,20 @@ def next_step(conversation: Conversation, agent: Agent, limits: Limits) -> Step:
     if isinstance(last, Turn) and (calls := last.unanswered):
         return CallTools(next(_batches(calls, agent)), seconds_left)
     return AskModel(seconds_left)
+
+
+def broken_premise(turn: Turn, agent: Agent) -> str | None:
+    """Returns why the turn's remaining writes are not to be made, if an earlier one did not go as asked."""
+    for call in turn.reply.calls:
+        callee, result = agent.tools.get(call.name), turn.results.get(call.id)
+        if result is None:
+            break
+        if call.name == READ_RESULT.name or (callee and only_reads(callee)):
+            continue
+        if result.failed or call.id in turn.edited:
+            what = "did not succeed" if result.failed else "was changed by a person"
+            return f"your earlier call of {call.name:.80} in the same turn {what}"
+    return None
 
 
 def timed_out(limits: Limits) -> Failure:

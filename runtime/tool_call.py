@@ -3,8 +3,7 @@
 import asyncio
 import inspect
 import logging
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -26,22 +25,22 @@ from .store.store import Store
 from .telemetry import spans
 from .tool_host import ToolHost
 from .views import REFUSALS, Failure
+from .write_errors import effect_of
 
 log = logging.getLogger(__name__)
 
 MAX_RESULT = 16 * 1024 * 1024
 _PROGRESS_EVERY = 0.25
-# The request may have reached its target, and only the answer was lost.
-_LEAVES_DOUBT = (ConnectionResetError, ConnectionAbortedError, BrokenPipeError, asyncio.CancelledError)
-# Libraries have their own classes for a timeout and for a server that hangs up, with no common base.
-_NAMED_FOR_DOUBT = re.compile("Timeout|DeadlineExceeded|Disconnected|IncompleteRead|RemoteProtocolError")
+_HAPPENED = "It happened, as a check has confirmed. Its result is not known."
+_MAY_HAVE_HAPPENED = "It may have taken effect all the same, so do not simply call it again."
 
 
 @dataclass(frozen=True)
-class _End:
+class CallEnd:
     ending: Literal["returned", "lost", "not_happened"]
     result: Any = None
     error: Failure | None = None
+    may_have_happened: bool = False
 
 
 class ToolCallJob:
@@ -81,12 +80,12 @@ class ToolCallJob:
         at_hand.set(self._ticket.args)
         with spans.execute_tool(self._ticket) as note_error:
             if refusal := await self._check_again():
-                end = _End("returned", error=refusal)
+                end = CallEnd("returned", error=refusal)
             elif self._stopped:
-                end = _End("lost" if self._ticket.reconciling else "not_happened")
+                end = CallEnd("lost" if self._ticket.reconciling else "not_happened")
             elif inspect.iscoroutinefunction(self._function):
                 end = await self._on_host(lambda: self._function(**self._arguments()))
-            elif not isinstance(end := await in_thread(self._call), _End):
+            elif not isinstance(end := await in_thread(self._call), CallEnd):
                 awaitable = end
                 end = await self._on_host(lambda: awaitable)
             note_error(end.error.code if end.error else "stopped" if end.ending == "lost" else None)
@@ -95,12 +94,19 @@ class ToolCallJob:
             await self._send_progress()
         try:
             await self._store.work.finish_call(
-                self._ticket, end.ending, end.result, end.error, self._mark.source
+                self._ticket,
+                end.ending,
+                end.result,
+                end.error,
+                self._mark.source,
+                may_have_happened=end.may_have_happened,
             )
         except OSError as error:  # to die of it would put every other write of this actor in doubt
             message = f"{self._tool.name} ran, but its result could not be stored: {error.strerror}."
             failure = Failure(code="result_not_stored", message=message)
-            await self._store.work.finish_call(self._ticket, end.ending, error=failure)
+            await self._store.work.finish_call(
+                self._ticket, end.ending, error=failure, may_have_happened=True
+            )
 
     async def _check_again(self) -> Failure | None:
         """A call that has waited, or is run again, may have lost its permission since it was cleared."""
@@ -126,8 +132,8 @@ class ToolCallJob:
         except BaseException as error:
             return self._raised(error)
 
-    async def _on_host(self, begin: Callable[[], Any]) -> _End:
-        async def call() -> _End:
+    async def _on_host(self, begin: Callable[[], Any]) -> CallEnd:
+        async def call() -> CallEnd:
             try:
                 return self._returned(await begin())
             except BaseException as error:
@@ -164,34 +170,41 @@ class ToolCallJob:
             return {name: offered[name] for name in inspect.signature(self._function).parameters}
         return signature.keywords(repaired, arguments, context)
 
-    def _returned(self, result: Any) -> _End:
+    def _returned(self, result: Any) -> CallEnd:
         if self._ticket.reconciling:
             if not isinstance(result, Outcome):
-                return _End("lost")
+                return CallEnd("lost")
             if not result.took_effect:
-                return _End("not_happened")
-            result = result.result
+                return CallEnd("not_happened")
+            result = _HAPPENED if result.result is None else result.result
         value = to_json_value(result)
         if len(to_text(value)) > MAX_RESULT:
             message = f"{self._tool.name} ran, but its result is over 16 MiB. Large results belong in a File."
-            return _End("returned", error=Failure(code="result_too_large", message=message))
-        return _End("returned", value)
+            return CallEnd(
+                "returned", error=Failure(code="result_too_large", message=message), may_have_happened=True
+            )
+        return CallEnd("returned", value)
 
-    def _raised(self, error: BaseException) -> _End:
-        ticket = self._ticket
+    def _raised(self, error: BaseException) -> CallEnd:
+        ticket, kind = self._ticket, self._tool.options.effect
+        effect = effect_of(error) if kind != "read" and self._is_bound else "none"
         if isinstance(error, ToolError) and not ticket.reconciling:
             # A tool's own error must not pass for a refusal, which no fuse counts as a failure.
             code = ToolError.code if error.code in REFUSALS and self._is_bound else error.code
-            return _End("returned", error=Failure(code=code, message=error.message))
-        if self._stopped:
-            return _End("lost")
-        log.warning(
-            "Tool %s raised (%s, trace %s)", ticket.tool, ticket.item, ticket.trace_id, exc_info=error
-        )
-        said = error.message if isinstance(error, TrigaError) else f"{type(error).__name__}: {error}"
-        failure = Failure(code="tool_failed", message=f"{ticket.tool} failed with {said}")
-        in_doubt = self._tool.options.effect == "write" and any(map(_leaves_doubt, _causes(error)))
-        return _End("lost" if in_doubt or ticket.reconciling else "returned", error=failure)
+            failure = Failure(code=code, message=error.message)
+        elif self._stopped:
+            return CallEnd("lost")
+        else:
+            log.warning(
+                "Tool %s raised (%s, trace %s)", ticket.tool, ticket.item, ticket.trace_id, exc_info=error
+            )
+            said = error.message if isinstance(error, TrigaError) else f"{type(error).__name__}: {error}"
+            failure = Failure(code="tool_failed", message=f"{ticket.tool} failed with {said}")
+        if ticket.reconciling or (kind, effect) == ("write", "unknown"):
+            return CallEnd("lost", error=failure)
+        if (kind, effect) == ("write", "possible"):
+            failure.message += f"\n{_MAY_HAVE_HAPPENED}"
+        return CallEnd("returned", error=failure, may_have_happened=effect != "none")
 
     def _note_progress(self, message: str) -> None:
         self._progress = message
@@ -207,21 +220,3 @@ class ToolCallJob:
         message, self._progress = self._progress, None
         if message is not None:
             await self._store.work.report_progress(self._ticket, message)
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    seen, unseen = set(), [error]
-    while unseen:
-        if id(error := unseen.pop()) in seen:  # a chain can be a circle
-            continue
-        seen.add(id(error))
-        yield error
-        if (cause := error.__cause__ or error.__context__) is not None:
-            unseen.append(cause)
-        if isinstance(error, BaseExceptionGroup):
-            unseen += error.exceptions
-
-
-def _leaves_doubt(error: BaseException) -> bool:
-    names = (kind.__name__ for kind in type(error).__mro__)
-    return isinstance(error, _LEAVES_DOUBT) or any(map(_NAMED_FOR_DOUBT.search, names))

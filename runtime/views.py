@@ -17,8 +17,10 @@ ENDED = ("succeeded", "failed", "cancelled")
 
 BLOWN = ("tool_cut_off", "repeated_call")
 DENIALS = (*BLOWN, "forbidden", "denied", "policy_failed", "approval_denied", "unknown_tool", "depth_limit")
-REFUSALS = (*DENIALS, "bad_arguments", "rate_limited")
+REFUSALS = (*DENIALS, "bad_arguments", "rate_limited", "skipped")
 """The errors of a call that never reached its tool."""
+ITEM = "The item: "
+"""Begins the last part of the instruction of a map's child."""
 
 
 class Failure(BaseModel):
@@ -121,6 +123,8 @@ class TaskSpec(BaseModel):
     tolerate: float = 0
     is_item: bool = False
     """It is one item, or one group, of its parent's."""
+    condenses: bool = False
+    """It is a group of a list that is too long for its parent, and shortens it with no tools."""
     round: int = 1
     """Which plan of the run it belongs to."""
     supersedes: list[str] = []
@@ -130,6 +134,11 @@ class TaskSpec(BaseModel):
     """Whether its output is the run's output, or one key of it."""
     data_scope: dict[str, list[Any]] = {}
     """What the call that delegated it was narrowed to."""
+
+    @property
+    def item(self) -> str | None:
+        """The text of the item that a child of a map was given. Any other task has None."""
+        return self.instruction.partition(f"\n\n{ITEM}")[2] if self.is_item else None
 
 
 class CallView(BaseModel):
@@ -142,6 +151,10 @@ class CallView(BaseModel):
     progress: str | None = None
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    edited: bool = False
+    """An approver changed its arguments."""
+    reused: str | None = None
+    """The task whose equal write gave it its result. It was not run itself."""
 
 
 class TaskView(TaskSpec):
@@ -153,6 +166,8 @@ class TaskView(TaskSpec):
     items: int | None = None
     """How many items or groups it is spread over, in all its stages so far."""
     untrusted: str | None = None
+    outage: Failure | None = None
+    """Why it waits for its model, while it does."""
     calls: list[CallView] = []
     created_at: datetime
     started_at: datetime | None = None

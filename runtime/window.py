@@ -67,6 +67,7 @@ class Window:
         self._goal = Place(run_id, 0)
         self._conversation = conversation
         self._past = past
+        self._sources = brief.sources
         self._shown: list[_Shown] = []
 
     @property
@@ -74,16 +75,19 @@ class Window:
         compaction = self._conversation.compaction
         return compaction.summary if compaction else self._past.summary
 
-    def results(self) -> dict[str, ToolResult]:
+    def readable(self) -> dict[str, str]:
+        """Returns all that `read_result` can read, by name."""
         turns = (entry for _, entry in self._everything() if isinstance(entry, Turn))
-        return {id: result for turn in turns for id, result in turn.results.items()}
+        return dict(self._sources) | {
+            id: result.text for turn in turns for id, result in turn.results.items()
+        }
 
     def lines(self) -> Iterator[str]:
         """Of all that the task has, shown or not."""
         return lines_of([message for _, entry in self._everything() for message in messages_of(entry)])
 
     def tools(self) -> list[ToolSpec]:
-        needs_reader = any(shown.needs_reader for shown in self._kept())
+        needs_reader = self._sources or any(shown.needs_reader for shown in self._kept())
         return [*self._tools, READ_RESULT] if needs_reader else self._tools
 
     def messages(self) -> tuple[list[Message], int]:

@@ -12,6 +12,7 @@ from .mark import Mark
 
 if TYPE_CHECKING:
     from ..runtime.memory.reach import Reach
+    from ..runtime.views import TaskView
 
 
 class Usage(BaseModel, frozen=True):
@@ -44,6 +45,8 @@ class Context:
     """What interceptors allow the call to touch. A name that is absent has not been narrowed."""
     deps: Any = None
     """What the pool's `lifespan` yielded."""
+    tasks: "tuple[TaskView, ...]" = field(default=(), repr=False)
+    """For a team's check: every task that its agents have worked, with its calls and its result."""
     _report: Callable[[str], object] | None = field(default=None, repr=False)
     _reach: "Reach | None" = field(default=None, repr=False)
     _mark: Mark = field(default_factory=Mark, repr=False)

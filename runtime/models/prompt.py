@@ -7,6 +7,12 @@ from typing import Any
 from ...tools.results import to_json_value, to_text
 from .messages import Reply, Request, TextSink, ToolCall, ToolResult
 
+NOT_REPEATED = (
+    "\n[This run had made that very call already, so it was not made again, and this is its result. "
+    "Only if it must happen once more, call again: a person will be asked.]"
+)
+"""Follows the result of a write that an earlier attempt made."""
+
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:
     """A reply that calls a tool. A list of them is one turn with several calls."""
@@ -58,6 +64,7 @@ def as_reply(said: Any, speaker: str, sink: TextSink) -> Reply:
 
 
 def _value(text: str) -> Any:
+    text = text.removesuffix(NOT_REPEATED)
     try:
         return json.loads(text)
     except ValueError:

@@ -1,36 +1,35 @@
 """Stops a task that keeps making a call that fails, or that tells it nothing new. It has no I/O."""
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from ...tools.conform import conform
 from ...tools.definition import Tool
 from ..agent import Agent
+from ..call_identity import identity_of
 from ..conversation import Conversation
 from ..limits import Limits
 from ..models.messages import ToolCall
-from ..views import BLOWN, REFUSALS, Failure
+from ..views import BLOWN, Failure
 
 _WARNINGS = 2  # turns in which a model may run into a fuse and go on
 
 
 class Fuses:
-    def __init__(
-        self, conversation: Conversation, agent: Agent, limits: Limits, failures: dict[str, int]
-    ) -> None:
+    def __init__(self, conversation: Conversation, agent: Agent, limits: Limits) -> None:
         self._conversation = conversation
         self._agent = agent
         self._limits = limits
         self._read = 0
-        self._failures = Counter(failures)
         self._results: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._refused_in: set[int] = set()
 
-    def sort(self, calls: Sequence[ToolCall]) -> tuple[list[ToolCall], list[tuple[ToolCall, Failure]]]:
+    def sort(
+        self, calls: Sequence[ToolCall], failures_of: Callable[[str], int]
+    ) -> tuple[list[ToolCall], list[tuple[ToolCall, Failure]]]:
         """Those that may be made together now, and those that are refused.
 
         The rest wait for the next batch, since the results of this one may blow their fuse.
+        `failures_of` gives a tool's failures in a row, which count over the whole run.
         """
         self._catch_up()
         passed, refused, limits = [], [], self._limits
@@ -38,13 +37,11 @@ class Fuses:
         for call in calls:
             callee, key = self._agent.tools.get(call.name), self._key(call)
             polls = isinstance(callee, Tool) and callee.options.polls
-            failures, repeats = self._failures[call.name], max(self._results[key].values(), default=0)
+            failures, repeats = failures_of(call.name), max(self._results[key].values(), default=0)
             if callee is None:
                 passed.append(call)
             elif failures >= limits.failures:
-                message = (
-                    f"{call.name} failed {limits.failures} times in a row, and is cut off for this task."
-                )
+                message = f"{call.name} failed {limits.failures} times in a row, and is cut off."
                 refused.append((call, Failure(code="tool_cut_off", message=f"{message} Do without it.")))
             elif repeats >= limits.repeats and not polls:
                 message = (
@@ -67,14 +64,10 @@ class Fuses:
         for turn, result, code in self._conversation.outcomes[self._read :]:
             if code in BLOWN:
                 self._refused_in.add(turn)
-                continue
-            self._results[self._key(result.call)][result.text] += 1
-            if code not in REFUSALS:
-                self._failures[result.call.name] = self._failures[result.call.name] + 1 if code else 0
+            elif code != "skipped":
+                self._results[self._key(result.call)][result.text] += 1
         self._read = len(self._conversation.outcomes)
 
     def _key(self, call: ToolCall) -> str:
-        callee, arguments = self._agent.tools.get(call.name), call.arguments
-        if isinstance(callee, Tool):
-            arguments = conform(arguments, callee.signature.schema)
-        return json.dumps([call.name, arguments], sort_keys=True)
+        callee = self._agent.tools.get(call.name)
+        return f"{call.name} {identity_of(callee if isinstance(callee, Tool) else None, call.arguments)}"

@@ -13,7 +13,6 @@ from ...tools.checks import place_of
 from ...tools.definition import Tool
 from ...tools.files import FileStore
 from ...tools.mark import Mark
-from ...tools.results import to_text
 from ..agent import Agent
 from ..store.orders import Submission, Ticket
 from .logs import at_hand
@@ -65,9 +64,8 @@ class Gate:
             message = f"{callee.name} was not run: it needs the scope {scope!r}, which the user lacks."
             raise ToolError(message, code="forbidden")
         approval = callee.options.approval if isinstance(callee, Tool) else None
-        # Only an argument that is a file can bring a mark that the task does not have yet.
-        may_be_marked = _acts(callee) and (ruling.untrusted or "file_" in to_text(ruling.args))
-        if not (self._interceptors or approval or may_be_marked):
+        # A call that acts is always bound, since only that finds a marked file however its ID is spelled.
+        if not (self._interceptors or approval or _acts(callee)):
             return
         before = at_hand.set(ruling.args)
         try:

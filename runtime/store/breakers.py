@@ -17,6 +17,16 @@ PROBE_EVERY = 30.0
 class Breakers:
     def __init__(self, link: Link) -> None:
         self._link = link
+        self._answered: set[str] = set()
+
+    async def note_answer(self, address: str) -> None:
+        """Remembers that the endpoint has given a reply, which tells its outages from a wrong set-up."""
+        if address not in self._answered:
+            await self._link.run("note_answer", address=address)
+            self._answered.add(address)
+
+    async def has_answered(self, addresses: Sequence[str]) -> bool:
+        return any(await self._link.send("SMISMEMBER", key("all", "answered"), *addresses))
 
     async def open_among(self, tenant: str, addresses: Sequence[str]) -> set[str]:
         found = await self._link.send("HMGET", key("all", "breakers"), *(_id(tenant, a) for a in addresses))

@@ -19,6 +19,13 @@ class RunNotes:
             "write_note", item=item, note=name, text=text, untrusted=untrusted, most=most
         )
 
+    async def inherit(self, run_id: str, notes: dict[str, tuple[str, str | None]]) -> None:
+        """Gives a fork its first notes, each as its text and its mark."""
+        given = [
+            {"name": name, "text": text, "untrusted": mark or ""} for name, (text, mark) in notes.items()
+        ]
+        await self._link.run("inherit_notes", run=run_id, notes=given)
+
     async def read(self, run_id: str, name: str) -> tuple[str | None, str | None]:
         """Its text and its mark."""
         text, marks = await self._link.send("HMGET", key("run", run_id), f"note:{name}", "notes")

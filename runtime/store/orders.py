@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
@@ -10,6 +11,7 @@ from ...tools.approval import Approval
 from ...tools.context import Usage
 from ...tools.definition import Tool
 from ...tools.identity import Identity
+from ...tools.results import to_text
 from ..questions import Question
 from ..views import Event, Failure, Fork, Said, TaskSpec
 
@@ -33,6 +35,11 @@ class Submission(Identity, frozen=True):
     origin: str | None = None
     """The way by which it came in, if not `POST /v1/runs`."""
     fork: Fork | None = None
+
+    @cached_property
+    def input_text(self) -> str:
+        """The input as a model is shown it. It is kept, since each of a map's items is shown its start."""
+        return "" if self.input is None else to_text(self.input)
 
 
 @dataclass(frozen=True)
@@ -92,6 +99,16 @@ class Ending:
     run_error: Failure | None = None
     stops_run: bool = False
     """Its error fails the whole run at once."""
+
+
+@dataclass(frozen=True)
+class Outage:
+    """Why a task is parked until its model may be back, and for how long."""
+
+    model: str
+    code: str
+    message: str
+    ms: int
 
 
 @dataclass(frozen=True)
@@ -168,8 +185,10 @@ class TaskTicket(Ticket):
     spec: TaskSpec
     conversation: list[Event]
     fan: Fan | None = None
-    failures: dict[str, int] = field(default_factory=dict)
-    """For a sub-agent: each tool's failures in a row when it was called, under its callers."""
+    has_setbacks: bool = False
+    """A call of the run had failed or been refused by the time of the claim."""
+    messages: list[Event] = field(default_factory=list)
+    """The `decision.closed` event of each time that the run was resumed with a text."""
 
 
 @dataclass(frozen=True)

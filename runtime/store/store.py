@@ -23,6 +23,7 @@ from .control import Control
 from .fleet import Fleet
 from .history import History
 from .keys import key
+from .ledgers import Ledgers
 from .legacies import Legacies
 from .link import AWAY, SILENCE, Link, connection_to, without_password
 from .memories import Memories
@@ -67,6 +68,7 @@ class Store:
         self.work = Work(self._link, self._payloads)
         self.history = History(self._link, self._payloads, self.files, address.database_url)
         self.legacies = Legacies(self.history)
+        self.ledgers = Ledgers(self._link, self.history)
         self.notes = RunNotes(self._link)
         self.secret = functools.cache(functools.partial(folder_secret, self.blobs))
         self.memories = Memories(self.history.ask_archive)

@@ -21,6 +21,7 @@ from .orders import (
     NewApproval,
     NewCall,
     NewTask,
+    Outage,
     Progress,
     Reservation,
     Submission,
@@ -31,6 +32,7 @@ from .payloads import Payloads
 
 _AT_ONCE = 50
 _SUBMISSIONS_KEPT = 8
+_LONGEST_ERROR = 4000
 
 
 async def pack_task(payloads: Payloads, run_id: str, task: NewTask) -> dict[str, Any]:
@@ -54,6 +56,7 @@ class Work:
         for found in claim["tickets"]:
             submission, fan = await self._submission(found.pop("submitted")), found.pop("fan", None)
             created, *conversation = await self._payloads.events(reversed(found.pop("conversation")))
+            found["messages"] = await self._payloads.events(found["messages"])
             found |= {"spec": TaskSpec(**created.data), "fan": fan and Fan(**fan)}
             tickets.append(TaskTicket(**found, submission=submission, conversation=conversation))
         return Claim(tickets, claim["backlog"])
@@ -65,6 +68,7 @@ class Work:
         calls: Sequence[NewCall | NewApproval] = (),
         *,
         release: bool = False,
+        outage: Outage | None = None,
     ) -> bool:
         """Returns whether the task is still this worker's."""
         answer = await self._link.run(
@@ -72,6 +76,7 @@ class Work:
             **await self._pack_progress(ticket, progress),
             calls=[await self._pack_call(ticket.run_id, call) for call in calls],
             release=release,
+            outage=outage and asdict(outage),
         )
         return answer == "held"
 
@@ -157,14 +162,17 @@ class Work:
         result: Any = None,
         error: Failure | None = None,
         untrusted: str | None = None,
+        *,
+        may_have_happened: bool = False,
     ) -> None:
+        reason = _brief(error)
         await self._link.run(
             "finish_call",
             item=ticket.item,
             fence=ticket.fence,
             ending=ending,
             result=None if error else await self._payloads.pack(ticket.run_id, result),
-            error=_brief(error),
+            error=reason | {"may_have_happened": True} if reason and may_have_happened else reason,
             untrusted=untrusted,
         )
 
@@ -245,6 +253,13 @@ class Work:
         return {"id": call.id, "tool": name, "request": await self._payloads.pack(run_id, request)} | how
 
 
-def _brief(failure: Failure | None) -> dict[str, str] | None:
-    """Errors live in records, which must stay small."""
-    return failure and {"code": failure.code, "message": failure.message[:4000]}
+def _brief(failure: Failure | None) -> dict[str, Any] | None:
+    """Errors live in records, which must stay small. The end of a long one often holds its point."""
+    if failure is None:
+        return None
+    message, half = failure.message, _LONGEST_ERROR // 2
+    if len(message) > _LONGEST_ERROR:
+        message = (
+            f"{message[: half - 50]} [{len(message) - 2 * half + 50} characters left out] {message[-half:]}"
+        )
+    return {"code": failure.code, "message": message}

@@ -35,7 +35,9 @@ def test_a_lone_agent_is_one_task_that_sees_its_instructions_goal_and_input(star
     run = start(Agent("a", instructions="Be exact.", tools=[add]), model=model).run("Sum", input={"x": "é"})
     assert (run.output, run.usage.model_calls, run.usage.tool_calls) == ("It is 3.", 2, 1)
     assert [(task.id, task.status, task.attempts) for task in run.tasks()] == [("a", "succeeded", 1)]
-    assert (model.requests[0].instructions, model.opening("a")) == ("Be exact.", 'Sum\n\nInput: {"x": "é"}')
+    today = f"Today is {next(iter(run.events())).at:%A, %Y-%m-%d} (UTC)."
+    assert model.requests[0].instructions == f"{today}\n\nBe exact."
+    assert model.opening("a") == 'Sum\n\nInput: {"x": "é"}'
 
 
 def test_a_model_that_loops_ends_at_the_turn_limit_which_a_request_can_only_lower(start):

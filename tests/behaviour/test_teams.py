@@ -36,7 +36,9 @@ def test_a_goal_is_planned_worked_and_inspected(start):
     assert run.output == "All done"
     assert statuses(run) == dict.fromkeys(["plan.1", "a", "b", "inspect.1"], "succeeded")
     assert [request.role for request in model.requests] == ["plan", "execute", "execute", "inspect"]
-    assert model.requests[0].instructions.endswith("- worker: Does things. (tools: send(to))\n\nPlan small.")
+    told = model.requests[0].instructions
+    assert "- worker: Does things.\n    tool send(to: string), which changes something\n" in told
+    assert told.endswith("\n\nPlan small.")
     assert "The goal" in model.opening("a") and "A number" in model.opening("a")
 
 

@@ -24,11 +24,11 @@ from triga.testing import ScriptedModel, TestApp, call
 
 @pytest.fixture
 def run_calls(start):
-    """Runs one turn of calls. The run's output is what the model was told of each."""
+    """Runs turns of calls. The run's output is what the model was told of each."""
 
-    def run(tools, calls, **options):
+    def run(tools, *turns, **options):
         agent = Agent("a", tools=tools, output=list)
-        return start(agent, model=ScriptedModel(calls, results), **options).run("Go")
+        return start(agent, model=ScriptedModel(*turns, results), **options).run("Go")
 
     return run
 
@@ -77,6 +77,7 @@ def test_wrong_arguments_never_reach_the_tool(run_calls):
     ],
 )
 def test_the_model_hears_of_an_error_and_goes_on(run_calls, error, code, told):
+    @tool(effect="read")
     def fail():
         raise error
 
@@ -166,7 +167,7 @@ def test_a_call_that_outlasts_its_timeout_is_stopped_and_a_repeat_has_the_same_k
         keys.append(ctx.idempotency_key)
         await asyncio.Event().wait()
 
-    run = run_calls([put], [call("put"), call("put")])
+    run = run_calls([put], [call("put")], [call("put")])
     assert run.output == ["put did not return within 0.7 s, and was stopped."] * 2
     assert keys == [keys[0]] * 2
 

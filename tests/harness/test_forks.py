@@ -16,7 +16,7 @@ def at(run, kind, number=1, task=None):
     return [e.seq for e in run.events() if e.type == kind and task in (None, e.task)][number - 1]
 
 
-def test_a_fork_at_any_event_repeats_only_the_writes_that_came_after_it(start):
+def test_a_fork_at_any_event_repeats_no_write(start):
     bank, evidence = Bank(), []
 
     def inspect(prompt):
@@ -47,12 +47,10 @@ def test_a_fork_at_any_event_repeats_only_the_writes_that_came_after_it(start):
     }
     assert sorted(writes.values()) == [1, 2, 3, 4, 5]
     for event in journal:
-        bank.paid.clear()
         fork = run.fork(event.seq).wait()
-        assert fork.output == "done"
-        assert sorted(amount for amount, _ in bank.paid) == sorted(
-            a for seq, a in writes.items() if seq > event.seq
-        )
+        assert fork.output == "done" and len(bank.paid) == 5
+        reused = [call.args["amount"] for task in fork.tasks() for call in task.calls if call.reused]
+        assert sorted(reused) == sorted(amount for seq, amount in writes.items() if seq > event.seq)
     assert fork.usage.model_calls == 0 and len(set(evidence)) == 1
 
 
@@ -65,7 +63,7 @@ def test_a_fork_takes_another_result_or_model_and_can_be_forked_itself(start):
     assert results(changed) == ["paid", {"rows": []}, "paid"]
     again = changed.fork(at(changed, "tool.finished", 3), model="other").wait()
     assert again.output == "Other: ['paid', {'rows': []}, 'paid']"
-    assert [amount for amount, _ in bank.paid] == [1, 2, 2] and len(bank.queries) == 1
+    assert [amount for amount, _ in bank.paid] == [1, 2] and len(bank.queries) == 1
     with pytest.raises(RequestError, match=f"Fork {run.id} instead"):
         changed.fork(1)
 
@@ -79,7 +77,7 @@ def test_a_given_plan_is_kept(start):
     ]
     run = client.run("Pay", plan={"tasks": tasks, "inspect": False})
     assert run.fork(at(run, "task.finished")).wait().output == "paid"
-    assert [amount for amount, _ in bank.paid] == [1, 2, 2]
+    assert [amount for amount, _ in bank.paid] == [1, 2]
 
 
 def test_a_fork_inherits_edits_and_marks_but_no_approval(start):
@@ -87,8 +85,10 @@ def test_a_fork_inherits_edits_and_marks_but_no_approval(start):
     client = start(Agent("a", tools=[bank.pay(approval=Approval()), bank.query(untrusted=True)]))
     run = client.run(goal(use("query"), use("pay", amount=9)))
     client.decide(run.waiting_on[0], "approve", {"amount": 1}).wait()
-    before = run.fork(at(run, "decision.closed")).wait()
-    assert "untrusted content" in before.waiting_on[0].reason
+    assert "A person changed the arguments" in results(run.fork(at(run, "decision.closed")))[1]
+    undecided = client.run(goal(use("query"), use("pay", amount=9)))
+    client.decide(undecided.waiting_on[0], "deny").wait()
+    assert "untrusted content" in undecided.fork(at(undecided, "decision.closed")).wait().waiting_on[0].reason
     assert "A person changed the arguments" in results(run.fork(at(run, "tool.requested", 2)))[1]
     assert bank.paid == [(1, "shop")]
 

@@ -23,14 +23,17 @@ local function take(fence, run, task)
   if task.set_aside or not may_start(run, task) then return false end
   versions.move_task(run, task) -- the sweep may not have come to it yet
   signals.hold(task, args.worker, fence)
-  run.started = true
+  run.started, task.heard = true, run.messages and #run.messages
   journal.append(run, task, 'task.started', {attempt = task.attempt, worker = args.worker})
   return true
 end
 
 return signals.claim(args.room, take, function(run, task)
+  local messages = {}
+  for position, seq in ipairs(run.messages or {}) do messages[position] = (journal.read(run, seq)) end
   return {
-    item = task.item, fence = task.fence, attempt = task.attempt, trace_id = run.trace_id, failures = task.failures, fan = task.fan,
+    item = task.item, fence = task.fence, attempt = task.attempt, trace_id = run.trace_id, fan = task.fan,
+    has_setbacks = run.has_setbacks, messages = messages,
     submitted = (journal.read(run, 1)), conversation = journal.conversation(run, task),
   }
 end)

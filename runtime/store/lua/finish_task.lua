@@ -8,6 +8,10 @@ if not run then return 'gone' end
 return records.once(run, function()
   if task.fence ~= args.fence then return 'gone' end
   tasks.record(run, task, args)
+  if tasks.has_unheard(run, task) and not args.error and not run.stopping then
+    tasks.release(run, task) -- its model wrote that answer before it could read the message
+    return 'gone'
+  end
   task.answers = args.answers
   if args.stops_run then runs.stop(run, 'failed', args.error) end
   tasks.finish(run, task, args.error and 'failed' or 'succeeded', args.output, args.error)

@@ -5,7 +5,8 @@
 local fire = {}
 
 function fire.deadline(_, run)
-  runs.stop(run, 'failed', failure('deadline_exceeded', 'The run did not end within its deadline. Raise Limits(deadline=...), or ask for less.'))
+  local why = run.outage and 'It was waiting for a model: ' .. run.outage or 'Raise Limits(deadline=...), or ask for less.'
+  runs.stop(run, 'failed', failure('deadline_exceeded', 'The run did not end within its deadline. ' .. why))
 end
 
 function fire.sweep(_, run)
@@ -19,6 +20,10 @@ end
 
 function fire.cancel(_, run, task)
   tasks.cancel(run, task, true)
+end
+
+function fire.retry(_, run, task)
+  tasks.enqueue(run, task)
 end
 
 function fire.decision(id, run)

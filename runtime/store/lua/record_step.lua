@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Records a task's new events and requests its next calls, if the fence still holds.
--- args: op, item, fence, events, spends, answered, calls, release
+-- args: op, item, fence, events, spends, answered, calls, release, outage (model, code, message, ms)
 -- Answers 'held', or 'gone' if the task is no longer this worker's.
 
 local run, task = records.find(args.item)
@@ -13,7 +13,11 @@ return records.once(run, function()
     tasks.cancel(run, task, true)
     return 'gone'
   end
-  local release = args.release or run.paused
+  if args.outage then
+    tasks.postpone(run, task, args.outage)
+    return 'gone'
+  end
+  local release = args.release or tasks.must_yield(run, task)
   if task.open == 0 then task.calls = {} end
   for _, call in ipairs(args.calls) do
     if call.approval then decisions.ask_approval(run, task, call) else calls.create(run, task, call) end

@@ -7,22 +7,6 @@
 
 local CANCELLED = failure('cancelled', 'The run was stopped before this call returned.')
 
-local NOT_THE_TOOLS = {bad_arguments = true, denied = true, policy_failed = true}
-
-local function root_of(run, task)
-  return task.root and tasks.get(run, task.root) or task
-end
-
--- Each tool's failures in a row, over a task and all its sub-agents, so that delegating resets no fuse.
-local function count_failure(run, task, call, reason)
-  local root = root_of(run, task)
-  if reason and not NOT_THE_TOOLS[reason.code] then
-    root.failing = root.failing or {}
-    root.failing[call.tool] = (root.failing[call.tool] or 0) + 1
-  elseif root.failing and not reason then
-    root.failing[call.tool] = nil
-  end
-end
 
 function calls.get(run, task, id)
   return records.get(key('run', run.id), 'call:' .. task.id .. '/' .. id)
@@ -47,9 +31,7 @@ function calls.create(run, task, given)
   if given.question then return decisions.ask_question(run, task, call, given.question) end
   if not given.child then return signals.enqueue(run, call) end
   tasks.create(run, {given.child}, task.untrusted)
-  local child, root = tasks.get(run, given.child.id), root_of(run, task)
-  child.caller, child.root = call.item, root.id
-  child.failures = root.failing and cjson.decode(cjson.encode(root.failing)) -- a copy, as they stand now
+  tasks.get(run, given.child.id).caller = call.item
 end
 
 local function outcome(call, result, reason)
@@ -58,9 +40,9 @@ end
 
 function calls.answer(run, task, call, result, reason)
   if call.answered then return end
-  if run.paused then tasks.park(run, task) end
+  if tasks.must_yield(run, task) then tasks.park(run, task) end
   call.answered, task.open = true, task.open - 1
-  if call.started_at then count_failure(run, task, call, reason) end
+  if reason then run.has_setbacks = true end
   tasks.mark(run, task, call.untrusted or call.started_at and call.marks)
   local event = journal.converse(run, task, 'tool.finished', outcome(call, result, reason))
   count(reason and 'calls.failed' or 'calls.succeeded')

@@ -2,6 +2,8 @@
 
 -- An approval's events are part of its task's conversation, which is how the task learns of them.
 local A_CENTURY = 36500 * 86400000
+local KEEPS_VALUE = {approval = true, paused = true} -- any other's value is a call's result, and is journaled as that
+local HAPPENED = '"It happened, as a person has confirmed. Its result is not known."'
 
 local function note(run, decision, kind, data)
   if decision.kind == 'approval' then return journal.converse(run, tasks.get(run, decision.task), kind, data) end
@@ -43,7 +45,7 @@ local function close(run, decision, answer, by, value)
   redis.call('ZREM', key('all', 'decisions'), decision.id)
   redis.call('ZREM', key('decisions', run.tenant), decision.id)
   signals.clear_timer('decision', run.id .. ' ' .. decision.id)
-  local data = journal.json({decision = decision.id, answer = answer, by = by}, 'value', decision.kind == 'approval' and value)
+  local data = journal.json({decision = decision.id, answer = answer, by = by}, 'value', KEEPS_VALUE[decision.kind] and value)
   note(run, decision, 'decision.closed', data)
   audit(run, decision, answer, by, value)
 end
@@ -112,7 +114,7 @@ end
 local function settle_outcome(run, decision, answer, value)
   local task = tasks.get(run, decision.task)
   local call = calls.get(run, task, decision.call)
-  if answer == 'happened' then return calls.close(run, task, call, value) end
+  if answer == 'happened' then return calls.close(run, task, call, value or HAPPENED) end
   if answer == 'retry' then return calls.retry(run, task, call) end
   local how = answer == 'fail' and 'a person chose to fail the run.' or 'nobody decided in time.'
   local reason = failure('unknown_outcome', 'The outcome of ' .. call.tool .. ' is unknown, and ' .. how)
@@ -123,7 +125,7 @@ end
 local function settle_question(run, decision, answer, value)
   local task = tasks.get(run, decision.task)
   local call = calls.get(run, task, decision.call)
-  if answer == 'reply' then return calls.close(run, task, call, value) end
+  if answer == 'reply' then return calls.close(run, task, call, value or 'null') end
   local reason = failure('question_expired', 'The run asked a question, and nobody replied in time.')
   calls.close(run, task, call, nil, reason)
   runs.stop(run, 'failed', reason)
@@ -134,10 +136,13 @@ function decisions.settle(run, decision, answer, by, value)
   close(run, decision, answer, by, value)
   if decision.kind == 'approval' then return tasks.close_wait(run, tasks.get(run, decision.task)) end
   if decision.kind == 'version' then return versions.settle(run, answer) end
-  value = value or 'null'
   if decision.kind == 'unknown_outcome' then return settle_outcome(run, decision, answer, value) end
   if decision.kind == 'question' then return settle_question(run, decision, answer, value) end
   run.paused = nil
+  if value and value ~= '""' then
+    run.messages = run.messages or {}
+    table.insert(run.messages, run.seq)
+  end
   if answer == 'expired' then
     runs.stop(run, 'failed', failure('pause_expired', 'The run was paused, and nobody resumed it in time.'))
   elseif not run.stopping then

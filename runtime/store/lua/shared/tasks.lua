@@ -1,10 +1,11 @@
 -- pending ─▶ queued ─▶ running ─▶ succeeded | failed
 --    │         ▲  ▲───────┤           (and cancelled, from any state)
 --    ▼         │          ▼
--- skipped      └─────── parked   while its calls wait for a person, a sub-agent or a lost worker
+-- skipped      └─────── parked   while its calls wait for a person, a sub-agent or a lost worker,
+--                                 or while its model is away
 
 local ENDED = {succeeded = true, failed = true, skipped = true, cancelled = true}
-local REPORT_WITHIN = 1000
+local REPORT_WITHIN, OUTAGE_ALERT_EVERY = 1000, 5 * 60000
 
 function tasks.get(run, id)
   return records.get(key('run', run.id), 'task:' .. id)
@@ -60,6 +61,28 @@ function tasks.close_wait(run, task)
   if task.status == 'parked' and task.open == 0 then tasks.enqueue(run, task) end
 end
 
+-- Whether a person has said something to the run since the task was claimed.
+function tasks.has_unheard(run, task)
+  return run.messages and (task.heard or 0) < #run.messages
+end
+
+-- Such a task leaves its worker at the next step. It is given the run's messages when it is claimed again.
+function tasks.must_yield(run, task)
+  return run.paused or tasks.has_unheard(run, task)
+end
+
+-- Parks a task whose model is away, and sets the time at which it tries again.
+function tasks.postpone(run, task, outage)
+  budgets.forfeit(run, task)
+  signals.let_go(task)
+  task.status, task.postponed, run.outage = 'parked', true, outage.message
+  journal.append(run, task, 'task.parked', {})
+  signals.set_timer('retry', task.item, now + outage.ms)
+  if redis.call('SET', key('done', 'outage ' .. outage.model), '', 'NX', 'PX', OUTAGE_ALERT_EVERY) then
+    oversight.alert(run, 'model_outage', outage.model .. ' does not answer (' .. outage.code .. '). Runs wait for it.')
+  end
+end
+
 -- Safe at any moment, since a worker that waits for calls has nothing unrecorded.
 function tasks.park(run, task)
   if task.status ~= 'running' or task.open == 0 then return end
@@ -72,6 +95,7 @@ local function close(run, task, status, output, reason)
   queues.remove(task)
   budgets.forfeit(run, task)
   decisions.withdraw_approvals(run, task)
+  if task.postponed then signals.clear_timer('retry', task.item) end
   if task.told_to_stop then signals.clear_timer('cancel', task.item) end
   task.status, run.active = status, run.active - 1
   for _, id in ipairs(task.calls) do calls.abandon(run, task, calls.get(run, task, id)) end
@@ -138,7 +162,9 @@ function tasks.record(run, task, progress)
   for _, event in ipairs(progress.events) do
     journal.converse(run, task, event.type, event.data)
     task.strikes, task.alone = nil, nil
-    if event.type == 'task.marked' then
+    if event.type == 'model.replied' and task.postponed then
+      task.postponed, run.outage = nil, nil
+    elseif event.type == 'task.marked' then
       task.untrusted = event.facts.source
       run.untrusted = run.untrusted or task.untrusted
     elseif event.type == 'alert.raised' then
@@ -148,6 +174,9 @@ function tasks.record(run, task, progress)
   for _, spend in ipairs(progress.spends) do budgets.settle(run, task, spend) end
   for _, call in ipairs(progress.answered) do
     oversight.audit_call(run, task, call, call.error, call.request)
-    if call.error then count('refusals.' .. call.error.code) end
+    if call.error then
+      count('refusals.' .. call.error.code)
+      run.has_setbacks = true
+    end
   end
 end

@@ -1,0 +1,72 @@
+"""Keeps the ledgers of runs up to date with their journals, reading each event once in a process."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from ...errors import Unavailable
+from ..ledger import Ledger, Write
+from ..views import Fork
+from .history import History
+from .link import Link
+from .orders import TaskTicket
+
+_KEPT = 32
+
+
+@dataclass
+class LedgerReader:
+    """One run's ledger. Its tasks share it for as long as any of them holds it."""
+
+    _history: History
+    _run_id: str
+    _fork: Fork | None
+    _ledger: Ledger | None = None
+    _reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def read(self) -> Ledger:
+        """Returns a ledger that holds all that had been recorded when it was asked for."""
+        async with self._reading:
+            self._ledger = ledger = self._ledger or await self._inherited()
+            while batch := await self._history.events(self._run_id, ledger.through):
+                for event in batch:
+                    ledger.apply(event)
+            return ledger
+
+    async def _inherited(self) -> Ledger:
+        ledger, fork = Ledger(), self._fork
+        if fork:
+            if not (opening := await self._history.events(fork.run_id)):
+                message = f"{fork.run_id}, which this run was forked from, is gone."
+                raise Unavailable(message, code="fork_broken")
+            earlier = opening[0].data.get("fork")
+            first = LedgerReader(self._history, fork.run_id, earlier and Fork(**earlier))
+            ledger.inherit(await first.read(), fork.run_id, fork.at)
+        return ledger
+
+
+class Ledgers:
+    def __init__(self, link: Link, history: History) -> None:
+        self._link = link
+        self._history = history
+        self._readers: WeakValueDictionary[str, LedgerReader] = WeakValueDictionary()
+        self._recent: deque[LedgerReader] = deque(maxlen=_KEPT)
+
+    def of(self, ticket: TaskTicket) -> LedgerReader:
+        reader = self._readers.get(ticket.run_id)
+        if reader is None:
+            reader = LedgerReader(self._history, ticket.run_id, ticket.submission.fork)
+            self._readers[ticket.run_id] = reader
+            self._recent.append(reader)
+        return reader
+
+    async def claim(self, call: str, attempt: str, writes: Sequence[Write]) -> Write | None:
+        """Returns the first of the writes that no other call of this attempt stands for."""
+        if not writes:
+            return None
+        position = await self._link.run(
+            "claim_write", item=call, attempt=attempt, writes=[w.id for w in writes]
+        )
+        return writes[position - 1] if position else None
