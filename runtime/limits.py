@@ -27,7 +27,7 @@ class Limits(BaseModel, frozen=True, extra="forbid"):
     cost_usd: float | None = Field(default=None, gt=0, le=10**9)
     """US dollars per run."""
     failures: int = Field(default=3, ge=1, le=10_000)
-    """Failures of one tool in a row, after which it is cut off for the task."""
+    """Failures of one tool in a row, after which it is cut off for the run's plan."""
     repeats: int = Field(default=3, ge=1, le=10_000)
     """How often one call may give a task the same result."""
 
