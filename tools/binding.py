@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import SchemaValidator
 
 from ..errors import ToolError, explain_faults
 from .conform import Schema, conform, schema_at
@@ -16,7 +17,7 @@ _MOST_FAULTS = 10
 
 
 def bind(
-    form: type[BaseModel], schema: Schema, arguments: dict[str, Any], files: FileStore
+    form: SchemaValidator, schema: Schema, arguments: dict[str, Any], files: FileStore
 ) -> tuple[dict[str, Any], BaseModel]:
     """Returns the arguments as repaired, and as validated."""
     repaired = conform(arguments, schema)
@@ -24,7 +25,7 @@ def bind(
         repaired |= _accepted(form, arguments, files)
     faults: list[Mapping[str, Any]]
     try:
-        bound = form.model_validate_json(json.dumps(repaired), context=files)
+        bound = form.validate_json(json.dumps(repaired), context=files)
     except ValidationError as error:
         faults = list(error.errors(include_url=False))
     else:
@@ -40,11 +41,11 @@ def refusal(faults: Sequence[str]) -> ToolError:
     return ToolError(f"The tool was not run, because its arguments are wrong. {told}", code="bad_arguments")
 
 
-def _accepted(form: type[BaseModel], arguments: dict[str, Any], files: FileStore) -> dict[str, Any]:
+def _accepted(form: SchemaValidator, arguments: dict[str, Any], files: FileStore) -> dict[str, Any]:
     """The arguments that need no repair. A type's own validator may take more than its schema says."""
     try:
         # A nested key in another case must count as a fault, where it would be dropped in silence.
-        form.model_validate_json(json.dumps(arguments), context=files, extra="forbid")
+        form.validate_json(json.dumps(arguments), context=files, extra="forbid")
     except ValidationError as error:
         with contextlib.suppress(IndexError):  # a fault with no place is a fault of them all
             faulty = {fault["loc"][0] for fault in error.errors()}
@@ -74,7 +75,7 @@ def _in_full(fault: Mapping[str, Any], schema: Schema) -> Mapping[str, Any]:
     match fault["type"]:
         case "missing":
             remark = f"expected {expected(schema_at(schema, fault['loc']))}, got nothing"
-        case "extra_forbidden":
+        case "extra_forbidden" | "unexpected_keyword_argument":
             known = ", ".join(schema_at(schema, fault["loc"][:-1]).get("properties", ()))
             remark = f"expected only {known:.400}; {came}" if known else came
         case "value_error":

@@ -91,6 +91,8 @@ class _Simplifier:
             elif key in _RULES or key in _NOTES:
                 part[key] = value
         _modernise(part)
+        if _has_unlisted_properties(schema):
+            part.setdefault("additionalProperties", True)
         others = part.pop("allOf", [])
         if "$ref" in schema:
             target = pointed_at(reference := schema["$ref"], self._root)
@@ -103,6 +105,13 @@ class _Simplifier:
         if self._without_read_only:
             _drop_read_only(part)
         return _or_null(part) if schema.get("nullable") is True else part
+
+
+def _has_unlisted_properties(schema: Schema) -> bool:
+    """Whether it says so with a keyword that is not kept, as a base type does that has subtypes."""
+    is_base = "discriminator" in schema and not schema.keys() & {"oneOf", "anyOf"}
+    is_open = schema.get("unevaluatedProperties", False) is not False
+    return is_base or is_open or schema.get("x-kubernetes-preserve-unknown-fields") is True
 
 
 def _modernise(part: Schema) -> None:

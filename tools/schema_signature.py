@@ -1,7 +1,6 @@
 """The parameters of a tool that is known by a JSON schema, and not by a function."""
 
-import contextlib
-import re
+import json
 import reprlib
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -14,6 +13,7 @@ from .context import Context
 from .files import FileStore
 from .json_schema import Unusable
 from .listings import Offer
+from .unknown_keys import unknown_keys
 
 _MOST_COUNTED = 100
 
@@ -56,18 +56,22 @@ class SchemaSignature:
 
     def _faults(self, arguments: dict[str, Any]) -> Iterator[str]:
         from jsonschema.exceptions import best_match
-        from referencing import Registry
+
+        from .patterns import TooSlow
 
         if self.schema.get("additionalProperties", False) is False and "patternProperties" not in self.schema:
             known = f"only {', '.join(self.names):.400}" if self.names else "none"
             for name in (name for name in arguments if name not in self.names):
                 yield f"{name:.200}: There is no such parameter (expected {known})"
             arguments = {name: value for name, value in arguments.items() if name in self.names}
-        original = self._offer.original or self.schema
         try:
-            # The default registry would fetch a remote reference.
-            for error in _validator_of(original)(original, registry=Registry()).iter_errors(arguments):
+            for name, value in arguments.items():
+                shape = self.schema["properties"].get(name, self.schema.get("additionalProperties"))
+                yield from unknown_keys(value, [shape], self.schema, name)
+            for error in _validator_of(self._offer.original or self.schema).iter_errors(arguments):
                 yield _told(best_match([error]))
+        except TooSlow as slow:
+            yield f"One of them took too long to check against the pattern {slow!s:.200}, so it may not match"
         except RecursionError:
             yield "They nest too deep"
 
@@ -76,21 +80,37 @@ def check_schema(schema: Schema) -> None:
     from jsonschema import SchemaError
 
     try:
-        _validator_of(schema).check_schema(schema, format_checker=None)
+        _draft_of(schema).check_schema(schema, format_checker=None)
     except SchemaError as error:
         raise Unusable(f"its schema is invalid at {error.json_path:.100}: {error.message:.200}") from None
 
 
+def _draft_of(schema: Schema) -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    return validators.validator_for(schema, default=Draft202012Validator)
+
+
 def _validator_of(schema: Schema) -> Any:
-    from jsonschema import Draft202012Validator, ValidationError, validators
+    from jsonschema import validators
+    from referencing import Registry
 
-    def pattern(validator: Any, wanted: str, value: Any, schema: Schema) -> Iterator[ValidationError]:
-        with contextlib.suppress(re.error):  # one that only JavaScript reads is left to the server
-            if isinstance(value, str) and not re.search(wanted, value):
-                yield ValidationError(f"{value!r} does not match {wanted!r}")
+    from .patterns import Patterns
 
-    draft = validators.validator_for(schema, default=Draft202012Validator)
-    return validators.extend(draft, {"pattern": pattern})
+    keywords = Patterns().keywords()
+    if "patternProperties" in json.dumps(schema):  # this keyword would match them too, with no limit of time
+        keywords["unevaluatedProperties"] = lambda *_: ()
+    # The default registry would fetch a remote reference.
+    return validators.extend(_draft_of(schema), keywords)(_without_drafts(schema), registry=Registry())
+
+
+def _without_drafts(part: Any) -> Any:
+    """A part that names its draft would be checked by that draft's own keywords."""
+    if isinstance(part, list):
+        return list(map(_without_drafts, part))
+    if not isinstance(part, dict):
+        return part
+    return {k: _without_drafts(v) for k, v in part.items() if k != "$schema" or not isinstance(v, str)}
 
 
 def _told(error: Any) -> str:

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+from pydantic_core import SchemaValidator
 
 from ..errors import DefinitionError
 from .binding import bind
@@ -15,6 +16,7 @@ from .checks import place_of
 from .context import Context
 from .files import FileStore
 from .schema import UNUSABLE_TYPE, schema_of
+from .validators import refusing_unknown_keys
 
 
 class Signature:
@@ -50,7 +52,7 @@ class Signature:
         self, arguments: dict[str, Any], files: FileStore
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments as JSON that needs no more repair, and as Python values."""
-        repaired, bound = bind(self._model, self.schema, arguments, files)
+        repaired, bound = bind(self._validator, self.schema, arguments, files)
         return repaired, {name: getattr(bound, f"field{index}") for index, name in enumerate(self._fields)}
 
     def keywords(self, repaired: dict[str, Any], values: dict[str, Any], context: Context) -> dict[str, Any]:
@@ -66,8 +68,12 @@ class Signature:
         }
         return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
 
+    @cached_property
+    def _validator(self) -> SchemaValidator:
+        return refusing_unknown_keys(self._model.__pydantic_core_schema__)
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_model"}
+        return {name: value for name, value in vars(self).items() if name not in ("_model", "_validator")}
 
     def _read(self, function: Callable[..., Any]) -> tuple[list[inspect.Parameter], dict[str, Any]]:
         """The return type is never evaluated, so it may be one that only a type checker imports."""
