@@ -41,10 +41,16 @@ def place_of(function: Any) -> str:
 
 
 def takes_one_argument(function: Any) -> bool:
-    if isinstance(function, type) or not callable(function):
-        return False
+    return not isinstance(function, type) and callable(function) and _takes(function, "one")
+
+
+def needs_arguments(function: Any) -> bool:
+    return not _takes(function)
+
+
+def _takes(function: Any, *arguments: Any) -> bool:
     try:
-        inspect.signature(function).bind("one")
+        inspect.signature(function).bind(*arguments)
     except TypeError:
         return False
     except ValueError:  # it is written in C, and does not say

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import inspect
 import json
 import logging
 import os
@@ -13,7 +12,8 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from ..errors import DefinitionError, ToolError
-from ..threads import in_thread
+from ..threads import consult
+from .checks import needs_arguments
 
 Values = Mapping[str, str | Callable[[], Any]]
 
@@ -41,6 +41,11 @@ class Credentials:
             for name, value in values.items():
                 if not isinstance(name, str) or (group == "headers" and not HEADER_NAME.fullmatch(name)):
                     raise DefinitionError(f"{owner}: one of the names in {group} is not allowed there.")
+                if callable(value) and needs_arguments(value):
+                    raise DefinitionError(
+                        f"{owner}: the function for {group}[{name!r}] must take no argument, since all users "
+                        "share its value. For a value that depends on the Context, write a @tool."
+                    )
                 if not callable(value) and (fault := self._take(group, name, value)):
                     raise DefinitionError(f"{owner}: {fault}.")
             self._groups[group] = dict(values)
@@ -52,8 +57,7 @@ class Credentials:
         values = {}
         for name, source in self._groups[group].items():
             try:
-                value = await in_thread(source) if callable(source) else source
-                value = await value if inspect.isawaitable(value) else value
+                value = await consult(source) if callable(source) else source
             except Exception as error:  # its text may hold a secret that is not known here
                 fault = f"the function for {group}[{name!r}] raised {type(error).__name__}"
             else:

@@ -1,7 +1,6 @@
 """A model's API keys: how they are given, which one a call uses, and when one is tried again."""
 
 import asyncio
-import inspect
 import math
 import random
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -10,7 +9,8 @@ from time import monotonic
 from typing import Any
 
 from ...errors import DefinitionError, ModelError
-from ...threads import in_thread
+from ...threads import consult
+from ...tools.checks import needs_arguments
 from .held_keys import hold
 
 KeySource = str | Callable[[], str | Awaitable[str]]
@@ -47,6 +47,8 @@ def weigh(given: ApiKey | WeightedKeys, owner: str) -> WeightedKeys:
             raise DefinitionError(
                 f"{owner} must be a string, a function, a list of those, or a dict from those to weights."
             )
+        if callable(source) and needs_arguments(source):
+            raise DefinitionError(f"{owner} holds a function that needs an argument. It is called with none.")
         if isinstance(source, str) and not (is_sendable(source) or (source is given and not source.strip())):
             raise DefinitionError(f"{owner} holds a key that is empty or not printable ASCII.")
         if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 < weight < math.inf:
@@ -96,9 +98,7 @@ class Key:
 
 async def _fetch(function: Callable[[], Any]) -> str:
     try:
-        key = function() if inspect.iscoroutinefunction(function) else await in_thread(function)
-        if inspect.isawaitable(key):
-            key = await key
+        key = await consult(function)
     except (Exception, SystemExit) as error:  # its text may hold the secret
         raise KeyUnavailable(f"it raised {type(error).__name__}") from None
     if not isinstance(key, str):

@@ -88,6 +88,12 @@ def test_effects_reasons_and_hidden_parameters(web):
         OpenApi("nodes", DOCUMENT, base_url=web.url, exclude=["ad"]).as_tools()
 
 
+def test_a_credential_that_wants_the_context_is_refused_where_it_is_defined():
+    for headers in ({"X-User": lambda ctx: ctx.user}, lambda ctx: {"X-User": ctx.user}):
+        with pytest.raises(DefinitionError, match="headers"):
+            OpenApi("nodes", DOCUMENT, base_url="http://127.0.0.1:9", headers=headers)
+
+
 def test_a_call_arrives_and_its_key_is_seen_nowhere(client, site, caplog):
     caplog.set_level(logging.INFO)
     args = {"id": "a?b#c", "size": "2", "next": {"next": {"Size": None}}, "where": {"x": "1&y"}}

@@ -1,0 +1,25 @@
+import asyncio
+import threading
+
+from triga.threads import MOST_THREADS, consult
+
+
+async def test_a_function_that_hangs_keeps_a_bounded_number_of_threads_and_holds_up_no_other():
+    released, begun = threading.Event(), []
+
+    def hang(number):
+        begun.append(number)
+        released.wait()
+        return number
+
+    abandoned = [asyncio.create_task(consult(hang, number)) for number in range(5 * MOST_THREADS)]
+    while len(begun) < MOST_THREADS:
+        await asyncio.sleep(0.01)
+    for call in abandoned:
+        call.cancel()
+    await asyncio.wait(abandoned)
+    waiting = asyncio.create_task(consult(hang, "later"))
+    assert await consult(str.upper, "other") == "OTHER"
+    released.set()
+    assert await waiting == "later"
+    assert set(begun) == {*range(MOST_THREADS), "later"}
