@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .call_fragments import CutOffCall, read_calls
-from .dialect import DeclinedReply, IncompleteReply, ReportedError, Stage, token_count
+from .dialect import DeclinedReply, IncompleteReply, ReportedError, Stage, check_stop_reason, token_count
 from .endpoint import Endpoint
 from .history import true_names
 from .messages import Reply, Request, Tokens, ToolCall
@@ -94,6 +94,7 @@ class AnthropicReader:
             raise IncompleteReply("the stream ended without a stop reason")
         if self._stop_reason == "refusal":
             raise DeclinedReply(self._explanation or "its safety classifier stopped the reply")
+        check_stop_reason(self._stop_reason)
         if not (self._stop_reason or self._blocks):
             raise IncompleteReply("the reply held nothing")
         try:

@@ -3,7 +3,15 @@
 from typing import Any
 
 from .call_fragments import CallFragments, CutOffCall, read_calls
-from .dialect import DeclinedReply, IncompleteReply, ReportedError, Stage, cache_counts, token_count
+from .dialect import (
+    DeclinedReply,
+    IncompleteReply,
+    ReportedError,
+    Stage,
+    cache_counts,
+    check_stop_reason,
+    token_count,
+)
 from .endpoint import Endpoint
 from .history import true_names
 from .messages import Reply, Request, Tokens, ToolCall
@@ -27,6 +35,7 @@ class ChatReader:
         self._extra_content: Any = None
         self._usage: dict[str, Any] = {}
         self._finish_reason = ""
+        self._reasons: list[str | None] = []  # a later chunk may say `stop` again
 
     def read_event(self, event: str, data: str) -> str | None:
         data = data.strip()
@@ -54,8 +63,10 @@ class ChatReader:
     def reply(self) -> Reply:
         if self.stage is Stage.WRITING:
             raise IncompleteReply("the stream ended without a finish reason")
-        if self._finish_reason == "content_filter" or self._refusal:
-            raise DeclinedReply("".join(self._refusal) or "its content filter stopped the reply")
+        if self._refusal:
+            raise DeclinedReply("".join(self._refusal))
+        for reason in self._reasons:
+            check_stop_reason(reason)
         if not (self._finish_reason or self._text or self._fragments.drafts):
             raise IncompleteReply("the reply held nothing")
         try:
@@ -86,6 +97,7 @@ class ChatReader:
         delta = choice.get("message") if whole else choice.get("delta")
         text = self._read_delta(delta, whole=whole) if delta else None
         if reason := choice.get("finish_reason"):
+            self._reasons += [reason, choice.get("native_finish_reason")]  # OpenRouter's
             reason = reason.lower()
             if reason in _GAVE_UP:
                 raise IncompleteReply(f"the server gave up with the finish reason {reason}")

@@ -68,6 +68,25 @@ NO_TEMPERATURE = re.compile(
 )
 
 
+# Gemini names its filter, alone or after `content_filter: `, and gateways pass on each maker's own word.
+_DECLINED = re.compile(
+    r"content.?filter|refusal|safety|recitation|blocklist|prohibited|guardrail|moderation|model_armor|jailbreak"
+    r"|^(spii|sensitive|language|error_toxic)$",
+    re.IGNORECASE,
+)
+_GAVE_UP = re.compile(
+    r"function_call_filter|malformed|unexpected_tool_call|too_many_tool_calls|^other$", re.IGNORECASE
+)
+
+
+def check_stop_reason(reason: str | None) -> None:
+    """Raises if the reason says that a filter or a fault ended the reply, in whichever API it is given."""
+    if reason and _DECLINED.search(reason):
+        raise DeclinedReply(f"its content filter stopped the reply, with the reason {reason:.80}")
+    if reason and _GAVE_UP.search(reason):
+        raise IncompleteReply(f"the server gave up with the reason {reason:.80}")
+
+
 def bearer(key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 

@@ -4,7 +4,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .call_fragments import CutOffCall, read_calls
-from .dialect import DeclinedReply, IncompleteReply, ReportedError, Stage, cache_counts, token_count
+from .dialect import (
+    DeclinedReply,
+    IncompleteReply,
+    ReportedError,
+    Stage,
+    cache_counts,
+    check_stop_reason,
+    token_count,
+)
 from .endpoint import Endpoint
 from .history import true_names
 from .messages import Reply, Request, Tokens, ToolCall
@@ -75,8 +83,9 @@ class ResponsesReader:
         items = self._items()
         reason = (self._response.get("incomplete_details") or {}).get("reason")
         refusal = "".join(part.get("refusal") or "" for part in _parts(items))
-        if refusal or reason == "content_filter":
-            raise DeclinedReply(refusal or "its content filter stopped the reply")
+        if refusal:
+            raise DeclinedReply(refusal)
+        check_stop_reason(reason)
         try:
             cut_short = self._ran_out_of_room(items)
             calls = [] if cut_short else self._calls(items)

@@ -16,6 +16,7 @@ KEY = "sk-not-a-real-key"
 HALF = delta(content="It is")
 HTML = {"content-type": "text/html"}
 JSON = {"content-type": "application/json"}
+BLOCKED_BEHIND_A_GATEWAY = {"finish_reason": "stop", "native_finish_reason": "SAFETY"}
 PER_DAY = [{"error": {"code": 429, "details": [{"quotaId": "RequestsPerDayPerProject"}]}}]
 
 FAILURES = [
@@ -51,6 +52,11 @@ FAILURES = [
     (Answer([HALF, b'data: {"choices": [\n\n', DONE]), "model_bad_reply", True),
     (Answer([event({"choices": [5]}), DONE]), "model_bad_reply", True),
     (Answer([HALF, delta("content_filter")]), "model_declined", False),
+    (Answer([HALF, delta("content_filter: RECITATION")]), "model_declined", False),
+    (Answer([HALF, delta("PROHIBITED_CONTENT"), delta("stop")]), "model_declined", False),
+    (Answer([HALF, delta("sensitive")]), "model_declined", False),
+    (Answer([HALF, event({"choices": [BLOCKED_BEHIND_A_GATEWAY]})]), "model_declined", False),
+    (Answer([HALF, delta("function_call_filter: MALFORMED_FUNCTION_CALL")]), "model_incomplete_reply", True),
     (Answer([delta("stop", refusal="I cannot.")]), "model_declined", False),
 ]
 
