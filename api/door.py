@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..errors import Forbidden, TrigaError, Unavailable
 from ..runtime.folder_secrets import identity_in
+from ..runtime.policy.logs import logging_with
 from ..threads import consult
 from ..tools.identity import LOCAL, OPERATOR, Identity
 from .oidc import Oidc, Verifier
@@ -38,6 +39,11 @@ class Door:
         self._is_open = service.blueprint is not None and not ways
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        blueprint = self._service.blueprint
+        with logging_with(blueprint.policies.redaction if blueprint else None):
+            await self._admit(scope, receive, send)
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
         request = _handshake_of(scope) if scope["type"] == "websocket" else Request(scope)

@@ -1,6 +1,7 @@
 """What counts as sensitive, and masking towards a scripted model."""
 
 import json
+import logging
 import re
 
 import pytest
@@ -133,3 +134,19 @@ def test_very_many_secrets_are_got_through():
 def test_a_title_does_not_end_within_a_number(start):
     run = start(Agent("a"), model=ScriptedModel("Done")).run("word " * 21 + "5555 5555 5555 4444")
     assert run.to_dict()["title"] == " ".join(["word"] * 21)
+
+
+def test_two_apps_in_one_process_each_redact_their_own_logs(start, caplog):
+    @tool
+    def note() -> None:
+        logging.getLogger("shop").warning("red-1 blue-2")
+
+    def app(pattern):
+        model = ScriptedModel(call("note"), "Done")
+        return start(Agent("a", tools=[note]), model=model, redaction=Redaction(patterns=[pattern]))
+
+    for client in [app(r"red-\d"), app(r"blue-\d")]:
+        client.run("Go")
+    logging.getLogger("triga").warning("red-1 blue-2")
+    said = [message for message in caplog.messages if "red" in message]
+    assert said == ["[redacted] blue-2", "red-1 [redacted]", "[redacted] [redacted]"]
