@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import math
 import random
 import re
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from ...errors import ModelError
@@ -32,6 +34,12 @@ _REASONING_REFUSED = re.compile(
     r"signature|encrypted.content|thinking\W+block|of type 'reasoning'|'reasoning' item|item with id",
     re.IGNORECASE,
 )
+_CAP_TOO_HIGH = re.compile(
+    r"(?=.*(max|output|completion).{0,12}tokens)"
+    r".*(too (large|high|big)|at most|range|exceed|less than|maximum|above|between|limit|<=|\d > \d)",
+    re.IGNORECASE,
+)
+_TOKEN_COUNT = re.compile(r"(?<![\w.-])\d{4,7}(?![\w-])")  # not a status, nor a date in a model's name
 
 
 class _HeldBack(Exception):
@@ -47,6 +55,7 @@ class HttpClient:
         self._dialect = dialect
         self._keys = KeyRing(keys)
         self._transport = Transport(endpoint, dialect)
+        self._longest_reply = math.inf  # the model's own maximum, once its server has named it
 
     async def complete(self, request: Request, sink: TextSink) -> Reply:
         now = asyncio.get_running_loop().time
@@ -56,6 +65,8 @@ class HttpClient:
         preferred = last_key(request, self._endpoint.name)
         retries = 0
         while True:
+            if request.latest_cap:
+                draft.lower_cap(min(request.latest_cap(), self._longest_reply))
             try:
                 reply, key = await self._with_a_key(
                     lambda value: self._attempt(draft, value, sink, deadline), preferred, deadline
@@ -69,6 +80,8 @@ class HttpClient:
                 await asyncio.sleep(min(held.seconds, _LOOK_AGAIN) + random.uniform(0, 0.05))
                 continue
             except ModelError as error:
+                if self._gives_way_on_cap(draft, error):
+                    continue
                 if error.code == "model_bad_request" and draft.amend(str(error)):
                     logger.info("Asking again in a plainer form: %s", error)
                     continue
@@ -92,6 +105,22 @@ class HttpClient:
 
     async def aclose(self) -> None:
         await self._transport.aclose()
+
+    def _gives_way_on_cap(self, draft: "_Draft", error: ModelError) -> bool:
+        """A budget may allow a longer reply than the model can write, and the server then refuses the cap."""
+        cap, complaint = draft.request.max_tokens, str(error).removeprefix(self._endpoint.label)
+        if not (cap and draft.request.latest_cap) or self._endpoint.max_tokens:
+            return False
+        is_too_high = error.code == "model_bad_request" and _CAP_TOO_HIGH.match(complaint)
+        if not is_too_high and error.code != "model_context_overflow":
+            return False
+        named = [int(number) for number in _TOKEN_COUNT.findall(complaint) if int(number) < cap]
+        # Where the context is what is short, the room differs from one request to the next.
+        if is_too_high and named and "context" not in complaint:
+            self._longest_reply = max(named)
+        else:  # the server's own limit is the lower one, so the budget holds without a cap
+            draft.set_cap(None)
+        return True
 
     async def _attempt(self, draft: "_Draft", key: str, sink: TextSink, deadline: float) -> Reply:
         if draft.request.throttle and (seconds := await draft.request.throttle(key)):
@@ -160,6 +189,14 @@ class _Draft:
         self.request = request
         self.body = dialect.body(request)
         self.lost_reasoning = False
+
+    def lower_cap(self, most: float) -> None:
+        if self.request.max_tokens and most < self.request.max_tokens:
+            self.set_cap(int(most))
+
+    def set_cap(self, cap: int | None) -> None:
+        self.request = replace(self.request, max_tokens=cap)
+        self.body = self._dialect.body(self.request)
 
     def check_size(self) -> None:
         endpoint = self._endpoint

@@ -83,6 +83,8 @@ class Request:
     """If set, it takes over the wait before a retry, and returns whether the retry is still wanted."""
     max_tokens: int | None = None
     """A cap on the reply, in place of the model's own."""
+    latest_cap: Callable[[], int] | None = None
+    """If set, `max_tokens` is a budget's, and this gives what the budget still allows to a retry."""
     throttle: Callable[[str], Awaitable[float]] | None = None
     """Takes the key that is about to be used. Unless it returns 0, that key must wait so many seconds."""
 

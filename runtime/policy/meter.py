@@ -15,8 +15,7 @@ from ..store.orders import Reservation, Spend
 from ..store.store import Store
 from ..window import lines_of, tokens_in
 
-USUAL_CAP = 4096
-"""On one reply, under a budget, for a model that has no `max_tokens`."""
+_USUAL_REPLY = 4096  # a call waits for other calls, rather than take a share below this
 _SHORTEST_REPLY = 256
 _TEMPLATE = 600  # tokens that a provider or prompted mode may add to a request
 _PER_LINE = 16
@@ -30,7 +29,7 @@ Wait = Callable[[Awaitable[None]], Awaitable[None]]
 
 
 class MeteredCall:
-    """A reservation that is never settled is charged in full, by the store."""
+    """A reservation that is never settled is charged by the store, with all that it can have used."""
 
     def __init__(self, task: HeldTask, brief: Brief, store: Store, model: ModelSource) -> None:
         self._task = task
@@ -42,25 +41,25 @@ class MeteredCall:
     async def open(self, request: Request, wait: Wait) -> Request:
         """Returns the request to send. Raises `Gone` if a budget is spent, since that has ended the run."""
         if await self._store.rates.hold_back(self._model):
-            tokens = sum(map(tokens_in, [request.instructions, *lines_of(request.messages)]))
+            tokens = _likely_tokens(request)
             request = replace(request, throttle=lambda key: self._take_rates(key, tokens))
         if not self._brief.budgets:
             return request
         await self._task.record_spends()
-        cap = self._model.max_tokens or min(USUAL_CAP, self._model.window // 4)
-        reservation = self._reservation(_most_tokens(request, self._model), cap)
+        reservation = self._reservation(request)
         cap = await self._reserve(reservation, wait)
 
         async def before_retry(error: ModelError, seconds: float) -> bool:
+            nonlocal cap
             if request.before_retry is None:
                 await asyncio.sleep(seconds)
             elif not await request.before_retry(error, seconds):
                 return False
             if error.code in _MAY_BE_BILLED:
-                await self._reserve(replace(reservation, output=cap, least=cap), lambda pause: pause)
+                cap = await self._reserve(replace(reservation, output=cap), lambda pause: pause)
             return True
 
-        return replace(request, max_tokens=cap, before_retry=before_retry)
+        return replace(request, max_tokens=cap, latest_cap=lambda: cap, before_retry=before_retry)
 
     async def settle(self, tokens: Tokens) -> None:
         cost = self._model.cost_of(tokens) or 0
@@ -77,14 +76,28 @@ class MeteredCall:
         self._counted = key, tokens
         return await self._store.rates.take(self._model, key, tokens)
 
-    def _reservation(self, input: int, cap: int) -> Reservation:
+    def _reservation(self, request: Request) -> Reservation:
+        model, input = self._model, _most_tokens(request, self._model)
+        cap = model.max_tokens or max(model.window - _likely_tokens(request) - _TEMPLATE, model.window // 4)
+        usual = model.max_tokens or _USUAL_REPLY
+        # After a reply that was cut off, a share of the same size would only be spent in vain again.
+        own = request.messages[request.opening :]
+        cut_off = [each.tokens.output for each in own if isinstance(each, Reply) and each.cut_short]
+
         def cost(**tokens: int) -> float:
             return self._model.cost_of(Tokens(input=input, **tokens)) or 0
 
-        output_price = (cost(output=cap) - cost()) / cap
-        input_cost = max(cost(), cost(cache_written=input))
-        names = self._brief.agent.name, self._model.name
-        return Reservation(*names, input, cap, min(cap, _SHORTEST_REPLY), input_cost, output_price)
+        return Reservation(
+            agent=self._brief.agent.name,
+            model=model.name,
+            input=input,
+            output=cap,
+            least=min(cap, _SHORTEST_REPLY),
+            enough=max(usual, 8 * max(cut_off, default=0)),
+            usual=usual,
+            input_cost=max(cost(), cost(cache_written=input)),
+            output_price=(cost(output=cap) - cost()) / cap,
+        )
 
     async def _reserve(self, reservation: Reservation, wait: Wait) -> int:
         """Waits while the calls of other tasks hold what this one needs."""
@@ -97,6 +110,10 @@ class MeteredCall:
         if cap is None:
             raise Gone
         return cap
+
+
+def _likely_tokens(request: Request) -> int:
+    return sum(map(tokens_in, [request.instructions, *lines_of(request.messages)]))
 
 
 def _most_tokens(request: Request, model: ModelSource) -> int:

@@ -1,6 +1,7 @@
 """Budgets and cost. The model is a scripted HTTP server."""
 
 import json
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -92,6 +93,99 @@ def test_an_attempt_that_broke_off_is_charged_in_full_and_a_refused_one_is_free(
         estimated,
         5 + 500 * estimated,
     )
+
+
+def cap_in(body):
+    return json.loads(body).get("max_tokens")
+
+
+def reasoner(needs, caps):
+    def answer(path, headers, body):
+        caps.append(cap_in(body))
+        reply = completion("Done", tokens=(10, min(needs, caps[-1])))
+        if caps[-1] < needs:
+            reply["choices"] = [{"message": {"content": ""}, "finish_reason": "length"}]
+        return 200, reply
+
+    return answer
+
+
+def side_by_side(number):
+    return {
+        "tasks": [{"id": f"t{n}", "agent": "a", "instruction": "Go"} for n in range(number)],
+        "inspect": False,
+    }
+
+
+def test_a_reply_may_take_what_the_budget_has_left(start):
+    caps = []
+    with web_server(reasoner(20_000, caps)) as url:
+        client = start(clerk(tokens=10**6), model=Model("compat:m", base_url=url, context_window=100_000))
+        assert client.run("Go", limits={"tokens": 25_000}).output == client.run("Go").output == "Done"
+    assert 23_000 < caps[0] < 25_000 and 98_000 < caps[1] < 100_000
+
+
+def test_parallel_tasks_share_what_is_left_and_none_waits(start):
+    caps, together = [], threading.Barrier(4, timeout=20)
+
+    def answer(*request):
+        together.wait()
+        return reasoner(10_000, caps)(*request)
+
+    with web_server(answer) as url:
+        model = Model("compat:m", base_url=url, context_window=400_000, retries=0)
+        run = start(Team("t", [Agent("a")], limits=Limits(tokens=100_000)), model=model).run(
+            "Go", plan=side_by_side(4)
+        )
+    assert (run.status, len(caps)) == ("succeeded", 4)
+    assert min(caps) > 20_000 and sum(caps) < 100_000
+
+
+def test_a_reply_that_its_share_cut_off_gets_all_the_rest(start):
+    caps = []
+    with web_server(reasoner(80_000, caps)) as url:
+        model = Model("compat:m", base_url=url, context_window=400_000)
+        client = start(clerk(), model=model, quotas={"*": Quota(daily_tokens=100_000)})
+        client.run("Go")
+    assert 70_000 < caps[0] < 75_000 and caps[1] > 23_000, (
+        "at first a quarter is left for the tenant's other runs"
+    )
+
+
+@pytest.mark.parametrize(
+    ("complaint", "then"),
+    [
+        ("max_tokens is too large: {}. This model supports at most 8192 completion tokens.", 8192),
+        ("Invalid max_tokens value, the valid range of max_tokens is [1, 8192]", 8192),
+        ("This model's maximum context length is 8192 tokens. However, you requested {} tokens.", None),
+    ],
+)
+def test_a_cap_above_the_models_own_maximum_gives_way(start, complaint, then):
+    caps = []
+
+    def answer(path, headers, body):
+        caps.append(cap := cap_in(body))
+        if cap and cap > 8192:
+            return 400, {"error": {"message": complaint.format(cap)}}
+        return 200, completion("Done")
+
+    with web_server(answer) as url:
+        run = start(clerk(tokens=30_000), model=Model("compat:m", base_url=url, retries=0)).run("Go")
+    assert (run.output, caps[1:]) == ("Done", [then])
+
+
+def test_a_broken_attempt_that_had_the_whole_budget_leaves_the_rest_to_its_retry(start, monkeypatch):
+    monkeypatch.setattr(model_client, "FIRST_BACKOFF", 0.001)
+    caps = []
+
+    def answer(path, headers, body):
+        caps.append(cap_in(body))
+        return 200, b'{"choi' if len(caps) == 1 else completion("Done")
+
+    with web_server(answer) as url:
+        run = start(clerk(tokens=20_000), model=Model("compat:m", base_url=url)).run("Go")
+    assert (run.output, run.usage.output_tokens) == ("Done", 4096 + 5)
+    assert 10_000 < caps[1] < caps[0] - 4096
 
 
 def test_a_cost_limit_on_an_unpriced_model_is_refused(start):

@@ -66,6 +66,8 @@ class LocalClient:
                 elif not await request.before_retry(error, _RETRY_AFTER):
                     raise
             retries -= 1
+            if request.latest_cap:
+                order = order.model_copy(update={"max_tokens": request.latest_cap()})
 
     async def _exchange(self, order: Order, on_text: Callable[[str], None], *, patience: float) -> Reply:
         reader, writer = await self._connect(patience)

@@ -1,8 +1,12 @@
 #!lua flags=allow-oom
 -- Reserves a model call's input and its longest reply against every budget, or ends the run if none is left.
 -- args: op, item, fence, budgets (`run` and `tenant`, each with `tokens` or `cost`),
---   call (agent, model, input, output, least, input_cost, output_price)
+--   call (agent, model, input, output, least, enough, usual, input_cost, output_price)
+-- The cap is what is left, or a share of that where other calls are under way or about to be.
 -- Answers the cap on the reply; 0 while other calls hold what it needs; or 'gone'.
+
+local NOTHING = {tokens = 0, cost = 0}
+local MOST_COUNTED = 100 -- in a run of more tasks, every open one is taken to ask
 
 local run, task = records.find(args.item)
 if not run or task.fence ~= args.fence then return 'gone' end
@@ -13,11 +17,11 @@ local call, usage, tenant = args.call, run.usage, budgets.tenant(run)
 local run_spent = {tokens = (usage.input_tokens or 0) + (usage.output_tokens or 0), cost = usage.cost_usd or 0}
 local accounts = {
   {budget = args.budgets.run, spent = run_spent, held = run.held, code = 'budget_exceeded', whose = "The run's"},
-  {budget = args.budgets.tenant, spent = tenant.spent, held = tenant.held, code = 'quota_exceeded', whose = "The tenant's daily"},
+  {budget = args.budgets.tenant, spent = tenant.spent, held = tenant.held, code = 'quota_exceeded', whose = "The tenant's daily", is_shared = true},
 }
 
 local function longest_reply(account, held)
-  local budget, most = account.budget, call.output
+  local budget, most = account.budget, math.huge
   if budget.tokens then most = math.min(most, budget.tokens - account.spent.tokens - held.tokens - call.input) end
   if budget.cost then
     local left = budget.cost - account.spent.cost - held.cost - call.input_cost
@@ -37,18 +41,41 @@ local function refuse(account)
   return 'gone'
 end
 
-local cap, free = call.output, call.output
+-- How many of the run's tasks may soon ask for a reservation, this one included.
+local function askers()
+  if run.active == 1 or run.tasks > MOST_COUNTED then return run.active end
+  local number = 0
+  for position = 1, run.tasks do
+    local other = tasks.get(run, records.get(key('run', run.id), 'nth:' .. position))
+    if other.status == 'queued' or (other.status == 'running' and not other.reserved) then number = number + 1 end
+  end
+  return math.max(number, 1)
+end
+
+-- A tenant's other runs may come at any moment, so a part is always left for them.
+local function part_of(account)
+  if not account.is_shared then return 1 end
+  return account.held and 1 / math.min(2 * (account.held.count + 1), 32) or 0.75
+end
+
+-- `left` ignores the calls under way, `free` is what they leave, and `share` is this call's part of that.
+local left, free, share = call.output, call.output, math.huge
 for _, account in ipairs(accounts) do
   if account.budget then
-    cap = math.min(cap, longest_reply(account, {tokens = 0, cost = 0}))
-    if cap < call.least then return refuse(account) end
-    if account.held then free = math.min(free, longest_reply(account, account.held)) end
+    left = math.min(left, longest_reply(account, NOTHING))
+    if left < call.least then return refuse(account) end
+    local room, part = longest_reply(account, account.held or NOTHING), part_of(account)
+    if room / run.active < call.output then part = math.min(part, 1 / askers()) end
+    free, share = math.min(free, room), math.min(share, room * part)
   end
 end
-if free < cap then return 0 end
+local enough = math.min(left, call.enough)
+if free < enough then return 0 end
+local cap = math.floor(math.min(free, math.max(share, enough)))
 
 budgets.reserve(run, task, {
   op = args.op, agent = call.agent, model = call.model, calls = 1, estimated = true,
   input = call.input, output = cap, cost = call.input_cost + cap * call.output_price,
+  at = now, usual = call.usual, output_price = call.output_price,
 })
 return cap
