@@ -3,7 +3,8 @@
 import contextlib
 import json
 import math
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,6 +13,8 @@ from ..errors import DefinitionError, explain
 from ..tools.files import FileStore
 from ..tools.results import to_json_value
 from ..tools.schema import UNUSABLE_TYPE, schema_of
+from ..tools.validators import without_own_validators
+from .views import Event
 
 
 class Unfit(Exception):
@@ -78,8 +81,45 @@ class Output:
         except ValidationError as error:
             raise Unfit(explain(error)) from None
 
+    def restore(self, stored: Any, written: Sequence[Any], files: FileStore) -> Any:
+        """The value of which `stored` is the dump. Raises `Unfit` if that is not of this type.
+
+        A dump cannot simply be loaded: validators would convert it again, and serializers may have no
+        inverse. So `written` has the answers as a model wrote them, from `written_in`.
+        """
+        sources = [*written, *(_with_defaults(each, stored) for each in written)]
+        attempts = [partial(self.load, each, files) for each in sources]
+        attempts.append(partial(self._build, stored, files))
+        values = []
+        for attempt in attempts:
+            with contextlib.suppress(Exception):  # a validator of the user's may raise anything
+                values.append(attempt())
+                if self.dump(values[-1]) == stored:
+                    return values[-1]
+        return values[0] if values else self.load(stored, files)
+
+    def written_in(self, events: Sequence[Event], stored: Any) -> list[Any]:
+        """What the model wrote in each task of a journal that ended with this dump, the latest task first."""
+        inspections = {e.task for e in events if e.type == "task.created" and e.data.get("role") == "inspect"}
+        last_replies = {e.task: e.data.get("text", "") for e in events if e.type == "model.replied"}
+        answers = []
+        for event in reversed(events):
+            if event.type != "task.finished" or event.data.get("output") != stored:
+                continue
+            with contextlib.suppress(Unfit, KeyError):
+                found = read_object(last_replies[event.task])
+                if event.task in inspections:
+                    answers.append(found["answer"])
+                else:
+                    answers.append(found if self._is_object else found["value"])
+        return answers
+
     def dump(self, value: Any) -> Any:
         return to_json_value(self._adapter.dump_python(value, mode="json", round_trip=True))
+
+    def _build(self, stored: Any, files: FileStore) -> Any:
+        validator = without_own_validators(self._adapter.core_schema)
+        return validator.validate_json(json.dumps(stored), context=files, by_name=True)
 
     @property
     def _is_object(self) -> bool:
@@ -91,3 +131,12 @@ class Output:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"kind": self.kind, "schema": self.schema}
+
+
+def _with_defaults(written: Any, stored: Any) -> Any:
+    """What the model left out is taken from the dump, since a default such as a new ID does not repeat."""
+    if isinstance(written, dict) and isinstance(stored, dict):
+        return stored | {name: _with_defaults(item, stored.get(name)) for name, item in written.items()}
+    if isinstance(written, list) and isinstance(stored, list) and len(written) == len(stored):
+        return list(map(_with_defaults, written, stored))
+    return written

@@ -1,0 +1,66 @@
+"""What a user's type converts, it converts once."""
+
+from datetime import date
+from pathlib import Path
+from uuid import UUID, uuid4
+
+from pydantic import BaseModel, Field, SecretStr, field_serializer, field_validator
+
+from triga import Agent, App, Team, call, tool
+from triga.runtime.output import Output
+from triga.testing import ScriptedModel, TestApp
+
+
+class Rate(BaseModel):
+    share: float = Field(alias="percent")
+    path: Path = Path("a")
+
+    @field_validator("share")
+    @classmethod
+    def from_percent(cls, percent):
+        return percent / 100
+
+
+class Offer(BaseModel):
+    id: UUID = Field(default_factory=uuid4)
+    rate: Rate
+    day: date
+    code: SecretStr
+
+    @field_serializer("day")
+    def as_written_here(self, day):
+        return day.strftime("%d.%m.%Y")
+
+
+WRITTEN = {"rate": {"percent": 25}, "day": "2026-03-04", "code": "abc"}
+
+
+def test_outputs_and_arguments_are_converted_once():
+    shares = []
+
+    @tool
+    def apply(rate: Rate) -> None:
+        shares.append(rate.share)
+
+    lone = Agent("lone", tools=[apply], output=list[Offer])
+    team = Team("team", [Agent("helper")], output=Offer)
+    model = ScriptedModel(
+        lone=[call("apply", rate={"percent": 25}), {"value": [WRITTEN]}],
+        helper="Done",
+        inspector={"answer": WRITTEN},
+    )
+    plan = {"tasks": [{"id": "t", "agent": "helper", "instruction": "Go"}]}
+    with TestApp(App(lone, team, interceptors=[lambda call: None]), model=model) as client:
+        runs = client.run("Go", entry="lone"), client.run("Go", entry="team", plan=plan)
+    offers = runs[0].output[0], runs[1].output
+    for offer, stored in zip(
+        offers, [runs[0].to_dict()["output"][0], runs[1].to_dict()["output"]], strict=True
+    ):
+        assert offer == Offer(**WRITTEN, id=stored["id"])
+        assert (stored["rate"]["share"], stored["day"]) == (0.25, "04.03.2026")
+    assert shares == [0.25]
+
+
+def test_a_dump_whose_reply_is_not_known_is_not_converted_again():
+    stored = [{"share": 0.25, "path": "b"}]
+    assert Output(list[Rate], "").restore(stored, [], None) == [Rate(percent=25, path="b")]
