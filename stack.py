@@ -1,5 +1,6 @@
 """A whole local installation: data folder, Redis, workers and API, started and stopped as one."""
 
+import asyncio
 import contextlib
 import contextvars
 import logging
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from io import BytesIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .actors.data_folder import DataFolder
 from .actors.inline import InlineCrew
@@ -19,6 +20,7 @@ from .actors.supervisor import Supervisor
 from .actors.watch import LocalWatch
 from .api.client import Client
 from .api.sockets import is_loopback, listen_on, url_of
+from .api.typed_outputs import TypedOutputs
 from .cluster import address_of, prepare
 from .collaboration.blueprint import Blueprint
 from .collaboration.loading import Parcel, is_loading
@@ -28,11 +30,9 @@ from .errors import DefinitionError
 from .runtime.folder_secrets import owner_token
 from .runtime.memory.long_term import fetch_embedders, uses_memory
 from .runtime.models.local.wire import scratch
-from .runtime.output import Unfit
 from .runtime.policy.logs import redact_logs
 from .runtime.settings import Settings
 from .runtime.store.store import Address, Store
-from .runtime.views import RunView
 from .runtime.worker import DRAIN
 from .threads import LoopThread
 from .tools.blobs import blobs_at
@@ -61,15 +61,15 @@ class Stack:
         """A client whose outputs have the types that the app declares. It closes with the stack."""
         token = owner_token(self._store.secret("owner"), identity)
         client = self.exits.enter_context(Client(self.url, token=token))
-        client._client._load_output = self._load_output
+        entries = self.blueprint.entries if self.blueprint else {}
+        outputs = TypedOutputs(
+            {name: entry.output for name, entry in entries.items()},
+            self._store.files,
+            lambda run_id: asyncio.wrap_future(self._thread.submit(self._store.history.journal(run_id))),
+        )
+        client._client._connection.on_read = outputs.prepare
+        client._client._load_output = outputs.load
         return client
-
-    def _load_output(self, run: RunView) -> Any:
-        entry = self.blueprint and self.blueprint.entries.get(run.entry)
-        with contextlib.suppress(Unfit):  # an uninspected plan gives its tasks' outputs, not the team's
-            if entry:
-                return entry.output.load(run.output, self._store.files)
-        return run.output
 
     def _start_here(
         self, parcel: Parcel | None, *, is_service: bool = False, disposable: bool = False

@@ -7,6 +7,7 @@ from ..collaboration.blueprint import Blueprint
 from ..collaboration.posts import MODEL, Post, worker_for
 from ..collaboration.release import Release
 from ..errors import Unavailable
+from ..runtime.policy.logs import logging_with
 from ..runtime.store.store import Store
 from ..runtime.worker import Worker
 
@@ -22,7 +23,8 @@ class InlineCrew:
         if release:
             raise Unavailable("Inline workers run only the app that they were started with.")
         worker = worker_for(post, worker_id, self._blueprint, self._store, self._lease)
-        running = await worker.start()
+        with logging_with(self._blueprint.policies.redaction):  # other apps may share this process
+            running = await worker.start()
         self._running[running] = worker
         running.add_done_callback(self._running.pop)
 

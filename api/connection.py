@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, TypeVar
@@ -48,6 +48,8 @@ class Connection:
         self._headers = {"Authorization": f"Bearer {header_value('The token', token)}"} if token else None
         self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
         self._is_closed = False
+        self.on_read: Callable[[Any], Awaitable[None]] | None = None
+        """Is shown each answer before the caller gets it."""
 
     async def fetch(self, kind: type[T], method: str, *path: str, **options: Any) -> T:
         async with self.stream(method, *path, **options) as response:
@@ -56,9 +58,12 @@ class Connection:
     async def read(self, kind: type[T], response: httpx.Response) -> T:
         await response.aread()
         try:
-            return _adapter(kind).validate_python(response.json())
+            answer: Any = _adapter(kind).validate_python(response.json())
         except ValueError:
             raise Unavailable(f"What answers at {self._where} is not Triga. Correct the URL.") from None
+        if self.on_read:
+            await self.on_read(answer)
+        return answer
 
     async def collect(self, route: str, kind: type[Any], query: dict[str, Any], limit: int) -> list[Any]:
         """The first items of a list, over as many pages as it takes."""

@@ -114,6 +114,10 @@ class Reservation:
     output: int
     least: int
     """The shortest cap on the reply that is worth a call."""
+    enough: int
+    """A cap that the call takes at once, rather than wait for other calls to leave it a higher one."""
+    usual: int
+    """The least output that an attempt is charged if it breaks off."""
     input_cost: float
     output_price: float
 

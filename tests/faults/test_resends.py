@@ -90,7 +90,9 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
     (task,) = (await work.claim_tasks("execute", 1, 1)).tickets
     assert await control.steer(run, "pause", "ann")
     assert await control.steer(run, "resume", "ann")
-    assert await work.reserve(task, Reservation("clerk", "m", 5, 5, 5, 0, 0), {"run": {"tokens": 10}}) == 5
+    assert (
+        await work.reserve(task, Reservation("clerk", "m", 5, 5, 5, 5, 5, 0, 0), {"run": {"tokens": 10}}) == 5
+    )
     assert await work.record_step(task, said("one"), [write("a"), write("b")])
     first, _ = await start_call(rig, 1), await start_call(rig, 2)
     await work.report_progress(first, "half")

@@ -1,6 +1,7 @@
 -- What model calls have spent, and what those under way have reserved, for each run and each tenant's day.
 
 local today = math.floor(now / 86400000)
+local TOKENS_A_SECOND = 250
 
 local function nothing()
   return {tokens = 0, cost = 0, count = 0}
@@ -53,7 +54,17 @@ function budgets.settle(run, task, spend)
   if spend.calls > 0 then charge(run, spend) end
 end
 
--- Nobody will say what the call used, so it is taken to have used all.
+-- Nobody will say what the call used, so it is taken to have used all that a fast model could in the time.
+-- Its cap may be the whole budget, and one broken stream must not end the run.
 function budgets.forfeit(run, task)
-  if task.reserved then budgets.settle(run, task, task.reserved) end
+  local reserved = task.reserved
+  if not reserved then return end
+  local output = reserved.output
+  if reserved.at then
+    output = math.min(output, math.max(reserved.usual, math.floor((now - reserved.at) / 1000 * TOKENS_A_SECOND)))
+  end
+  budgets.settle(run, task, {
+    agent = reserved.agent, model = reserved.model, calls = 1, estimated = true, input = reserved.input,
+    output = output, cost = reserved.cost - (reserved.output - output) * (reserved.output_price or 0),
+  })
 end
