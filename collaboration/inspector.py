@@ -65,11 +65,11 @@ async def inspect_run(assignment: Assignment) -> Brief | Ending:
             return await _send_back(assignment, gaps)
         if author and "gaps" not in verdict:
             raise Unfit('It has no "gaps".')
-        given = author.output if author else _answer_in(verdict, board, team.output)
-        answer = await in_thread(team.output.load, given, assignment.files)
+        source = author or _task_named_in(verdict, board)
+        answer, output = await (_result_of(source, assignment) if source else _answer_in(verdict, assignment))
         if gaps := await _run_checks(assignment, board, answer):
             return await _send_back(assignment, gaps)
-        return Ending(output=given if author else team.output.dump(answer), answers="whole")
+        return Ending(output=output, answers="whole")
 
     record = await record_of(assignment, team.inspector, board)
     return assignment.brief(
@@ -99,17 +99,33 @@ async def _judge_failures(assignment: Assignment, board: Board, failed: list[Tas
     return await _send_back(assignment, gaps)
 
 
-def _answer_in(verdict: dict[str, Any], board: Board, output: Output) -> Any:
-    answer = verdict.get("answer")
-    if answer in (None, ""):
+def _task_named_in(verdict: dict[str, Any], board: Board) -> TaskView | None:
+    """Returns the task whose result is to be passed on, if the answer is `{{ID}}`."""
+    found = re.fullmatch(r"\s*\{\{([^{}]*)\}\}\s*", str(verdict.get("answer")))
+    if not found:
+        return None
+    for task in planned_tasks(board).values():
+        if name_of(task.id) == found[1].strip() and not (task.superseded or task.error):
+            return task
+    raise Unfit("Its answer names no task that has a result.")
+
+
+async def _answer_in(verdict: dict[str, Any], assignment: Assignment) -> tuple[Any, Any]:
+    """Returns the answer as checks see it, and as it is stored."""
+    output = assignment.team.output
+    if verdict.get("answer") in (None, ""):
         raise Unfit('It has neither an "answer" nor "gaps".')
-    if isinstance(answer, str):
-        for task in planned_tasks(board).values():
-            if answer.strip() == f"{{{{{name_of(task.id)}}}}}" and not (task.superseded or task.error):
-                return to_text(task.output) if output.kind is str else task.output
-        if re.fullmatch(r"\s*\{\{[^{}]*\}\}\s*", answer):
-            raise Unfit("Its answer names no task that has a result.")
-    return answer
+    answer = await in_thread(output.load, verdict["answer"], assignment.files)
+    return answer, output.dump(answer)
+
+
+async def _result_of(task: TaskView, assignment: Assignment) -> tuple[Any, Any]:
+    """Returns a task's result as checks see it, and as it is stored. Its validators have had their turn."""
+    output = assignment.team.output
+    if output.kind is str:
+        return to_text(task.output), to_text(task.output)
+    written = output.written_in(await assignment.store.history.journal(assignment.ticket.run_id), task.output)
+    return await in_thread(output.restore, task.output, written, assignment.files), task.output
 
 
 async def _inherited_gaps(assignment: Assignment) -> list[str]:

@@ -26,7 +26,8 @@ class Breakers:
             self._answered.add(address)
 
     async def has_answered(self, addresses: Sequence[str]) -> bool:
-        return any(await self._link.send("SMISMEMBER", key("all", "answered"), *addresses))
+        fields = [f"answered {address}" for address in addresses]
+        return any(await self._link.send("HMGET", key("all", "cursors"), *fields))
 
     async def open_among(self, tenant: str, addresses: Sequence[str]) -> set[str]:
         found = await self._link.send("HMGET", key("all", "breakers"), *(_id(tenant, a) for a in addresses))

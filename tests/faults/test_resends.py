@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 from fault_app import blueprint
 from fault_rig import leaked_keys, until
@@ -118,6 +119,10 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
     (wide,) = (await work.claim_tasks("execute", 3, 8)).tickets
     fan = {"stage": 1, "prefix": "clerk.", "size": 1, "parallel": 1, "tolerated": 0}
     await work.spread(wide, fan, [TaskSpec(id="clerk.1", agent="clerk")])
+    await control.ask_version(wide.run_id, "Its code is gone.")
+    await rig.store.notes.inherit(wide.run_id, {"a": ("b", None)})
+    assert await rig.store.ledgers.claim(f"{wide.item}/a", "clerk", [SimpleNamespace(id="1")])
+    await rig.store.breakers.note_answer("m")
     await rig.store.audit.drain()
     await rig.store.breakers.note("local", "m", "failed")
     await rig.store.breakers.claim_probes(["m"])

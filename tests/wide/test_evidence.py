@@ -2,10 +2,10 @@
 
 import re
 import threading
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 from support.service import until
 
 from triga import Agent, App, Approval, DefinitionError, Team, ToolError, call, tool
@@ -93,7 +93,7 @@ def test_items_and_reducers_see_the_goal_and_the_input_and_hear_of_missing_items
 
 
 class Report(BaseModel):
-    text: str
+    text: Annotated[str, AfterValidator(lambda text: f"> {text}")]
 
 
 @pytest.mark.parametrize("planned", [[REPORT | {"needs": ["list"]}], []], ids=["planned", "left out"])

@@ -2,5 +2,5 @@
 -- Enters a model's endpoint among those that have ever given a reply.
 -- args: op, address
 
-redis.call('SADD', key('all', 'answered'), args.address)
+redis.call('HSET', key('all', 'cursors'), 'answered ' .. args.address, 'true')
 return 'done'
