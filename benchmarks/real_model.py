@@ -1,0 +1,166 @@
+"""Gives ten goals to a real model: as a Triga team, as one Triga agent, and on the OpenAI Agents SDK.
+
+    python benchmarks/real_model.py --url http://127.0.0.1:8080/v1 [--only team|agent|peer]
+
+Any OpenAI-compatible server will do. If it needs a key, set TRIGA_MODEL_KEY.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import httpx
+from model_relay import Relay, relay_to
+from peer import ENVIRONMENT, PEERS
+
+from triga.testing import TestApp
+
+HERE = Path(__file__).resolve().parent
+sys.path.append(str(HERE / "shop"))
+
+from shop_goals import GOALS, Goal  # noqa: E402
+
+Solver = Callable[[str], tuple[str, str]]
+"""Takes a goal, and returns the run's status with its answer or its error."""
+
+_NO_COMPARISON = (
+    "peer: cannot be compared, since this server does not show its model the tools. "
+    "For SmolLM2, start llama-server with --chat-template-file benchmarks/peers/smollm2.jinja."
+)
+
+
+def first_model(server: httpx.Client) -> str:
+    return server.get("models").raise_for_status().json()["data"][0]["id"]
+
+
+def shows_tools(server: httpx.Client, model: str) -> bool:
+    """A chat template that drops `tools` gives a prompt of the same length with them as without."""
+    request = {"model": model, "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
+    function = {"name": "wave", "description": "Wave.", "parameters": {"type": "object", "properties": {}}}
+    plain = server.post("chat/completions", json=request).raise_for_status().json()
+    offered = server.post(
+        "chat/completions", json=request | {"tools": [{"type": "function", "function": function}]}
+    )
+    if offered.is_error:
+        return False
+    return "usage" not in plain or offered.json()["usage"]["prompt_tokens"] > plain["usage"]["prompt_tokens"]
+
+
+@contextmanager
+def on_triga(entry: str, url: str, options: argparse.Namespace) -> Iterator[Solver]:
+    os.environ.update(TRIGA_MODEL_URL=url, TRIGA_TOOL_MODE=options.tool_mode, SHOP_MODEL=options.model)
+    from shop_app import app  # which reads the model's name as it is imported
+
+    def solve(goal: str) -> tuple[str, str]:
+        run = client.submit(goal, entry=entry).wait(options.limit)
+        if run.status == "succeeded":
+            return run.status, run.output
+        if run.error:
+            return run.status, f"{run.error.code}: {run.error.message}"
+        status = "waiting" if run.waiting_on else "timed out"
+        run.cancel()
+        return status, ""
+
+    with TestApp(app) as client:
+        yield solve
+
+
+@contextmanager
+def on_peer(url: str, options: argparse.Namespace) -> Iterator[Solver]:
+    peer = PEERS["agents_sdk"]
+    peer.install()
+
+    def solve(goal: str) -> tuple[str, str]:
+        command = [peer.python, HERE / "peers" / "agents_sdk_shop.py", url, options.model, goal]
+        try:
+            status, answer = json.loads(
+                subprocess.check_output(command, env=ENVIRONMENT, timeout=options.limit)
+            )
+        except subprocess.TimeoutExpired:
+            return "timed out", ""
+        return status, answer
+
+    yield solve
+
+
+def count_right(mode: str, solve: Solver, goals: list[Goal], relay: Relay) -> int:
+    right = 0
+    for goal in goals:
+        relay.write(f"######## {mode}, {goal.name}: {goal.text}")
+        started = time.monotonic()
+        status, answer = solve(goal.text)
+        seconds, used = time.monotonic() - started, relay.take_count()
+        is_right = status == "succeeded" and goal.is_met_by(answer)
+        right += is_right
+        outcome = (
+            f"{mode}, {goal.name}: {'right' if is_right else 'WRONG'}, {status}, {used['calls']} calls, "
+            f"{used['prompt_tokens']} tokens in, {used['completion_tokens']} out, {seconds:.0f} s\n"
+            f"  expected {goal.expected}, got {answer!r:.400}"
+        )
+        print(outcome, flush=True)
+        relay.write(outcome)
+    return right
+
+
+def read_options() -> tuple[argparse.Namespace, list[Goal]]:
+    parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
+    parser.add_argument("--url", required=True, help="where the API starts, such as http://127.0.0.1:8080/v1")
+    parser.add_argument("--only", choices=["team", "agent", "peer"])
+    parser.add_argument("--model", help="its name; by default, the first that the server lists")
+    parser.add_argument("--goals", choices=list(GOALS), default="reported")
+    parser.add_argument("--pick", nargs="+", metavar="NAME", default=[], help="only these of those goals")
+    parser.add_argument(
+        "--tool-mode",
+        choices=["native", "prompted"],
+        help="Triga's; by default, native if the server shows its model the tools",
+    )
+    parser.add_argument(
+        "--transcript", type=argparse.FileType("w"), metavar="FILE", help="takes every request and reply"
+    )
+    parser.add_argument("--limit", type=float, default=900, help="seconds for each goal")
+    options = parser.parse_args()
+    goals = {goal.name: goal for goal in GOALS[options.goals]}
+    if unknown := [name for name in options.pick if name not in goals]:
+        parser.error(f"{unknown[0]!r} is none of the {options.goals} goals. Choose from: {', '.join(goals)}.")
+    return options, [goals[name] for name in options.pick or goals]
+
+
+def main() -> None:
+    options, goals = read_options()
+    key = os.environ.get("TRIGA_MODEL_KEY")
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    with ExitStack() as exits:
+        server = httpx.Client(base_url=options.url, headers=headers, timeout=options.limit, trust_env=False)
+        exits.enter_context(server)
+        try:
+            options.model = options.model or first_model(server)
+            has_tools = shows_tools(server, options.model)
+        except (httpx.HTTPError, ValueError, LookupError) as error:
+            sys.exit(
+                f"No model answers at {options.url}: {error}\nCheck --model, and that --url ends in /v1."
+            )
+        options.tool_mode = options.tool_mode or ("native" if has_tools else "prompted")
+        print(
+            f"{options.model}, the {options.goals} goals, Triga's tool mode {options.tool_mode}", flush=True
+        )
+        relay = exits.enter_context(relay_to(server, options.transcript))
+        scores = []
+        for mode in [options.only] if options.only else ["team", "agent", "peer"]:
+            if mode == "peer" and not has_tools:
+                scores.append(_NO_COMPARISON)
+                continue
+            with (
+                on_peer(relay.url, options) if mode == "peer" else on_triga(mode, relay.url, options) as solve
+            ):
+                scores.append(f"{mode}: {count_right(mode, solve, goals, relay)} of {len(goals)} right")
+    print(*scores, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

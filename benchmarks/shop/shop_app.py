@@ -1,0 +1,25 @@
+"""The shop as a Triga app. The entry `team` has three specialists, and the entry `agent` has all their tools.
+
+    export TRIGA_MODEL_URL=http://127.0.0.1:8080/v1
+    triga run benchmarks/shop/shop_app.py "What would 37 monitors cost?"
+
+SHOP_MODEL is the model's name, for a server that has several. A model with no tool calls of its own needs
+TRIGA_TOOL_MODE=prompted.
+"""
+
+import os
+
+from shop_tools import INSTRUCTIONS, MAX_TOKENS, SPECIALISTS, TOOLS
+
+from triga import Agent, App, Model, Team, tool
+
+tools = {function: tool(effect="read")(function) for function in TOOLS}
+specialists = [
+    Agent(name, instructions=instructions, tools=[tools[function] for function in functions])
+    for name, (instructions, functions) in SPECIALISTS.items()
+]
+app = App(
+    Team("team", specialists),
+    Agent("agent", instructions=INSTRUCTIONS, tools=list(tools.values())),
+    model=Model(f"compat:{os.environ.get('SHOP_MODEL', 'default')}", temperature=0, max_tokens=MAX_TOKENS),
+)
