@@ -34,23 +34,35 @@ _LASTING = [
         "cursors",
         "alerts",
         "audit",
+        "answered",
     )
 ]
 _EXPIRING = ("triga:bell:", "triga:submitted:", "triga:done:")
 
 
 def judge_runs(goals: list[Record], runs: dict[str, Record]) -> dict[str, list[str]]:
-    lost, wrong = [], []
+    lost, wrong, moved = [], [], []
     for goal in goals:
         run = runs.get(goal["run"], {"status": "missing"})
         if run["status"] != "succeeded":
             lost.append(f"{goal['name']} is {run['status']}: {run.get('error')}")
-        elif sorted(run["output"].split()) != sorted(f"ok-{name}" for name in goal["calls"]):
+            continue
+        editions = _editions(run)
+        receipts = [word for word in run["output"].split() if word not in editions]
+        extra_calls = run["usage"]["tool_calls"] - len(goal["calls"]) - goal["delegations"]
+        if sorted(receipts) != sorted(f"ok-{name}" for name in goal["calls"]) or not editions:
             wrong.append(f"{goal['name']} answered {run['output']!r}")
-        elif run["usage"]["tool_calls"] != len(goal["calls"]) + goal["delegations"]:
+        elif not 0 <= extra_calls <= goal["asked_again"]:
             wrong.append(f"{goal['name']} made {run['usage']['tool_calls']} calls")
+        if len(editions) > 1:
+            moved.append(f"{goal['name']} was shown {' and '.join(editions)}")
     wrong += [f"{id} belongs to no goal" for id in runs.keys() - {goal["run"] for goal in goals}]
-    return {"lost or stuck runs": lost, "wrong results": wrong}
+    return {"lost or stuck runs": lost, "wrong results": wrong, "runs that changed version": moved}
+
+
+def _editions(run: Record) -> list[str]:
+    """Returns the editions of the app's prompt that the run's model was shown."""
+    return [word for word in (run.get("output") or "").split() if word.startswith("edition-")]
 
 
 def judge_ledger(goals: list[Record], limits: dict[str, int], ledger: list[Record]) -> dict[str, list[str]]:
@@ -65,6 +77,9 @@ def judge_ledger(goals: list[Record], limits: dict[str, int], ledger: list[Recor
             f"{name}, {len(times)} times" for name, times in applied.items() if len(times) > 1
         ],
         "missing writes": [name for name in due if name not in applied],
+        "needless decisions": sorted(
+            {f"{entry['kind']} in {entry['run']}" for entry in ledger if entry["event"] == "decision"}
+        ),
         "exceeded limits": [
             f"{entry['at_once']} calls at once in {entry['pool']}"
             for entry in ledger
@@ -85,9 +100,10 @@ def judge_redis(client: Any) -> dict[str, list[str]]:
     return {"leaked keys or slots": leaked + dead}
 
 
-def describe(ledger: list[Record]) -> Record:
+def describe(goals: list[Record], runs: dict[str, Record], ledger: list[Record]) -> Record:
     """Shows that the faults met work, and that the limits were pressed."""
     begun = [entry for entry in ledger if entry["event"] == "begin"]
+    events = Counter(entry["event"] for entry in ledger)
     peaks: Counter[str] = Counter()
     for entry in begun:
         peaks[entry["pool"]] = max(peaks[entry["pool"]], entry["at_once"])
@@ -96,6 +112,10 @@ def describe(ledger: list[Record]) -> Record:
         "writes": len({entry["name"] for entry in begun if entry["effect"] == "write"}),
         "calls begun again": len(begun) - len({entry["name"] for entry in begun}),
         "look-ups": Counter(entry["by"] for entry in ledger if entry["event"] == "lookup"),
+        "writes that a replan asks for again": sum(goal["asked_again"] for goal in goals),
+        "writes answered with 504": events["504"],
+        "model calls answered with 503": events["503"],
+        "runs by edition": Counter(edition for run in runs.values() for edition in _editions(run)),
         "most calls at once": peaks,
     }
 
@@ -114,10 +134,11 @@ def read_runs(url: str) -> dict[str, Record]:
 def main(folder: str, api_url: str, redis_url: str) -> int:
     manifest = json.loads(Path(folder, "manifest.json").read_text())
     ledger = [json.loads(line) for line in Path(folder, "ledger.jsonl").read_text().splitlines()]
-    broken = judge_runs(manifest["goals"], read_runs(api_url))
+    runs = read_runs(api_url)
+    broken = judge_runs(manifest["goals"], runs)
     broken |= judge_ledger(manifest["goals"], manifest["limits"], ledger)
     broken |= judge_redis(redis.Redis.from_url(redis_url, decode_responses=True, protocol=2))
-    print(json.dumps({"broken": broken, "seen": describe(ledger)}))
+    print(json.dumps({"broken": broken, "seen": describe(manifest["goals"], runs, ledger)}))
     return int(any(broken.values()))
 
 

@@ -2,29 +2,39 @@
 
 import asyncio
 import contextlib
+import itertools
 import random
+import time
 from collections import Counter
 
 import psutil
 from installation import Actor, Installation, until
+from target import ask
 
 _ACTORS = ["plan", "execute", "inspect", "pool:bank", "supervisor", "replica"]
 _EACH_KIND = [
     *(f"{action} {actor}" for action in ("kill", "freeze") for actor in _ACTORS),
     *("kill pool:mail", "kill pool:search", "restart redis", "cut connections", "lose replies"),
+    *("answer 504", "fail provider"),
 ]
 _AND_MORE_OFTEN = ["kill execute", "freeze execute", "freeze execute", "kill pool:bank", "freeze pool:mail"]
-_EVERYTHING_EVERY = 50
+_RESTARTS = ["edit prompt", "kill everything"]
+"""Both kill every process and Redis. They take turns."""
+_RESTART_EVERY = 25
+_WRITES_THAT_TIME_OUT = 6
+_OUTAGE = (4, 7)
+"""Its least and most seconds. A model's client is through with its retries after 3.5."""
 
 
 def schedule(count: int, chance: random.Random) -> list[str]:
-    """Dealt from shuffled decks, so that 18 faults hold one of every kind."""
+    """Dealt from shuffled decks, so that 20 faults hold one of every kind."""
     faults = chance.sample(_EACH_KIND, len(_EACH_KIND))
     while len(faults) < count:
         deck = _EACH_KIND + _AND_MORE_OFTEN
         faults += chance.sample(deck, len(deck))
-    for position in range(min(count, _EVERYTHING_EVERY) // 2, count, _EVERYTHING_EVERY):
-        faults.insert(position, "kill everything")
+    positions = range(min(count, _RESTART_EVERY) // 2, count, _RESTART_EVERY)
+    for position, restart in zip(positions, itertools.cycle(_RESTARTS)):
+        faults.insert(position, restart)
     return faults[:count]
 
 
@@ -100,9 +110,31 @@ class Saboteur:
         await asyncio.sleep(1.5)
         self._installation.proxy.mend()
 
-    async def _kill_everything(self, chance: random.Random) -> None:
+    async def _answer_504(self, chance: random.Random) -> None:
+        await asyncio.to_thread(
+            ask, self._installation.folder, effect="timeouts", count=_WRITES_THAT_TIME_OUT
+        )
+
+    async def _fail_provider(self, chance: random.Random) -> None:
+        folder = self._installation.folder
+
+        async def has_answered() -> bool:
+            return '"begin"' in (folder / "ledger.jsonl").read_text()
+
+        # A model that has never answered is taken to be set up wrongly, and fails its runs by design.
+        await until(has_answered, 120, 0.2)
+        draft = folder / "outage.draft"
+        draft.write_text(str(time.time() + chance.uniform(*_OUTAGE)))
+        draft.replace(folder / "outage")
+
+    async def _edit_prompt(self, chance: random.Random) -> None:
+        await self._kill_everything(chance, edit=True)
+
+    async def _kill_everything(self, chance: random.Random, edit: bool = False) -> None:
         await self._choose("pool:bank", chance)  # which waits for a write to be under way
         self._installation.kill()
         self._installation.redis.kill()
+        if edit:
+            self._installation.edit_prompt()
         await asyncio.to_thread(self._installation.redis.start)
         await self._installation.start()

@@ -2,6 +2,7 @@
 
 import json
 import random
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,10 @@ LIMITS = {"search": 6, "bank": 4, "mail": 2}
 """The concurrency of each pool."""
 EFFECTS = {"search": "read", "upsert": "idempotent", "charge": "write", "send": "write"}
 
-Turns = list[list[dict[str, Any]]]
+FAIL = "fail"
+"""The turn at which the model refuses the request, so that the task fails."""
+
+Turns = list[list[dict[str, Any]] | str]
 
 
 @dataclass
@@ -20,6 +24,20 @@ class Goal:
     calls: dict[str, str] = field(default_factory=dict)
     """The effect of each call, by its name."""
     delegations: int = 0
+    asked_again: int = 0
+    """How many of its writes a replan asks for once more."""
+
+
+def read_script(kind: str, text: str) -> Any:
+    """Returns the `turns` or `plans` in a prompt, wherever they stand. One that is quoted does not parse."""
+    for rest in text.split(f"{kind}=")[1:]:
+        with suppress(ValueError):
+            return json.JSONDecoder().raw_decode(rest)[0]
+    raise ValueError(f"The prompt holds no {kind}: {text}")
+
+
+def _script(kind: str, script: Any) -> str:
+    return f"{kind}={json.dumps(script)}"
 
 
 def make_goals(count: int, chance: random.Random) -> list[Goal]:
@@ -40,21 +58,31 @@ def _goal(name: str, chance: random.Random) -> Goal:
         return [reads, [use(tool) for tool in changes]]
 
     def task(id: str, turns: Turns, *needs: str) -> dict[str, Any]:
-        return {"id": id, "agent": "clerk", "instruction": json.dumps(turns), "needs": needs}
+        return {"id": id, "agent": "clerk", "instruction": _script("turns", turns), "needs": needs}
+
+    def plans() -> list[list[dict[str, Any]]]:
+        """Each plan but the last ends in a failed task, or is judged incomplete."""
+        first = [task("a", work()), task("b", [[use("search")]])]
+        payment = [use(chance.choice(["charge", "send"]))]
+        pays = task("c", [payment], "a", "b")
+        replan = chance.choice(["none", "none", "adds", "fails", "incomplete"])
+        if replan == "none":
+            return [[*first, pays]]
+        if replan == "adds":
+            return [[*first, pays], [task("d", [[use("send")]], "c")]]
+        goal.asked_again = 1
+        if replan == "fails":
+            pays = task("c", [payment, FAIL], "a", "b")
+        return [[*first, pays], [task(chance.choice(["c", "d"]), [payment, [use("send")]], "a")]]
 
     match chance.choice(["alone", "alone", "delegates", "team"]):
         case "alone":
-            script: Any = work()
+            goal.text = _script("turns", work())
         case "delegates":
             goal.delegations = 1
-            script = [[{"tool": "helper", "args": {"task": json.dumps(work())}}], [use("charge")]]
+            delegation = {"tool": "helper", "args": {"task": _script("turns", work())}}
+            goal.text = _script("turns", [[delegation], [use("charge")]])
         case _:
             goal.entry = "office"
-            plans = [
-                [task("a", work()), task("b", [[use("search")]]), task("c", [[use("charge")]], "a", "b")]
-            ]
-            if chance.random() < 0.3:
-                plans.append([task("d", [[use("send")]], "c")])
-            script = plans
-    goal.text = json.dumps(script)
+            goal.text = _script("plans", plans())
     return goal

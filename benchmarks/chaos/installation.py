@@ -5,6 +5,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -55,6 +56,17 @@ class Installation:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("TRIGA_")}
         self._environment = inherited | {"TRIGA_LEASE": str(lease), "CHAOS_FOLDER": str(folder)}
         self._serve: psutil.Popen | None = None
+        self._app = folder / "app" / "chaos_app.py"
+        self._app.parent.mkdir()
+        for name in (self._app.name, "goals.py", "target.py"):
+            shutil.copy(Path(__file__).with_name(name), self._app.parent)
+
+    def edit_prompt(self) -> None:
+        """Changes one word of the agents' instructions, in the copy of the app that is served."""
+        source, edits = re.subn(r"(?<=edition-)\d+", lambda old: str(int(old[0]) + 1), self._app.read_text())
+        if edits != 1:
+            raise RuntimeError(f"{self._app.name} must name its edition once, not {edits} times.")
+        self._app.write_text(source)
 
     def take_out_fencing(self) -> None:
         """From now on it runs on a copy of the package, in which no fence is checked."""
@@ -72,12 +84,12 @@ class Installation:
 
     async def start(self) -> None:
         triga = [sys.executable, "-c", "from triga.cli.main import main; main()"]
-        app = Path(__file__).with_name("chaos_app.py")
         options = ["--port", str(self._port), "--redis", self.proxy.url, "--executors", "2"]
+        options += ["--data", str(self.folder / "data")]
         with (self.folder / "serve.log").open("a") as log:
             self._serve = serve = psutil.Popen(
-                [*triga, "serve", str(app), *options],
-                cwd=self.folder,
+                [*triga, "serve", self._app.name, *options],
+                cwd=self._app.parent,
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

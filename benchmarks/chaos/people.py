@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from pathlib import Path
+from typing import Any
 
 import httpx
 from goals import Goal
@@ -21,12 +22,21 @@ async def submit(api: httpx.AsyncClient, goal: Goal) -> str:
 
 
 async def operate(api: httpx.AsyncClient, folder: Path) -> None:
-    """Answers each `unknown_outcome` truthfully, from what the target says."""
+    """Answers each decision truthfully, from what the target says."""
     while True:
         with contextlib.suppress(httpx.HTTPError):
             for decision in (await api.get("/v1/decisions")).raise_for_status().json()["items"]:
-                name = decision["args"]["name"]
-                receipt = await asyncio.to_thread(ask, folder, effect="lookup", name=name, by="operator")
-                answer = {"answer": "happened", "value": receipt} if receipt else {"answer": "retry"}
+                answer = await asyncio.to_thread(_decide, decision, folder)
                 await api.post(f"/v1/decisions/{decision['id']}", json=answer)
         await asyncio.sleep(0.5)
+
+
+def _decide(decision: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if decision["kind"] not in ("unknown_outcome", "approval"):
+        # No goal has cause for another kind, such as `version`, so the checker counts it.
+        ask(folder, effect="note", event="decision", kind=decision["kind"], run=decision["run_id"])
+        return {"answer": "fail"}
+    receipt = ask(folder, effect="lookup", name=decision["args"]["name"], by="operator")
+    if decision["kind"] == "approval":
+        return {"answer": "deny" if receipt else "approve"}
+    return {"answer": "happened", "value": receipt} if receipt else {"answer": "retry"}

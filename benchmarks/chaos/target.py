@@ -1,4 +1,4 @@
-"""The system that the tools act on. It is no part of Triga, is never faulted, and keeps the ledger.
+"""The system that the tools act on, over HTTP. It is no part of Triga, never dies, and keeps the ledger.
 
 One connection is one call. It applies every write that it is sent, however often: preventing repeats is
 Triga's job. It applies none for a caller that has died, so that its answer to a look-up is final.
@@ -10,8 +10,12 @@ import socketserver
 import sys
 import threading
 import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
+
+import httpx
 
 
 class Target(socketserver.ThreadingUnixStreamServer):
@@ -23,21 +27,58 @@ class Target(socketserver.ThreadingUnixStreamServer):
         self.lock = threading.Lock()
         self.calls: dict[socket.socket, str] = {}
         self.applied: set[str] = set()
+        self.timeouts_due = 0
+        """How many of the next writes are applied, and then answered with a 504."""
         self._ledger = (folder / "ledger.jsonl").open("a", buffering=1)
 
     def note(self, event: str, call: dict[str, Any]) -> None:
         self._ledger.write(json.dumps({"event": event} | call) + "\n")
 
 
-class Call(socketserver.StreamRequestHandler):
+class Call(BaseHTTPRequestHandler):
     server: Any
 
     def handle(self) -> None:
-        if line := self.rfile.readline():
-            call = json.loads(line)
-            answer = self._look_up(call) if call["effect"] == "lookup" else self._serve(call)
-            if _is_connected(self.connection):
-                self.wfile.write(json.dumps(answer).encode() + b"\n")
+        with suppress(ConnectionError):  # the caller has been killed
+            super().handle()
+
+    def do_POST(self) -> None:
+        if not (body := self.rfile.read(int(self.headers["Content-Length"]))):
+            return
+        call, status, answer = json.loads(body), 200, None
+        match call["effect"]:
+            case "lookup":
+                answer = self._look_up(call)
+            case "note":
+                with self.server.lock:
+                    self.server.note(call["event"], call)
+            case "timeouts":
+                with self.server.lock:
+                    self.server.timeouts_due += call["count"]
+            case _:
+                answer = self._serve(call)
+                if self._times_out(call):
+                    status, answer = 504, None
+        reply = json.dumps(answer).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(reply)))
+        self.end_headers()
+        self.wfile.write(reply)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """The ledger is the log."""
+
+    def _times_out(self, call: dict[str, Any]) -> bool:
+        with self.server.lock:
+            if (
+                call["effect"] != "write"
+                or not self.server.timeouts_due
+                or not _is_connected(self.connection)
+            ):
+                return False
+            self.server.timeouts_due -= 1
+            self.server.note("504", call)
+            return True
 
     def _look_up(self, call: dict[str, Any]) -> str | None:
         with self.server.lock:
@@ -70,11 +111,10 @@ def _is_connected(connection: socket.socket) -> bool:
 
 def ask(folder: Path, **call: Any) -> str | None:
     """What a tool, a hook or the operator does to reach the target. Returns a receipt, if there is one."""
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(str(folder / "target.sock"))
-        connection.sendall(json.dumps(call).encode() + b"\n")
-        with connection.makefile() as answers:
-            return json.loads(answers.readline())
+    # Nothing here is TLS, and loading the certificates would cost more than the call.
+    transport = httpx.HTTPTransport(uds=str(folder / "target.sock"), verify=False)
+    with httpx.Client(transport=transport, timeout=None, trust_env=False) as client:
+        return client.post("http://localhost/", json=call).raise_for_status().json()
 
 
 if __name__ == "__main__":

@@ -9,8 +9,14 @@ from pathlib import Path
 import pytest
 
 CHAOS = Path(__file__).parents[2] / "benchmarks" / "chaos"
-GOAL = {"name": "g", "run": "r", "calls": {"w": "write", "i": "idempotent"}, "delegations": 0}
-RUN = {"status": "succeeded", "output": "ok-i ok-w", "usage": {"tool_calls": 2}}
+GOAL = {
+    "name": "g",
+    "run": "r",
+    "calls": {"w": "write", "i": "idempotent"},
+    "delegations": 0,
+    "asked_again": 0,
+}
+RUN = {"status": "succeeded", "output": "edition-1 ok-i ok-w", "usage": {"tool_calls": 2}}
 WRITE, UPSERT = {"event": "applied", "name": "w"}, {"event": "applied", "name": "i", "key": "k"}
 
 
@@ -25,7 +31,7 @@ def found(verdict):
 
 @pytest.mark.timeout(900)
 def test_every_kind_of_fault_breaks_no_promise():
-    command = [sys.executable, CHAOS, "--goals=120", "--faults=18", "--json"]
+    command = [sys.executable, CHAOS, "--goals=120", "--faults=20", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as chaos:
         try:
             report = json.loads(chaos.communicate()[0])
@@ -33,8 +39,12 @@ def test_every_kind_of_fault_breaks_no_promise():
             chaos.terminate()
 
     assert {harm: cases for harm, cases in report["broken"].items() if cases} == {}
-    assert len(report["faults"]) == 18
+    assert len(report["faults"]) == 20
     assert report["seen"]["look-ups"], "no fault met a write"
+    assert report["seen"]["writes that a replan asks for again"]
+    assert report["seen"]["writes answered with 504"]
+    assert report["seen"]["model calls answered with 503"]
+    assert set(report["seen"]["runs by edition"]) == {"edition-1", "edition-2"}
 
 
 @pytest.mark.parametrize(
@@ -43,7 +53,9 @@ def test_every_kind_of_fault_breaks_no_promise():
         ({"r": RUN}, []),
         ({}, ["lost or stuck runs"]),
         ({"r": RUN | {"status": "running"}}, ["lost or stuck runs"]),
-        ({"r": RUN | {"output": "ok-w"}}, ["wrong results"]),
+        ({"r": RUN | {"output": "edition-1 ok-w"}}, ["wrong results"]),
+        ({"r": RUN | {"output": "ok-i ok-w"}}, ["wrong results"]),
+        ({"r": RUN | {"output": "edition-1 edition-2 ok-i ok-w"}}, ["runs that changed version"]),
         ({"r": RUN | {"usage": {"tool_calls": 3}}}, ["wrong results"]),
         ({"r": RUN, "twin": RUN}, ["wrong results"]),
     ],
@@ -59,6 +71,7 @@ def test_the_checker_finds_harm_to_runs(checker, runs, harms):
         ([WRITE, UPSERT, WRITE], ["repeated writes"]),
         ([WRITE, UPSERT, UPSERT | {"key": "another"}], ["repeated writes"]),
         ([UPSERT], ["missing writes"]),
+        ([WRITE, UPSERT, {"event": "decision", "kind": "version", "run": "r"}], ["needless decisions"]),
         ([WRITE, UPSERT, {"event": "begin", "pool": "bank", "at_once": 5}], ["exceeded limits"]),
     ],
 )
