@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,9 +31,9 @@ class Goal:
 
 def read_script(kind: str, text: str) -> Any:
     """Returns the `turns` or `plans` in a prompt, wherever they stand. One that is quoted does not parse."""
-    for rest in text.split(f"{kind}=")[1:]:
+    for marker in re.finditer(f"{kind}=", text):
         with suppress(ValueError):
-            return json.JSONDecoder().raw_decode(rest)[0]
+            return json.JSONDecoder().raw_decode(text, marker.end())[0]
     raise ValueError(f"The prompt holds no {kind}: {text}")
 
 
