@@ -29,6 +29,7 @@ from shop_goals import GOALS, Goal  # noqa: E402
 Solver = Callable[[str], tuple[str, str]]
 """Takes a goal, and returns the run's status with its answer or its error."""
 
+_MODES = ["team", "agent", "peer"]
 _NO_COMPARISON = (
     "peer: cannot be compared, since this server does not show its model the tools. "
     "For SmolLM2, start llama-server with --chat-template-file benchmarks/peers/smollm2.jinja."
@@ -111,7 +112,7 @@ def count_right(mode: str, solve: Solver, goals: list[Goal], relay: Relay) -> in
 def read_options() -> tuple[argparse.Namespace, list[Goal]]:
     parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
     parser.add_argument("--url", required=True, help="where the API starts, such as http://127.0.0.1:8080/v1")
-    parser.add_argument("--only", choices=["team", "agent", "peer"])
+    parser.add_argument("--only", choices=_MODES)
     parser.add_argument("--model", help="its name; by default, the first that the server lists")
     parser.add_argument("--goals", choices=list(GOALS), default="reported")
     parser.add_argument("--pick", nargs="+", metavar="NAME", default=[], help="only these of those goals")
@@ -133,6 +134,7 @@ def read_options() -> tuple[argparse.Namespace, list[Goal]]:
 
 def main() -> None:
     options, goals = read_options()
+    modes = [options.only] if options.only else _MODES
     key = os.environ.get("TRIGA_MODEL_KEY")
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     with ExitStack() as exits:
@@ -140,7 +142,8 @@ def main() -> None:
         exits.enter_context(server)
         try:
             options.model = options.model or first_model(server)
-            has_tools = shows_tools(server, options.model)
+            needs_probe = "peer" in modes or not options.tool_mode
+            has_tools = needs_probe and shows_tools(server, options.model)
         except (httpx.HTTPError, ValueError, LookupError) as error:
             sys.exit(
                 f"No model answers at {options.url}: {error}\nCheck --model, and that --url ends in /v1."
@@ -151,7 +154,7 @@ def main() -> None:
         )
         relay = exits.enter_context(relay_to(server, options.transcript))
         scores = []
-        for mode in [options.only] if options.only else ["team", "agent", "peer"]:
+        for mode in modes:
             if mode == "peer" and not has_tools:
                 scores.append(_NO_COMPARISON)
                 continue

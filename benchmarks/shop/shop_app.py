@@ -18,8 +18,14 @@ specialists = [
     Agent(name, instructions=instructions, tools=[tools[function] for function in functions])
     for name, (instructions, functions) in SPECIALISTS.items()
 ]
+model = Model(
+    f"compat:{os.environ.get('SHOP_MODEL', 'default')}",
+    temperature=0,
+    max_tokens=MAX_TOKENS,
+    idle_timeout=600,  # as the peer's client has; a busy CPU can take minutes to read a prompt
+)
 app = App(
     Team("team", specialists),
     Agent("agent", instructions=INSTRUCTIONS, tools=list(tools.values())),
-    model=Model(f"compat:{os.environ.get('SHOP_MODEL', 'default')}", temperature=0, max_tokens=MAX_TOKENS),
+    model=model,
 )
