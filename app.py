@@ -5,6 +5,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal
 
 from .api.oidc import Oidc
@@ -56,10 +57,11 @@ class App:
         policies = Policies(
             interceptors=interceptors, quotas=quotas or {}, redaction=redaction or Redaction(), strict=strict
         )
+        modules = _defining_modules(sys._getframe(1))
         self._blueprint = Blueprint(
-            entries, as_chain(model), pools, limits, policies, _ways_of(auth), triggers
+            entries, as_chain(model), pools, limits, policies, _ways_of(auth), triggers, modules
         )
-        self._module: str = sys._getframe(1).f_globals.get("__name__", "__main__")
+        self._module = modules[0]
 
     @contextlib.contextmanager
     def start(
@@ -135,6 +137,14 @@ class App:
         if module is None or self._module == "__main__" or not getattr(module, "__spec__", None):
             return None
         return next((f"{self._module}:{name}" for name, value in vars(module).items() if value is self), None)
+
+
+def _defining_modules(caller: FrameType) -> list[str]:
+    """The module that called `App`, and the one whose top level led to that, as by calling a factory."""
+    top = caller
+    while top.f_code.co_name != "<module>" and top.f_back:
+        top = top.f_back
+    return [frame.f_globals.get("__name__", "__main__") for frame in (caller, top)]
 
 
 def _ways_of(auth: Auth | Sequence[Auth] | None) -> list[Any]:

@@ -5,6 +5,7 @@ from io import BytesIO
 
 from .actors.launch import Launch
 from .collaboration.blueprint import Blueprint
+from .collaboration.first_version import first_names
 from .collaboration.release import bundled
 from .errors import DefinitionError
 from .runtime.settings import Settings
@@ -34,7 +35,10 @@ def prepare(blueprint: Blueprint, app: str, settings: Settings, listen: tuple[st
     try:
         thread.call(store.open(durable=True, archive=True))
         store.blobs.write(f"bundles/{release.code.bundle}", BytesIO(bundle))
-        thread.call(store.fleet.steer("start", release.version, body=release.model_dump_json()))
+        formerly = release.code.model_copy(update={"code_digest": first_names(blueprint).code_digest}).version
+        thread.call(
+            store.fleet.steer("start", release.version, body=release.model_dump_json(), formerly=formerly)
+        )
     finally:
         thread.call(store.aclose())
         thread.close()

@@ -21,9 +21,10 @@ from .api.client import Client
 from .api.sockets import is_loopback, listen_on, url_of
 from .cluster import address_of, prepare
 from .collaboration.blueprint import Blueprint
-from .collaboration.loading import Parcel, is_loading
+from .collaboration.keeping import record_version
+from .collaboration.loading import Parcel, home_of, is_loading
 from .collaboration.posts import Post, model_posts, posts_of
-from .collaboration.release import Release
+from .collaboration.sources import Sources
 from .errors import DefinitionError
 from .runtime.folder_secrets import owner_token
 from .runtime.memory.long_term import fetch_embedders, uses_memory
@@ -72,19 +73,24 @@ class Stack:
         return run.output
 
     def _start_here(
-        self, parcel: Parcel | None, *, is_service: bool = False, disposable: bool = False
+        self, address: str | None, *, inline: bool, is_service: bool = False, disposable: bool = False
     ) -> None:
-        """With its API in this process. Without a parcel, so are its workers."""
+        """With its API in this process. `address` is where the app can be imported, if anywhere."""
+        assert self.blueprint
+        parcel = Parcel.of(self.blueprint, address) if address or not inline else None
         self._fetch_models()
-        if parcel:
+        if not inline:
             self._start_ray("triga.actors.keeper", log_to_terminal=False)
         self._open_store(archive=not disposable)
         self._serve_here(is_service=is_service)
-        launch = self._launch_service(parcel) if is_service else self._launch(parcel)
-        if parcel:
-            self._work_on_ray(launch)
-        else:
+        if not disposable:
+            edition = "" if inline else _edition_of(address)
+            self._record_version(parcel, edition if is_service else None)
+        launch = replace(self._launch(parcel), is_service=is_service)
+        if inline:
             self._work_inline(launch, disposable=disposable)
+        else:
+            self._work_on_ray(launch)
         self.folder.announce(self.url)
 
     def _fetch_models(self) -> None:
@@ -140,17 +146,13 @@ class Stack:
     def _launch(self, parcel: Parcel | None) -> Launch:
         assert self.blueprint
         posts, redaction = posts_of(self.blueprint) + self._hosts, self.blueprint.policies.redaction
-        version = self.blueprint.version
-        return Launch(self.address, self.settings, version, posts, redaction, parcel)
+        version, entries = self.blueprint.version, list(self.blueprint.entries)
+        return Launch(self.address, self.settings, version, posts, redaction, parcel, entries=entries)
 
-    def _launch_service(self, parcel: Parcel | None, listen: tuple[str, int] | None = None) -> Launch:
-        """Of an app that is served where it is, with no bundle."""
+    def _record_version(self, parcel: Parcel | None, edition: str | None) -> None:
         assert self.blueprint
-        body, edition = Release.of(self.blueprint).model_dump_json(), parcel.sources.digest if parcel else ""
-        self._thread.call(
-            self._store.fleet.steer("start", self.blueprint.version, body=body, edition=edition)
-        )
-        return replace(self._launch(parcel), listen=listen, is_service=True)
+        data = self.folder.path
+        self._thread.call(record_version(self._store, self.blueprint, parcel, data, edition=edition))
 
     def _work_on_ray(self, launch: Launch) -> None:
         assert self.ray
@@ -174,9 +176,8 @@ def one_off(
 ) -> Iterator[Stack]:
     """A stack for its caller's own goals. `address` is where workers can import the app, if anywhere."""
     check_start(blueprint)
-    parcel = None if inline else Parcel.of(blueprint, address)
-    with _on(DataFolder.first_free(settings.data), blueprint, settings) as stack:
-        stack._start_here(parcel, disposable=disposable)
+    with _on(DataFolder.for_goals(settings.data), blueprint, settings) as stack:
+        stack._start_here(address, inline=inline, disposable=disposable)
         yield stack
 
 
@@ -198,7 +199,9 @@ def service(blueprint: Blueprint, address: str, settings: Settings, host: str, p
         if cluster:
             launch = prepare(blueprint, address, settings, listen)
         else:
-            launch = stack._launch_service(Parcel.of(blueprint, address), listen)
+            parcel = Parcel.of(blueprint, address)
+            stack._record_version(parcel, _edition_of(address))
+            launch = replace(stack._launch(parcel), listen=listen, is_service=True)
         if (current := stack._thread.call(stack._store.fleet.target()).current) != launch.version:
             log.warning(
                 "The app is as it was at the last start, so the deployed version %s stays current.", current
@@ -215,9 +218,8 @@ def embedded(
 ) -> Iterator[Stack]:
     """A service whose door is its caller's own web app. The one that it opens is for the command line."""
     check_start(blueprint)
-    parcel = None if inline else Parcel.of(blueprint, address)
     with _on(DataFolder(settings.data), blueprint, settings) as stack:
-        stack._start_here(parcel, is_service=True)
+        stack._start_here(address, inline=inline, is_service=True)
         yield stack
 
 
@@ -258,6 +260,11 @@ def check_start(blueprint: Blueprint) -> None:
             'The app starts a run as it is imported. Put that under `if __name__ == "__main__":`.'
         )
     blueprint.check_models()
+
+
+def _edition_of(address: str | None) -> str:
+    """Tells a restart with the very same files, which must not undo a deploy, from any other start."""
+    return (Sources.loaded_from(home_of(address)) if address else Sources({}, {})).digest
 
 
 def _reserve(host: str, port: int, *, has_auth: bool, shared: bool) -> tuple[tuple[str, int], str]:

@@ -2,20 +2,21 @@
 
 import json
 import os
-import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ..collaboration.read_only import remove_tree
 from ..errors import Unavailable
 from ..processes import MARK, birth_of, is_alive, kill_marked
 
 _RECORD = "stack.json"
 _SCRATCH_PREFIX = "triga-"
+_PATIENCE = 30  # seconds
 
 
 class DataFolder:
@@ -42,15 +43,23 @@ class DataFolder:
         self.announce(None)
 
     @classmethod
-    def first_free(cls, path: Path) -> "DataFolder":
-        """The folder itself, or while that is in use, one inside it."""
-        candidates = (path / f"side-{number}" if number else path for number in count())
+    def for_goals(cls, path: Path) -> "DataFolder":
+        """Waits for a command that only reads the folder, and refuses if a stack is running on it."""
+        give_up = time.monotonic() + _PATIENCE
         while True:
             try:
-                return cls(next(candidates))
+                return cls(path)
             except Unavailable as error:
-                if error.code != "data_in_use":
+                if error.code != "data_in_use" or time.monotonic() > give_up:
                     raise
+            if url := url_of_running_stack(path):
+                raise Unavailable(
+                    f"Another Triga is running on {path}, and has its sessions, memories and quotas. "
+                    f'Send the goal there, with `triga submit` or Client("{url}"), or give this one a '
+                    "folder of its own, with --data or TRIGA_DATA.",
+                    code="data_in_use",
+                )
+            time.sleep(0.1)
 
     def environment(self) -> dict[str, str]:
         return {**os.environ, MARK: str(self.scratch)}
@@ -68,6 +77,7 @@ class DataFolder:
 
 
 def folders_with_data(path: Path) -> Iterator[Path]:
+    """Triga 0.1.0 gave a run a side folder while the data folder was in use, and those still hold runs."""
     return (folder for folder in (path, *sorted(path.glob("side-*"))) if (folder / "lock").exists())
 
 
@@ -86,7 +96,7 @@ def _read_record(path: Path) -> dict[str, Any] | None:
 def _clear(scratch: Path) -> None:
     if scratch.name.startswith(_SCRATCH_PREFIX):
         kill_marked(str(scratch))
-        shutil.rmtree(scratch, ignore_errors=True)
+        remove_tree(scratch)
 
 
 def _short_temporary_folder() -> str:

@@ -1,9 +1,11 @@
 """Workers as tasks of this process: the same roles, loop and store, with no Ray."""
 
 import asyncio
+import copy
 from typing import Any
 
 from ..collaboration.blueprint import Blueprint
+from ..collaboration.bundles import UNLOADABLE
 from ..collaboration.posts import MODEL, Post, worker_for
 from ..collaboration.release import Release
 from ..errors import Unavailable
@@ -19,9 +21,16 @@ class InlineCrew:
         self._running: dict[asyncio.Task[None], Worker[Any]] = {}
 
     async def hire(self, post: Post, worker_id: str, release: Release | None) -> None:
+        blueprint = self._blueprint
         if release:
-            raise Unavailable("Inline workers run only the app that they were started with.")
-        worker = worker_for(post, worker_id, self._blueprint, self._store, self._lease)
+            if not release.is_run_by(blueprint.version):
+                mend = " A start with Ray would load its code." if release.code or release.kept else ""
+                raise Unavailable(
+                    f"Inline workers run only the app that they were started with.{mend}", code=UNLOADABLE
+                )
+            blueprint = copy.copy(blueprint)
+            blueprint.version = release.version
+        worker = worker_for(post, worker_id, blueprint, self._store, self._lease)
         running = await worker.start()
         self._running[running] = worker
         running.add_done_callback(self._running.pop)

@@ -8,7 +8,6 @@ import contextlib
 import logging
 import os
 import pickle
-import shutil
 import signal
 import sys
 import threading
@@ -22,6 +21,7 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayActorError
 
+from ..collaboration.read_only import remove_tree
 from ..errors import TrigaError, Unavailable
 from ..processes import MARK, kill_marked
 from ..threads import start_thread
@@ -105,7 +105,7 @@ def _read_orders(orders: SimpleQueue[Any]) -> None:
         while True:
             orders.put(pickle.load(source))
     kill_marked(os.environ[MARK])
-    shutil.rmtree(os.environ[MARK], ignore_errors=True)
+    remove_tree(Path(os.environ[MARK]))
     os._exit(1)
 
 

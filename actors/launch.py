@@ -27,7 +27,9 @@ class Launch:
     listen: tuple[str, int] | None = None
     """The host and port that each replica of the API takes. Without them, Serve's proxy lets callers in."""
     is_service: bool = False
-    """It follows deploys and scaling, and ends the runs that it cannot serve."""
+    """It follows deploys and scaling, and answers for every run in its data."""
+    entries: Sequence[str] = ()
+    """Those of its app. A one-off stack takes up other versions only if they have one of these."""
     on_cluster: bool = False
     requirements: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)

@@ -12,13 +12,16 @@ from typing import Any
 import ray
 from ray.exceptions import RayActorError, RayError
 
+from ..collaboration import kept_code
+from ..collaboration.bundles import UNLOADABLE
 from ..collaboration.posts import MODEL, Post, worker_for
-from ..collaboration.release import Release
+from ..collaboration.release import NOT_KEPT, Release
 from ..errors import TrigaError, Unavailable
 from ..runtime.store.store import Store
 from ..runtime.telemetry import spans
 from ..runtime.worker import DRAIN, Worker
 from ..threads import LoopThread
+from ..tools.blobs import Blobs
 from .cluster_watch import ClusterWatch
 from .launch import Launch
 from .mirror import SHOWN_AT_ONCE, Mirror
@@ -101,15 +104,13 @@ _ACTORS: dict[str, Any] = {kind: ray.remote(shell) for kind, shell in _SHELLS.it
 
 
 class RayCrew:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, blobs: Blobs) -> None:
         self._launch = launch
+        self._blobs = blobs
 
     async def hire(self, post: Post, worker_id: str, release: Release | None) -> None:
         """On a cluster that is full, the actor stays pending, which makes Ray's autoscaler add a node."""
-        launch = self._launch
-        if release and release.code:
-            code = {"parcel": release.parcel(), "requirements": release.code.requirements}
-            launch = replace(launch, redaction=release.redaction, **code)
+        launch = await self._launch_of(release) if release else self._launch
         options = {"name": worker_id, "namespace": NAMESPACE, "lifetime": "detached", **self._needs(post)}
         actor = (
             _ACTORS[post.queue.partition(":")[0]]
@@ -129,6 +130,21 @@ class RayCrew:
         if error:
             ray.kill(actor)
             raise error
+
+    async def _launch_of(self, release: Release) -> Launch:
+        launch = replace(self._launch, redaction=release.redaction)
+        assert launch.parcel
+        if release.code:
+            return replace(launch, parcel=release.parcel(), requirements=release.code.requirements)
+        if release.is_run_by(launch.version):
+            return replace(launch, parcel=replace(launch.parcel, version=release.version))
+        if not release.kept:
+            raise Unavailable(NOT_KEPT, code=UNLOADABLE)
+        if not {MODEL + key for key in release.local_models} <= {post.queue for post in launch.posts}:
+            raise Unavailable("It needs a local model that the app no longer names.", code=UNLOADABLE)
+        where = self._blobs, launch.settings.data
+        parcel = await asyncio.to_thread(kept_code.fetch, release.kept, release.version, *where)
+        return replace(launch, parcel=parcel)
 
     async def drain(self, grace: float) -> None:
         async def drain_one(name: str) -> None:
@@ -177,7 +193,7 @@ class SupervisorShell:
     async def __init__(self, launch: Launch) -> None:  # pyright: ignore[reportGeneralTypeIssues]
         launch.move_in()
         self._store, watch = Store(launch.address), ClusterWatch() if launch.on_cluster else LocalWatch()
-        self._supervisor = Supervisor(launch, self._store, RayCrew(launch), watch)
+        self._supervisor = Supervisor(launch, self._store, RayCrew(launch, self._store.blobs), watch)
         self._starting = asyncio.create_task(self._start())
 
     async def _start(self) -> None:

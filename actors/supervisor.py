@@ -57,10 +57,9 @@ class Supervisor:
         if launch.settings.webhook_hosts:
             self._duties.append(RunWebhooks(store, launch.settings))
         self._streams = GoalStreams(launch.settings.stream_redis or launch.address.redis_url)
-        # One goal, run by hand, must not end the runs that another app left in the same data.
+        self._versions = Versions(store, launch, self._staffing)
         if launch.is_service:
-            self._duties += Versions(store, launch), Census(store.fleet, watch, self._staffing)
-            self._duties.append(Rollback(store.fleet))
+            self._duties += Census(store.fleet, watch, self._staffing, self._versions), Rollback(store.fleet)
             app = ServedApp(store.fleet, None, follows_deploys=True)
             intake = Intake(store, app, launch.settings)
             self._duties += Scheduler(store, app, intake), StreamReader(self._streams, app, intake)
@@ -72,8 +71,12 @@ class Supervisor:
         self._running = {duty: asyncio.create_task(_keep_doing(duty)) for duty in self._duties}
         try:
             await self._staffing.fill(self._patience)
+            with contextlib.suppress(TrigaError):  # so that the first caller sees which runs cannot go on
+                await self._staffing.tick()
+                await self._versions.look()
         finally:
-            self._running[self._staffing] = asyncio.create_task(_keep_doing(self._staffing))
+            for duty in (self._staffing, self._versions):
+                self._running[duty] = asyncio.create_task(_keep_doing(duty))
 
     async def stop(self, grace: float, *, archive: bool = True) -> None:
         """Deadlines are enforced to the last. Whatever is left unfinished goes on at the next start."""

@@ -1,13 +1,17 @@
 """Listing and answering what waits for a person."""
 
 import asyncio
+import functools
 from typing import Any
 
+from ..collaboration.release import Release
 from ..errors import Conflict, Forbidden, NotFound, RequestError, ToolError
 from ..runtime.policy.gate import bind
 from ..runtime.views import Decision, Page, RunView
 from ..tools.definition import Tool
 from ..tools.identity import OPERATOR, Identity
+from ..tools.listings import Offer
+from ..tools.schema_signature import SchemaSignature
 from . import access
 from .service import Service
 
@@ -41,7 +45,7 @@ async def decide(service: Service, decision_id: str, answer: str, value: Any) ->
     if decision := next((each for each in run.waiting_on if each.id == decision_id), None):
         if not access.may_see(caller, decision):
             raise unknown
-        await _check_answer(service, decision, answer, value, run.version)
+        await _check_answer(service, decision, answer, value, run)
         if await service.ask(service.store.control.decide(run_id, decision_id, answer, value, caller.user)):
             run = await service.ask(history.run(run_id))
             return run if access.sees_whole(caller, run) else access.for_approver(caller, run)
@@ -58,7 +62,7 @@ async def decide(service: Service, decision_id: str, answer: str, value: Any) ->
     raise unknown
 
 
-async def _check_answer(service: Service, decision: Decision, answer: str, value: Any, version: str) -> None:
+async def _check_answer(service: Service, decision: Decision, answer: str, value: Any, run: RunView) -> None:
     if not access.may_answer(service.caller, decision, answer):
         await service.note(
             "decision.answer", {"decision": decision.id}, kind="denial", run_id=decision.run_id
@@ -70,20 +74,48 @@ async def _check_answer(service: Service, decision: Decision, answer: str, value
     if answer == "approve" and decision.kind == "approval" and value is not None:
         if not isinstance(value, dict):
             raise RequestError('The value of `approve` is the arguments to change, such as {"amount": 50}.')
-        await asyncio.to_thread(_check_edit, service, decision, value, version)
+        await _check_edit(service, decision, value, run.version)
+    if answer == "continue" and decision.kind == "version":
+        await _check_can_continue(service, run)
 
 
-def _check_edit(service: Service, decision: Decision, changes: dict[str, Any], version: str) -> None:
+async def _check_can_continue(service: Service, run: RunView) -> None:
+    target = await service.ask(service.store.fleet.target())
+    release = await _release_of(service, target.visitor or target.current or "")
+    if release and all(entry.name != run.entry for entry in release.catalogue.entries):
+        raise RequestError(
+            f"The decision stays open. The current version has no entry {run.entry!r} for the run to go on "
+            "with. Start a version that has it, or answer `fail`."
+        )
+
+
+async def _check_edit(service: Service, decision: Decision, changes: dict[str, Any], version: str) -> None:
     """The task checks them too. Here, the approver can still mend them."""
-    app = service.blueprint  # the API has the code of no other version
-    agent = app and app.version == version and app.agents.get(decision.agent or "")
-    if not agent or not isinstance(tool := agent.tools.get(decision.tool or ""), Tool):
-        return
-    if strays := changes.keys() - set(tool.signature.names):
-        names = ", ".join(tool.signature.names)
-        raise RequestError(f"{tool.name} has no argument {min(strays)!r:.80}. It has: {names}.")
+    app, agent, name = service.blueprint, decision.agent or "", decision.tool or ""
     files = service.store.files.of(Identity(user=decision.user, tenant=decision.tenant))
+    if app and app.version == version:
+        tool = app.agents[agent].tools.get(name) if agent in app.agents else None
+        if not isinstance(tool, Tool):
+            return
+        names = tool.signature.names
+        check = functools.partial(bind, tool, (decision.args or {}) | changes, files)
+    else:  # the API has the code of no other version, but each release has its tools' schemas
+        release = await _release_of(service, version)
+        schema = ((release and release.arguments) or {}).get(agent, {}).get(name)
+        if schema is None:
+            return
+        # Only the changes are judged, since a type's own validator may take more than its schema says.
+        signature = SchemaSignature(Offer(name=name, shown=schema | {"required": []}), lambda _: None)
+        names = signature.names
+        check = functools.partial(signature.repair_and_bind, changes, files)
+    if strays := changes.keys() - set(names):
+        raise RequestError(f"{name} has no argument {min(strays)!r:.80}. It has: {', '.join(names)}.")
     try:
-        bind(tool, (decision.args or {}) | changes, files)
+        await asyncio.to_thread(check)
     except ToolError as error:
         raise RequestError(f"The decision stays open. {error.message}") from None
+
+
+async def _release_of(service: Service, version: str) -> Release | None:
+    body = await service.ask(service.store.fleet.release(version))
+    return Release.model_validate_json(body) if body else None

@@ -43,6 +43,8 @@ async def status_of(service: Service) -> StatusView:
         version = target.current or version  # from the same read as the rest, or a new one could seem old
     on_node, of_version = Counter(w.node for w in workers), Counter(w.version for w in workers)
     states = {target.next: "starting", target.candidate: "candidate", version: "current"}
+    stranded = census.get("stranded", {})
+    states = dict.fromkeys(stranded, "unavailable") | states
     return StatusView(
         nodes=[NodeView(**node, workers=on_node[node["id"]]) for node in census.get("nodes", ())],
         versions=[
@@ -52,8 +54,9 @@ async def status_of(service: Service) -> StatusView:
                 runs=target.runs.get(name, 0),
                 workers=of_version[name],
                 pending=sum(each["pending"] for each in census.get("hiring", ()) if each["version"] == name),
+                error=stranded.get(name),
             )
-            for name in dict.fromkeys([version, *target.versions])
+            for name in dict.fromkeys([version, *target.versions, *stranded])
         ],
         deploy_error=target.error,
         pools=await pools_of(service),

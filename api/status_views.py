@@ -44,10 +44,12 @@ class NodeView(BaseModel):
 class VersionView(BaseModel):
     version: str
     state: str
-    """`current`, `candidate`, `starting` or `draining`."""
+    """`current`, `candidate`, `starting`, `draining` or `unavailable`."""
     runs: int
     workers: int
     pending: int
+    error: str | None = None
+    """Why it is unavailable. Its runs then wait for a `version` decision."""
 
 
 class RunCounts(BaseModel):

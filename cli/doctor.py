@@ -145,6 +145,12 @@ def _troubles(status: StatusView) -> Iterator[Finding]:
         yield Finding("fault", "supervisor", text)
     if status.deploy_error:
         yield Finding("warning", "deploy", f"The last one failed. {status.deploy_error}")
+    for version in status.versions:
+        if version.error:
+            text = (
+                f"{version.version} cannot be served, so its runs wait: see `triga decide`. {version.error}"
+            )
+            yield Finding("fault", "version", text)
     for pool in status.pools:
         if pool.error:
             yield Finding("fault", pool.name, f"A worker cannot start. {pool.error}")

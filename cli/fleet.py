@@ -37,7 +37,7 @@ def deploy(
     cases: Path | None,
     staging: Staging | None,
 ) -> None:
-    from ..collaboration.bundles import names_in
+    from ..collaboration.bundles import databases_in, names_in
     from ..collaboration.release import bundled
     from .apps import load_app
 
@@ -51,6 +51,8 @@ def deploy(
     with search.service() as place:
         files = count(len(names_in(bundle)), "file")
         say(f"Shipping {files}, {len(bundle) / 1000:,.0f} kB, as {release.version}.")
+        for name in databases_in(bundle):
+            say(f"{name} is shipped as a read-only copy, so a tool that writes to it will fail.", "yellow")
         fields = {
             "release": release.model_dump_json(),
             "staging": staging.model_dump_json() if staging else "",
@@ -104,8 +106,8 @@ def show_status(search: Search, *, as_json: bool) -> None:
             [[n.id[:8], n.address, n.workers, _resources(n.resources)] for n in status.nodes],
         ),
         (
-            ["version", "state", "runs", "workers", "pending"],
-            [[v.version, v.state, v.runs, v.workers, v.pending] for v in status.versions],
+            ["version", "state", "runs", "workers", "pending", "error"],
+            [[v.version, v.state, v.runs, v.workers, v.pending, v.error] for v in status.versions],
         ),
         (
             ["pool", "workers", "target", "pending", "running", "queued", "waited", "error"],

@@ -9,7 +9,6 @@ from concurrent.futures import Future
 from ..api.client import Client, Run
 from ..collaboration.blueprint import Blueprint
 from ..errors import Unavailable
-from ..runtime.memory.long_term import uses_memory
 from ..runtime.settings import Settings
 from ..stack import Stack, one_off, service
 from ..threads import start_thread
@@ -36,12 +35,15 @@ def run_goal(
     keep: bool,
 ) -> int:
     blueprint.catalogue().entry(goal.entry)
-
-    def begin(place: Place) -> Run:
-        _warn_of_side_folder(blueprint, settings, place, goal)
-        return goal.submit(place.client)
-
-    return run_once(blueprint, address, settings, begin, delivery, inline=inline, keep=keep)
+    return run_once(
+        blueprint,
+        address,
+        settings,
+        lambda place: goal.submit(place.client),
+        delivery,
+        inline=inline,
+        keep=keep,
+    )
 
 
 def run_once(
@@ -111,18 +113,6 @@ def _see_through(run: Run, client: Client, stack: Stack, ray_ended: Future[None]
             follower.follow(give_up=lambda: time.monotonic() > patience)
     if ray_ended.done() and run.status in ("queued", "running"):
         raise _ray_has_ended(stack)
-
-
-def _warn_of_side_folder(blueprint: Blueprint, settings: Settings, place: Place, goal: Goal) -> None:
-    assert place.folder
-    data = settings.data
-    looks_back = goal.session or uses_memory(blueprint.agents.values())
-    if looks_back and not settings.database and place.folder.resolve() != data.resolve():
-        say(
-            f"{data} is in use, so this run takes {place.folder.name}, which has sessions and memories "
-            "of its own. To share them, use `triga submit`.",
-            "yellow",
-        )
 
 
 def _say_dashboard(stack: Stack, filter_by: str) -> None:

@@ -2,15 +2,11 @@
 
 import contextlib
 import functools
-import hashlib
-import inspect
-import json
 from collections.abc import Iterator, Sequence
-from types import CodeType
 from typing import Any
 
 from ..errors import DefinitionError
-from ..runtime.agent import Agent, check_types, tool_specs, with_sub_agents
+from ..runtime.agent import Agent, check_types, with_sub_agents
 from ..runtime.limits import Limits, combine
 from ..runtime.models.chain import Chain
 from ..runtime.models.messages import ModelSource, Tokens, rate_names
@@ -23,10 +19,11 @@ from ..tools.pool import DEFAULT_POOL, Pool
 from ..tools.rate import Rate
 from ..tools.remote import RemoteTools
 from .catalogue import Catalogue, EntryCard
+from .imports import sources_reached_from
+from .sources import Sources
 from .team import Team
 from .triggers import GoalStream, Schedule, Trigger, check_triggers
-
-Entry = Agent | Team
+from .versioning import Entry, code_digest_of, digest_of, modules_of, wording_of
 
 
 class Blueprint:
@@ -39,7 +36,9 @@ class Blueprint:
         policies: Policies,
         auth: Sequence[Any],
         triggers: Sequence[Trigger] = (),
+        modules: Sequence[str] = (),
     ) -> None:
+        """`modules` are those that define the app, beginning with the one that called `App`."""
         if not entries or not all(isinstance(entry, Entry) for entry in entries):
             raise DefinitionError("App takes one Agent or Team or more, each as an argument of its own.")
         check_types("App", pools=(pools, list | tuple), limits=(limits, Limits | None))
@@ -58,9 +57,19 @@ class Blueprint:
         check_triggers(triggers, {name: entry.requires for name, entry in self.entries.items()})
         self.triggers = triggers
         self._check_policies()
-        self.code_digest = _digest(*self._code_facts())
-        self.version = _digest(self.code_digest, *self._wording_facts())
-        """Changes with the agents, their words and their tools' code; not with models, limits or policies."""
+        self.modules = list(modules)
+        self.code_digest = code_digest_of(entries)
+
+    @functools.cached_property
+    def sources(self) -> Sources:
+        """The app's own Python files, as they were when this was first read."""
+        modules = {*self.modules, *modules_of(list(self.entries.values()))}
+        return sources_reached_from(modules, self.modules[0].partition(".")[0] if self.modules else "")
+
+    @functools.cached_property
+    def version(self) -> str:
+        """Changes with the app's Python files, its agents and their words, and never with Triga."""
+        return digest_of(self.code_digest, wording_of(list(self.entries.values())), self.sources.contents)
 
     @property
     def teams(self) -> list[Team]:
@@ -96,6 +105,13 @@ class Blueprint:
 
     def remote_sources(self) -> list[RemoteTools]:
         return list(dict.fromkeys(tool.source for tool in self._tools() if tool.source))
+
+    def argument_schemas(self) -> dict[str, dict[str, Any]]:
+        """The schema of each tool's arguments, by agent and tool."""
+        return {
+            agent.name: {name: t.signature.schema for name, t in agent.tools.items() if isinstance(t, Tool)}
+            for agent in self.agents.values()
+        }
 
     def model_of(self, agent: Agent) -> Chain:
         if model := self.override or agent.model or self.model:
@@ -197,19 +213,6 @@ class Blueprint:
                 )
         return {tool.options.pool: known[tool.options.pool] for tool in self._tools()}
 
-    def _code_facts(self) -> Iterator[Any]:
-        yield list(self.entries), [(name, list(agent.tools)) for name, agent in self.agents.items()]
-        for tool in self._tools():
-            yield tool.options.effect, tool.options.pool, _code(tool.function), _code(tool.options.reconcile)
-        for team in self.teams:
-            yield list(team.agents), [_code(check) for check in team.checks]
-
-    def _wording_facts(self) -> Iterator[Any]:
-        for agent in self.agents.values():
-            yield agent.instructions, agent.description, agent.output.schema, tool_specs(agent)
-        for team in self.teams:
-            yield team.planner.instructions, team.inspector.instructions, team.output.schema
-
 
 @functools.cache
 def _other_model(name: str) -> Model:
@@ -219,22 +222,9 @@ def _other_model(name: str) -> Model:
     return model
 
 
-def _digest(*facts: Any) -> str:
-    return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()[:12]
-
-
 def _by_name(kind: str, things: Sequence[Any]) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for thing in things:
         if named.setdefault(thing.name, thing) is not thing:
             raise DefinitionError(f"The App has two {kind} named {thing.name!r}. Rename one.")
     return named
-
-
-def _code(function: Any) -> str:
-    """A function's source. One typed at a prompt has none, but does not outlive its process either."""
-    try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):
-        code: CodeType | None = getattr(function, "__code__", None)
-        return code.co_code.hex() if code else ""

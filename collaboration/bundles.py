@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -12,7 +11,10 @@ from pathlib import Path
 
 from ..errors import DefinitionError, Unavailable
 from ..tools.blobs import Blobs
+from .read_only import SQLITE, remove_tree, seal
 
+UNLOADABLE = "version_mismatch"
+"""The code of an error which says that a version's code cannot be had or loaded."""
 MAX_BYTES = 100 * 2**20
 MAX_FILES = 20_000
 # Whatever a .gitignore says. Hidden files take in .env, .git, .ssh and Triga's own data.
@@ -43,20 +45,35 @@ def names_in(bundle: bytes) -> list[str]:
     return zipfile.ZipFile(BytesIO(bundle)).namelist()
 
 
+def databases_in(bundle: bytes) -> list[str]:
+    archive = zipfile.ZipFile(BytesIO(bundle))
+    return [name for name in archive.namelist() if archive.open(name).read(len(SQLITE)) == SQLITE]
+
+
+def read(blobs: Blobs, name: str) -> bytes:
+    try:
+        bundle = blobs.read(f"bundles/{name}")
+    except OSError as error:
+        raise Unavailable(
+            f"The app's code cannot be read from the file store: {error}", code=UNLOADABLE
+        ) from None
+    if name_of(bundle) != name:
+        raise Unavailable("The app's code in the file store has been changed.", code=UNLOADABLE)
+    return bundle
+
+
 def unpack(blobs: Blobs, name: str, beneath: Path) -> Path:
-    """Once for each node. A folder appears only when it is whole."""
-    if not (folder := beneath / name[:16]).is_dir():
-        try:
-            bundle = blobs.read(f"bundles/{name}")
-        except OSError as error:
-            raise Unavailable(f"The app's code cannot be read from the file store: {error}") from None
-        if name_of(bundle) != name:
-            raise Unavailable("The app's code in the file store has been changed. Deploy it again.")
+    """Once for each node. A folder appears only when it is whole, and is read-only."""
+    folder = beneath / name[:20]
+    if not folder.is_dir():
+        bundle = read(blobs, name)
         beneath.mkdir(mode=0o700, parents=True, exist_ok=True)
-        zipfile.ZipFile(BytesIO(bundle)).extractall(draft := tempfile.mkdtemp(dir=beneath))
+        draft = Path(tempfile.mkdtemp(dir=beneath))
+        zipfile.ZipFile(BytesIO(bundle)).extractall(draft)
+        seal(draft)
         with contextlib.suppress(OSError):  # another worker was first
             os.rename(draft, folder)
-        shutil.rmtree(draft, ignore_errors=True)
+        remove_tree(draft)
     return folder
 
 

@@ -8,7 +8,7 @@ import pickle
 import sys
 import traceback
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 
@@ -21,7 +21,11 @@ from ..tools.blobs import Blobs
 from ..tools.listings import Listing, carried
 from . import bundles
 from .blueprint import Blueprint
+from .bundles import UNLOADABLE
+from .first_version import first_names
+from .read_only import refuse_writes_into
 from .sources import Sources
+from .versioning import Wording, restore_wording, wording_of
 
 is_loading: ContextVar[bool] = ContextVar("is_loading", default=False)
 """True while an app's module is being imported, when it must not start runs of its own."""
@@ -36,9 +40,22 @@ def split_address(address: str) -> tuple[str, str]:
     return (address, "") if address.endswith(".py") or not where else (where, name)
 
 
+def home_of(address: str) -> Path:
+    """The folder from which the app at that address is imported."""
+    where = split_address(address)[0]
+    return Path(where).absolute().parent if where.endswith(".py") else Path.cwd()
+
+
+def _within_home(address: str) -> str:
+    where, name = split_address(address)
+    where = Path(where).name if where.endswith(".py") else where
+    return f"{where}:{name}" if name else where
+
+
 def load_blueprint(address: str, root: Path | None = None, sources: Sources = _ON_DISK) -> Blueprint:
     """`root` stands in for the current folder."""
     where, name = split_address(address)
+    before = set(sys.modules)
     module = load_module(where, root, sources)
     apps = {
         key: blueprint
@@ -47,6 +64,8 @@ def load_blueprint(address: str, root: Path | None = None, sources: Sources = _O
     }
     chosen = name or ("app" if len(set(apps.values())) != 1 else next(iter(apps)))
     if chosen in apps:
+        # Reading imports would miss a module that the app imported by a name that it computed.
+        apps[chosen].modules += [module.__name__, *sys.modules.keys() - before]
         return apps[chosen]
     if not apps:
         raise DefinitionError(f"{where} defines no App. Add one at its top level: app = App(...).")
@@ -68,6 +87,9 @@ class Parcel:
     bundle: str | None = None
     sources: Sources = _ON_DISK
     listings: dict[str, Listing] = field(default_factory=dict)
+    home: str | None = None
+    """The folder from which an app that runs in place is imported."""
+    wording: Wording = field(default_factory=dict)
 
     @classmethod
     def of(cls, blueprint: Blueprint, address: str | None) -> "Parcel":
@@ -81,20 +103,30 @@ class Parcel:
                 "or define the app at the top of a module, and import that."
             ) from error
         search_path = [str(Path(folder).absolute()) for folder in sys.path]
-        where = split_address(address or "")[0]
-        root = Path(where).absolute().parent if where.endswith(".py") else Path.cwd()
-        sources = Sources.loaded_from(root) if address else _ON_DISK
         model = blueprint.override and blueprint.override.name
         listings = {source.key: source.listing for source in blueprint.remote_sources()}
-        digests = blueprint.code_digest, blueprint.version
-        return cls(address, pickled, search_path, *digests, model, sources=sources, listings=listings)
+        within = address and _within_home(address)
+        parcel = cls(within, pickled, search_path, blueprint.code_digest, blueprint.version, model)
+        if not address:
+            return replace(parcel, listings=listings)
+        return replace(
+            parcel,
+            listings=listings,
+            sources=Sources.loaded_from(home_of(address)) | blueprint.sources,
+            home=str(home_of(address)),
+            wording=wording_of(list(blueprint.entries.values())),
+        )
 
     def open(self, blobs: Blobs) -> Blueprint:
         before = carried.set(self.listings)
         try:
-            return self._open(blobs)
+            blueprint = self._open(blobs)
+        except DefinitionError as error:
+            raise DefinitionError(error.message, code=UNLOADABLE) from error
         finally:
             carried.reset(before)
+        blueprint.version = self.version
+        return blueprint
 
     def _open(self, blobs: Blobs) -> Blueprint:
         sys.path[:] = dict.fromkeys([*self.search_path, *sys.path])
@@ -105,16 +137,26 @@ class Parcel:
             finally:
                 is_loading.reset(loading)
         self.sources.install()
-        beneath = Path(os.environ.get(MARK) or user_cache_path("triga"), "code")
-        blueprint = load_blueprint(
-            self.address, bundles.unpack(blobs, self.bundle, beneath) if self.bundle else None, self.sources
-        )
-        if blueprint.code_digest != self.code_digest:
-            message = f"The tools of {self.address} have changed since Triga started. Start it again."
-            raise DefinitionError(message, code="version_mismatch")
-        # Wording may differ from one import to the next, if it holds the time.
-        blueprint.override, blueprint.version = as_chain(self.model), self.version
+        root = Path(self.home) if self.home else None
+        if self.bundle:
+            root = bundles.unpack(
+                blobs, self.bundle, Path(os.environ.get(MARK) or user_cache_path("triga"), "code")
+            )
+            refuse_writes_into(root)
+        blueprint = load_blueprint(self.address, root, self.sources)
+        if not self._has_tools_of(blueprint):
+            raise DefinitionError(
+                f"{self.address} now defines other agents or tools than when its version began. "
+                "A file, a variable or a library that it reads has changed."
+            )
+        restore_wording(list(blueprint.entries.values()), self.wording)
+        blueprint.override = as_chain(self.model)
         return blueprint
+
+    def _has_tools_of(self, blueprint: Blueprint) -> bool:
+        if blueprint.code_digest == self.code_digest:
+            return True
+        return bool(self.bundle) and first_names(blueprint).code_digest == self.code_digest
 
 
 def load_module(where: str, root: Path | None = None, sources: Sources = _ON_DISK) -> ModuleType:

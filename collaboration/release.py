@@ -3,11 +3,12 @@
 import hashlib
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from ..errors import DefinitionError
+from ..runtime.models.local.source import LocalModel
 from ..runtime.policy.redaction import Redaction
 from ..tools.listings import Listing
 from . import bundles
@@ -17,6 +18,7 @@ from .loading import Parcel, split_address
 from .posts import Post, posts_of
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{12,64}$")]
+NOT_KEPT = "Its code was not kept, since the app was defined in a script or started by an earlier Triga."
 
 
 class Code(BaseModel):
@@ -30,13 +32,25 @@ class Code(BaseModel):
     listings: dict[str, Listing] = {}
     """What its remote tools were, so that every node has the same."""
 
+    @property
+    def version(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
+
 
 class Release(BaseModel):
     catalogue: Catalogue
     posts: list[Post]
     redaction: Redaction
     code: Code | None = None
-    """Without it, the app runs where `triga serve` found it, and only that service can run it."""
+    """The bundle of a version that was shipped."""
+    kept: Digest | None = None
+    """Names the kept code of a version that runs in place. An app that has no address has none."""
+    same_as: str | None = None
+    """The present name of a version that an earlier Triga named."""
+    arguments: dict[str, dict[str, Any]] | None = None
+    """The schema of each tool's arguments, by agent and tool. Triga 0.1.0 stored none."""
+    local_models: list[str] = []
+    """The keys of the local models that it needs."""
 
     @property
     def version(self) -> str:
@@ -44,9 +58,18 @@ class Release(BaseModel):
 
     @classmethod
     def of(cls, blueprint: Blueprint) -> "Release":
+        hosted = (getattr(source, "local", None) for source in blueprint.models())
         return cls(
-            catalogue=blueprint.catalogue(), posts=posts_of(blueprint), redaction=blueprint.policies.redaction
+            catalogue=blueprint.catalogue(),
+            posts=posts_of(blueprint),
+            redaction=blueprint.policies.redaction,
+            arguments=blueprint.argument_schemas(),
+            local_models=sorted({model.key for model in hosted if isinstance(model, LocalModel)}),
         )
+
+    def is_run_by(self, version: str) -> bool:
+        """Whether an app of that version, which is at hand, is this release's code."""
+        return version in (self.version, self.same_as)
 
     def parcel(self) -> Parcel:
         code = self.code
@@ -85,7 +108,7 @@ def bundled(blueprint: Blueprint, address: str, requirements: Path | None) -> tu
         requirements=_requirements_in(requirements) if requirements else [],
         listings={source.key: source.listing for source in blueprint.remote_sources()},
     )
-    release.catalogue.version = hashlib.sha256(release.code.model_dump_json().encode()).hexdigest()[:12]
+    release.catalogue.version = release.code.version
     return release, bundle
 
 

@@ -7,6 +7,7 @@ import hashlib
 import importlib.util
 import linecache
 import sys
+import sysconfig
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
@@ -14,6 +15,17 @@ from types import CodeType
 from typing import Any
 
 _INSTALLED = {"site-packages", "dist-packages"}
+
+
+def is_triga(module: str) -> bool:
+    return module.partition(".")[0] == "triga"
+
+
+def is_library(path: Path) -> bool:
+    """Whether it was installed: with Python, or as a package or a package's command."""
+    is_command = path.parent == Path(sys.executable).parent
+    is_standard = path.is_relative_to(sysconfig.get_path("stdlib"))
+    return is_command or is_standard or not _INSTALLED.isdisjoint(path.parts)
 
 
 @dataclass(frozen=True)
@@ -28,11 +40,18 @@ class Sources:
         paths = {}
         for name, module in list(sys.modules.items()):
             path = Path(getattr(getattr(module, "__spec__", None), "origin", None) or "")
-            is_library = path.is_relative_to(sys.base_prefix) or not _INSTALLED.isdisjoint(path.parts)
-            is_own = path.is_relative_to(root) and not is_library and name.partition(".")[0] != "triga"
+            is_own = path.is_relative_to(root) and not is_library(path) and not is_triga(name)
             if is_own and path.suffix == ".py" and path.is_file():
                 paths[name] = str(path)
         return cls(paths, {path: Path(path).read_bytes() for path in paths.values()})
+
+    def __or__(self, other: "Sources") -> "Sources":
+        return Sources(self.paths | other.paths, self.texts | other.texts)
+
+    @property
+    def contents(self) -> list[str]:
+        """A hash of each file. They are the same wherever the app's folder is, and whatever imports it."""
+        return sorted(hashlib.sha256(text).hexdigest() for text in self.texts.values())
 
     @property
     def digest(self) -> str:

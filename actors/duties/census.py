@@ -1,20 +1,22 @@
-"""Writes down what only the supervisor knows, for `triga status`: the nodes, and the workers still wanted."""
+"""Writes down what only the supervisor knows, for `triga status`: the nodes, and what lacks workers."""
 
 import time
 
 from ...runtime.store.fleet import Fleet
 from ..watch import Watch
 from .staffing import Staffing
+from .versions import Versions
 
 
 class Census:
     every = 1.0
 
-    def __init__(self, fleet: Fleet, watch: Watch, staffing: Staffing) -> None:
+    def __init__(self, fleet: Fleet, watch: Watch, staffing: Staffing, versions: Versions) -> None:
         self._fleet = fleet
         self._watch = watch
         self._staffing = staffing
+        self._versions = versions
 
     async def tick(self) -> None:
         census = {"at": time.time(), "nodes": await self._watch.nodes(), "hiring": self._staffing.report()}
-        await self._fleet.note_census(census)
+        await self._fleet.note_census(census | {"stranded": self._versions.report()})

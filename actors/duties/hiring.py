@@ -5,13 +5,16 @@ import logging
 import time
 from typing import Protocol
 
+from ...collaboration.bundles import UNLOADABLE
 from ...collaboration.posts import Post, new_worker_id
 from ...collaboration.release import Release
+from ...errors import TrigaError
 from ...runtime.store.roster import MemberState, Roster
 
 log = logging.getLogger(__name__)
 
 _RETRY_AFTER = 2.0
+_LONGEST_PAUSE = 30.0
 
 
 class Crew(Protocol):
@@ -29,6 +32,8 @@ class Hiring:
         self.under_way: dict[str, asyncio.Task[None]] = {}
         self.error: BaseException | None = None
         """Why the last hire failed, until one succeeds."""
+        self.failures = 0
+        """How many hires in a row have failed."""
         self._roster = roster
         self._crew = crew
         self._post = post
@@ -40,10 +45,25 @@ class Hiring:
         for worker_id, task in list(self.under_way.items()):
             if task.done():
                 del self.under_way[worker_id]
-                self.error = task.exception()
-                if self.error:
-                    log.error("Worker %s did not start: %s", worker_id, self.error)
-                    self._retry_at = time.monotonic() + _RETRY_AFTER
+                self._note(worker_id, task.exception())
+
+    def forgive(self) -> None:
+        self.error, self.failures, self._retry_at = None, 0, 0.0
+
+    def _note(self, worker_id: str, error: BaseException | None) -> None:
+        if not error:
+            return self.forgive()
+        if str(error) != str(self.error):
+            log.error("Worker %s did not start: %s", worker_id, error)
+        self.error, self.failures = error, self.failures + 1
+        # A version that cannot be loaded may stay so for weeks, and each try costs a process.
+        pause = _LONGEST_PAUSE if self.is_unloadable and self.failures > 2 else _RETRY_AFTER
+        self._retry_at = time.monotonic() + pause
+        return None
+
+    @property
+    def is_unloadable(self) -> bool:
+        return isinstance(self.error, TrigaError) and self.error.code == UNLOADABLE
 
     async def bring_to(self, wanted: int, present: list[MemberState]) -> None:
         coming = [id for id in self.under_way if all(worker.id != id for worker in present)]

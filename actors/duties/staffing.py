@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...collaboration.posts import Post
-from ...collaboration.release import Release
+from ...collaboration.release import NOT_KEPT, Release
 from ...runtime.policy.redaction import Redaction
 from ...runtime.store.fleet import Target
 from ...runtime.store.roster import Survey
@@ -17,6 +17,8 @@ from .hiring import Crew, Hiring
 from .scaling import Load, Scaler
 
 _OLD_AND_IDLE_FOR = 5.0
+_MOST_FAILURES = 3
+_SERVICE_SILENT_FOR = 10.0
 
 
 class _Version:
@@ -33,10 +35,24 @@ class _Version:
         self.hiring = {post.queue: Hiring(roster, staffing.crew, post, release) for post in self.posts}
         self.scalers = {post.queue: Scaler(post, calm_for) for post in posts}
         self.busy_at = dict.fromkeys(self.hiring, -math.inf)
+        self.is_old = False
+        self.has_had_workers = False
 
     @property
     def error(self) -> BaseException | None:
         return next(filter(None, (hiring.error for hiring in self.hiring.values())), None)
+
+    @property
+    def is_untried(self) -> bool:
+        return not (self.has_had_workers or self.error)
+
+    @property
+    def fault(self) -> str | None:
+        """Why its runs cannot go on. A worker of the current version may fail for any passing reason."""
+        for hiring in self.hiring.values():
+            if hiring.is_unloadable or (self.is_old and hiring.failures >= _MOST_FAILURES):
+                return str(hiring.error) if self.release else None
+        return None
 
 
 class Staffing:
@@ -49,6 +65,8 @@ class Staffing:
         self._versions = {launch.version: _Version(launch.version, launch.posts, None, self)}
         self._redacted_for: set[str] = set()
         self._next: str | None = None
+        self._without_release: set[str] = set()
+        self._of_other_apps: set[str] = set()
 
     async def fill(self, patience: float | None = None) -> None:
         """Fills every post once, and raises if a worker of the launched app cannot start.
@@ -56,13 +74,11 @@ class Staffing:
         Another version's failure must not stop a service, or nothing could be deployed in its place.
         """
         await self.tick()
-        own = self._versions.get(self.launch.version)
-        vital = (
-            {task for hiring in own.hiring.values() for task in hiring.under_way.values()} if own else set()
-        )
-        if hires := [task for hiring in self._hirings() for task in hiring.under_way.values()]:
-            done, _ = await asyncio.wait(hires, timeout=patience, return_when=asyncio.FIRST_EXCEPTION)
-            await asyncio.gather(*done & vital)
+        for version in [each for each in self._versions.values() if not (each.is_old and each.release)]:
+            hires = [task for hiring in version.hiring.values() for task in hiring.under_way.values()]
+            if hires:
+                done, _ = await asyncio.wait(hires, timeout=patience, return_when=asyncio.FIRST_EXCEPTION)
+                await asyncio.gather(*done, return_exceptions=version.name != self.launch.version)
 
     async def tick(self) -> None:
         for hiring in self._hirings():
@@ -90,6 +106,19 @@ class Staffing:
             if each.under_way or each.error
         ]
 
+    def faults(self) -> dict[str, str]:
+        """Why each version that cannot be served cannot."""
+        faults = {name: version.fault for name, version in self._versions.items() if version.fault}
+        return dict.fromkeys(self._without_release, NOT_KEPT) | faults
+
+    def working(self) -> set[str]:
+        """The versions whose code is known to load."""
+        return {
+            name
+            for name, version in self._versions.items()
+            if not version.release or not (version.is_untried or version.error)
+        }
+
     def stop(self) -> None:
         for hiring in self._hirings():
             hiring.stop()
@@ -99,26 +128,47 @@ class Staffing:
 
     async def _target(self) -> Target:
         own, fleet = self.launch.version, self.store.fleet
-        target = await fleet.target() if self.launch.is_service else Target(versions=[], runs={}, scale={})
-        if target.current is None:
-            if own not in self._versions:  # Redis has come back empty
-                self._versions[own] = _Version(own, self.launch.posts, None, self)
-            return target.model_copy(update={"current": own, "versions": [own]})
+        target = await fleet.target()
+        if not self.launch.is_service:
+            target = await self._one_off_target(target)
+        elif target.current is None:  # Redis has come back empty
+            target = target.model_copy(update={"current": own, "versions": [own]})
         for name in self._versions.keys() - set(target.versions):
             for hiring in self._versions.pop(name).hiring.values():
                 hiring.stop()
-        for name in set(target.versions) - self._versions.keys():
-            if body := await fleet.release(name):
-                if (release := Release.model_validate_json(body)).code:
-                    self._versions[name] = _Version(name, release.posts, release, self)
-                else:
-                    await fleet.steer("drop", name, error="Its code is gone.")
+        for name in set(target.versions) - self._versions.keys() - self._of_other_apps:
+            await self._take_on(name)
+        self._without_release = target.runs.keys() - set(target.versions)
         if target.next != self._next and (new := self._versions.get(target.next or "")):
             for hiring in new.hiring.values():  # of an earlier try at the same version
-                hiring.error = None
+                hiring.forgive()
         self._next = target.next
+        for name, version in self._versions.items():
+            version.is_old = name not in (target.current, target.next, target.candidate)
         await self._keep_redaction()
         return target
+
+    async def _one_off_target(self, stored: Target) -> Target:
+        """Its own version takes new goals. It finishes older runs too, unless a service shares its Redis."""
+        own, runs = self.launch.version, stored.runs
+        if self.launch.settings.redis and runs.keys() - {own}:
+            census = await self.store.fleet.census()
+            if time.time() - census.get("at", 0) < _SERVICE_SILENT_FOR:
+                runs = {}
+        versions = [own, *(name for name in stored.versions if name in runs)]
+        return Target(current=own, versions=versions, runs=runs, scale={})
+
+    async def _take_on(self, name: str) -> None:
+        if name == self.launch.version:
+            self._versions[name] = _Version(name, self.launch.posts, None, self)
+        elif body := await self.store.fleet.release(name):
+            release = Release.model_validate_json(body)
+            if self.launch.is_service or any(
+                e.name in self.launch.entries for e in release.catalogue.entries
+            ):
+                self._versions[name] = _Version(name, release.posts, release, self)
+            else:
+                self._of_other_apps.add(name)
 
     async def _keep_redaction(self) -> None:
         """What any version hides is hidden, since operators see the runs of all."""
@@ -131,6 +181,8 @@ class Staffing:
 
     async def _staff(self, version: _Version, target: Target, survey: Survey) -> None:
         now = time.monotonic()
+        if any(w.version == version.name and w.consuming for w in survey.workers):
+            version.has_had_workers = True
         for post in version.posts:
             present = survey.at_work(version.name, post.queue)
             holds = sum(worker.holds for worker in present)
@@ -142,10 +194,19 @@ class Staffing:
             else:
                 least, most = post.bounds(target.scale, self.launch.settings)
                 wanted = version.scalers[post.queue].wanted(load, least, most, now)
-            is_old = version.name not in (target.current, target.next, target.candidate)
-            if is_old and now - version.busy_at[post.queue] > _OLD_AND_IDLE_FOR:
+            if version.is_old and now - version.busy_at[post.queue] > _OLD_AND_IDLE_FOR:
                 wanted = 0
-            await version.hiring[post.queue].bring_to(wanted, present)
+            hiring = version.hiring[post.queue]
+            # One worker shows whether old code loads, before a person approves a call that cannot be made.
+            is_trial = post.queue == "execute" and version is self._next_untried(target)
+            if is_trial or (version.is_old and hiring.error and version.name in target.runs):
+                wanted = 1
+            await hiring.bring_to(wanted, present)
+
+    def _next_untried(self, target: Target) -> _Version | None:
+        """Old versions are tried one at a time, since there may be many."""
+        old = (v for v in self._versions.values() if v.is_old and v.release and v.name in target.runs)
+        return next((version for version in old if version.is_untried), None)
 
     async def _judge(self, version: _Version, target: Target, survey: Survey) -> None:
         fleet, name, error = self.store.fleet, version.name, version.error

@@ -20,6 +20,8 @@ class Target(BaseModel):
     """One that is being deployed."""
     candidate: str | None = None
     """One that is being rolled out."""
+    visitor: str | None = None
+    """That of a one-off stack which found runs that it could not serve. They continue on it."""
     revision: str | None = None
     """Of that rollout."""
     error: str | None = None
@@ -50,12 +52,13 @@ class Fleet:
 
     async def steer(
         self,
-        action: Literal["start", "propose", "admit", "refuse", "drop"],
+        action: Literal["start", "keep", "visit", "propose", "admit", "refuse", "drop"],
         version: str,
         *,
         body: str | None = None,
         error: str | None = None,
         edition: str = "",
+        formerly: str | None = None,
         staging: Staging | None = None,
     ) -> Literal["done", "rollout_under_way", "already_current"]:
         return await self._replicated.run(
@@ -65,6 +68,7 @@ class Fleet:
             body=body,
             error=error,
             edition=edition,
+            formerly=formerly,
             staging=staging and staging.model_dump_json(),
         )
 

@@ -130,11 +130,12 @@ with app.start(data={str(tmp_path)!r}, inline=True):
     until(lambda: is_dead(redis))
 
 
-def test_two_stacks_share_a_folder_and_a_later_one_finds_the_runs(tmp_path):
+def test_a_second_stack_on_a_folder_is_refused_and_a_later_one_finds_the_runs(tmp_path):
     app = pinging()
-    with app.start(data=tmp_path, inline=True) as first, app.start(data=tmp_path, inline=True) as second:
+    with app.start(data=tmp_path, inline=True) as first:
         run = first.run("Ping.")
-        assert second.run("Ping.").output == run.output == "pong"
+        with pytest.raises(Unavailable, match="triga submit"), app.start(data=tmp_path, inline=True):
+            pass
     with app.start(data=tmp_path, inline=True) as later:
         assert later.get(run.id).output == "pong"
 

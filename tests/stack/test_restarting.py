@@ -61,6 +61,8 @@ def test_runs_outlive_a_kill_a_drain_and_an_upgrade(tmp_path):
         until(lambda: all(map(is_dead, processes)))
 
     with Served(tmp_path, "--executors=1", DRILL_WORDING="Be brief.") as upgraded:
-        until(lambda: upgraded.client.get(asked.id).status == "failed")
-        assert upgraded.client.get(asked.id).error.code == "version_mismatch"
+        [decision] = upgraded.client.get(asked.id).waiting_on
+        finished = upgraded.client.decide(decision, "happened", "asked").wait()
+        assert json.loads(finished.output) == ["asked"] and len(upgraded.noted("written", "asked")) == 1
+        assert finished.to_dict()["version"] != upgraded.submit(write("new")).to_dict()["version"]
         assert upgraded.client.get(done.id).status == "succeeded"

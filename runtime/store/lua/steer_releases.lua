@@ -1,13 +1,16 @@
 #!lua flags=allow-oom
 -- Changes which versions there are, and which of them take new goals.
 -- args: op, action, version, body (JSON) or error, edition (of the files that a version does not cover),
---   staging (JSON), revision (of the rollout, as the caller saw it), alert (the supervisor acts by itself)
+--   staging (JSON), revision (of the rollout, as the caller saw it), alert (the supervisor acts by itself),
+--   formerly (what an earlier Triga called the version that is started)
 --   start      a service starts with it. It becomes current unless the last start had it too, so that a restart
 --              undoes no deploy
+--   keep       its body is stored, and nothing else changes
+--   visit      a one-off stack has it, and runs that a person lets continue go to it until a service starts
 --   propose    it is to take goals once its workers are up: all, or with `staging` those of an audience
 --   admit      they are
 --   refuse     they cannot start
---   drop       it has no runs, or (with `error`) can no longer be served
+--   drop       it is forgotten, unless it has runs or may be given some
 --   widen      the candidate has another `staging`
 --   promote    it becomes current
 --   roll_back  it takes no more goals, and `error` says why
@@ -43,6 +46,11 @@ local function end_rollout(outcome, reason, is_unasked)
 end
 
 if args.body then redis.call('HSET', bodies, version, args.body) end
+if action == 'start' then state.visitor = nil end
+if args.formerly and state.started == args.formerly .. args.edition then
+  state.started = version .. args.edition
+  if state.current == args.formerly and not rollout then state.current = version end
+end
 if action == 'start' and state.started ~= version .. args.edition then
   if version == state.candidate then
     end_rollout('promoted', 'The service was started with it.')
@@ -50,6 +58,8 @@ if action == 'start' and state.started ~= version .. args.edition then
     end_rollout('rolled_back', 'The service was started with other code.', true)
   end
   state.started, state.current, state.next = version .. args.edition, version, nil
+elseif action == 'visit' then
+  state.visitor = version
 elseif action == 'propose' then
   state.next, state.error = version, nil
   if args.staging then redis.call('HSET', staged, 'proposed', args.staging) else redis.call('HDEL', staged, 'proposed') end
@@ -60,7 +70,8 @@ elseif action == 'admit' and state.next == version then
 elseif action == 'refuse' and state.next == version then
   state.next, state.error = nil, args.error
 elseif action == 'drop' and version ~= state.current and version ~= state.next and version ~= state.candidate then
-  if args.error or redis.call('HEXISTS', key('all', 'versions'), version) == 0 then redis.call('HDEL', bodies, version) end
+  local has_runs = redis.call('HEXISTS', key('all', 'versions'), version) == 1
+  if not has_runs and version ~= state.visitor then redis.call('HDEL', bodies, version) end
 elseif action == 'widen' then
   rollout.staging, rollout.revision, state.revision = args.staging, args.op, args.op
 elseif action == 'promote' then

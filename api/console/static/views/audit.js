@@ -8,7 +8,7 @@ import { link, remember } from "../lib/place.js";
 import { code, unmasked } from "../lib/values.js";
 
 const KINDS = ["call", "denial", "decision", "action"];
-const GOOD = ["succeeded", "allowed", "approve", "reply", "happened", "resume", "retry"];
+const GOOD = ["succeeded", "allowed", "approve", "reply", "happened", "resume", "retry", "continue"];
 const COLUMNS = [
   ["Time", (row) => moment(row.at), "muted"],
   ["Kind", (row) => h("span.tag", row.kind)],

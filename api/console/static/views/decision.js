@@ -18,9 +18,15 @@ const KINDS = {
     call: "What was called",
   },
   question: { title: ({ agent }) => `${agent ?? "The run"} has a question` },
+  version: { title: () => "The code that this run began on cannot be served" },
   paused: { title: () => "This run is paused" },
 };
-const LABELS = { happened: "It happened", retry: "Run it again", fail: "Fail the run" };
+const LABELS = {
+  happened: "It happened",
+  retry: "Run it again",
+  continue: "Continue on the current code",
+  fail: "Fail the run",
+};
 const NOTES = { approval: "Reason, if you deny it", unknown_outcome: "Its result, if it happened" };
 const SETTLING = 600; // ms
 
@@ -57,6 +63,7 @@ function decisionCard(decision, me, onAnswered) {
       code(decision.args ?? {}, { whole: true }),
       decision.idempotency_key && h("small.muted", "Idempotency key ", h("code", decision.idempotency_key)),
     );
+  const expiry = decision.kind === "version" ? [] : ["Expires ", when(decision.expires_at), ". "];
   return h(
     "article.card.decision",
     { tabindex: -1, "data-stop": true, "aria-label": words(decision.kind) },
@@ -64,7 +71,7 @@ function decisionCard(decision, me, onAnswered) {
     h(
       "div.columns",
       call,
-      h("div", why, h("p.muted.about", `${about}. Expires `, when(decision.expires_at), ". ", run)),
+      h("div", why, h("p.muted.about", `${about}. `, ...expiry, run)),
     ),
     isForMe(decision, me) ? answers(decision, answer) : notice("queued", whoAnswers(decision)),
   );
@@ -72,7 +79,7 @@ function decisionCard(decision, me, onAnswered) {
 
 /** The service decides. This only spares a reader buttons that would be refused. */
 function isForMe(decision, me) {
-  if (me.has("operator") && ["unknown_outcome", "paused"].includes(decision.kind)) return true;
+  if (me.has("operator") && ["unknown_outcome", "paused", "version"].includes(decision.kind)) return true;
   if (me.owns(decision) && !decision.self_approval) return false;
   if (decision.approver && me.tenant === decision.tenant) return me.has(decision.approver);
   return me.has("*") || (!decision.approver && me.owns(decision));

@@ -51,7 +51,7 @@ export const versions = {
   half: true,
   async draw({ status }) {
     const { versions, nodes } = await status();
-    const tones = { current: "succeeded", candidate: "running", starting: "running", draining: "queued" };
+    const tones = { current: "succeeded", candidate: "running", starting: "running", unavailable: "failed" };
     const workers = ["Workers", (each) => number(each.workers), "figure"];
     const ofVersions = [
       ["Version", ({ version }) => h("span.mono", version), "wide"],
@@ -64,7 +64,8 @@ export const versions = {
       ["CPUs", ({ resources }) => number(resources.CPU ?? 0), "figure"],
       workers,
     ];
-    return [table(ofVersions, versions), nodes.length > 0 && table(ofNodes, nodes)];
+    const faults = versions.filter(({ error }) => error).map((v) => notice("failed", `${v.version}: ${v.error}`));
+    return [table(ofVersions, versions), ...faults, nodes.length > 0 && table(ofNodes, nodes)];
   },
 };
 
