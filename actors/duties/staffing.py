@@ -37,6 +37,8 @@ class _Version:
         self.busy_at = dict.fromkeys(self.hiring, -math.inf)
         self.is_old = False
         self.has_had_workers = False
+        self.vacant: set[str] = set()
+        """The queues that have no worker, and whose last hire failed."""
 
     @property
     def error(self) -> BaseException | None:
@@ -49,7 +51,7 @@ class _Version:
     @property
     def fault(self) -> str | None:
         """Why its runs cannot go on. A worker of the current version may fail for any passing reason."""
-        for hiring in self.hiring.values():
+        for hiring in (self.hiring[queue] for queue in sorted(self.vacant)):
             if hiring.is_unloadable or (self.is_old and hiring.failures >= _MOST_FAILURES):
                 return str(hiring.error) if self.release else None
         return None
@@ -116,7 +118,7 @@ class Staffing:
         return {
             name
             for name, version in self._versions.items()
-            if not version.release or not (version.is_untried or version.error)
+            if not version.release or (version.has_had_workers and not version.vacant)
         }
 
     def stop(self) -> None:
@@ -197,10 +199,15 @@ class Staffing:
             if version.is_old and now - version.busy_at[post.queue] > _OLD_AND_IDLE_FOR:
                 wanted = 0
             hiring = version.hiring[post.queue]
+            if hiring.error and not present:
+                version.vacant.add(post.queue)
+            else:
+                version.vacant.discard(post.queue)
             # One worker shows whether old code loads, before a person approves a call that cannot be made.
             is_trial = post.queue == "execute" and version is self._next_untried(target)
-            if is_trial or (version.is_old and hiring.error and version.name in target.runs):
-                wanted = 1
+            is_retrial = version.release and post.queue in version.vacant and version.name in target.runs
+            if is_trial or is_retrial:
+                wanted = max(wanted, 1)
             await hiring.bring_to(wanted, present)
 
     def _next_untried(self, target: Target) -> _Version | None:
