@@ -73,6 +73,7 @@ def unpack(blobs: Blobs, name: str, beneath: Path) -> Path:
         seal(draft)
         with contextlib.suppress(OSError):  # another worker was first
             os.rename(draft, folder)
+            folder.chmod(0o555)
         remove_tree(draft)
     return folder
 

@@ -33,10 +33,11 @@ _CHANGES: dict[str, list[tuple[int, int | None]]] = {
 
 
 def seal(folder: Path) -> None:
+    """Covers what is in it. The folder itself stays writable, or some systems could not rename it."""
     for path in [path for path in folder.rglob("*") if path.is_file()]:
         with contextlib.suppress(FileNotFoundError):  # a write-ahead log, which has just been folded in
             _seal_database(path)
-    for path in (*folder.rglob("*"), folder):
+    for path in list(folder.rglob("*")):
         path.chmod(0o555 if path.is_dir() else 0o444)
 
 

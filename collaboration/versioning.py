@@ -63,9 +63,8 @@ def code_digest_of(entries: Sequence[Entry]) -> str:
             facts.append((tool.options.effect, tool.options.pool, code, source_of(tool.options.reconcile)))
     for team in (entry for entry in entries if isinstance(entry, Team)):
         facts.append([source_of(check) for check in team.checks])
-        answer_from: Agent | None = getattr(team, "answer_from", None)
-        if answer_from:
-            facts.append(("answer_from", answer_from.name))
+        if team.answer_from:
+            facts.append(("answer_from", team.answer_from.name))
     return digest_of(*facts)
 
 
