@@ -36,7 +36,7 @@ def is_asked(caller: Identity, decision: Decision) -> bool:
 
 def may_answer(caller: Identity, decision: Decision, answer: str | None = None) -> bool:
     """An operator may also clear what is stuck, but never spend another's approval again."""
-    is_stuck = decision.kind in ("unknown_outcome", "paused")
+    is_stuck = decision.kind in ("unknown_outcome", "paused", "version")
     spends_approval = answer == "retry" and decision.approver
     return is_asked(caller, decision) or (caller.has(OPERATOR) and is_stuck and not spends_approval)
 

@@ -11,6 +11,7 @@ from typing import Any
 from ..api.client import Client, Run
 from ..app import App
 from ..collaboration.blueprint import Blueprint
+from ..collaboration.first_version import first_names
 from ..collaboration.plans import plan_given_in
 from ..errors import RequestError
 from ..runtime.conversation import Joined
@@ -68,7 +69,7 @@ def _check_run(run: Run, blueprint: Blueprint) -> None:
         raise RequestError(f"{run.id} is {run.status}. A case is made of a run that has ended.")
     if run.error and run.error.code in _FROM_OUTSIDE:
         raise RequestError(f"{run.id} was ended from outside ({run.error.code}), which no replay repeats.")
-    if run._view.version != blueprint.version:
+    if run._view.version not in (blueprint.version, first_names(blueprint).version):
         raise RequestError(
             f"{run.id} ran on version {run._view.version}, and the app is now {blueprint.version}. "
             "Add it with the code that it ran on, or run its goal again.",

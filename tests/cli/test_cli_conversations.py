@@ -169,10 +169,9 @@ def test_a_session_and_its_memories_are_read_and_deleted(served):
     assert json.loads(served("memories", "--delete-all", "--json").out) == {"deleted": 1}
 
 
-def test_a_run_in_a_side_folder_says_that_it_has_other_memories(served):
-    assert "sessions and memories of its own" not in served.first_lines
+def test_a_run_on_a_busy_folder_is_refused(served):
     ran = served("run", "desk.py", "Go", "--inline", "--entry", "ruled", "--session", "s2")
-    assert "takes side-1, which has sessions and memories of its own" in ran.err
+    ran.assert_refused(1, "Another Triga is running", "triga submit")
 
 
 def test_bad_options_are_refused_before_anything_starts(triga):

@@ -98,7 +98,7 @@ def test_a_failed_run_shows_its_error_and_partial_results(triga):
 
 
 def test_a_waiting_run_in_a_side_folder_says_how_to_go_on(served):
-    ran = served("run", "shop.py", "Pay", "--inline", "--entry", "payer")
+    ran = served("run", "shop.py", "Pay", "--inline", "--entry", "payer", "--data", "data/side-1")
     assert (ran.code, ran.out) == (3, "")
     assert suggested(ran.err, "serve") == ["serve", "shop.py", "--data", "data/side-1"]
     [decision] = json.loads(served("decide", "--json").out)

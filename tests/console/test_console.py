@@ -7,6 +7,9 @@ from console_app import LARGE_ID, MARKUP, app
 from playwright.sync_api import expect
 from support.staged_site import Site
 
+from triga import Agent, App, ask_user, call
+from triga.testing import ScriptedModel
+
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
@@ -286,6 +289,31 @@ def test_runs_are_filtered_alike_in_redis_and_in_the_archive(service, user):
     assert found(ann, user="op") == found(user("bo"), label="cards") == []
     assert found(operator, text="Ärger", user="ann") == [waiting.id, ended.id]
     assert found(operator, text="eve@") == [], "a search must not tell what is redacted"
+
+
+def test_a_run_whose_code_is_gone_is_continued_from_its_card(visit, tmp_path):
+    def app_that_says(word):
+        asker = Agent("asker", instructions=word, tools=[ask_user])
+        return App(asker, model=ScriptedModel(call("ask_user", question="Which?"), word))
+
+    site = Site(tmp_path, app_that_says("old"))
+    try:
+        run_id = site.user("ann").run("Ask").id
+        site.start(app_that_says("new"))
+        page = visit(site.admin.create_key("op", scopes=["operator"]), "operations", root=site.url)
+        expect(page.get_by_role("region", name="Versions and nodes")).to_contain_text(
+            "Inline workers run only"
+        )
+        page.goto(f"{site.url}/console#/runs/{run_id}")
+        card = page.locator(".decision").filter(has_text="cannot be served")
+        expect(card).not_to_contain_text("Expires")
+        button(card, "Continue on the current code").click()
+        expect(card).to_have_count(0)
+        [question] = site.client.get(run_id).waiting_on
+        assert site.client.decide(question, "reply", "That").wait().output == "new"
+        page.close()
+    finally:
+        site.close()
 
 
 def test_an_operator_widens_and_rolls_back_a_candidate(visit, tmp_path):

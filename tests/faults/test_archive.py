@@ -1,5 +1,6 @@
 """Where runs go when they have ended: the SQL archive, on SQLite and on PostgreSQL."""
 
+import asyncio
 import os
 from datetime import timedelta
 from io import BytesIO
@@ -207,7 +208,7 @@ async def test_a_repeated_goal_leaves_no_second_copy(rig):
     assert [folder.name for folder in (rig.folder / "values").iterdir()] == [run]
 
 
-async def test_runs_of_a_replaced_app_fail_and_leave_nothing_in_its_queues(rig):
+async def test_runs_of_a_replaced_app_that_a_person_fails_leave_nothing_in_its_queues(rig):
     await rig.start(staffed=False)
     submission, task = (
         Submission(user="ann", entry="clerk", goal="[]"),
@@ -227,5 +228,8 @@ async def test_runs_of_a_replaced_app_fail_and_leave_nothing_in_its_queues(rig):
     await rig.staff()
 
     for run in (runs[0], runs[2]):
+        while not (waiting_on := (await rig.store.history.run(run.id)).waiting_on):
+            await asyncio.sleep(0.02)
+        assert await rig.store.control.decide(run.id, waiting_on[0].id, "fail", None, "ann")
         assert (await rig.ended(run.id)).error.code == "version_mismatch"
     await rig.until_clean()

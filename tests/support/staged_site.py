@@ -24,7 +24,10 @@ _DEPLOYED = {}
 
 class _Crew(InlineCrew):
     async def hire(self, post, worker_id, release):
-        blueprint = _DEPLOYED[release.version] if release else self._blueprint
+        if not (release and release.version in _DEPLOYED):
+            await super().hire(post, worker_id, release)
+            return
+        blueprint = _DEPLOYED[release.version]
         worker = worker_for(post, worker_id, blueprint, self._store, self._lease)
         running = await worker.start()
         self._running[running] = worker

@@ -13,7 +13,8 @@ function versions.withdraw(run)
 end
 
 function versions.current()
-  return (records.get(key('all', 'cursors'), 'releases') or {}).current
+  local releases = records.get(key('all', 'cursors'), 'releases') or {}
+  return releases.visitor or releases.current
 end
 
 function versions.count_runs(version, amount)
