@@ -4,8 +4,9 @@ import asyncio
 import importlib
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.requests import HTTPConnection
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
@@ -18,6 +19,7 @@ from .health import Health
 from .memories import add_memory_routes
 from .operations import add_operator_routes
 from .problems import answer_with_problems, documented_problems
+from .queries import check_query
 from .rollouts import add_rollout_routes
 from .routes import add_run_routes
 from .schedules import add_schedule_route
@@ -46,6 +48,7 @@ def build_api(service: Service) -> FastAPI:
         title="Triga",
         version=version("triga"),
         redoc_url=None,
+        dependencies=[Depends(check_query)],
         responses=documented_problems(),
         generate_unique_id_function=lambda route: route.name,
     )
@@ -62,6 +65,7 @@ class _Mcp:
     """The SDK takes a second to import, which is spent at its first use, and off the event loop."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await check_query(HTTPConnection(scope))
         module = await asyncio.to_thread(importlib.import_module, ".mcp_server", __package__)
         await module.McpEndpoint(service_in(scope))(scope, receive, send)
 

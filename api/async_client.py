@@ -148,7 +148,7 @@ class AsyncRun(RunState):
     async def tasks(self) -> list[TaskView]:
         if self._kept is not None:
             return list(Board(self._kept).tasks.values())
-        return (await self._connection.fetch(Page[TaskView], "GET", "runs", self.id, "tasks")).items
+        return await self._connection.collect(("runs", self.id, "tasks"), Page[TaskView], {})
 
     async def cancel(self) -> Self:
         return await self._steer("cancel")
@@ -166,8 +166,10 @@ class AsyncRun(RunState):
     async def pause(self) -> Self:
         return await self._steer("pause")
 
-    async def resume(self) -> Self:
-        return await self._steer("resume")
+    async def resume(self, text: str | None = None) -> Self:
+        """The run's model is given `text`, if there is one."""
+        request = {"content": _as_json({"text": text}), "headers": _JSON} if text else {}
+        return await self._steer("resume", **request)
 
     async def _see_out(self) -> None:
         """Waits, and then keeps the journal so far, for a run whose stack is about to stop."""
@@ -181,9 +183,9 @@ class AsyncRun(RunState):
                     break
         self._kept = kept
 
-    async def _steer(self, action: str) -> Self:
+    async def _steer(self, action: str, **request: Any) -> Self:
         if self.status not in ENDED or action != "cancel":
-            self._view = await self._connection.fetch(RunView, "POST", "runs", self.id, action)
+            self._view = await self._connection.fetch(RunView, "POST", "runs", self.id, action, **request)
         return self
 
 

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
-from ..collaboration.requests import AnyJson
+from ..collaboration.requests import MAX_GOAL, AnyJson
 from ..runtime.oversight import AuditKind
 from ..tools.identity import Name, Scope
 
@@ -14,6 +14,10 @@ MAX_WORKERS = 2000
 class Answer(BaseModel, extra="forbid"):
     answer: str
     value: AnyJson = None
+
+
+class Resumption(BaseModel, extra="forbid"):
+    text: str | None = Field(default=None, max_length=MAX_GOAL, description="What the model is to be told.")
 
 
 class ForkRequest(BaseModel, extra="forbid"):

@@ -10,8 +10,11 @@ from fastapi import FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse
 
 from ..collaboration.catalogue import EntryCard
+from ..collaboration.requests import RunRequest
 from ..errors import NotFound, RunError, TrigaError
+from ..runtime.store.attempts import Attempt
 from ..runtime.views import ENDED, RunView
+from ..tools.identity import own_key
 from . import dialogue
 from .chat_bodies import ChatRequest
 from .door import Served
@@ -39,14 +42,22 @@ def add_chat_routes(api: FastAPI) -> None:
         body: ChatRequest,
         idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
         traceparent: Annotated[str | None, Header()] = None,
+        retries: Annotated[int | None, Header(alias="X-Stainless-Retry-Count", ge=0, le=10**6)] = None,
     ) -> Response:
-        """The last message is the goal. Without an `Idempotency-Key`, a disconnect cancels the run."""
+        """The last message is the goal. Without an `Idempotency-Key`, a disconnect stops the run.
+
+        A request that is marked as a retry, as OpenAI's clients mark theirs, joins its first attempt's run.
+        """
         entry, asked = await _entry(service, body.model), body.as_run_request()
+        attempt = None if idempotency_key else await _begin_attempt(service, asked, retries or 0)
         if decision := dialogue.decision_named_in(asked.history[-1].text) if asked.history else None:
             run = await dialogue.take_up(service, decision, asked.goal)
         else:
-            run = await service.submit(asked, key=idempotency_key, traceparent=traceparent, origin="chat")
-        if_cut = None if idempotency_key else lambda: service.abandon(run.id)
+            key = attempt.key if attempt else idempotency_key
+            run = await service.submit(asked, key=key, traceparent=traceparent, origin="chat")
+        # A client that counts its retries makes none once it has the headers, which a stream sends at once.
+        may_retry = retries is not None and not body.stream
+        if_cut = None if idempotency_key else lambda: service.abandon(run.id, attempt if may_retry else None)
         if body.stream:
             speaker = entry.name if entry.answers_in_text and not entry.team else None
             narration = Narration(speaker, after_decision=decision)
@@ -58,6 +69,11 @@ def add_chat_routes(api: FastAPI) -> None:
         if if_cut:
             if_cut()
         return Response(status_code=499)  # nobody reads it
+
+
+async def _begin_attempt(service: Service, asked: RunRequest, number: int) -> Attempt:
+    request = own_key(service.caller, asked.model_dump_json())
+    return await service.ask(service.store.attempts.begin(request, number))
 
 
 async def _entry(service: Service, name: str) -> EntryCard:

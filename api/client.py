@@ -67,8 +67,9 @@ class Run(RunState):
         self._client._call(self._run.pause())
         return self
 
-    def resume(self) -> Self:
-        self._client._call(self._run.resume())
+    def resume(self, text: str | None = None) -> Self:
+        """The run's model is given `text`, if there is one."""
+        self._client._call(self._run.resume(text))
         return self
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import math
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, field
 from datetime import date
@@ -21,6 +22,7 @@ T = TypeVar("T")
 DEFAULT_URL = "http://127.0.0.1:8000"
 LONG_POLL = 30.0
 _POSTED_AT_ONCE = 100  # until each has its headers: thousands that connected together would time out
+_LARGEST_PAGE = 1000
 _KINDS = {401: Forbidden, 403: Forbidden, 404: NotFound, 409: Conflict, 429: Overloaded}
 _adapter = functools.cache(TypeAdapter)
 
@@ -33,6 +35,8 @@ class _Pool:
     client: httpx.AsyncClient
     lifetime: AsyncGenerator[None]
     posting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_POSTED_AT_ONCE))
+    uploading: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_POSTED_AT_ONCE))
+    """An upload has its headers only once all of it is sent, so uploads take turns apart from the rest."""
 
 
 class Connection:
@@ -60,12 +64,15 @@ class Connection:
         except ValueError:
             raise Unavailable(f"What answers at {self._where} is not Triga. Correct the URL.") from None
 
-    async def collect(self, route: str, kind: type[Any], query: dict[str, Any], limit: int) -> list[Any]:
+    async def collect(
+        self, route: str | tuple[str, ...], kind: type[Any], query: dict[str, Any], limit: float = math.inf
+    ) -> list[Any]:
         """The first items of a list, over as many pages as it takes."""
+        path = (route,) if isinstance(route, str) else route
         items: list[Any] = []
         while len(items) < limit:
             page = await self.fetch(
-                kind, "GET", route, params=query | {"limit": min(1000, limit - len(items))}
+                kind, "GET", *path, params=query | {"limit": min(_LARGEST_PAGE, limit - len(items))}
             )
             items += page.items
             if not page.next:
@@ -80,7 +87,8 @@ class Connection:
         route = "/v1/" + "/".join(quote(part, safe="", errors="replace") for part in path)
         try:
             pool = await self._pool()
-            async with pool.posting if method == "POST" else contextlib.nullcontext():
+            turns = pool.uploading if "files" in options else pool.posting
+            async with turns if method == "POST" else contextlib.nullcontext():
                 response = await pool.client.send(
                     pool.client.build_request(method, route, **options), stream=True
                 )

@@ -10,6 +10,7 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from pydantic import BaseModel, Field, ValidationError
+from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from ..collaboration.requests import MAX_BODY, RunRequest
@@ -36,8 +37,10 @@ class McpEndpoint:
 
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._header_key: str | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._header_key = Headers(scope=scope).get("idempotency-key") or None
         server = Server("triga", version=_VERSION, on_list_tools=self._list, on_call_tool=self._call)
         manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=MAX_BODY)
         async with manager.run():
@@ -60,7 +63,8 @@ class McpEndpoint:
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
-            run = await self._see_out(context, await self._begin(params))
+            key = self._key_of(params)
+            run = await self._see_out(context, await self._begin(params, key), may_retry=key is not None)
         except TrigaError as error:
             return types.CallToolResult(content=[types.TextContent(text=error.message)], is_error=True)
         return types.CallToolResult(
@@ -71,7 +75,14 @@ class McpEndpoint:
             is_error=run.error is not None,
         )
 
-    async def _begin(self, params: types.CallToolRequestParams) -> RunView:
+    def _key_of(self, params: types.CallToolRequestParams) -> str | None:
+        """MCP itself cannot mark a retry: each client counts its requests' IDs from the same start."""
+        key = (params.meta or {}).get("idempotency_key", self._header_key)
+        if key is not None and not (isinstance(key, str) and 0 < len(key) <= 255):
+            raise RequestError("An idempotency key is a text of 1 to 255 characters.")
+        return key
+
+    async def _begin(self, params: types.CallToolRequestParams, key: str | None) -> RunView:
         try:
             given = _Arguments.model_validate(params.arguments or {})
             request = RunRequest(goal=given.goal, entry=params.name, session=given.session or None)
@@ -80,9 +91,9 @@ class McpEndpoint:
         if given.waiting:
             return await dialogue.take_up(self._service, given.waiting, given.goal)
         traceparent = (params.meta or {}).get("traceparent", "")
-        return await self._service.submit(request, traceparent=str(traceparent), origin="mcp")
+        return await self._service.submit(request, key=key, traceparent=str(traceparent), origin="mcp")
 
-    async def _see_out(self, context: ServerRequestContext[Any], run: RunView) -> RunView:
+    async def _see_out(self, context: ServerRequestContext[Any], run: RunView, *, may_retry: bool) -> RunView:
         try:
             async with aclosing(dialogue.follow(self._service, run)) as batches:
                 async for batch in batches:
@@ -93,5 +104,6 @@ class McpEndpoint:
                         await context.session.report_progress(started[-1].seq or 0, message=what)
             return await self._service.get(run.id, wait=math.inf)
         except asyncio.CancelledError:
-            self._service.abandon(run.id)
+            if not may_retry:
+                self._service.abandon(run.id)
             raise

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import FastAPI, Header, Query, Response, UploadFile
+from fastapi import FastAPI, Header, Query, Request, Response, UploadFile
 from fastapi.responses import StreamingResponse
 
 from ..collaboration.requests import RunRequest
+from ..errors import Conflict, RequestError
 from ..runtime.views import Decision, Page, RunStatus, RunSummary, RunView, TaskView
 from ..tools.files import File
 from ..tools.identity import EVERY_SCOPE, Name
 from ..tools.mark import Mark
 from . import decisions
 from .accepted import Accepted
-from .bodies import Answer
+from .bodies import Answer, Resumption
 from .door import Served
 from .sse import EventStream, numbered_frames
 from .status_views import CallerView
@@ -54,9 +55,14 @@ def _runs(api: FastAPI) -> None:
         return await service.get(run_id, wait)
 
     @api.get("/v1/runs/{run_id}/tasks", tags=["runs"])
-    async def list_tasks(service: Served, run_id: str) -> Page[TaskView]:
-        """Every task so far, with its tool calls and its result."""
-        return await service.tasks(run_id)
+    async def list_tasks(
+        service: Served,
+        run_id: str,
+        after: Annotated[int, Query(ge=0, lt=2**31, description="The `next` of the page before.")] = 0,
+        limit: PageSize = 1000,
+    ) -> Page[TaskView]:
+        """The tasks so far, oldest first, each with its tool calls and its result."""
+        return await service.tasks(run_id, after, limit)
 
     @api.get("/v1/runs/{run_id}/events", response_class=EventStream, status_code=200, tags=["runs"])
     async def stream_events(
@@ -110,8 +116,14 @@ def _steering(api: FastAPI) -> None:
         return await service.steer(run_id, "pause")
 
     @api.post("/v1/runs/{run_id}/resume", tags=["runs"])
-    async def resume_run(service: Served, run_id: str) -> RunView:
-        return await service.steer(run_id, "resume")
+    async def resume_run(service: Served, run_id: str, body: Resumption | None = None) -> RunView:
+        """With a `text`, the run must be paused, and its model is given that text."""
+        if not (body and body.text):
+            return await service.steer(run_id, "resume")
+        pause = next((each for each in (await service.get(run_id)).waiting_on if each.kind == "paused"), None)
+        if pause is None:
+            raise Conflict(f"{run_id} is not paused, so it takes no text. Pause it first.", code="not_paused")
+        return await decisions.decide(service, pause.id, "resume", body.text)
 
     @api.get("/v1/decisions", tags=["decisions"])
     async def list_decisions(service: Served, after: Cursor = None, limit: PageSize = 100) -> Page[Decision]:
@@ -126,8 +138,12 @@ def _steering(api: FastAPI) -> None:
 
 def _files(api: FastAPI) -> None:
     @api.post("/v1/files", status_code=201, tags=["files"])
-    async def upload_file(service: Served, file: UploadFile, untrusted: bool = False) -> File:
+    async def upload_file(
+        service: Served, request: Request, file: UploadFile, untrusted: bool = False
+    ) -> File:
         """An `untrusted` file marks the runs that are given it, and the calls that open it."""
+        if len((await request.form()).multi_items()) > 1:
+            raise RequestError("Send one part, named `file`. Give `untrusted` in the query.")
         name = (file.filename or "").replace("%22", '"')  # as browsers and httpx send a quote
         files = service.store.files.of(service.caller, Mark("an uploaded file" if untrusted else None))
         return await asyncio.to_thread(files.save, name, file.file)

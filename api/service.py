@@ -16,8 +16,8 @@ from ..collaboration.intake import Intake
 from ..collaboration.requests import RunRequest
 from ..collaboration.served_app import ServedApp
 from ..errors import Conflict, Unavailable
-from ..runtime.board import Board
 from ..runtime.settings import Settings
+from ..runtime.store.attempts import Attempt
 from ..runtime.store.history import no_such_run
 from ..runtime.store.run_filter import RunFilter
 from ..runtime.store.store import Store
@@ -25,11 +25,13 @@ from ..runtime.store.watch import Topic
 from ..runtime.views import ENDED, Event, Failure, Page, RunSummary, RunView, TaskView
 from ..tools.identity import LOCAL, OPERATOR, Identity, own_key
 from . import access
+from .task_pages import page_of_tasks
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 _PATIENCE = 10  # seconds, for a store that is connected but does not answer
+_RETRY_PATIENCE = 15  # seconds; OpenAI's clients wait at most 8 before they try again
 _abandoning: set[asyncio.Task[None]] = set()
 
 
@@ -74,7 +76,8 @@ class Service:
     async def submit(self, request: RunRequest, **how: Any) -> RunView:
         """`how` is as `Intake.accept` takes it."""
         accepting = self._intake.accept(self.caller, request, **how)
-        accepted = await self.ask(accepting, is_slow=bool(request.files))  # it may read them through
+        may_read_files = bool(request.files or request.session)
+        accepted = await self.ask(accepting, is_slow=may_read_files)
         return await self.get(accepted) if isinstance(accepted, str) else accepted
 
     async def get(self, run_id: str, wait: float = 0) -> RunView:
@@ -97,10 +100,10 @@ class Service:
         page = await self.ask(listing, is_slow=bool(text or fields))
         return Page(items=[shown(run) for run in page.items], next=page.next)
 
-    async def tasks(self, run_id: str) -> Page[TaskView]:
+    async def tasks(self, run_id: str, after: int = 0, limit: int = 1000) -> Page[TaskView]:
         run = await self._find(run_id)
-        board = Board(await self.ask(self.store.history.journal(run_id)))
-        return Page(items=await self._shown(run, list(board.tasks.values()), "run.read"))
+        page = await self.ask(page_of_tasks(self.store.history, run_id, after, limit), is_slow=True)
+        return Page(items=await self._shown(run, page.items, "run.read"), next=page.next)
 
     async def events(self, run: RunView, after: int, *, deltas: bool) -> AsyncGenerator[list[Event]]:
         """Batches, until the run ends. An empty one says that nothing happened for a while."""
@@ -130,16 +133,28 @@ class Service:
             await self.ask(self.store.control.stop(run_id, "cancelled", why))
         return await self.get(run_id, wait=2)
 
-    def abandon(self, run_id: str) -> None:
-        """Cancels the run of a caller who has gone. With nobody to tell of an outage, it waits one out."""
+    def abandon(self, run_id: str, attempt: Attempt | None = None) -> None:
+        """Cancels the run of a caller who has gone. With nobody to tell of an outage, it waits one out.
+
+        The caller of an `attempt` may come back, so that run is paused, and cancelled if no retry joins it.
+        """
 
         async def cancel() -> None:
+            if attempt and not await self._waits_in_vain(run_id, attempt):
+                return
             await self.store.audit.note(self.caller, "run.cancel", run_id=run_id)
             why = Failure(code="cancelled", message="Its caller disconnected.")
             await self.store.control.stop(run_id, "cancelled", why)
 
         _abandoning.add(task := asyncio.create_task(cancel()))
         task.add_done_callback(_abandoning.discard)
+
+    async def _waits_in_vain(self, run_id: str, attempt: Attempt) -> bool:
+        pause = await self.store.attempts.leave(attempt, run_id)
+        if pause is None:
+            return False
+        await asyncio.sleep(_RETRY_PATIENCE)
+        return any(decision.id == pause for decision in (await self.store.history.run(run_id)).waiting_on)
 
     async def steer(self, run_id: str, action: Literal["pause", "resume"]) -> RunView:
         await self._find(run_id)

@@ -144,11 +144,11 @@ def pause(run: o.RunId, url: o.Url = None, data: o.Data = None) -> None:
 
 
 @commands.command()
-def resume(run: o.RunId, url: o.Url = None, data: o.Data = None) -> None:
+def resume(run: o.RunId, text: o.Message = None, url: o.Url = None, data: o.Data = None) -> None:
     """Let a paused run go on."""
     from . import remote
 
-    remote.steer(remote.Search(url, data), run, remote.Run.resume)
+    remote.steer(remote.Search(url, data), run, lambda paused: paused.resume(text))
 
 
 @commands.command()

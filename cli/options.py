@@ -110,6 +110,8 @@ Value = Annotated[
     str | None, _option("value", "TEXT", "The reply, result, reason, or arguments to change.", variable=False)
 ]
 
+Message = Annotated[str | None, _option("text", "TEXT", "What the model is to be told.", variable=False)]
+
 At = Annotated[int | None, typer.Option(min=1, metavar="EVENT", help="The last event that is taken over.")]
 Version = Annotated[
     str | None, _option("version", "ID", "One that is served. Default: the current.", variable=False)

@@ -1,10 +1,11 @@
 """Turns a request into a run. Every way in ends here."""
 
 import asyncio
+import contextlib
 import functools
 import hashlib
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from ..errors import NotFound, RequestError
 from ..runtime.limits import combine
@@ -14,15 +15,19 @@ from ..runtime.store.control import Superseded
 from ..runtime.store.orders import NewTask, Submission
 from ..runtime.store.store import Store
 from ..runtime.telemetry.ids import read_traceparent, trace_id_for
-from ..runtime.views import Fork, RunView, TaskSpec
-from ..tools.files import File
-from ..tools.identity import Identity
+from ..runtime.views import Decision, Fork, RunView, TaskSpec
+from ..tools.files import File, FileStore
+from ..tools.identity import Identity, own_key
 from ..tools.mark import Mark
+from ..tools.results import to_text
 from .catalogue import EntryCard
 from .lineup import Choice
 from .plans import Plan, planning, tasks_of
-from .requests import RunRequest
+from .requests import MAX_FILES, RunRequest
 from .served_app import ServedApp
+
+_IN_THE_MODELS_PLACE = "ask_person"
+"""The question of a model chain that ends in a person. It asks for the agent's words, not for the user's."""
 
 _Submit = Callable[[Choice], Awaitable[RunView | str | Superseded]]
 
@@ -44,7 +49,10 @@ class Intake:
         fork: Fork | None = None,
         version: str | None = None,
     ) -> RunView | str:
-        """Returns the new run, or the ID of the one that `key` has already. `version` pins it to one."""
+        """Returns the new run, or the ID of the one that `key` has already, or whose question this answers.
+
+        `version` pins a new run to one.
+        """
         if request.webhook:
             self._settings.check_webhook(str(request.webhook))
         mark = Mark("the request" if request.untrusted else None)
@@ -65,6 +73,11 @@ class Intake:
             fork=fork,
         )
         fingerprint = await asyncio.to_thread(_fingerprint, submission, request.plan, files) if key else ""
+        if request.session:
+            session = own_key(caller, request.session)
+            if answered := await self._answer_question(session, submission, request, key, fingerprint):
+                return answered
+            submission = await self._with_earlier_files(session, submission)
         submit = functools.partial(self._submit, submission, request, key, fingerprint)
         try:
             return await (self._pin(submit, version) if version else self._place(submit, submission))
@@ -72,6 +85,42 @@ class Intake:
             if key and (earlier := await self._store.control.run_of_key(submission, key, fingerprint)):
                 return earlier
             raise
+
+    async def _answer_question(
+        self, session: str, message: Submission, request: RunRequest, key: str | None, fingerprint: str
+    ) -> str | None:
+        """Returns the ID of the run whose question the message has answered, if there was one for it."""
+        if request.plan:
+            return None
+        runs = await self._store.history.unarchived_runs_of(session)
+        question = _open_question(run for run in runs if request.entry in (None, run.entry))
+        if question is None:
+            return None
+        is_answered = await self._store.sessions.answer(
+            question,
+            _as_reply(message),
+            message,
+            webhook=str(request.webhook) if request.webhook else None,
+            idempotency_key=key,
+            fingerprint=fingerprint,
+        )
+        return question.run_id if is_answered else None
+
+    async def _with_earlier_files(self, session: str, submission: Submission) -> Submission:
+        """They follow the message's own, and are no part of its fingerprint."""
+        own = {file["id"] for file in submission.files}
+        file_ids = [id for id in await self._store.sessions.file_ids(session) if id not in own]
+        if not file_ids:
+            return submission
+        mark = Mark(submission.untrusted)
+        store = self._store.files.of(submission, mark)
+        earlier = await asyncio.to_thread(_still_kept, store, file_ids[: MAX_FILES - len(own)])
+        history = self._store.history
+        # A request that is untrusted marks its run, and not the files that it names.
+        for run in [*await history.unarchived_runs_of(session), *await history.ended_runs_of(session)]:
+            mark.add(run.untrusted)
+        files = [*submission.files, *(file.describe() | {"earlier": True} for file in earlier)]
+        return submission.model_copy(update={"files": files, "untrusted": mark.source})
 
     async def _pin(self, submit: _Submit, version: str) -> RunView | str:
         while True:  # until it is taken, or found to be no longer served
@@ -133,6 +182,32 @@ class Intake:
             raise RequestError(
                 f"{error.message} Upload it to /v1/files first.", code="unknown_file"
             ) from None
+
+
+def _open_question(runs: Iterable[RunView]) -> Decision | None:
+    """The first that the newest run has put to its user."""
+    for run in sorted(runs, key=lambda run: run.id, reverse=True):
+        for decision in run.waiting_on:
+            if decision.kind == "question" and decision.tool != _IN_THE_MODELS_PLACE:
+                return decision
+    return None
+
+
+def _as_reply(message: Submission) -> str:
+    parts = [message.goal]
+    if message.input is not None:
+        parts.append(f"Input: {to_text(message.input)}")
+    if message.files:
+        parts.append("Files:\n" + "\n".join(f"- {file['name']} (id {file['id']})" for file in message.files))
+    return "\n\n".join(parts)
+
+
+def _still_kept(store: FileStore, file_ids: list[str]) -> list[File]:
+    files = []
+    for file_id in file_ids:
+        with contextlib.suppress(NotFound):
+            files.append(store.use(file_id))
+    return files
 
 
 def _first_tasks(entry: EntryCard, plan: Plan | None) -> list[NewTask]:

@@ -12,6 +12,7 @@ from .plans import Plan
 
 MAX_BODY = 8 * 2**20
 MAX_GOAL = 1_000_000
+MAX_FILES = 1000
 MAX_NESTING = 64
 SESSION_ID = r"^[A-Za-z0-9_][A-Za-z0-9_.:@+=-]{0,199}$"
 LABEL = r"^[\w][\w .:/-]{0,63}$"
@@ -45,7 +46,7 @@ class RunRequest(BaseModel, extra="forbid"):
     goal: Annotated[str, Field(max_length=MAX_GOAL), AfterValidator(_not_blank)]
     entry: str | None = Field(default=None, description="The agent or team. By default, the app's first.")
     input: AnyJson = Field(default=None, description="Any JSON, which every task is shown beside the goal.")
-    files: list[str] = Field(default=[], max_length=1000, description="IDs from POST /v1/files.")
+    files: list[str] = Field(default=[], max_length=MAX_FILES, description="IDs from POST /v1/files.")
     session: str | None = Field(
         default=None, pattern=SESSION_ID, description="Runs that share one are one conversation."
     )

@@ -8,6 +8,7 @@ from ..tools.results import to_text
 from .conversation import Compaction, Conversation, Entry, Joined, Place, Turn
 from .models.messages import Reply, UserMessage
 from .store.history import History
+from .unfinished import note_on
 from .views import Event, Said
 
 _READ_AT_ONCE = 32
@@ -52,11 +53,20 @@ def exchange_in(run_id: str, journal: Sequence[Event]) -> Conversation:
     return exchange
 
 
-async def recall(history: History, session: str, joined: Joined | None) -> Past:
+async def recall(history: History, session: str, joined: Joined | None, own_run: str) -> Past:
     """Reads back only as far as the last compaction. A resumed task passes where it joined."""
+    # These are read first, so that a run which ends meanwhile is among the ones or the others.
+    live = [] if joined else await history.unarchived_runs_of(session)
     runs = await history.ended_runs_of(session)
     run_ids = [run.id for run in runs]
-    joined = joined or Joined(run_ids[-1] if run_ids else None)
+    if joined is None:
+        begun = {run.id for run in live if run.status in ("running", "waiting")} - {own_run, *run_ids}
+        unfinished = await history.journals(sorted(begun))
+        lengths = {run_id: len(journal) for run_id, journal in unfinished.items()}
+        joined = Joined(run_ids[-1] if run_ids else None, lengths)
+    else:
+        journals = await history.journals(sorted(joined.unfinished))
+        unfinished = {run_id: journal[: joined.unfinished[run_id]] for run_id, journal in journals.items()}
     counts: dict[str | None, int] = {run_id: n for n, run_id in enumerate(run_ids, 1)}
     run_ids = run_ids[: counts.get(joined.after, 0)]
 
@@ -82,7 +92,11 @@ async def recall(history: History, session: str, joined: Joined | None) -> Past:
         for position, entry in enumerate(exchanges[run_id].entries)
         if shown.keeps(Place(run_id, position))
     ]
-    untrusted = next(filter(None, (run.untrusted for run in runs[: len(run_ids)])), None)
+    # Their places are not their runs', or a compaction that kept a note would count as keeping that run.
+    entries += [(Place(f"{id}.note", 0), UserMessage(note_on(journal))) for id, journal in unfinished.items()]
+    marks = [run.untrusted for run in runs[: len(run_ids)]]
+    marks += [e.data["source"] for journal in unfinished.values() for e in journal if e.type == "task.marked"]
+    untrusted = next(filter(None, marks), None)
     return Past(joined, compaction.summary if compaction else None, entries, untrusted)
 
 

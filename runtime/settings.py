@@ -20,6 +20,10 @@ class Settings(BaseSettings):
     files: str | None = None
     """Where files, large values and code are kept, if not in the data folder."""
     redis_replicas: int = Field(default=0, ge=0, le=100)
+    redis_unsafe: bool = False
+    """Run on a Redis whose settings let it lose accepted runs."""
+    take_over: str | None = None
+    """The ID that Redis bears, for a start that means to give it another archive or file store."""
     ray_address: str | None = None
     requirements: Path | None = None
     replicas: int = Field(default=1, ge=1, le=64)
@@ -48,6 +52,11 @@ class Settings(BaseSettings):
     """Those that a run's webhook may name, with commas between. One without a scheme is https."""
     stream_redis: str | None = Field(default=None, repr=False)
     """Where the app's goal streams are, if not in Triga's own Redis."""
+
+    @property
+    def demands_durability(self) -> bool:
+        """Whether Redis's settings must be checked. Triga chooses those of the local one itself."""
+        return self.redis is not None and not self.redis_unsafe
 
     def check_webhook(self, url: str) -> None:
         target = HttpUrl(url)

@@ -13,8 +13,9 @@ from ..errors import DefinitionError
 from ..runtime.models.chain import Models, as_chain
 from ..runtime.settings import Settings, read_settings
 from ..stack import one_off
-from ..tools.identity import Identity
+from ..tools.identity import LOCAL, Identity
 
+_DEFAULT_TENANT = Identity.model_fields["tenant"].default
 _running: set["TestApp"] = set()
 
 
@@ -42,13 +43,18 @@ class TestApp(Client):
             data = exits.enter_context(tempfile.TemporaryDirectory(prefix="triga-test-"))
             settings = isolated_settings(data)
             stack = exits.enter_context(one_off(blueprint, None, settings, inline=True, disposable=True))
-            vars(self).update(vars(stack.client()))
+            self._tenant = _DEFAULT_TENANT if blueprint.auth else LOCAL.tenant
+            vars(self).update(vars(stack.client(LOCAL.model_copy(update={"tenant": self._tenant}))))
             self._stack = stack
             self._exits = exits.pop_all()
         _running.add(self)
 
-    def acting_as(self, user: str, *, tenant: str = "default", scopes: Sequence[str] = ()) -> Client:
-        """A client of another user's, whatever the app's `auth`. The `TestApp` itself has every scope."""
+    def acting_as(self, user: str, *, tenant: str | None = None, scopes: Sequence[str] = ()) -> Client:
+        """A client of another user's, whatever the app's `auth`. The `TestApp` itself has every scope.
+
+        Both are by default in the tenant of the app's other callers: `default` with `auth`, or else `local`.
+        """
+        tenant = self._tenant if tenant is None else tenant
         return self._stack.client(Identity.model_validate({"user": user, "tenant": tenant, "scopes": scopes}))
 
     def close(self) -> None:

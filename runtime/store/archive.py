@@ -1,6 +1,7 @@
 """The SQL archive of settled runs. Its methods block, so the store calls them on a thread."""
 
 import hashlib
+import secrets
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,11 +17,12 @@ from ...errors import Unavailable
 from ...tools.identity import own_key
 from ..views import RunSummary
 from .run_filter import RunFilter
-from .tables import events, runs
+from .tables import events, identity, runs
 
 VERSION_TABLE = "triga_version"
 _MIGRATING = threading.Lock()  # Alembic keeps its context in a global
 _REVISION = "0003"
+_BY_REFERENCE = "$triga:ref"  # in place of an event's data that is too large for the journal
 
 
 class Archive:
@@ -40,6 +42,24 @@ class Archive:
             event.listen(self._engine, "connect", _tune_sqlite)
         if migrate:
             self._migrate()
+
+    def own_id(self) -> str:
+        """A random ID that tells this archive from any other but its copies. It is made at its first use."""
+        with self.transaction() as database:
+            if found := _id_in(database):
+                return found
+        with self.transaction() as database:
+            lock(database, identity.name)
+            if found := _id_in(database):
+                return found
+            identity.create(database, checkfirst=True)
+            made = secrets.token_hex(6)
+            database.execute(identity.insert(), {"id": made})
+            return made
+
+    def is_new(self) -> bool:
+        with self.transaction() as database:
+            return not sql.inspect(database).has_table(VERSION_TABLE)
 
     def add(self, settled: Sequence[tuple[RunSummary, int, list[str]]]) -> None:
         """Takes each run's summary, the number of its `run.finished`, and its events. Safe to repeat."""
@@ -94,6 +114,19 @@ class Archive:
             summaries = database.scalars(sql.select(runs.c.summary).where(runs.c.session == session))
             return [RunSummary.model_validate_json(summary) for summary in summaries]
 
+    def file_events(self, session: str) -> list[tuple[str, str]]:
+        """Each event that may give one of the session's runs files, with the ID of that run."""
+        has_files = events.c.event.contains('"files":') | events.c.event.contains(_BY_REFERENCE)
+        query = (
+            sql.select(events.c.run_id, events.c.event)
+            .join(runs, runs.c.id == events.c.run_id)
+            .where(runs.c.session == session)
+            .where(((events.c.seq == 1) & has_files) | events.c.event.contains('"type":"files.added"'))
+            .order_by(events.c.seq.desc())
+        )
+        with self.transaction() as database:
+            return [(row.run_id, row.event) for row in database.execute(query)]
+
     def finished_before(self, cutoff: datetime, limit: int) -> list[str]:
         with self.transaction() as database:
             return list(
@@ -146,6 +179,11 @@ def lock(database: sql.Connection, subject: str) -> None:
         database.execute(sql.select(sql.func.pg_advisory_xact_lock(number)))
     else:
         database.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def _id_in(database: sql.Connection) -> str | None:
+    has_table = sql.inspect(database).has_table(identity.name)
+    return database.scalar(sql.select(identity.c.id)) if has_table else None
 
 
 def _tune_sqlite(connection: Any, record: Any) -> None:

@@ -1,15 +1,16 @@
 """Looks at the stores that the settings name, and changes nothing in them."""
 
 from ..settings import Settings
+from .durability import Durability
 from .store import Address, Store
 
 
-async def unmet_settings_of(settings: Settings) -> list[str]:
+async def durability_at(settings: Settings) -> Durability:
     """Raises `Unavailable` if Redis cannot serve at all."""
     store = Store(Address(settings.redis or "", "", settings.data, settings.redis_replicas))
     try:
         await store.reach()
-        return await store.unmet_settings()
+        return await store.durability()
     finally:
         await store.aclose()
 

@@ -13,6 +13,7 @@ from ...errors import NotFound
 from ...tools.files import FileStore
 from ..views import Decision, Event, Page, RunSummary, RunView
 from .ids import RUN_ID, created_at
+from .installation import Installation
 from .keys import key
 from .link import Link
 from .payloads import Payloads
@@ -35,7 +36,10 @@ def no_such_run(run_id: str) -> NotFound:
 
 
 class History:
-    def __init__(self, link: Link, payloads: Payloads, files: FileStore, database_url: str) -> None:
+    def __init__(
+        self, link: Link, payloads: Payloads, files: FileStore, database_url: str, installation: Installation
+    ) -> None:
+        self._installation = installation
         self._link = link
         self._payloads = payloads
         self._files = files
@@ -150,6 +154,8 @@ class History:
     ) -> None:
         """Moves the runs that settled at least `age` seconds ago, and shows each to `observe`."""
         while batch := await self._link.run("list_settled", age=age * 1000, limit=BATCH):
+            await self.open_archive()
+            await self._installation.confirm()
             journals = await asyncio.gather(*(self._whole_journal(run) for run in batch))
             settled = [
                 (RunSummary(**run), run["finished_seq"], j) for run, j in zip(batch, journals, strict=True)

@@ -12,6 +12,7 @@
 | inbox, WORKER         | stream  | notices about what it has claimed |
 | slots, POOL           | set     | a pool's running calls |
 | submitted, KEY        | string  | the run of an idempotency key, until it expires |
+| attempts, REQUEST     | string  | the keys that equal chat requests were given, for their retries |
 | done, OPERATION       | string  | that a change which belongs to no run was made, for a minute |
 | session, KEY          | set     | a session's runs that are not yet archived |
 | line, KEY             | list    | those of them that want its turn |
@@ -30,7 +31,7 @@
 | all, revoked          | set     | API keys that were revoked |
 | all, audit            | stream  | entries on their way to the archive |
 | all, alerts           | stream  | the latest alerts |
-| all, cursors          | hash    | the current version, the census, and where audit and alerts stand |
+| all, cursors          | hash    | the installation's ID, current version, census, audit and alert cursors |
 | all, schedules        | hash    | how far each schedule has got |
 | all, webhooks         | zset    | notices that runs owe, and when each is next tried |
 | all, breakers         | hash    | the breaker of each tenant and model endpoint |

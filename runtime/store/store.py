@@ -17,11 +17,14 @@ from ..folder_secrets import folder_secret
 from .accounts import Accounts
 from .alerts import Alerts
 from .api_keys import ApiKeys
+from .attempts import Attempts
 from .audit import Audit
 from .breakers import Breakers
 from .control import Control
+from .durability import Durability, durability_of
 from .fleet import Fleet
 from .history import History
+from .installation import Installation
 from .keys import key
 from .legacies import Legacies
 from .link import AWAY, SILENCE, Link, connection_to, without_password
@@ -31,6 +34,7 @@ from .payloads import Payloads
 from .rates import Rates
 from .roster import Inbox, Member, Roster
 from .schedules import Bookmarks
+from .session_store import SessionStore
 from .watch import Subscriber
 from .webhooks import Webhooks
 from .work import Work
@@ -38,7 +42,6 @@ from .work import Work
 log = logging.getLogger(__name__)
 
 FORMAT = "1"
-_NEEDED = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,16 @@ class Store:
         self.control = Control(self._link, self._payloads)
         self.breakers = Breakers(self._link)
         self.work = Work(self._link, self._payloads)
-        self.history = History(self._link, self._payloads, self.files, address.database_url)
+        self.installation = Installation(
+            self._link, self.blobs, address.database_url, without_password(self._url)
+        )
+        self.history = History(
+            self._link, self._payloads, self.files, address.database_url, self.installation
+        )
         self.legacies = Legacies(self.history)
         self.notes = RunNotes(self._link)
+        self.sessions = SessionStore(self._link, self._payloads, self.history)
+        self.attempts = Attempts(self._link)
         self.secret = functools.cache(functools.partial(folder_secret, self.blobs))
         self.memories = Memories(self.history.ask_archive)
         self.accounts = Accounts(self._link, self.history.ask_archive)
@@ -93,25 +103,32 @@ class Store:
         seconds, micro = await self._link.send("TIME")
         return datetime.fromtimestamp(int(seconds) + int(micro) / 1e6, UTC)
 
-    async def open(self, *, durable: bool, archive: bool) -> None:
+    async def open(self, *, durable: bool, archive: bool, take_over: str | None = None) -> None:
         """For the one process that starts an installation, so that no two migrate its archive at once."""
         await self.check(durable=durable)
         if archive:
             await asyncio.to_thread(blobs.check, self.blobs)
+            await self.installation.claim(take_over)
             await self.history.open_archive()
 
     async def check(self, *, durable: bool) -> None:
-        """Fails at once if Redis cannot serve, and warns if it cannot keep the promises."""
+        """Fails at once if Redis cannot serve or, if it must be `durable`, could lose what it has taken."""
         await self.reach()
+        if durable:
+            await self._demand_durability()
         if not await self._lease_link.send("EXISTS", key("all", "format")):
             await self._lease_link.send("SET", key("all", "format"), FORMAT)
-        if durable and (unmet := await self.unmet_settings()):
-            where = without_password(self._url)
-            log.warning(
-                "Redis at %s may lose runs or repeat writes in a crash. It needs: %s.",
-                where,
-                ", ".join(unmet),
+
+    async def _demand_durability(self) -> None:
+        where, found = f"Redis at {without_password(self._url)}", await self.durability()
+        if found.unmet:
+            raise Unavailable(
+                f"{where} may lose accepted runs and repeat writes. Set: "
+                f"{', '.join(found.unmet + found.hidden)}. To run on it as it is, set TRIGA_REDIS_UNSAFE=1.",
+                code="redis_unsafe",
             )
+        if found.hidden:
+            log.warning("%s hides some settings. Make sure that it has: %s.", where, ", ".join(found.hidden))
 
     async def reach(self) -> None:
         where = f"Redis at {without_password(self._url)}"
@@ -141,14 +158,8 @@ class Store:
     async def _replicas(self) -> int:
         return (await self._lease_link.send("INFO", "replication")).count("state=online")
 
-    async def unmet_settings(self) -> list[str]:
-        try:
-            flat = await self._lease_link.send("CONFIG", "GET", *_NEEDED)
-        except ResponseError:  # managed services hide their settings
-            flat = []
-        actual = dict(zip(flat[::2], flat[1::2], strict=True))
-        unmet = [f"{name} {value}" for name, value in _NEEDED.items() if actual.get(name) != value]
-        has_replicas = await self._replicas() > 0
-        return unmet + ["TRIGA_REDIS_REPLICAS, since it has replicas"] * (
-            has_replicas and not self._link.replicas
-        )
+    async def durability(self) -> Durability:
+        found = await durability_of(self._lease_link)
+        if await self._replicas() and not self._link.replicas:  # a failover could take changes back
+            found.unmet.append("TRIGA_REDIS_REPLICAS, since it has replicas")
+        return found

@@ -89,3 +89,6 @@ keys = sql.Table(
     sql.Column("digest", sql.String(64), nullable=False),
     sql.Column("facts", sql.Text, nullable=False),
 )
+
+# It is read before anything is migrated, so like the table of the revision it belongs to no revision.
+identity = sql.Table("triga_identity", sql.MetaData(), sql.Column("id", sql.String(32), primary_key=True))

@@ -18,6 +18,7 @@ from behaviour_kit import Gate, results
 from triga import (
     Agent,
     App,
+    Approval,
     AsyncClient,
     AsyncRun,
     Client,
@@ -28,10 +29,13 @@ from triga import (
     Run,
     RunError,
     Unavailable,
+    tool,
 )
 from triga.api.service import Service
 from triga.processes import birth_of
+from triga.runtime.store.control import Control
 from triga.testing import ScriptedModel, TestApp, call
+from triga.tools.files import FileStore
 
 
 @pytest.fixture(scope="module")
@@ -125,6 +129,51 @@ def test_credentials_are_sent_for_a_proxy_to_check(token, sent):
     with serving(Proxy) as address, pytest.raises(RequestError, match="refused the credentials"):
         Client(f"http://me:p%40ss@{address}", token=token).get("x")
     assert heard == [sent]
+
+
+async def test_slow_uploads_hold_up_no_submit(url, tmp_path, monkeypatch):
+    monkeypatch.setattr("triga.api.connection._POSTED_AT_ONCE", 2)
+    (path := tmp_path / "note.txt").write_text("Hello")
+    arrived, let_go, save = threading.Semaphore(0), threading.Event(), FileStore.save
+
+    def save_slowly(*given):
+        arrived.release()
+        let_go.wait(60)
+        return save(*given)
+
+    monkeypatch.setattr(FileStore, "save", save_slowly)
+    async with AsyncClient(url) as client:
+        uploads = asyncio.gather(*(client.upload(path) for _ in range(3)))
+        for _ in range(2):
+            await asyncio.to_thread(arrived.acquire)
+        try:
+            assert (await asyncio.wait_for(client.run("Hello"), 30)).output == "Hello"
+        finally:
+            let_go.set()
+            await uploads
+
+
+def test_a_text_that_resumes_a_run_is_its_answer_to_the_pause_and_is_never_dropped(url):
+    with (
+        Client(url) as client,
+        mock.patch.object(Control, "decide", autospec=True, side_effect=Control.decide) as decide,
+    ):
+        run = client.submit("Wait", entry="idle")
+        with pytest.raises(Conflict, match="not paused"):
+            run.resume("Use the blue one")
+        [pause] = run.pause().waiting_on
+        assert run.resume("Use the blue one").waiting_on == []
+        assert decide.call_args.args[2:5] == (pause.id, "resume", "Use the blue one")
+        run.cancel()
+
+
+@pytest.mark.parametrize(("auth", "tenant"), [(None, "local"), ("keys", "default")])
+def test_a_test_app_and_those_that_it_acts_as_share_a_tenant(auth, tenant):
+    desk = Agent("desk", tools=[tool(approval=Approval(approver="lead"))(rate)])
+    with TestApp(App(desk, auth=auth), model=ScriptedModel(call("rate"))) as client:
+        [approval] = client.run("Go").waiting_on
+        assert client.acting_as("lee", scopes=["lead"]).decisions() == [approval]
+        assert approval.tenant == tenant
 
 
 def test_a_run_that_has_not_ended_has_no_output(url):

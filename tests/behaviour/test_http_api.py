@@ -172,6 +172,22 @@ def test_every_route_refuses_with_a_problem(web, request_line, status, code):
     assert_problem(web.request(*request_line.split()), status, code)
 
 
+def test_every_route_refuses_a_query_parameter_that_it_does_not_have(web):
+    paths = web.get("/openapi.json").json()["paths"] | {"/mcp": ["post"]}
+    for path, methods in paths.items():
+        for method in methods:
+            response = web.request(method, re.sub(r"{\w+}", "x", path), params={"colour": "red"})
+            assert_problem(response, 422, "bad_request", "no query parameter 'colour'")
+    assert_problem(web.get("/v1/runs?state=failed"), 422, "bad_request", "session, status")
+
+
+def test_nothing_else_in_a_query_or_a_form_is_passed_over(web):
+    assert_problem(web.get("/v1/runs?status=failed&status=cancelled"), 422, "bad_request", "one value")
+    assert web.get("/v1/usage?by=tenant&by=label").status_code == 200
+    upload = web.post("/v1/files", files={"file": b"text"}, data={"untrusted": "true"})
+    assert_problem(upload, 422, "bad_request", "`untrusted` in the query")
+
+
 def test_a_body_that_is_too_large_is_refused_however_it_is_sent(web):
     assert_problem(submit(web, input="x" * 2**23), 413, "too_large", "/v1/files")
     assert_problem(web.post("/v1/runs", content=iter([b" " * 2**20] * 9), headers=JSON), 413, "too_large")

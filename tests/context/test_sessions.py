@@ -53,16 +53,16 @@ async def test_runs_take_turns_in_order_and_hold_no_worker_meanwhile(start):
     assert started == ["0", "elsewhere", "1", "3", "4", "5"]
 
 
-async def test_a_question_parks_its_run_which_does_not_block_the_next(start):
+async def test_a_question_parks_its_run_which_does_not_block_another_entrys(start):
     def reply(prompt):
         if prompt.text != "book":
             return echo(prompt)
         return f"Booked {prompt.results[0]}" if prompt.results else call("ask_user", question="Which day?")
 
-    rig = await start(Agent("clerk", tools=[ask_user]), model=Fake(reply))
+    rig = await start(Agent("clerk", tools=[ask_user]), Agent("porter"), model=Fake(reply))
     [question] = (await rig.run("book", session="s")).waiting_on
     assert (question.kind, question.reason, await rig.holds()) == ("question", "Which day?", 0)
-    assert (await rig.run("hello", session="s")).output == "re hello"
+    assert (await rig.run("hello", session="s", entry="porter")).output == "re hello"
     with pytest.raises(Conflict, match="waiting"):
         await rig.sessions.delete("s")
 

@@ -1,6 +1,8 @@
 """OpenAI's own client against the service. The agents' model is scripted."""
 
 import asyncio
+import contextlib
+import http.client
 import json
 from datetime import UTC, datetime
 
@@ -135,6 +137,67 @@ async def test_a_caller_that_leaves_cancels_its_run(service, stream):
         await asyncio.wait([asking])
     until(lambda: status() == "cancelled")
     gates[f"left-{stream}"].set()
+
+
+def send(service, goal, number, user="ann"):
+    body = {"model": "clerk", "messages": [{"role": "user", "content": goal}]}
+    headers = {"Authorization": f"Bearer {user}", "Content-Type": "application/json"}
+    connection = http.client.HTTPConnection(service.url.removeprefix("http://"), timeout=60)
+    connection.request(
+        "POST", "/v1/chat/completions", json.dumps(body), headers | {"X-Stainless-Retry-Count": str(number)}
+    )
+    return contextlib.closing(connection)
+
+
+def attempt(service, goal, number, user="ann"):
+    with send(service, goal, number, user) as connection:
+        return json.load(connection.getresponse())
+
+
+def statuses(service, goal):
+    return [run.status for run in service.runs(text=goal)]
+
+
+def test_only_a_request_that_is_marked_as_a_retry_joins_an_equal_one(service):
+    first, second, retry = (attempt(service, "Once more", number)["id"] for number in (0, 0, 1))
+    assert first != second == retry
+    assert attempt(service, "Once more", 1, user="bo")["id"] not in (first, second)
+    assert attempt(service, "Its first attempt was lost", 1)["choices"][0]["finish_reason"] == "stop"
+
+
+def test_a_run_is_held_while_its_caller_is_away_and_each_retry_gets_its_own(service):
+    goal = "hold retried"
+    with send(service, goal, 0), send(service, goal, 0):
+        until(lambda: statuses(service, goal) == ["running"] * 2)
+    until(lambda: statuses(service, goal) == ["waiting"] * 2)
+    gates["retried"].set()
+
+    answers = [attempt(service, goal, 1) for _ in range(2)]
+    assert [answer["choices"][0]["message"]["content"] for answer in answers] == ["Result: let through"] * 2
+    assert {answer["id"] for answer in answers} == {run.id for run in service.runs(text=goal)}
+    assert [run.usage.tool_calls for run in service.runs(text=goal)] == [1, 1]
+
+
+def test_openais_client_gets_the_first_runs_answer_after_a_timeout(chat, service):
+    def open_the_gate_at_the_retry(request):
+        if request.headers["x-stainless-retry-count"] != "0":
+            gates["slow"].set()
+
+    web = openai.DefaultHttpxClient(event_hooks={"request": [open_the_gate_at_the_retry]}, trust_env=False)
+    with chat.with_options(http_client=web, timeout=0.5, max_retries=8) as hasty:
+        reply = hasty.chat.completions.create(
+            model="clerk", messages=[{"role": "user", "content": "hold slow"}]
+        )
+    assert reply.choices[0].message.content == "Result: let through"
+    assert statuses(service, "hold slow") == ["succeeded"]
+
+
+def test_a_run_that_no_retry_joins_is_cancelled(service, monkeypatch):
+    monkeypatch.setattr("triga.api.service._RETRY_PATIENCE", 0)
+    with send(service, "hold forsaken", 0):
+        until(lambda: statuses(service, "hold forsaken") == ["running"])
+    until(lambda: statuses(service, "hold forsaken") == ["cancelled"])
+    gates["forsaken"].set()
 
 
 def delta(turn, offset, text, task="clerk"):

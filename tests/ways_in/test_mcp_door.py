@@ -74,5 +74,26 @@ async def test_a_cancelled_call_cancels_its_run(service):
     gates["mcp"].set()
 
 
+async def test_a_call_with_an_idempotency_key_outlives_its_caller_and_is_joined_by_its_repeat(service):
+    arguments, meta = {"goal": "hold keyed"}, {"idempotency_key": "call-1"}
+    async with connect(service) as client:
+        calling = asyncio.create_task(client.call_tool("clerk", arguments, meta=meta))
+        await asyncio.to_thread(until, lambda: service.runs(text="hold keyed", status="running"))
+        calling.cancel()
+        await asyncio.wait([calling])
+    async with connect(service) as client:
+        gates["keyed"].set()
+        result = await client.call_tool("clerk", arguments, meta=meta)
+    assert result.content[0].text == "Result: let through"
+    assert [run.id for run in service.runs(text="hold keyed")] == [result.structured_content["id"]]
+
+
+async def test_the_next_call_of_a_session_answers_its_question(service):
+    async with connect(service) as client:
+        for goal in ("ask Where?", "Oslo"):
+            result = await client.call_tool("clerk", {"goal": goal, "session": "trip"})
+    assert result.content[0].text == "Result: Oslo"
+
+
 def test_it_needs_credentials(service):
     assert httpx2.post(f"{service.url}/mcp", json={}, trust_env=False).status_code == 401

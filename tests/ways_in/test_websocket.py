@@ -79,6 +79,12 @@ def test_only_the_owner_gets_in(ann, headers, status):
     assert refused.value.response.status_code == status
 
 
+def test_an_unknown_query_parameter_is_refused(ann):
+    with pytest.raises(InvalidStatus) as refused, socket_of(ann, ann.run("Hello"), "?since=3"):
+        pass
+    assert refused.value.response.status_code == 422
+
+
 def test_an_open_socket_takes_no_order_once_its_key_is_revoked():
     with TestApp(desk(auth="keys")) as service:
         key, run = service.admin.create_key("ann"), service.acting_as("ann").run("pay Flo")

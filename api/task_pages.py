@@ -1,0 +1,39 @@
+"""One page of a run's tasks, folded from no more of its journal than that takes."""
+
+from ..runtime.board import Board
+from ..runtime.store.history import History
+from ..runtime.views import Event, Page, TaskView
+
+
+async def page_of_tasks(history: History, run_id: str, after: int, limit: int) -> Page[TaskView]:
+    """The tasks that were created after the event `after`. A task has no event before its creation."""
+    board, last, has_more = Board(), after, False
+    while batch := await history.events(run_id, after):
+        after += len(batch)
+        for event in batch:
+            if event.type != "task.created":
+                if event.task in board.tasks:
+                    board.apply(event)
+                continue
+            on_page = [id for id in event.data.get("supersedes", ()) if id in board.tasks]
+            for id in on_page:
+                board.tasks[id].superseded = True
+            if len(board.tasks) < limit:
+                _add(board, event)
+                last = event.seq or last
+            else:
+                has_more = True
+        if has_more and all(map(_is_final, board.tasks.values())):
+            break
+    return Page(items=list(board.tasks.values()), next=str(last) if has_more else None)
+
+
+def _add(board: Board, created: Event) -> None:
+    task = TaskView(**created.data, created_at=created.at)
+    board.tasks[task.id] = task
+
+
+def _is_final(task: TaskView) -> bool:
+    """No later event changes it. Only a plan's own tasks can be superseded."""
+    has_ended = task.status in ("succeeded", "failed") and all(call.finished_at for call in task.calls)
+    return bool(task.parent) and has_ended

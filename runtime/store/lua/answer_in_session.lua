@@ -1,0 +1,31 @@
+#!lua flags=allow-oom
+-- Gives a session's message to the question that one of its runs has open, and keeps the receipt that a
+-- submit would: so a repeat under the same key finds that run, and answers no later question.
+-- args: op, run, decision, by, reply (JSON), untrusted, webhook, files (JSON of the event), file_ids,
+--   key, key_ttl, fingerprint, by_default
+-- Answers {answered = false} if the question is closed or the key is known. The message is then for `submit`.
+
+local receipt = cjson.decode(redis.call('GET', key('submitted', args.key)) or 'false')
+if receipt then return {answered = receipt.op == args.op} end
+local run = runs.get(args.run)
+if not run then return {answered = false} end
+
+return records.once(run, function()
+  local decision = not run.stopping and decisions.find(run, args.decision)
+  if not decision then return {answered = false} end
+  if args.files then
+    local ids, is_given = args.file_ids, {}
+    for _, id in ipairs(ids) do is_given[id] = true end
+    for _, id in ipairs(cjson.decode(redis.call('HGET', key('run', run.id), 'files'))) do
+      if not is_given[id] then table.insert(ids, id) end
+    end
+    redis.call('HSET', key('run', run.id), 'files', cjson.encode(ids))
+    journal.append(run, nil, 'files.added', args.files)
+  end
+  run.webhook = args.webhook or run.webhook
+  tasks.mark(run, tasks.get(run, decision.task), args.untrusted)
+  decisions.settle(run, decision, 'reply', args.by, args.reply)
+  receipt = {id = run.id, fingerprint = args.fingerprint, entry = run.entry, by_default = args.by_default, op = args.op}
+  redis.call('SET', key('submitted', args.key), cjson.encode(receipt), 'PX', args.key_ttl)
+  return {answered = true}
+end)
