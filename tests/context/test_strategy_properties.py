@@ -10,7 +10,7 @@ import pytest
 from context_rig import size_of
 from support.api_rules import assert_accepted
 
-from triga import Agent, Limits, Team, ToolError, ask_user, call, tool
+from triga import Agent, Approval, Limits, Team, ToolError, call, tool
 from triga.api.decisions import decide
 from triga.errors import ModelError
 from triga.runtime.models.messages import Reply, ToolCall, ToolResult
@@ -35,6 +35,7 @@ class RandomModel(ScriptedModel):
     def begin(self, seed, *, deadly):
         self.seed, self._deadly = seed, deadly
         self.requests = defaultdict(list)
+        self.waiting = {}  # for each run's tag, those of the runs that were parked when it began
         self._takes = 1100 if seed % 2 else self.window  # the window may be smaller than it is said to be
         self._died_at = set()
 
@@ -70,7 +71,7 @@ class RandomModel(ScriptedModel):
                 calls = [self._call(request, dice) for _ in range(dice.choice([1, 1, 2, 5]))]
                 return Reply(model="m", text=dice.choice(["", text]), calls=calls)
             case "ask":
-                return Reply(model="m", calls=[call("fetch", size=50), call("ask_user", question="Sure?")])
+                return Reply(model="m", calls=[call("fetch", size=50), call("confirm")])
             case "cancel_call":
                 return Reply(model="m", calls=[call("stall"), call("store", size=1)])
             case "cancel_reply":
@@ -114,12 +115,17 @@ def entries_of(model, kind):
         model.cancel_the_run()
         await asyncio.Future()
 
+    @tool(effect="read", approval=Approval())
+    async def confirm() -> str:
+        """Confirm."""
+        return "Yes"
+
     def agent(name, *tools):
         return Agent(name, instructions=INSTRUCTIONS, tools=tools, context=kind, limits=Limits(turns=6))
 
     leaders = {"planner": agent("planner"), "inspector": agent("inspector")}
     team = Team("team", [agent("aide", fetch, store)], **leaders, limits=Limits(replans=0))
-    return agent("clerk", fetch, store, stall, ask_user), team
+    return agent("clerk", fetch, store, stall, confirm), team
 
 
 async def play(rig, model, seed, *, deadly):
@@ -136,13 +142,14 @@ async def play(rig, model, seed, *, deadly):
     for number in range(RUNS):
         model.tag, entry = f"g{number}", dice.choice(["clerk"] * 5 + ["team"])
         goal = f"{model.tag} " + "please " * dice.choice([0, 10, 80])
+        model.waiting[model.tag] = {tag for tag, _, _ in parked}
         model.run_id = await rig.submit(goal, entry=entry, session=f"{seed}-{deadly}")
         await see_to(model.tag, model.run_id, list(ended))
         while parked and (dice.random() < 0.35 or number == RUNS - 1):
             model.tag, run, before = parked.pop(dice.randrange(len(parked)))
             model.run_id = run.id
             model.seen["overtaken"] += len(ended) > len(before)
-            await decide(rig.service, run.waiting_on[0].id, "reply", "Yes")
+            await decide(rig.service, run.waiting_on[0].id, "approve", None)
             await see_to(model.tag, run.id, before)
     return ended
 
@@ -164,7 +171,7 @@ def without_ids(requests):
     }
 
 
-def check_request(request, tag, before, kind):
+def check_request(request, tag, before, waiting, kind):
     assert_accepted(request)
     assert request.instructions.endswith(INSTRUCTIONS)
     assert tag in _TAG.findall(request.messages[request.opening].text), "the goal is gone"
@@ -172,8 +179,8 @@ def check_request(request, tag, before, kind):
     assert len(set(ids)) == len(ids)
     if request.agent != "aide":
         shown = set(_TAG.findall(" ".join(message.text for message in request.messages)))
-        earlier = {tag, *(tag for tag, _, _ in before)}
-        assert shown <= earlier, "it is shown a run that had not ended when it began"
+        earlier = {tag, *waiting, *(tag for tag, _, _ in before)}
+        assert shown <= earlier, "it is shown a run that had neither ended nor been parked when it began"
         assert shown == earlier or kind == "window", "a run is neither shown nor summarised"
 
 
@@ -190,11 +197,16 @@ async def check_session(rig, model, ended, kind):
         for (its_tag, task), requests in model.requests.items():
             if its_tag == tag:
                 for request in requests:
-                    check_request(request, tag, before, kind)
+                    check_request(request, tag, before, model.waiting[tag], kind)
                     model.seen["outline"] += any(spec.name == "read_result" for spec in request.tools)
                 assert sum(not extends(b, a) for a, b in pairwise(requests)) <= len(cuts(run, task))
         # Across runs: from the last lone run that nothing overtook, unless there has been a cut since.
-        in_step = [n for n, (_, r, b) in enumerate(before) if r.entry == "clerk" and len(b) == n]
+        # The note on a parked run is no part of the session, so a run that was shown one is not extended.
+        in_step = [
+            n
+            for n, (t, r, b) in enumerate(before)
+            if r.entry == "clerk" and len(b) == n and not model.waiting[t]
+        ]
         if run.entry == "clerk" and in_step and not any(cuts(r) for _, r, _ in before[in_step[-1] + 1 :]):
             last, first = model.requests[before[in_step[-1]][0], "clerk"][-1], model.requests[tag, "clerk"][0]
             replied = next(e.seq for e in journals[run.id] if e.type in ("model.replied", "run.finished"))
