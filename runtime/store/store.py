@@ -26,6 +26,7 @@ from .fleet import Fleet
 from .history import History
 from .installation import Installation
 from .keys import key
+from .ledgers import Ledgers
 from .legacies import Legacies
 from .link import AWAY, SILENCE, Link, connection_to, without_password
 from .memories import Memories
@@ -75,6 +76,7 @@ class Store:
             self._link, self._payloads, self.files, address.database_url, self.installation
         )
         self.legacies = Legacies(self.history)
+        self.ledgers = Ledgers(self._link, self.history)
         self.notes = RunNotes(self._link)
         self.sessions = SessionStore(self._link, self._payloads, self.history)
         self.attempts = Attempts(self._link)
