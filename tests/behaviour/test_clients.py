@@ -13,7 +13,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 
 import pytest
-from behaviour_kit import Gate, results
+from behaviour_kit import Gate, results, until
 
 from triga import (
     Agent,
@@ -33,7 +33,6 @@ from triga import (
 )
 from triga.api.service import Service
 from triga.processes import birth_of
-from triga.runtime.store.control import Control
 from triga.testing import ScriptedModel, TestApp, call
 from triga.tools.files import FileStore
 
@@ -153,18 +152,24 @@ async def test_slow_uploads_hold_up_no_submit(url, tmp_path, monkeypatch):
             await uploads
 
 
-def test_a_text_that_resumes_a_run_is_its_answer_to_the_pause_and_is_never_dropped(url):
-    with (
-        Client(url) as client,
-        mock.patch.object(Control, "decide", autospec=True, side_effect=Control.decide) as decide,
-    ):
-        run = client.submit("Wait", entry="idle")
+def test_a_text_that_resumes_a_run_reaches_its_model_or_is_refused():
+    gate = Gate()
+
+    async def hold_first(prompt):
+        await gate.hold(prompt)
+        return call("rate")
+
+    desk = Agent("desk", tools=[tool(effect="read")(rate)])
+    with TestApp(
+        App(desk), model=ScriptedModel(hold_first, lambda prompt: " ".join(prompt.messages))
+    ) as client:
+        run = client.submit("Paint it")
         with pytest.raises(Conflict, match="not paused"):
             run.resume("Use the blue one")
-        [pause] = run.pause().waiting_on
-        assert run.resume("Use the blue one").waiting_on == []
-        assert decide.call_args.args[2:5] == (pause.id, "resume", "Use the blue one")
-        run.cancel()
+        until(lambda: run.wait(0).status == "running")
+        run.pause().resume("Use the blue one")
+        gate.open()
+        assert "Use the blue one" in run.wait().output
 
 
 @pytest.mark.parametrize(("auth", "tenant"), [(None, "local"), ("keys", "default")])
