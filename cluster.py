@@ -32,7 +32,9 @@ def prepare(blueprint: Blueprint, app: str, settings: Settings, listen: tuple[st
     assert release.code
     thread, store = LoopThread("triga"), Store(address)
     try:
-        thread.call(store.open(durable=True, archive=True))
+        thread.call(
+            store.open(durable=settings.demands_durability, archive=True, take_over=settings.take_over)
+        )
         store.blobs.write(f"bundles/{release.code.bundle}", BytesIO(bundle))
         thread.call(store.fleet.steer("start", release.version, body=release.model_dump_json()))
     finally:

@@ -61,7 +61,9 @@ class Mounted:
                 address = (await asyncio.to_thread(blocking.enter_context, starting)).address
             store = Store(address)  # one of its own, since a store belongs to one event loop
             exits.push_async_callback(store.aclose)
-            await store.reach()
+            if self._workers == "cluster":  # otherwise the stack has seen to both
+                await store.check(durable=settings.demands_durability)
+                await store.installation.claim()
             self._api = build_api(Service(store, blueprint, settings, follows_deploys=True))
             exits.callback(setattr, self, "_api", None)
             yield

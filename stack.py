@@ -113,7 +113,8 @@ class Stack:
         self.exits.callback(self._thread.close)
         self._store = Store(self.address)
         self.exits.callback(lambda: self._thread.call(self._store.aclose()))
-        self._thread.call(self._store.open(durable=self.settings.redis is not None, archive=archive))
+        durable, take_over = self.settings.demands_durability, self.settings.take_over
+        self._thread.call(self._store.open(durable=durable, archive=archive, take_over=take_over))
         if files:  # the command line looks for it in the data folder
             blobs_at(self.folder.path).write("owner-key", BytesIO(self._store.secret("owner")))
         if self.blueprint:

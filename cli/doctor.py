@@ -13,7 +13,7 @@ from ..api.status_views import StatusView
 from ..collaboration.blueprint import Blueprint
 from ..errors import Forbidden, TrigaError, Unavailable
 from ..runtime.settings import Settings, read_settings
-from ..runtime.store.checkup import check_database, unmet_settings_of
+from ..runtime.store.checkup import check_database, durability_at
 from ..tools import blobs
 from .apps import load_app
 from .places import Search
@@ -73,11 +73,18 @@ def _data(settings: Settings) -> Iterator[Finding]:
 
 def _redis(settings: Settings) -> Iterator[Finding]:
     if settings.redis:
-        if unmet := asyncio.run(unmet_settings_of(settings)):
-            raise Unavailable(f"A crash may lose runs or repeat writes. Set: {', '.join(unmet)}.")
-        yield Finding("ok", "redis", "It answers, and is durable.")
-    elif found := server_at_hand():
-        yield Finding("ok", "redis", f"Triga starts its own, with {Path(found).name}.")
+        found = asyncio.run(durability_at(settings))
+        needs = ", ".join(found.unmet + found.hidden)
+        if found.unmet and not settings.redis_unsafe:
+            raise Unavailable(f"A crash may lose runs or repeat writes. Set: {needs}.")
+        if needs:
+            yield Finding(
+                "warning", "redis", f"A crash may lose runs or repeat writes, unless it has: {needs}."
+            )
+        else:
+            yield Finding("ok", "redis", "It answers, and is durable.")
+    elif server := server_at_hand():
+        yield Finding("ok", "redis", f"Triga starts its own, with {Path(server).name}.")
     else:
         what = "TRIGA_OFFLINE forbids a download" if settings.offline else "Valkey is downloaded at first use"
         yield Finding(

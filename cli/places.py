@@ -111,8 +111,11 @@ class Search:
                 from ..stack import store_only
                 from .interrupts import Interrupts
 
+                # The user's own Redis goes with the data folder itself, and would refuse a side folder.
+                is_side = folder != self._settings.data
+                settings = self._settings.model_copy(update={"redis": None} if is_side else {})
                 try:
-                    stack = exits.enter_context(Interrupts().guard(store_only(folder, self._settings)))
+                    stack = exits.enter_context(Interrupts().guard(store_only(folder, settings)))
                 except Unavailable as error:
                     if error.code != "data_in_use" or time.monotonic() > give_up:
                         raise

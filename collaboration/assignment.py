@@ -135,7 +135,10 @@ class Assignment:
     def attachments(self, limit: int | None = None) -> list[str]:
         """Returns the run's input and files for a prompt, each in at most `limit` bytes if that is given."""
         submission = self.ticket.submission
-        files = "\n".join(f"- {file['name']} (id {file['id']})" for file in submission.files)
+        files = "\n".join(
+            f"- {file['name']} (id {file['id']}){', from an earlier message' if file.get('earlier') else ''}"
+            for file in submission.files
+        )
         parts = [("input", "Input: ", submission.input_text), ("files", "Files:\n", files)]
         return [
             title + (self.excerpts.show(name, text, limit) if limit else text)

@@ -57,6 +57,8 @@ class Joined:
 
     after: str | None = None
     """The last run that had ended."""
+    unfinished: dict[str, int] = field(default_factory=dict)
+    """The other runs that had begun and not ended, each with the number of its events by then."""
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,7 @@ class TaskLoop(HeldTask):
     async def _open(self, brief: Brief) -> Window:
         conversation, past = self.conversation, brief.past or past_of(brief.history)
         if brief.session:
-            past = await recall(self._store.history, brief.session, conversation.joined)
+            past = await recall(self._store.history, brief.session, conversation.joined, self.ticket.run_id)
             if conversation.joined is None:
                 self.add("session.joined", asdict(past.joined))
             if past.untrusted and not conversation.untrusted:

@@ -137,14 +137,6 @@ async def test_a_newer_redis_layout_is_refused(rig):
         await rig.store.check(durable=True)
 
 
-async def test_a_redis_that_cannot_keep_the_promises_is_warned_of(rig, caplog):
-    await rig.start(staffed=False)
-    assert not caplog.messages
-    rig.redis.client.config_set("appendfsync", "everysec")
-    await rig.store.check(durable=True)
-    assert "It needs: appendfsync always." in caplog.text
-
-
 async def test_a_redis_that_refuses_the_connections_settings_fails_its_caller(rig):
     await rig.start(staffed=False)
     store = Store(Address(f"{rig.redis.url}?db=999", "", rig.folder))

@@ -162,7 +162,7 @@ def test_a_full_queue_answers_429_to_its_own_tenant_alone(start):
     refusal = http(client).post("/v1/runs", json={"goal": "Go"})
     assert (refusal.status_code, refusal.headers["Retry-After"]) == (429, "5")
     assert client.submit(goal(), idempotency_key="k").id == first.id
-    assert client.acting_as("ann").submit(goal()).status == "queued"
+    assert client.acting_as("ann", tenant="other").submit(goal()).status == "queued"
     first.cancel()
     assert client.submit(goal()).status == "queued"
 

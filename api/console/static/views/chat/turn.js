@@ -25,7 +25,7 @@ export function turn(run, me, signal, onStatus) {
   function draw({ run, board, trouble }) {
     const { goal = run.title, files = [] } = board.request ?? {};
     const status = board.ending?.status ?? run.status;
-    patch(asked, h("p", goal), h("div.files", files.map(fileButton)));
+    patch(asked, h("p", goal), h("div.files", files.filter((file) => !file.earlier).map(fileButton)));
     patch(
       reply,
       h("div.progress", progress(board)),
