@@ -53,6 +53,7 @@ export class Board {
       task.status = task.items ? "running" : "waiting"; // its items are at work
     else if (type === "task.spread") task.items += data.items;
     else if (type === "task.marked") task.steps.push(warning("untrusted", data.source, time));
+    else if (type === "task.postponed") task.steps.push(warning("postponed", data.error.message, time));
     else if (type === "task.started") {
       Object.assign(task, { status: "running", attempts: data.attempt, start: task.start ?? time });
     } else if (type === "task.finished") {

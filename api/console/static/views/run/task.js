@@ -87,6 +87,7 @@ const BODIES = {
     h("h5", "Arguments"),
     code(data.args),
     data.message && h("p.muted", data.message),
+    data.reused && h("p.muted", `Not made again: this is the result from when task ${data.reused} made it.`),
     "result" in data && [
       h("h5", "Result"),
       code(resultOf(data)),
