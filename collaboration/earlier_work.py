@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ..runtime.ledger import Denial, RecordedCall, Write
 from .excerpts import Excerpts, quote
 
+EDITED = " (An approver changed the arguments to these.)"
 _WRITES = "These writes have been made in this run already, and stand. Do not make them again:"
 _DENIALS = "A person did not allow these, and is not to be asked again:"
 _LONGEST_PART = 500  # bytes of one call's arguments, and of its result
@@ -16,7 +17,8 @@ def earlier_work(calls: Sequence[RecordedCall], excerpts: Excerpts, room: int) -
     def line(call: RecordedCall, name: str, verb: str, outcome: object) -> str:
         args = excerpts.show(f"{name}/args", quote(call.args), _LONGEST_PART)
         said = excerpts.show(name, quote(outcome), _LONGEST_PART)
-        return f"- {call.task.id}: {call.tool}({args}) {verb} {said}"
+        edited = EDITED if isinstance(call, Write) and call.is_edited else ""
+        return f"- {call.task.id}: {call.tool}({args}) {verb} {said}{edited}"
 
     writes = [call for call in calls if isinstance(call, Write)]
     denials = [call for call in calls if isinstance(call, Denial)]

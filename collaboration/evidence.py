@@ -8,7 +8,7 @@ from ..runtime.board import Board
 from ..runtime.views import CallView, TaskView
 from ..runtime.window import fair_share
 from .assignment import Assignment, paragraphs, planned_tasks
-from .earlier_work import earlier_work
+from .earlier_work import EDITED, earlier_work
 from .excerpts import Excerpts, quote, size_of
 from .plans import name_of
 from .spreading import condensed
@@ -107,7 +107,7 @@ class _Evidence:
         line = f"{_name(call)}({show(f'{name}/args', quote(call.args), limit)})"
         line += f" {verb} {show(name, quote(outcome), limit)}"
         if call.edited:
-            line += " (An approver changed the arguments to these.)"
+            line += EDITED
         if call.reused not in (None, task.id):  # in a fork, a task takes over its namesake's writes
             line += f" (Not made again: this is the result from when task {call.reused} made it.)"
         return line

@@ -74,6 +74,7 @@ async def _opening(assignment: Assignment, agent: Agent) -> list[str]:
         return [
             f"{_ONE_STEP} The plan's goal: {assignment.excerpts.show('goal', goal, _FOR_AN_ITEM)}",
             *assignment.attachments(_FOR_AN_ITEM),
+            *await _results_of_needs(assignment, agent, room // 2),
             await _earlier_work(assignment, _FOR_AN_ITEM),
             spec.instruction,
         ]
@@ -94,13 +95,15 @@ async def _opening(assignment: Assignment, agent: Agent) -> list[str]:
 
 
 async def _results_of_needs(assignment: Assignment, agent: Agent, room: int) -> list[str]:
-    """A map that does not fit is condensed first. Any other result that does not fit is cut."""
+    """A map that does not fit is condensed first, except for an item. Any other such result is cut."""
     ticket = assignment.ticket
+    if not ticket.spec.needs:
+        return []
     endings = await assignment.store.work.read_endings(ticket.run_id, ticket.spec.needs)
     failures = {e.task or "": e.data["error"]["message"] for e in endings if e.data.get("error")}
     texts = {e.task or "": to_text(e.data.get("output")) for e in endings if e.task not in failures}
     limit = fair_share([size_of(text) for text in texts.values()], room, least=_SHORTEST_RESULT)
-    overlong = [id for id, text in texts.items() if size_of(text) > limit]
+    overlong = [id for id, text in texts.items() if size_of(text) > limit and not ticket.spec.is_item]
     tasks = (await assignment.board()).tasks if overlong else {}
     maps = [tasks[id] for id in overlong if tasks[id].each]
     limits = {task.id: _SHORTEST_RESULT for task in maps}
@@ -109,6 +112,11 @@ async def _results_of_needs(assignment: Assignment, agent: Agent, room: int) -> 
         *(
             f"The result of task {name_of(id)}:\n{assignment.excerpts.show(id, text, limits.get(id, limit))}"
             for id, text in texts.items()
+        ),
+        *(
+            f"{output.count(None)} items of task {name_of(event.task or '')} have no result."
+            for event in endings
+            if isinstance(output := event.data.get("output"), list) and None in output
         ),
         await condensed(assignment, agent, maps, limit * len(maps)),
     ]

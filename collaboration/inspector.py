@@ -91,8 +91,8 @@ async def _judge_failures(assignment: Assignment, board: Board, failed: list[Tas
         if task.error and (task.id in ids or (task.is_item and task.parent in ids))
     }
     for (agent, code), error in causes.items():
-        if code == "version_mismatch":
-            return _give_up(error, gaps)
+        if agent not in assignment.blueprint.agents:  # the run was moved to a version without it
+            continue
         chain = assignment.chain_of(assignment.agent_named(agent))
         if await is_beyond_a_plan(code, chain, assignment.store.breakers):
             return _give_up(error, gaps)

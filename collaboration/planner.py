@@ -105,7 +105,7 @@ def _type(schema: Any) -> str:
     if forms := schema.get("anyOf") or schema.get("oneOf"):
         return " | ".join(map(_type, forms))
     if "properties" in schema:
-        return f"{{{', '.join(schema['properties'])}}}"
+        return f"{{{_parameters(schema)}}}"
     kind = schema.get("format") or schema.get("type", "any")
     if kind == "array":
         return f"list of {_type(schema.get('items'))}"

@@ -1,7 +1,7 @@
 """A plan, the checks that it must pass, and the tasks that it becomes."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import count, takewhile
 from typing import Annotated, Any, Self
@@ -104,11 +104,14 @@ def tasks_of(plan: Plan, team: TeamCard, round: int, earlier: Mapping[str, TaskV
     last = [task.id for task in plan.tasks if task.id not in needed]
     answering = [author] if plan.inspect else last
     answers: dict[str | None, Any] = dict.fromkeys(answering, "whole" if len(answering) == 1 else "part")
+    lists = {task.each or task.reduce for task in plan.tasks}
     tasks = []
     for task in plan.tasks:
         needs = {n: ids[n] if n in ids and n != task.id else latest[n].id for n in task.needs}
         spec = TaskSpec(
-            **task.model_dump(exclude={"id", "needs", "supersedes", "each", "reduce"}),
+            **task.model_dump(exclude={"id", "needs", "supersedes", "each", "reduce", "expects"}),
+            expects=task.expects
+            or ("A JSON list" if task.id in lists and not (task.tool or task.each) else ""),
             id=ids[task.id],
             needs=list(needs.values()),
             each=task.each and needs[task.each],
@@ -129,14 +132,10 @@ def _with_answer(plan: Plan, agent: str, latest: Mapping[str, TaskView]) -> tupl
     """Returns the plan and the ID of the task whose result is the answer, which is added if it has none."""
     by_id = {task.id: task for task in plan.tasks}
     own = [task for task in plan.tasks if task.agent == agent]
-    beneath, unseen = set(), [need for task in own for need in task.needs if need != task.id]
-    while unseen:
-        if (name := unseen.pop()) in by_id and name not in beneath:
-            beneath.add(name)
-            unseen += by_id[name].needs
+    beneath = _reached(own, lambda task: [by_id[n] for n in task.needs if n in by_id and n != task.id])
     last = [task for task in own if task.id not in beneath]
     if len(last) == 1 and not (last[0].each or last[0].tool or last[0].optional):
-        return plan, last[0].id
+        return _with_loose_ends(plan, last[0]), last[0].id
     name = next(name for n in count(1) if (name := "answer" if n == 1 else f"answer-{n}") not in by_id)
     replaced = {name, *by_id, *(old for task in plan.tasks for old in task.supersedes)}
     kept = [
@@ -144,10 +143,32 @@ def _with_answer(plan: Plan, agent: str, latest: Mapping[str, TaskView]) -> tupl
         for old, task in latest.items()
         if task.status == "succeeded" and not task.superseded and old not in replaced
     ]
-    gone_through = {task.each or task.reduce for task in plan.tasks}
-    needs = [need for need in (*kept, *by_id) if need not in gone_through]
+    summed_up = {task.reduce for task in plan.tasks}
+    needs = [need for need in (*kept, *by_id) if need not in summed_up]
     answer = PlannedTask(id=name, agent=agent, instruction=_ANSWER, needs=needs)
     return plan.model_copy(update={"tasks": [*plan.tasks, answer]}), name
+
+
+def _with_loose_ends(plan: Plan, author: PlannedTask) -> Plan:
+    """Has the task that answers need each result that would otherwise reach nobody."""
+    dependants = defaultdict[str, list[PlannedTask]](list)
+    for task in plan.tasks:
+        for need in set(task.needs) - {task.id}:
+            dependants[need].append(task)
+    later = {author.id, *_reached([author], lambda task: dependants[task.id])}
+    loose = [t.id for t in plan.tasks if t.id not in later and all(d.id in later for d in dependants[t.id])]
+    whole = author.model_copy(update={"needs": list(dict.fromkeys([*author.needs, *loose]))})
+    return plan.model_copy(update={"tasks": [whole if task is author else task for task in plan.tasks]})
+
+
+def _reached(tasks: list[PlannedTask], step: Callable[[PlannedTask], list[PlannedTask]]) -> set[str]:
+    """Returns the IDs of the tasks that are one step or more from any of these."""
+    found, unseen = set(), [each for task in tasks for each in step(task)]
+    while unseen:
+        if (task := unseen.pop()).id not in found:
+            found.add(task.id)
+            unseen += step(task)
+    return found
 
 
 def planning(team: TeamCard, round: int, gaps: str = "") -> NewTask:

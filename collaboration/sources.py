@@ -9,7 +9,7 @@ import linecache
 import sys
 import sysconfig
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -63,7 +63,12 @@ class Sources:
             linecache.cache[path] = len(text), None, importlib.util.decode_source(text).splitlines(True), path
 
     def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
-        return self.spec_of(name, self.paths[name]) if name in self.paths else None
+        if name in self.paths:
+            return self.spec_of(name, self.paths[name])
+        is_parent = any(kept.startswith(f"{name}.") for kept in self.paths)
+        # A package with no `__init__.py` has no text to keep, and its folder may since have gone.
+        is_gone = is_parent and not PathFinder.find_spec(name, *where)
+        return ModuleSpec(name, None, is_package=True) if is_gone else None
 
     def spec_of(self, name: str, path: str) -> ModuleSpec | None:
         text = self.texts.get(path)

@@ -6,6 +6,7 @@ A task that needs a map whose results it cannot take in has them condensed in th
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -24,6 +25,7 @@ from .references import fill_in
 MAX_ITEMS = 100_000
 _GROUP = 50  # items, since a model loses count of more
 _GROUP_CHARACTERS = 0.8  # for each token of the window, which is about a quarter of it
+_BULLET = re.compile(r"^[ \t]*([-*•]|\d+[.)]) ", re.MULTILINE)
 _CONDENSE = """\
 The results below are too long to pass on. Condense them for this purpose: {purpose:.2000}
 Account for every one. Keep names, numbers and sources exactly, and say how many results you were given. \
@@ -80,6 +82,7 @@ async def condensed(assignment: Assignment, agent: Agent, maps: Sequence[TaskVie
 async def _spread(assignment: Assignment, stage: int, items: list[Any]) -> Ending:
     spec = assignment.ticket.spec
     expects = f"Your result must hold: {spec.expects}\n\n" if spec.expects else ""
+    others = [need for need in spec.needs if need not in (spec.each, spec.reduce)]
     results = await assignment.results_of_needs() if spec.tool else {}
 
     def child(number: int, item: Any) -> TaskSpec:
@@ -88,7 +91,7 @@ async def _spread(assignment: Assignment, stage: int, items: list[Any]) -> Endin
                 spec, stage, number, "", tool=spec.tool, args=fill_in(spec.args, results | {"item": item})
             )
         told = _told_of_group(item, stage, missing * (number == 1)) if spec.reduce else ITEM + to_text(item)
-        return _child(spec, stage, number, f"{spec.instruction}\n\n{expects}{told}")
+        return _child(spec, stage, number, f"{spec.instruction}\n\n{expects}{told}", needs=others)
 
     missing = items.count(None)  # a failed item of a map is null there
     if spec.reduce:
@@ -173,10 +176,7 @@ def _groups(items: Sequence[Any], window: int, most: int) -> list[list[Any]]:
 def _as_list(source: str, result: Any) -> list[Any]:
     """An agent with no `output` type writes its list as text, and a tool may wrap one in an object."""
     if isinstance(result, str):
-        try:
-            result = json.loads(result[result.index("[") : result.rindex("]") + 1], parse_constant=str)
-        except (ValueError, RecursionError):
-            result = None
+        result = _list_in(result)
     if isinstance(result, dict) and len(lists := [v for v in result.values() if isinstance(v, list)]) == 1:
         result = lists[0]
     if not isinstance(result, list):
@@ -186,3 +186,15 @@ def _as_list(source: str, result: Any) -> list[Any]:
             f"Task {source} gave {len(result):,} items, and the limit is {MAX_ITEMS:,}. Split the work."
         )
     return result
+
+
+def _list_in(text: str) -> Any:
+    """Brackets in a text may also hold a citation, or stand beside the real list."""
+    try:
+        start, end = text.index("["), text.rindex("]") + 1
+        found = json.loads(text[start:end], parse_constant=str)
+    except (ValueError, RecursionError):
+        return None
+    line = text[:start].rpartition("\n")[2]
+    is_citation = re.fullmatch(r"\[\d+\]", text[start:end]) and line.strip() and not re.search(r":\s*$", line)
+    return None if is_citation or _BULLET.search(f"{text[:start]}\n{text[end:]}") else found

@@ -18,11 +18,11 @@ from .held_task import Gone, HeldTask, Interrupted
 from .models.chain import Rule, name_of
 from .models.messages import ModelClient, ModelSource, Reply, Request, TextSink
 from .models.prompt import Prompt, as_reply
-from .outages import outage_in
+from .outages import LONGEST_WAIT, is_outdated, outage_in
 from .policy.masking import Masker
 from .policy.meter import MeteredCall
 from .questions import Question
-from .store.orders import NewCall, Spend
+from .store.orders import NewCall, Outage, Spend
 from .store.store import Store
 from .telemetry import spans
 from .text_stream import TextStream
@@ -70,12 +70,24 @@ class Asker:
                 return None
             if chain.ends_with_person:
                 return await self._ask_person(error)
-            if outage := await outage_in(error, chain, conversation, self._store.breakers):
+            if outage := await self._outage_in(error):
                 await self._task.postpone(outage)
                 raise Gone from None
             raise
         finally:
             stream.close()
+
+    async def _outage_in(self, error: ModelError) -> Outage | None:
+        """If an older version's model has been retired, a person can move the run to the current one."""
+        chain, run_id = self._brief.chain, self._task.ticket.run_id
+        if not await is_outdated(error, run_id, self._store):
+            return await outage_in(error, chain, self._task.conversation, self._store.breakers)
+        reason = (
+            f"The run began under an older version of the app, whose model cannot be used. {error.message} "
+            "With `continue` it goes on from its record with the current code."
+        )
+        await self._store.control.ask_version(run_id, reason)
+        return Outage(chain.name, error.code, error.message[:2000], round(LONGEST_WAIT * 1000))
 
     async def _ask_model(self, link: int, retry: BeforeRetry | None, stream: TextStream) -> None:
         model = self._brief.chain.models[link]

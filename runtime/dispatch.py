@@ -57,7 +57,7 @@ class Dispatcher:
         try:
             callee, agent = self._callee(call), self._brief.agent
             ruling, signed = await self._rule(call, callee)
-            self._check_premise(callee)
+            self._check_premise(callee, ledger)
             precedent = await self._precedent(call, callee, ruling, ledger)
             if precedent.made:
                 return precedent.made
@@ -75,9 +75,14 @@ class Dispatcher:
         except ToolError as refusal:
             return Failure(code=refusal.code, message=refusal.message)
 
-    def _check_premise(self, callee: Tool | Agent) -> None:
+    def _check_premise(self, callee: Tool | Agent, ledger: Ledger | None) -> None:
         """The model asked for a write believing that those before it in its turn would be made."""
-        why = not only_reads(callee) and broken_premise(self._conversation.turns[-1], self._brief.agent)
+
+        def is_upset(call: ToolCall) -> bool:
+            return ledger is not None and self._child_id(call) in ledger.upset
+
+        turn = self._conversation.turns[-1]
+        why = not only_reads(callee) and broken_premise(turn, self._brief.agent, is_upset)
         if why:
             message = f"{callee.name} was not run, because {why}. Call it again if it is still right."
             raise ToolError(message, code="skipped")
@@ -90,7 +95,7 @@ class Dispatcher:
             return Precedent()
         # Before a person is asked, the ledger is always read, since another task may just have asked them.
         ledger = ledger or await self._read_ledger().read()
-        precedent = await self._repeats.precedent_for(ledger, call, callee, ruling.args)
+        precedent = await self._repeats.precedent_for(ledger, call, callee, ruling)
         if precedent.question:
             ruling.questions.append((precedent.question, callee.options.approval or Approval()))
         return precedent
@@ -131,7 +136,7 @@ class Dispatcher:
             message = f"Sub-agents may lie only {depth} deep, so {callee.name} was not asked. Do without."
             raise ToolError(message, code="depth_limit")
         return TaskSpec(
-            id=f"{parent.id}.{callee.name}.{list(self._conversation.calls).index(call.id) + 1}",
+            id=self._child_id(call),
             agent=callee.name,
             instruction=instruction,
             round=parent.round,
@@ -139,6 +144,9 @@ class Dispatcher:
             depth=parent.depth + 1,
             data_scope=ruling.data_scope,
         )
+
+    def _child_id(self, call: ToolCall) -> str:
+        return f"{self._ticket.spec.id}.{call.name}.{list(self._conversation.calls).index(call.id) + 1}"
 
     def _idempotency_key(self, call: ToolCall) -> str:
         return hashlib.sha256(f"{self._ticket.item}/{call.id}".encode()).hexdigest()[:32]

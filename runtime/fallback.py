@@ -1,6 +1,7 @@
 """Tries a chain's models in turn, passing over those whose breakers are open."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -19,7 +20,7 @@ _OF_THE_REQUEST = (
     *("model_bad_request", "model_context_overflow", "model_declined", "model_tools_unsupported"),
     *("rate_limited", "script_ended"),
 )
-# To sit through these again would spend the time that the next model needs.
+# To sit through these again would spend the time that the next model needs, or all of the task's.
 _SLOW = ("model_first_byte_timeout", "model_idle_timeout")
 
 
@@ -34,7 +35,7 @@ class Fallback:
     ) -> T:
         """Begins with the model at `start`. Raises `ModelError` if none answers."""
         if not chain.has_fallback:
-            return await attempt(0, None)
+            return await attempt(0, functools.partial(self._before_lone_retry, chain.models[0]))
         links = sorted(range(len(chain.models)), key=lambda link: link != start)
         tripped = await self._breakers.open_among(self._tenant, [model.address for model in chain.models])
         has_last_resort = chain.rules or chain.ends_with_person
@@ -61,6 +62,13 @@ class Fallback:
     def note_failure(self, name: str, error: ModelError) -> None:
         failure = {"code": error.code, "message": error.message}
         self._task.add_timed("model.failed", {"model": name, "error": failure})
+
+    async def _before_lone_retry(self, model: ModelSource, error: ModelError, wait: float) -> bool:
+        """A model that has answered before and now hangs is waited out as an outage."""
+        if error.code in _SLOW and await self._breakers.has_answered([model.address]):
+            return False
+        await asyncio.sleep(wait)
+        return True
 
     async def _watched(self, model: ModelSource, attempt: Callable[[BeforeRetry], Awaitable[T]]) -> T:
         """Each failed attempt counts, and retries stop as soon as any worker has opened the breaker."""

@@ -3,6 +3,7 @@
 It is folded from the journal, so it needs no record of its own, and holds for a run of any age.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +13,11 @@ from ..errors import ToolError
 from ..tools.definition import Tool
 from .call_identity import identity_of, identity_without_prose
 from .conversation import Approved
-from .views import REFUSALS, Event, TaskSpec
+from .views import DENIALS, REFUSALS, Event, TaskSpec
+
+# Many items in a row may earn one answer, such as "already cancelled", from a tool that is well.
+_WEIGHT_OF_AN_ITEMS_ANSWER = 0.1
+_WORD = re.compile(r"\w+")
 
 
 @dataclass
@@ -82,13 +87,13 @@ class Write(RecordedCall):
 class _Streak:
     """The failures of one tool since its last success."""
 
-    count: int = 0
+    count: float = 0
     message: str = ""
     round: int = 0
 
     def in_round(self, round: int, limit: int) -> int:
         """Returns the count, less what gives a new plan one trial call."""
-        return self.count if round <= self.round else min(self.count, limit - 1)
+        return int(self.count if round <= self.round else min(self.count, limit - 1))
 
 
 C = TypeVar("C", bound=RecordedCall)
@@ -119,6 +124,8 @@ class Ledger:
         self.denials: list[Denial] = []
         self.denied_in: set[int] = set()
         """The rounds in which a call was not made for want of an approval."""
+        self.upset: set[str] = set()
+        """The tasks in or beneath which a call was denied, or a write failed or was changed by a person."""
         self._by_item: defaultdict[str | None, list[RecordedCall]] = defaultdict(list)
         self._specs: dict[str, TaskSpec] = {}
         self._marks: dict[str, str] = {}
@@ -189,6 +196,18 @@ class Ledger:
         """Returns the writes whose arguments, as asked for or as sent, equal one of `spellings`."""
         return self._writes[tool.name].like(tool, spellings)
 
+    def is_overtaken(self, write: Write, spec: TaskSpec) -> bool:
+        """Returns whether this work has made another write since, so that an equal call may be meant."""
+        root = self.root_of(spec)
+        return not write.is_inherited and any(
+            isinstance(later, Write)
+            and later.root.id in (root.id, *root.needs)
+            and (later.effect, later.task.round) == ("write", spec.round)
+            and (later.was_made and not later.is_inherited and later.task.id != write.task.id)
+            and int(later.id) > int(write.id)
+            for later in self._by_item[root.item]
+        )
+
     def doubt_about(self, spec: TaskSpec, tool: Tool, equal: list[Write]) -> Write | None:
         """Returns a write that may have happened, and that a call of `tool` by this task might repeat."""
         own = [w for w in equal if w.task.id == spec.id or self.is_of_earlier_attempt(w, spec)]
@@ -199,10 +218,10 @@ class Ledger:
             return doubts.get(root.id)
         return next((write for write in doubts.values() if write.task.round < spec.round), None)
 
-    def denial_of(self, spec: TaskSpec, tool: Tool, spellings: list[Any]) -> Denial | None:
+    def denial_of(self, spec: TaskSpec, tool: Tool, spellings: list[Any], would_ask: bool) -> Denial | None:
         """The task that was told why may reword its call. Another attempt is only putting it in new words."""
         denials = self._denials[tool.name]
-        reworded = denials.like(tool, spellings, identity_without_prose)
+        reworded = denials.like(tool, spellings, identity_without_prose) if would_ask else []
         found = denials.like(tool, spellings) or [d for d in reworded if self.is_of_earlier_attempt(d, spec)]
         return found[-1] if found else None
 
@@ -247,8 +266,11 @@ class Ledger:
 
     def _add_outcome(self, task: str, data: dict[str, Any]) -> None:
         spec, tool, error = self._specs[task], data["tool"], data.get("error") or {}
-        self._asked.pop((task, data["call"]), None)
-        if write := self._requested.get((task, data["call"])):
+        asked = self._asked.pop((task, data["call"]), None)
+        write = self._requested.get((task, data["call"]))
+        if error.get("code") in DENIALS or (write and (error or write.is_edited)):
+            self._note_upset(spec)
+        if write:
             write.outcome, write.untrusted = data, self._marks.get(task)
             if write.is_in_doubt:
                 self._doubts[tool][write.root.id] = write
@@ -259,7 +281,12 @@ class Ledger:
         if error.get("code") == "approval_denied":
             self.denied_in.add(spec.round)
         if error.get("code") not in REFUSALS and "reused" not in data:
-            self._count(self.root_of(spec), tool, error)
+            self._count(self.root_of(spec), tool, error, asked)
+
+    def _note_upset(self, spec: TaskSpec) -> None:
+        self.upset.add(spec.id)
+        if spec.parent and not spec.is_item:
+            self._note_upset(self._specs[spec.parent])
 
     def _clear_doubts(self, write: Write) -> None:
         doubts = self._doubts[write.tool]
@@ -268,16 +295,26 @@ class Ledger:
             for root in [root for root, doubt in doubts.items() if doubt.task.round < write.task.round]:
                 del doubts[root]
 
-    def _count(self, root: TaskSpec, tool: str, error: dict[str, Any]) -> None:
+    def _count(self, root: TaskSpec, tool: str, error: dict[str, Any], args: Any) -> None:
         for scope in _fuse_scopes(root):
             streak = self._streaks.pop((scope, tool), _Streak())
             if not error:
                 continue
             # An error that changes with the call is the tool's feedback, or one item's own, and no outage.
-            may_be_feedback = error["code"] == ToolError.code or (root.is_item and not scope)
-            is_new = may_be_feedback and error["message"] != streak.message
-            count = 1 if is_new else streak.count + 1
-            self._streaks[scope, tool] = _Streak(count, error["message"], max(root.round, streak.round))
+            is_an_answer, is_across_items = error["code"] == ToolError.code, root.is_item and not scope
+            message = _without_serials(error["message"], args)
+            is_new = (is_an_answer or is_across_items) and message != streak.message
+            weight = _WEIGHT_OF_AN_ITEMS_ANSWER if is_an_answer and is_across_items else 1
+            count = round(weight + (0 if is_new else streak.count), 1)
+            self._streaks[scope, tool] = _Streak(count, message, max(root.round, streak.round))
+
+
+def _without_serials(message: str, args: Any) -> str:
+    """Leaves out numbers that the call did not give, such as a request's ID or the time."""
+    given = set(_WORD.findall(str(args)))
+    return _WORD.sub(
+        lambda word: "" if re.search(r"\d", word[0]) and word[0] not in given else word[0], message
+    )
 
 
 def _fuse_scopes(root: TaskSpec) -> tuple[str, ...]:

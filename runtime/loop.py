@@ -21,7 +21,7 @@ from .sessions import past_of, recall
 from .steps import AskModel, CallTools, Fail, Judge, next_step, timed_out
 from .store.orders import Ending, TaskTicket
 from .store.store import Store
-from .views import Failure
+from .views import BLOWN, Failure
 from .window import Window
 
 log = logging.getLogger(__name__)
@@ -198,6 +198,15 @@ class TaskLoop(HeldTask):
         name, code = blown[0][0].name, blown[0][1].code
         if not fuses.is_ignored:
             self.alert("fuse", f"A fuse ({code}) stopped the calls of {agent} to {name}.")
+        has_tried = any(
+            result.call.name == name and c not in BLOWN for _, result, c in self.conversation.outcomes
+        )
+        if code == "tool_cut_off" and self.ticket.spec.is_item and not has_tried:
+            # Its work is undone through no fault of its own, which the map must not pass off as done.
+            return Ending(
+                error=Failure(code=code, message=f"{name} keeps failing, and was not called for this item.")
+            )
+        if not fuses.is_ignored:
             return None
         message = f"The model went on calling {name} after a fuse ({code}) had stopped it twice."
         return Ending(error=Failure(code="fuse_ignored", message=message))

@@ -7,6 +7,7 @@ from .conversation import Conversation
 from .models.chain import Chain
 from .store.breakers import Breakers
 from .store.orders import Outage
+from .store.store import Store
 
 FIRST_WAIT = 1.0
 LONGEST_WAIT = 60.0
@@ -33,6 +34,14 @@ async def outage_in(
     # The jitter keeps all the tasks that one outage parked from coming back together.
     seconds = max(backoff, min(error.retry_after or 0, _LONGEST_ASKED)) * random.uniform(1, 1.25)
     return Outage(chain.name, error.code, error.message[:2000], round(seconds * 1000))
+
+
+async def is_outdated(error: ModelError, run_id: str, store: Store) -> bool:
+    """Returns whether the error is in an older version's set-up, which the current one may have mended."""
+    if error.code not in _OF_THE_SET_UP:
+        return False
+    target, run = await store.fleet.target(), await store.history.run(run_id)
+    return target.is_served and run.version not in (target.current, target.candidate)
 
 
 async def is_beyond_a_plan(code: str, chain: Chain, breakers: Breakers) -> bool:

@@ -4,7 +4,7 @@ AskModel ──calls──▶ CallTools ──▶ AskModel        Any step but J
     └─────text────▶ Judge ──unfit──▶ AskModel     once a limit is reached.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from .agent import Agent, only_reads
@@ -56,8 +56,11 @@ def next_step(conversation: Conversation, agent: Agent, limits: Limits) -> Step:
     return AskModel(seconds_left)
 
 
-def broken_premise(turn: Turn, agent: Agent) -> str | None:
-    """Returns why the turn's remaining writes are not to be made, if an earlier one did not go as asked."""
+def broken_premise(turn: Turn, agent: Agent, is_upset: Callable[[ToolCall], bool]) -> str | None:
+    """Returns why the turn's remaining writes are not to be made, if an earlier one did not go as asked.
+
+    `is_upset` tells whether that happened within the sub-agent that a call went to.
+    """
     for call in turn.reply.calls:
         callee, result = agent.tools.get(call.name), turn.results.get(call.id)
         if result is None:
@@ -67,6 +70,8 @@ def broken_premise(turn: Turn, agent: Agent) -> str | None:
         if result.failed or call.id in turn.edited:
             what = "did not succeed" if result.failed else "was changed by a person"
             return f"your earlier call of {call.name:.80} in the same turn {what}"
+        if isinstance(callee, Agent) and is_upset(call):
+            return f"not all went as asked for {call.name}, which you called earlier in the same turn"
     return None
 
 

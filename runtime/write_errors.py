@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from ..errors import ToolError
-from ..tools.remote import leaves_doubt
+from ..tools.remote import Reported, leaves_doubt
 
 Effect = Literal["none", "unknown", "possible"]
 
@@ -52,7 +52,6 @@ def effect_of(error: BaseException) -> Effect:
         return "unknown"
     if isinstance(error, ToolError) and error.code == "bad_arguments":
         return "none"
-    # A `ToolError` is believed over a failed look-up behind it, but not over an answer that was unreadable.
     if any(_is_named(each, _UNREADABLE) for each in errors):
         return "possible"
     return _verdict(error)
@@ -80,7 +79,7 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
 def _verdict(error: BaseException, depth: int = 0) -> Effect:
     """Judges one error. One that only wraps another is judged by that one."""
     if isinstance(error, ToolError):
-        return "possible" if error.code in _AFTER_THE_CALL else "none"
+        return _of_tool_error(error, depth)
     if _never_connected(error):
         return "none"
     known = _by_http_status(error) or _by_protocol(error)
@@ -94,6 +93,16 @@ def _verdict(error: BaseException, depth: int = 0) -> Effect:
     if wrapped and all(_verdict(each, depth + 1) == "none" for each in wrapped):
         return "none"
     return "unknown" if _is_named(error, _CONNECTION_FAILED) else "possible"
+
+
+def _of_tool_error(error: ToolError, depth: int) -> Effect:
+    """A handler may wrap any bug in a `ToolError`, so it is judged by the error that it stands for."""
+    if error.code in _AFTER_THE_CALL or isinstance(error, Reported):
+        return "possible"
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    if cause is None or _caught_in(cause) == "triga" or depth >= 20:
+        return "none"
+    return _verdict(cause, depth + 1)
 
 
 def _wrapped(error: BaseException) -> list[BaseException]:

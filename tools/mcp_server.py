@@ -13,7 +13,7 @@ from .context import Context
 from .credentials import Values
 from .json_schema import Unusable, as_parameters, simplified
 from .listings import Offer
-from .remote import RemoteTools, free_name, is_strings, parameter_stem, wait_for
+from .remote import RemoteTools, Reported, free_name, is_strings, parameter_stem, wait_for
 from .results import to_text
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ class McpServer(RemoteTools):
             result = await self._link(context._connections).call(tool, arguments, report)
         texts = [block.text for block in result.content if block.type == "text"]
         if result.is_error:
-            raise ToolError("\n".join(texts) or to_text(result.structured_content or f"{offer.name} failed."))
+            raise Reported("\n".join(texts) or to_text(result.structured_content or f"{offer.name} failed."))
         if (data := result.structured_content) is not None:
             # The SDKs wrap a value that is no object in this way.
             parts = [data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data]

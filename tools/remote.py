@@ -190,6 +190,10 @@ def too_large(source: object, limit: int = MAX_RESPONSE) -> ToolError:
     return ToolError(message, code="result_too_large")
 
 
+class Reported(ToolError):
+    """An MCP server's word that a call failed. It is the same for a refusal and a bug after the effect."""
+
+
 def leaves_doubt(status: int) -> bool:
     """Whether a server may have acted on a request that failed with this HTTP status.
 

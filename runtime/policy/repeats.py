@@ -10,6 +10,7 @@ from ..ledger import Ledger, Write
 from ..models.messages import ToolCall
 from ..store.ledgers import Ledgers
 from ..store.orders import TaskTicket
+from .gate import Ruling
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,13 @@ class Repeats:
         self._ledgers = ledgers
         self._agents = agents
 
-    async def precedent_for(self, ledger: Ledger, call: ToolCall, tool: Tool, args: object) -> Precedent:
-        """Raises `ToolError` if a person has denied the call. `args` are those that would be sent."""
-        spec, spellings = self._ticket.spec, [call.arguments, args]
+    async def precedent_for(self, ledger: Ledger, call: ToolCall, tool: Tool, ruling: Ruling) -> Precedent:
+        """Raises `ToolError` if a person has denied the call."""
+        spec, spellings = self._ticket.spec, [call.arguments, ruling.args]
         equal = ledger.equal_writes(tool, spellings)
         precedent = await self._of_writes(ledger, call, tool, equal)
-        if not precedent.made and (denial := ledger.denial_of(spec, tool, spellings)):
+        would_ask = bool(ruling.questions or precedent.question)
+        if not precedent.made and (denial := ledger.denial_of(spec, tool, spellings, would_ask)):
             message = f"{tool.name} was not run, and nobody is asked about it again. {denial.reason}"
             raise ToolError(message, code="approval_denied")
         return precedent
@@ -49,9 +51,13 @@ class Repeats:
         made = [write for write in equal if write.was_made and ledger.is_of_earlier_attempt(write, spec)]
         root = ledger.root_of(spec)
         attempt = root.parent or spec.id  # the items of a map share what the earlier map made
-        stands_for = [write for write in made if self._may_stand_for(write, tool)]
-        earlier = await self._ledgers.claim(f"{self._ticket.item}/{call.id}", attempt, stands_for)
         is_idempotent = tool.options.effect == "idempotent"
+        stands_for = [
+            write
+            for write in made
+            if self._may_stand_for(write, tool) and (is_idempotent or not ledger.is_overtaken(write, spec))
+        ]
+        earlier = await self._ledgers.claim(f"{self._ticket.item}/{call.id}", attempt, stands_for)
         if earlier and (is_fork or not is_idempotent):
             return Precedent(made=earlier)
         question = f"This run is a fork, and the first run made no such call of {name}." if is_fork else None

@@ -22,8 +22,10 @@ class Target(BaseModel):
     """One that is being rolled out."""
     visitor: str | None = None
     """That of a one-off stack which found runs that it could not serve. They continue on it."""
+    is_served: bool = False
+    """Whether the last start was a service's, so that `current` is the app as it now is."""
     revision: str | None = None
-    """Of that rollout."""
+    """Of the rollout."""
     error: str | None = None
     """Why the last deploy failed."""
     runs: dict[str, int]

@@ -31,7 +31,7 @@
 | all, revoked          | set     | API keys that were revoked |
 | all, audit            | stream  | entries on their way to the archive |
 | all, alerts           | stream  | the latest alerts |
-| all, cursors          | hash    | the stores' IDs, current version, census, cursors, models that have answered |
+| all, cursors          | hash    | the stores' IDs, current version, census, cursors, answering models |
 | all, schedules        | hash    | how far each schedule has got |
 | all, webhooks         | zset    | notices that runs owe, and when each is next tried |
 | all, breakers         | hash    | the breaker of each tenant and model endpoint |

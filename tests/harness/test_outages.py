@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import threading
 
 import pytest
 from harness_kit import Bank, completion, web_server
@@ -82,3 +83,31 @@ def test_a_refused_key_or_a_model_that_never_answered_fails_a_team_at_once_with_
     with model_that(completion(PLAN)) as planner, model_that(status) as broken:
         run = start(Team("t", [Agent("a", model=broken)], limits=Limits(replans=3)), model=planner).run("Pay")
     assert run.error.code == code and [task.id for task in run.tasks()] == ["plan.1", "one", "inspect.1"]
+
+
+def test_a_model_that_hangs_is_waited_out_and_does_not_use_up_the_tasks_time(start):
+    released, hangs = threading.Event(), iter([False, True, True, True, False])
+
+    def answer(path, headers, body):
+        if next(hangs):
+            released.wait(30)
+        return 200, completion("Hello")
+
+    with web_server(answer) as url:
+        client = start(Agent("a"), model=Model("compat:m", base_url=url, idle_timeout=0.5))
+        client.run("Greet")
+        run = client.run("Greet", limits={"timeout": 1.4})
+        released.set()
+    assert run.output == "Hello" and len(waits_of(run)) == 3
+
+
+def test_a_run_whose_older_version_has_a_refused_key_waits_for_a_person(start):
+    with model_that(401, completion("Hello")) as model:
+        client = start(Agent("a"), model=model)
+        stack = client._stack
+        stack._thread.call(stack._store.fleet.steer("start", "newer"))
+        run = client.run("Greet")
+        [decision] = run.waiting_on
+        assert decision.kind == "version" and "HTTP 401" in decision.reason
+        stack._thread.call(stack._store.fleet.steer("start", stack.blueprint.version))
+        assert client.decide(decision, "continue").wait(30).output == "Hello"

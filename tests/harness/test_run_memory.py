@@ -1,9 +1,12 @@
 """A run remembers its writes, denials and failures across its tasks. Every model here is scripted."""
 
 import json
+from datetime import datetime
+from decimal import Decimal
 
 import pytest
 from harness_kit import Bank, codes, goal, obey, results, use
+from pydantic import BaseModel, Field
 
 from triga import Agent, Approval, Context, File, Notes, Team, ToolError, Verdict, call, tool
 from triga.errors import ModelError
@@ -71,6 +74,53 @@ def test_a_replan_does_not_pay_again_and_every_role_sees_the_payment(start, agai
     assert [each.reused for task in run.tasks() for each in task.calls if each.tool == "pay"] == [None, "one"]
     for name in seen.keys() - {"plan.1", "one"}:
         assert 'pay({"amount": 10}) returned "paid"' in seen[name], name
+
+
+class Payee(BaseModel):
+    name: str
+    kind: str = "firm"
+    tags: list[str] = Field(default_factory=list)
+
+
+def test_a_write_is_known_by_the_values_that_its_tool_receives(start):
+    made = []
+
+    def book(amount: Decimal, at: datetime, to: Payee, account: str) -> None:
+        made.append(account)
+
+    first = use("book", amount=19.5, at="2026-01-01T10:00:00Z", to={"name": "A"}, account="7")
+    same = {
+        "amount": "19.50",
+        "at": "2026-01-01T11:00+01:00",
+        "to": {"name": "A", "kind": "firm", "tags": []},
+    }
+    again = task("one", use("book", **same, account="7"), use("book", **same, account="007"))
+    start(team_of(book), model=planning([task("one", first)], [again])).run("Book")
+    assert made == ["7", "007"]
+
+
+@pytest.mark.parametrize("is_planned", [False, True])
+def test_an_equal_write_after_a_new_one_is_neither_skipped_nor_repeated_unasked(start, is_planned):
+    done = []
+
+    def edit(text: str) -> None:
+        done.append(text)
+
+    def deploy() -> None:
+        done.append("deploy")
+
+    def plan(text):
+        if not is_planned:
+            return [task("one", use("edit", text=text), use("deploy"))]
+        return [
+            task("one", use("edit", text=text)),
+            {"id": "two", "agent": "a", "tool": "deploy", "needs": ["one"]},
+        ]
+
+    client = start(team_of(edit, deploy), model=planning(plan("v1"), plan("v2")))
+    run = client.run("Ship")
+    assert done == ["v1", "deploy", "v2"] and "would make it again" in run.waiting_on[0].reason
+    assert client.decide(run.waiting_on[0], "approve").wait().output == "done" and done[3:] == ["deploy"]
 
 
 def test_a_write_that_a_new_attempt_insists_on_is_put_to_a_person(start):
@@ -193,12 +243,33 @@ def test_a_person_who_said_no_is_asked_once_and_the_run_ends_as_declined(start, 
     def refund(order: int, why: str) -> None:
         raise AssertionError
 
-    plans = [[task(f"t{n}", use("refund", order=7, why=f"It came broken, {n} times"))] for n in range(9)]
+    plans = [
+        [task(f"t{n}", use("refund", order=7, why="broken" if n else "It came in pieces"))] for n in range(9)
+    ]
     client = start(team_of(refund), model=planning(*plans))
     run = client.run("Refund it", limits={"replans": replans})
     client.decide(run.waiting_on[0], "deny", "It was misused.").wait()
     assert run.wait().error.code == "declined" and "It was misused." in run.error.message
     assert [event.type for event in run.events()].count("decision.opened") == 1
+
+
+def test_a_denial_does_not_hold_for_another_statement(start):
+    @tool(approval=Approval())
+    def execute(db: str, sql: str) -> None: ...
+
+    statements = ["DROP TABLE IF EXISTS old", "UPDATE old SET archived = true"]
+    plans = [[task("one", use("execute", db="prod", sql=sql))] for sql in statements]
+    client = start(team_of(execute), model=planning(*plans))
+    run = client.decide(client.run("Tidy").waiting_on[0], "deny").wait()
+    assert run.waiting_on[0].args["sql"] == statements[1]
+
+
+def test_a_write_is_skipped_after_a_denial_within_a_sub_agent_of_the_same_turn(start):
+    bank = Bank()
+    client = start(Agent("a", tools=[Agent("helper", tools=[bank.pay(approval=Approval())]), bank.pay()]))
+    run = client.run(goal(use("helper", task=goal(PAY)) + use("pay", amount=1)))
+    told = results(client.decide(run.waiting_on[0], "deny"))
+    assert bank.paid == [] and "not all went as asked for helper" in told[1]
 
 
 def test_after_a_denial_an_equal_call_is_refused_and_another_is_asked_about(start):
@@ -235,6 +306,43 @@ def test_a_later_task_of_the_plan_finds_the_tool_cut_off(start):
         task("two", use("query"), needs=["one"]),
     ]
     assert codes(start(team_of(bank.query()), model=planning(plan)).run("Look"))[-1] == "tool_cut_off"
+
+
+def test_a_request_id_in_an_error_does_not_make_it_feedback(start):
+    serials = iter(range(100, 200))
+
+    @tool(effect="read")
+    def query(order: int) -> None:
+        raise ToolError(f"Unavailable (request {next(serials)})" if order < 10 else f"No order {order}")
+
+    client = start(Agent("a", tools=[query]))
+    assert codes(client.run(goal(*(use("query", order=n) for n in range(4)))))[-1] == "tool_cut_off"
+    assert codes(client.run(goal(*(use("query", order=n) for n in range(10, 14)))))[-1] == "tool_error"
+
+
+@pytest.mark.parametrize(("error", "calls", "status"), [(ToolError, 8, "succeeded"), (OSError, 3, "failed")])
+def test_a_map_goes_on_past_a_tools_answers_and_fails_if_the_tool_is_cut_off(start, error, calls, status):
+    seen = []
+
+    @tool(effect="read")
+    def numbers() -> list[int]:
+        return list(range(8))
+
+    @tool(effect="read")
+    def renew(number: int) -> None:
+        seen.append(number)
+        if number < 5:
+            raise error("It cannot be done.")
+
+    def worker(prompt):
+        return "ok" if prompt.results else call("renew", number=int(prompt.text[-1]))
+
+    tasks = [
+        {"id": "list", "agent": "a", "tool": "numbers"},
+        {"id": "each", "agent": "a", "each": "list", "instruction": "Renew", "parallel": 1},
+    ]
+    client = start(team_of(numbers, renew), model=ScriptedModel(worker))
+    assert (client.run("Renew", plan={"tasks": tasks, "inspect": False}).status, len(seen)) == (status, calls)
 
 
 def test_errors_that_answer_each_call_in_its_own_way_are_feedback_and_blow_no_fuse(start):

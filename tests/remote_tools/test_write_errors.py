@@ -27,6 +27,7 @@ from support.redis_server import free_port
 
 from triga import ToolError
 from triga.runtime.write_errors import effect_of
+from triga.tools.remote import Reported
 
 PATIENT, HASTY = 10, 0.05
 
@@ -314,7 +315,10 @@ def test_postgres():
 
 def test_a_tool_error_is_believed_unless_its_cause_leaves_doubt():
     assert effect_of(ToolError("No such order.")) == "none"
-    assert effect_of(behind(KeyError("A-1"), ToolError("No such order."))) == "none"
+    assert effect_of(behind(KeyError("A-1"), ToolError("No such order."), hidden=True)) == "none"
+    assert effect_of(behind(ConnectionRefusedError(), ToolError("The bank is away."))) == "none"
+    assert effect_of(behind(KeyError("receipt"), ToolError("The bank failed."))) == "possible"
+    assert effect_of(Reported("Error executing tool pay: timed out")) == "possible"
     assert effect_of(behind(raised(json.loads, "OK"), ToolError("The bank failed."))) == "possible"
     assert effect_of(behind(TimeoutError(), ToolError("The bank failed."), hidden=True)) == "unknown"
     assert effect_of(ToolError("It was made, but is too large.", code="result_too_large")) == "possible"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.service import until
 
-from triga import Agent, App, Memory, Notes, RequestError, ask_user, tool
+from triga import Agent, App, Approval, Memory, Notes, RequestError, Team, ask_user, call, tool
 from triga.collaboration import kept_code
 from triga.collaboration.loading import Parcel, load_module
 from triga.testing import ScriptedModel
@@ -94,11 +94,15 @@ def test_a_version_follows_the_apps_own_files_and_nothing_else(bank, monkeypatch
 
 
 def test_kept_code_has_its_own_helpers_and_words_and_the_real_files(bank):
+    (bank.folder / "parts").mkdir()
+    bank.write("parts/names.py", 'NAME = "first"')
+    bank.write("rules.py", "from parts.names import NAME")
     blueprint = bank.load()._blueprint
     name = kept_code.keep(Parcel.of(blueprint, "bank.py"), blobs_at(bank.data), bank.data)
     bank.write("prompt.txt", "Be kind.")
     bank.write("bank.py", "raise SystemExit")
     (bank.folder / "rules.py").unlink()
+    shutil.rmtree(bank.folder / "parts")
     script = (
         "import pathlib, sys; from triga.collaboration.kept_code import fetch\n"
         "from triga.tools.blobs import blobs_at\n"
@@ -135,6 +139,22 @@ def test_a_run_waits_while_its_code_cannot_be_had_and_a_person_decides(bank):
         until(lambda: kinds(client, RUNS["team"]) == ["approval"])
         assert answer(client, RUNS["team"], "approval", "approve").wait().status == "succeeded"
     assert bank.ledger() == ["second 1", "first 2"]
+
+
+def test_a_run_that_continues_without_its_agent_is_planned_again(tmp_path):
+    @tool(approval=Approval())
+    def pay() -> None: ...
+
+    def app(name):
+        plan = {"tasks": [{"id": "one", "agent": name, "instruction": "Pay"}]}
+        model = ScriptedModel(call("pay"), "Paid", planner=plan, inspector={"answer": name})
+        return App(Team("desk", [Agent(name, tools=[pay])]), model=model)
+
+    with app("clerk").start(data=tmp_path, inline=True) as client:
+        run_id = client.run("Pay").id
+    with app("teller").start(data=tmp_path, inline=True) as client:
+        answer(client, run_id, "version", "continue")
+        assert answer(client, run_id, "approval", "approve").wait().output == "teller"
 
 
 def test_another_apps_runs_are_left_alone_and_cannot_continue_on_it(bank):

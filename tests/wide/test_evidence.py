@@ -92,6 +92,47 @@ def test_items_and_reducers_see_the_goal_and_the_input_and_hear_of_missing_items
     assert "1 of the list's items have no result" in seen["sum:1-1"]
 
 
+def test_items_see_their_maps_other_needs_and_its_reader_hears_of_failed_items():
+    seen = {}
+
+    def work(prompt):
+        seen[prompt.task] = prompt.text
+        if prompt.task == "each:2":
+            raise RuntimeError
+        return "Only on Mondays" if prompt.task == "rule" else "ok"
+
+    tasks = [MAP[0], {"id": "rule", "agent": "a", "instruction": "Find the rule"}]
+    tasks += [MAP[1] | {"needs": ["rule"], "tolerate": 1}, REPORT | {"agent": "a"}]
+    with TestApp(App(Team("t", [Agent("a", tools=[topics])])), model=ScriptedModel(work)) as client:
+        client.run("Study", plan={"tasks": tasks, "inspect": False})
+    assert "Only on Mondays" in seen["each:1"] and "39]" not in seen["each:1"]
+    assert "1 items of task each have no result" in seen["report"]
+
+
+@pytest.mark.parametrize("text", ["From the audit [1]:\n- A\n- B", "A and B, says [1]", "- A [1, 2]\n- B"])
+def test_a_citation_is_not_taken_for_the_list_to_go_through(text):
+    def work(prompt):
+        return text if "A JSON list" in prompt.text else "ok"
+
+    tasks = [{"id": "list", "agent": "a", "instruction": "List them"}, MAP[1]]
+    with TestApp(App(Team("t", [Agent("a")])), model=ScriptedModel(work)) as client:
+        run = client.run("Study", plan={"tasks": tasks, "inspect": False})
+        assert run.error.code == "bad_items" and run.tasks()[0].output == text
+
+
+@pytest.mark.parametrize(
+    ("planned", "needs"),
+    [([], ["list", "each"]), ([REPORT | {"needs": []}], ["each"])],
+    ids=["added", "planned"],
+)
+def test_the_task_that_answers_is_given_what_would_reach_nobody(planned, needs):
+    model = ScriptedModel("ok", inspector={"gaps": []})
+    team = Team("t", [Agent("a", tools=[topics]), Agent("writer")], answer_from="writer")
+    with TestApp(App(team), model=model) as client:
+        tasks = client.run("Study", plan={"tasks": MAP + planned}).tasks()
+    assert [task.needs for task in tasks if task.agent == "writer"] == [needs]
+
+
 class Report(BaseModel):
     text: Annotated[str, AfterValidator(lambda text: f"> {text}")]
 

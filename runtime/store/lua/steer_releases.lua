@@ -5,7 +5,7 @@
 --   formerly (what an earlier Triga called the version that is started)
 --   start      a service starts with it. It becomes current unless the last start had it too, so that a restart
 --              undoes no deploy
---   keep       its body is stored, and nothing else changes
+--   keep       its body is stored, as when a one-off stack starts with it
 --   visit      a one-off stack has it, and runs that a person lets continue go to it until a service starts
 --   propose    it is to take goals once its workers are up: all, or with `staging` those of an audience
 --   admit      they are
@@ -46,7 +46,8 @@ local function end_rollout(outcome, reason, is_unasked)
 end
 
 if args.body then redis.call('HSET', bodies, version, args.body) end
-if action == 'start' then state.visitor = nil end
+if action == 'start' then state.visitor, state.is_served = nil, true end
+if action == 'keep' then state.is_served = nil end
 if args.formerly and state.started == args.formerly .. args.edition then
   state.started = version .. args.edition
   if state.current == args.formerly and not rollout then state.current = version end

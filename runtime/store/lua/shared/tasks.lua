@@ -164,6 +164,7 @@ function tasks.record(run, task, progress)
     task.strikes, task.alone = nil, nil
     if event.type == 'model.replied' and task.postponed then
       task.postponed, run.outage = nil, nil
+      versions.withdraw(run)
     elseif event.type == 'task.marked' then
       task.untrusted = event.facts.source
       run.untrusted = run.untrusted or task.untrusted

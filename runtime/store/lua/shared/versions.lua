@@ -49,6 +49,8 @@ function versions.move_task(run, task)
   elseif task.queued_in then
     queues.remove(task)
     signals.enqueue(run, task)
+  elseif task.postponed and task.status == 'parked' and task.open == 0 then
+    signals.set_timer('retry', task.item, now)
   end
   for _ = 1, decisions.withdraw_approvals(run, task) do tasks.close_wait(run, task) end
   if task.attempt then journal.converse(run, task, 'approval.voided', {}) end
