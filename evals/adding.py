@@ -146,7 +146,7 @@ def _past_of(run: Run, first: Submission, journal: Sequence[Event]) -> Past:
     if not (first.session and joined):
         return past_of(first.history)
     history: Any = _HistoryOverHttp(run._client, first)
-    return run._client._call(recall(history, first.session, joined))
+    return run._client._call(recall(history, first.session, joined, run.id))
 
 
 class _HistoryOverHttp:
