@@ -145,16 +145,17 @@ def _past_of(run: Run, first: Submission, journal: Sequence[Event]) -> Past:
     joined = next((Joined(**event.data) for event in journal if event.type == "session.joined"), None)
     if not (first.session and joined):
         return past_of(first.history)
-    history: Any = _HistoryOverHttp(run._client, first)
+    history: Any = _HistoryOverHttp(run._client, first, joined)
     return run._client._call(recall(history, first.session, joined, run.id))
 
 
 class _HistoryOverHttp:
     """As much of the store's `History` as it takes to recall a session."""
 
-    def __init__(self, client: Client, owner: Submission) -> None:
+    def __init__(self, client: Client, owner: Submission, joined: Joined) -> None:
         self._client = client._client
         self._owner = owner
+        self._unfinished = joined.unfinished
 
     async def ended_runs_of(self, session: str) -> list[RunSummary]:
         user, tenant = self._owner.user, self._owner.tenant
@@ -163,4 +164,14 @@ class _HistoryOverHttp:
         return [ended[when] for when in sorted(ended)]
 
     async def journals(self, run_ids: Sequence[str]) -> dict[str, list[Event]]:
-        return {id: [event async for event in (await self._client.get(id)).events()] for id in run_ids}
+        return {run_id: await self._journal(run_id) for run_id in run_ids}
+
+    async def _journal(self, run_id: str) -> list[Event]:
+        """Of a run that had not ended, it reads only what there was, since it may never end."""
+        journal = []
+        async with contextlib.aclosing((await self._client.get(run_id)).events()) as events:
+            async for event in events:
+                journal.append(event)
+                if len(journal) == self._unfinished.get(run_id):
+                    break
+        return journal

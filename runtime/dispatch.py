@@ -149,7 +149,10 @@ class Dispatcher:
         return f"{self._ticket.spec.id}.{call.name}.{list(self._conversation.calls).index(call.id) + 1}"
 
     def _idempotency_key(self, call: ToolCall) -> str:
-        return hashlib.sha256(f"{self._ticket.item}/{call.id}".encode()).hexdigest()[:32]
+        """A model that repeats a timed-out call is retrying it, so the retry carries the same key."""
+        timed_out = (result.call for _, result, code in self._conversation.outcomes if code == "tool_timeout")
+        same = (old for old in timed_out if (old.name, old.arguments) == (call.name, call.arguments))
+        return hashlib.sha256(f"{self._ticket.item}/{next(same, call).id}".encode()).hexdigest()[:32]
 
 
 def _text(arguments: dict[str, Any], name: str, meaning: str) -> str:

@@ -36,7 +36,9 @@ class Audit:
 
     async def keep_redaction(self, redaction: Redaction) -> None:
         """So that a process that does not have the app redacts as the app does."""
-        await self._link.send("HSET", _CURSORS, "redaction", json.dumps(asdict(redaction)))
+        await self._link.run(
+            "set_fact", hash="cursors", field="redaction", value=json.dumps(asdict(redaction))
+        )
 
     async def redaction(self) -> Redaction:
         return Redaction(**json.loads(await self._link.send("HGET", _CURSORS, "redaction") or "{}"))

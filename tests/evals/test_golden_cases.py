@@ -106,6 +106,14 @@ def test_a_session_becomes_history_with_its_calls(cases):
     )
 
 
+def test_a_run_is_added_while_an_earlier_one_of_its_session_still_waits(desk, tmp_path):
+    ann = desk.acting_as("ann", scopes=["refunds"])
+    waiting = ann.run("Refund order 7", session="overtaken")
+    add_case(desk_app.app, ann.run("Check five orders", session="overtaken"), tmp_path, name="later")
+    [note] = read_case(tmp_path / "later.yaml").history
+    assert "Refund order 7" in note.text and ann.get(waiting.id).status == "waiting"
+
+
 def test_a_run_that_would_not_replay_is_refused_with_the_fix(desk, runs, cases, tmp_path):
     def knows_ann(call):
         return None if call.args["email"] == SECRETS[0] else Verdict.deny("A stranger.")

@@ -112,7 +112,7 @@ TOOLS = [
 
 
 async def _follow_goal(prompt):
-    turns = json.loads(prompt.text.rpartition("Your task: ")[2])
+    turns = json.loads(prompt.text.rpartition("Your task: ")[2].splitlines()[0])
     world.ledger.add(what="ask", name=prompt.task, turn=prompt.turn)
     turn = turns[prompt.turn - 1] if prompt.turn <= len(turns) else []
     if turn and "gate" in turn[0]:

@@ -8,6 +8,7 @@ from fault_app import blueprint
 from fault_rig import leaked_keys, until
 
 from triga import Model
+from triga.runtime.questions import Question
 from triga.runtime.store import scripts
 from triga.runtime.store.orders import Ending, NewCall, NewTask, Progress, Reservation, Spend
 from triga.runtime.store.roster import Member
@@ -122,6 +123,12 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
     await control.ask_version(wide.run_id, "Its code is gone.")
     await rig.store.notes.inherit(wide.run_id, {"a": ("b", None)})
     assert await rig.store.ledgers.claim(f"{wide.item}/a", "clerk", [SimpleNamespace(id="1")])
+    asking = await rig.submit(session="chat")
+    (asker,) = (t for t in (await work.claim_tasks("execute", 4, 8)).tickets if t.run_id == asking)
+    question = NewCall("q", "clerk", {}, "key of q", Question("ask_user", "Which?"), timeout=600)
+    await work.record_step(asker, Progress(), [question], release=True)
+    assert await rig.submit(session="chat") == asking
+    await rig.store.attempts.leave(await rig.store.attempts.begin("a request", 0), asking)
     await rig.store.breakers.note_answer("m")
     await rig.store.audit.drain()
     await rig.store.breakers.note("local", "m", "failed")

@@ -130,11 +130,10 @@ def test_limits_and_odd_text(desk, monkeypatch):
     monkeypatch.setattr(long_term, "MAX_FACTS", 3)
     odd = "'; DROP TABLE triga_facts; -- %s :query é🙂\0x"
     blank, long, many, stray, _ = desk.do(
-        [remember(" \n"), remember("x" * 1001), recall("x", limit=51), forget("\0"), remember(odd)],
-        user="odd",
+        remember(" \n"), remember("x" * 1001), recall("x", limit=51), forget("\0"), remember(odd), user="odd"
     )
     assert "has 0" in blank and "has 1,001" in long and "50" in many and "There is no fact" in stray
-    told = desk.do([remember(f"{n}" * 1000) for n in range(6)], user="odd")
+    told = desk.do(*(remember(f"{n}" * 1000) for n in range(6)), user="odd")
     assert sum("memory is full" in each for each in told) == 4
     again, found = desk.do(remember(odd), recall(odd), user="odd")
     assert (again["status"], found[0]["fact"], len(found)) == ("already known", odd.replace("\0", " "), 3)

@@ -35,11 +35,11 @@ from triga.testing import ScriptedModel
 
 finish_call = Work.finish_call
 
-async def die_first(self, ticket, *rest):
+async def die_first(self, ticket, *rest, **options):
     if ticket.tool == "remember" and not Path("died").exists():
         Path("died").touch()
         os.kill(os.getpid(), signal.SIGKILL)
-    await finish_call(self, ticket, *rest)
+    await finish_call(self, ticket, *rest, **options)
 
 Work.finish_call = die_first
 app = App(Agent("keeper", tools=[Notes(), Memory(embedder=by_words)]), model=ScriptedModel(obey))

@@ -54,7 +54,7 @@ def test_notes_are_replaced_and_deleted(desk):
 
 
 def test_limits(desk):
-    faults = desk.do([write("a", "x" * 10_001), write(" ", "x"), write("a\nb", "x"), read("n" * 101)])
+    faults = desk.do(write("a", "x" * 10_001), write(" ", "x"), write("a\nb", "x"), read("n" * 101))
     assert "10,001" in faults[0] and all("1 to 100 characters" in fault for fault in faults[1:])
     crowd = [write(f"n{number}", "x") for number in range(200)]
     results = desk.do(crowd, write("more", "x"), write("n0", "y"), write("n1", ""), write("more", "x"))

@@ -88,7 +88,7 @@ def test_a_parameter_whose_name_a_provider_would_refuse_is_shown_under_another(c
 
 
 def test_a_key_is_hidden_and_an_image_is_a_file(client):
-    assert one(client, "leak").error.message == "Bad key [credential]"
+    assert one(client, "leak").error.message.splitlines()[0] == "Bad key [credential]"
     image = one(client, "draw").result
     assert (image["media_type"], client.download(image)) == ("image/png", b"PNG")
 

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Sets or deletes one field of the installation's own. It works in a full Redis, which more workers may empty.
--- args: hash, field, value (JSON, or nothing)
+-- args: hash, field, value (text, or nothing)
 
 if args.value then
   redis.call('HSET', key('all', args.hash), args.field, args.value)
