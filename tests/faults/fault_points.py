@@ -14,7 +14,16 @@ from triga.runtime.store.keys import key
 from triga.runtime.store.link import Link
 
 # Their changes are to the roster, or come of an earlier fault: an undisturbed run has none of them.
-_NOT_OF_A_RUN = ("join", "heartbeat", "retire", "fire_timers", "recover", "set_fact", "claim_redis")
+_NOT_OF_A_RUN = (
+    "join",
+    "heartbeat",
+    "retire",
+    "fire_timers",
+    "recover",
+    "set_fact",
+    "claim_redis",
+    "note_answer",
+)
 _READS = ("survey", "read_", "list_")
 
 

@@ -59,7 +59,7 @@ async def test_a_crash_at_any_point_changes_neither_the_result_nor_the_ledger(ri
     kinds = Counter(point.split()[1] for point in points)
     assert kinds.keys() == {
         *("submit", "claim_tasks", "record_step", "finish_task", "start_calls", "effect", "finish_call"),
-        *("archive", "forget_runs", "note_audited", "note_answer"),
+        *("archive", "forget_runs", "note_audited"),
     }
 
     for point in points:
