@@ -97,6 +97,7 @@ def add_points(world, patch=setattr, queue=None):
             items = await link.send("ZRANGE", key("queue", queue), 0, -1)
             if not items:
                 return {"tickets": [], "backlog": 0}
+            args["room"] = min(args["room"], len(items))  # what has come since would pass no point
         with world.around(*(f"{name} {item.partition('/')[2]}".strip() for item in items)):
             return await run(link, name, **args)
 

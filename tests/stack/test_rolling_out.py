@@ -73,6 +73,7 @@ def test_under_load_a_bad_version_is_rolled_back_a_good_one_is_not_and_runs_in_f
         assert alert.message == f"Version {bad} was rolled back. {ended.reason}"
         assert site.client.decide(parked.waiting_on[0], "approve").wait().output == "bad"
 
+        (shop / "rules.py").write_text('NAME, FAILS_ONE_IN = "old", 50')
         assert triga("eval", "add", "shop/app.py", site.client.run("1").id, "--to=cases").code == 0
         good = deploy('"good", 50', "--gate=cases")
         with load(site.client, runs):
