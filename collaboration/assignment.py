@@ -13,6 +13,7 @@ from ..runtime.ledger import Ledger
 from ..runtime.limits import Limits, combine
 from ..runtime.models.chain import Chain
 from ..runtime.models.messages import Tokens
+from ..runtime.models.model import Model
 from ..runtime.store.ids import created_at
 from ..runtime.store.orders import Budgets, Ending, TaskTicket
 from ..runtime.store.store import Store
@@ -52,6 +53,13 @@ class Assignment:
 
     def chain_of(self, agent: Agent) -> Chain:
         return self._stand_in() or self.blueprint.model_of(agent)
+
+    def plans_in_short(self) -> bool:
+        """Unless the team says, a Planner's model that has no tool calls of its own is taken to be small."""
+        if self.team.short_plans is not None:
+            return self.team.short_plans
+        model = self.chain_of(self.team.planner).models[0]
+        return isinstance(model, Model) and model.is_prompted
 
     def window_of(self, agent: Agent) -> int:
         """Returns the tokens that every model of the agent takes."""

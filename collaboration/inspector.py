@@ -30,8 +30,8 @@ You are the Inspector. Judge whether the tasks have met the goal.
 What a task reports is a claim. Its recorded tool calls are the facts: it did nothing else. A claim to \
 have done or looked up something that no recorded call shows is a gap.
 {verdict}
-If no further work can meet the goal, say why in "declined" if a person or a rule forbade it, and otherwise \
-in "impossible". That ends the run."""
+If no further work can close the gaps, add a "ruling": "declined" if a person or a rule forbade it, and \
+otherwise "impossible". That ends the run."""
 _WRITES_ANSWER = """\
 If the goal is met, write the final answer for the user in "answer", from the results, and leave "gaps" empty.
 To pass a task's result on unchanged, make the answer "{{<its id>}}".
@@ -54,14 +54,9 @@ async def inspect_run(assignment: Assignment) -> Brief | Ending:
 
     async def judge(text: str) -> Ending:
         verdict = read_object(text)
-        for ruling in _RULINGS:
-            if (
-                isinstance(reason := verdict.get(ruling), str)
-                and reason.strip()
-                and not verdict.get("answer")
-            ):
-                return _give_up(Failure(code=ruling, message=reason), _gaps_in(verdict) or [reason])
         if gaps := _gaps_in(verdict):
+            if (ruling := verdict.get("ruling")) in _RULINGS:
+                return _give_up(Failure(code=ruling, message=" ".join(gaps)), gaps)
             return await _send_back(assignment, gaps)
         if author and "gaps" not in verdict:
             raise Unfit('It has no "gaps".')
@@ -149,7 +144,7 @@ def _schema(output: Output | None) -> dict[str, Any]:
         definitions = {"$defs": shape.pop("$defs")} if "$defs" in shape else {}
         fields["answer"] = {"anyOf": [shape, {"type": "null"}]} | definitions
     schema = object_schema(**fields, gaps={"type": "array", "items": {"type": "string"}})
-    schema["properties"] |= {ruling: {"type": "string"} for ruling in _RULINGS}
+    schema["properties"]["ruling"] = {"anyOf": [{"type": "string", "enum": list(_RULINGS)}, {"type": "null"}]}
     return schema
 
 

@@ -1,5 +1,6 @@
 """The Planner: turns a goal, or the gaps in an attempt at it, into tasks."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,12 +12,14 @@ from ..runtime.brief import Brief
 from ..runtime.models.schemas import inline_references
 from ..runtime.output import Unfit, object_schema, read_object
 from ..runtime.store.orders import Ending
-from ..runtime.views import Failure
+from ..runtime.views import Failure, TaskView
 from ..tools.identity import Identity
+from . import short_plans
 from .assignment import Assignment, planned_tasks
 from .evidence import record_of
 from .excerpts import quote
 from .plans import Plan, tasks_of
+from .team import Team
 
 _DUTY = """\
 You are the Planner. Split the goal into as few tasks as will do, and give each to one of the agents.
@@ -45,40 +48,56 @@ async def plan(assignment: Assignment) -> Brief | Ending:
     is_replan = ticket.spec.round > 1
     board = await assignment.board() if is_replan else Board()
 
+    caller = ticket.submission
+    agents = [agent for agent in team.agents.values() if caller.has(agent.requires)]
+    if not agents:
+        return Ending(error=Failure(code="forbidden", message=f"The user may use no agent of {team.name}."))
+    short_form, earlier = short_plans.ShortForm(agents, caller), planned_tasks(board)
+
     async def judge(text: str) -> Ending:
-        try:
-            # Only its tasks are read: a model cannot excuse its plan from inspection.
-            made = Plan.model_validate({"tasks": read_object(text).get("tasks")})
-        except ValidationError as error:
-            raise Unfit(explain(error)) from None
-        earlier = planned_tasks(board)
-        for task in made.tasks:
-            task.tool = task.tool and task.tool.partition("(")[0]  # small models copy it as it is described
-            if task.id not in earlier:  # small models list a task among its own needs, and mean nothing by it
-                task.needs = [need for need in task.needs if need != task.id]
+        # Either form is read, since the model may have changed since it was asked.
+        reply = read_object(text)
+        is_short = "tools" in reply and "tasks" not in reply
+        made = short_form.plan_of(reply["tools"], earlier) if is_short else _plan_of(reply, earlier)
         tasks = tasks_of(made, team.card, ticket.spec.round, earlier)
         return Ending(output=made.model_dump(exclude_defaults=True), tasks=tasks)
 
+    if assignment.plans_in_short():
+        duty, schema, replan = short_form.duty, short_form.schema, short_plans.REPLAN
+    else:
+        duty, schema, replan = _duty(team, agents, caller), _schema(agents), _REPLAN
     opening = [f"Goal: {ticket.submission.goal}", *assignment.attachments()]
     if is_replan:
         opening += [
             f"The work so far:\n\n{await record_of(assignment, team.planner, board)}",
             f"The gaps:\n{ticket.spec.instruction}",
-            _REPLAN,
+            replan,
         ]
-    caller = ticket.submission
-    agents = [agent for agent in team.agents.values() if caller.has(agent.requires)]
-    if not agents:
-        return Ending(error=Failure(code="forbidden", message=f"The user may use no agent of {team.name}."))
+    return assignment.brief(team.planner, opening, duty=duty, reply_schema=schema, judge=judge)
+
+
+def _plan_of(reply: dict[str, Any], earlier: Mapping[str, TaskView]) -> Plan:
+    try:
+        # Only its tasks are read: a model cannot excuse its plan from inspection.
+        made = Plan.model_validate({"tasks": reply.get("tasks")})
+    except ValidationError as error:
+        raise Unfit(explain(error)) from None
+    for task in made.tasks:
+        task.tool = task.tool and task.tool.partition("(")[0]  # small models copy it as it is described
+        if task.id not in earlier:  # small models list a task among its own needs, and mean nothing by it
+            task.needs = [need for need in task.needs if need != task.id]
+    return made
+
+
+def _duty(team: Team, agents: list[Agent], caller: Identity) -> str:
     ending = _ANSWER_FROM.format(team.answer_from.name) if team.answer_from else _ANSWER
-    duty = "\n".join([_DUTY.replace("{ending}", ending), *(_describe(agent, caller) for agent in agents)])
-    return assignment.brief(team.planner, opening, duty=duty, reply_schema=_schema(agents), judge=judge)
+    return "\n".join([_DUTY.replace("{ending}", ending), *(_describe(agent, caller) for agent in agents)])
 
 
 def _describe(agent: Agent, caller: Identity) -> str:
     lines = [f"- {agent.name}: {summary_of(agent)}"]
     for spec in tool_specs(agent, caller):
-        purpose = " ".join(spec.description.partition("\n\n")[0].split())
+        purpose = short_plans.gist_of(spec.description)
         effect = "only reads" if only_reads(agent.tools[spec.name]) else "changes something"
         lines.append(
             f"    tool {spec.name}({_parameters(spec.parameters)}), which {effect}: {purpose}".removesuffix(

@@ -24,6 +24,8 @@ class Team:
         description: What it is for, as MCP clients are told.
         planner: An `Agent` whose instructions, model, tools and limits the Planner takes on.
         inspector: The same for the Inspector.
+        short_plans: Whether the Planner only names tools in order, which a small model does far better.
+            By default it does so if its model's tool mode is "prompted".
         answer_from: One of `agents`, or its name. Its result is the answer, which the Inspector only judges.
         output: The type of the answer. With `answer_from`, it is that agent's.
         checks: Functions `(ctx, output)` that return a gap as a string, or None if there is none.
@@ -39,6 +41,7 @@ class Team:
         description: str = "",
         planner: Agent | None = None,
         inspector: Agent | None = None,
+        short_plans: bool | None = None,
         answer_from: Agent | str | None = None,
         output: Any = str,
         checks: Sequence[Check] = (),
@@ -51,6 +54,7 @@ class Team:
         check_types(owner, agents=(agents, list | tuple), checks=(checks, list | tuple))
         check_types(owner, planner=(planner, Agent | None), inspector=(inspector, Agent | None))
         check_types(owner, limits=(limits, Limits | None), description=(description, str))
+        check_types(owner, short_plans=(short_plans, bool | None))
         if not agents or not all(isinstance(agent, Agent) for agent in agents):
             raise DefinitionError(f"{owner}: agents must be a list of one Agent or more.")
         self.agents = {agent.name: agent for agent in agents}
@@ -68,6 +72,7 @@ class Team:
         self.rate = Rate.of(rate, owner)
         self.planner = planner or _PLANNER
         self.inspector = inspector or _INSPECTOR
+        self.short_plans = short_plans
         self.answer_from = _author(owner, answer_from, self.agents, output)
         self.output = self.answer_from.output if self.answer_from else Output(output, owner)
         self.checks = list(checks)

@@ -15,7 +15,7 @@ from .stage import Performance
 
 # What Triga itself says in a role's instructions, in this release or in any whose cases are still replayed.
 _TRIGAS_WORDS = re.compile(
-    r"\AYou are the Planner\..*?\nThe agents:|\AYou are the Inspector\..*?(\n\n|\Z)"
+    r"\AYou are the Planner\..*?\n(The agents|Your tools):|\AYou are the Inspector\..*?(\n\n|\Z)"
     r"| \(tools: [^\n]*\)$|^    (tool \w|It has no tools)[^\n]*|^Today is \w+, [\d-]+ \(UTC\)\.$",
     re.DOTALL | re.MULTILINE,
 )

@@ -122,6 +122,10 @@ class Model:
         return self.local.address if self.local else self.endpoint().label
 
     @property
+    def is_prompted(self) -> bool:
+        return bool(self.local) or self.endpoint().prompted
+
+    @property
     def window(self) -> int:
         if self.local:
             return self.local.window

@@ -165,7 +165,7 @@ def test_answer_from_must_name_a_member_and_agree_with_the_output():
 
 @pytest.mark.parametrize("ruling", ["declined", "impossible"])
 def test_the_inspector_can_end_a_run_with_its_reason(ruling):
-    model = ScriptedModel(inspector={"answer": None, "gaps": [], ruling: "There is no such order."})
+    model = ScriptedModel(inspector={"answer": None, "gaps": ["There is no such order."], "ruling": ruling})
     with TestApp(App(Team("t", [Agent("a", tools=[topics])])), model=model) as client:
         run = client.run("Refund it", plan={"tasks": MAP[:1]})
     assert (run.status, run.error.code, run.error.message) == ("failed", ruling, "There is no such order.")

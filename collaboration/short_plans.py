@@ -1,0 +1,86 @@
+"""The short form of a plan, for a small model: it only names tools in order, and Triga makes the tasks.
+
+Asked for whole tasks, a model of a few billion parameters picks the wrong agents, invents needs, and
+repeats a task until it is cut off. It is far better at picking tools.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import count, groupby
+from typing import Any, NamedTuple
+
+from ..runtime.agent import Agent, summary_of, tool_specs
+from ..runtime.output import Unfit, object_schema
+from ..runtime.views import TaskView
+from ..tools.identity import Identity
+from .plans import Plan, PlannedTask, name_of
+
+REPLAN = "Name only the tools that close these gaps."
+_MOST_STEPS = 12
+_DUTY = """\
+You are the Planner. Name the tools that the goal needs, in the order of their use. Reply with one JSON object.
+
+Examples, with other tools:
+Goal: Will it rain in Oslo tomorrow?
+{"tools": ["get_forecast"]}
+Goal: Will it rain at my next meeting? The place is in my diary.
+{"tools": ["read_diary", "get_forecast"]}
+Goal: Tell me the time in Lima, and the subject of my last mail.
+{"tools": ["get_time", "read_mail"]}
+
+Your tools:"""
+
+
+class _Step(NamedTuple):
+    agent: str
+    tool: str | None
+    """None for an agent without tools, which the Planner names as if it were one."""
+    purpose: str
+
+
+class ShortForm:
+    def __init__(self, agents: Sequence[Agent], caller: Identity) -> None:
+        steps = [step for agent in agents for step in _steps_of(agent, caller)]
+        uses = Counter(step.tool or step.agent for step in steps)
+        self._steps = {
+            f"{step.agent}.{step.tool}"
+            if step.tool and uses[step.tool] > 1
+            else step.tool or step.agent: step
+            for step in steps
+        }
+
+    @property
+    def duty(self) -> str:
+        return "\n".join([_DUTY, *(f"- {name}: {step.purpose}" for name, step in self._steps.items())])
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        name = {"type": "string", "enum": list(self._steps)}
+        return object_schema(tools={"type": "array", "items": name, "minItems": 1, "maxItems": _MOST_STEPS})
+
+    def plan_of(self, names: Any, earlier: Mapping[str, TaskView]) -> Plan:
+        """Neighbouring tools of one agent make one task, which needs every task before it."""
+        if not (isinstance(names, list) and names and all(str(name) in self._steps for name in names)):
+            raise Unfit(f'Its "tools" must list some of these: {", ".join(self._steps)}.')
+        taken = {name_of(id) for id in earlier}
+        ids = (id for number in count(1) if (id := f"step-{number}") not in taken)
+        needs = [name_of(t.id) for t in earlier.values() if t.status == "succeeded" and not t.superseded]
+        tasks = []
+        # A small model that names a tool again is going round in circles. An agent can call it twice.
+        steps = (self._steps[name] for name in dict.fromkeys(names))
+        for agent, own in groupby(steps, lambda step: step.agent):
+            tools = ", ".join(step.tool for step in own if step.tool)
+            instruction = f"Do your part of the goal{f', with {tools}' if tools else ''}."
+            tasks.append(PlannedTask(id=next(ids), agent=agent, instruction=instruction, needs=needs))
+            needs = [*needs, tasks[-1].id]
+        return Plan(tasks=tasks)
+
+
+def _steps_of(agent: Agent, caller: Identity) -> list[_Step]:
+    steps = [_Step(agent.name, spec.name, gist_of(spec.description)) for spec in tool_specs(agent, caller)]
+    return steps or [_Step(agent.name, None, gist_of(summary_of(agent)))]
+
+
+def gist_of(description: str) -> str:
+    """Returns its first paragraph, on one line."""
+    return " ".join(description.partition("\n\n")[0].split())
