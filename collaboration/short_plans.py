@@ -18,7 +18,8 @@ from .plans import Plan, PlannedTask, name_of
 REPLAN = "Name only the tools that close these gaps."
 _MOST_STEPS = 12
 _DUTY = """\
-You are the Planner. Name the tools that the goal needs, in the order of their use. Reply with one JSON object.
+You are the Planner. Name the tools that the goal needs, in the order of their use. \
+Reply with one JSON object.
 
 Examples, with other tools:
 Goal: Will it rain in Oslo tomorrow?
