@@ -1,0 +1,115 @@
+"""A Planner that only names tools in order. Every model is scripted."""
+
+import asyncio
+import json
+
+import pytest
+from support.model_server import ModelServer, says
+
+from triga import Agent, App, DefinitionError, Model, Team, call, tool
+from triga.testing import ScriptedModel, TestApp
+
+ACCEPT = {"answer": "Done.", "gaps": []}
+
+
+@tool(effect="read")
+def find_order(number: int) -> str:
+    """Find an order.
+
+    This paragraph is for the agent alone.
+    """
+    return f"order {number}: 3 lamps"
+
+
+@tool(effect="read")
+def find_price(product: str) -> float:
+    """Find a price."""
+    return 12.5
+
+
+@tool(effect="read", requires="files")
+def read_note() -> str:
+    """Read the note."""
+    return "Ship on Monday."
+
+
+def shop(**options):
+    clerk, reader = Agent("clerk", tools=[find_order, find_price]), Agent("reader", tools=[read_note])
+    return Team("shop", [clerk, reader, Agent("writer", instructions="You write letters.")], **options)
+
+
+def planned(run):
+    return [(task.id, task.agent, list(task.needs)) for task in run.tasks() if task.role == "execute"]
+
+
+def test_neighbouring_tools_of_one_agent_make_one_task_that_needs_those_before_it():
+    tools = ["find_order", "find_price", "find_order", "read_note", "writer"]
+    model = ScriptedModel("Did it.", planner={"tools": tools}, inspector=ACCEPT)
+    with TestApp(App(shop(short_plans=True)), model=model) as client:
+        run = client.run("Write about order 7")
+        assert run.output == "Done."
+        assert planned(run) == [
+            ("step-1", "clerk", []),
+            ("step-2", "reader", ["step-1"]),
+            ("step-3", "writer", ["step-1", "step-2"]),
+        ]
+
+
+def test_a_replan_adds_steps_that_are_given_what_was_found():
+    def planner(prompt):
+        return {"tools": ["read_note" if "The day is missing." in prompt.text else "find_order"]}
+
+    def inspector(prompt):
+        return ACCEPT if "step-2" in prompt.text else {"answer": None, "gaps": ["The day is missing."]}
+
+    model = ScriptedModel("Did it.", planner=planner, inspector=inspector)
+    with TestApp(App(shop(short_plans=True)), model=model) as client:
+        run = client.run("When does order 7 ship?")
+        assert run.output == "Done."
+        assert planned(run) == [("step-1", "clerk", []), ("step-2", "reader", ["step-1"])]
+
+
+def test_a_tool_of_two_agents_is_named_with_its_agent_and_a_wrong_name_is_sent_back():
+    def corrected(prompt):
+        assert "north.find_price, south.find_price" in prompt.last
+        return {"tools": ["south.find_price"]}
+
+    team = Team("t", [Agent(name, tools=[find_price]) for name in ("north", "south")], short_plans=True)
+    model = ScriptedModel("12.5", planner=[{"tools": ["find_price"]}, corrected], inspector=ACCEPT)
+    with TestApp(App(team), model=model) as client:
+        assert planned(client.run("Price a lamp")) == [("step-1", "south", [])]
+
+
+def test_the_planner_is_offered_only_what_the_user_may_use():
+    seen = []
+
+    def planner(prompt):
+        seen.append(prompt.instructions)
+        return {"tools": ["writer"]}
+
+    model = ScriptedModel("Dear Sir", planner=planner, inspector=ACCEPT)
+    with TestApp(App(shop(short_plans=True)), model=model) as client:
+        assert client.acting_as("ann", scopes=[]).run("Write").output == "Done."
+    assert "- find_order: Find an order.\n" in seen[0] and "- writer: You write letters." in seen[0]
+    assert "read_note" not in seen[0]
+
+
+@pytest.mark.parametrize(
+    ("mode", "asked", "field"),
+    [("prompted", None, "tools"), ("native", None, "tasks"), ("prompted", False, "tasks")],
+)
+async def test_a_prompted_model_plans_in_short_unless_the_team_says_otherwise(mode, asked, field):
+    def run():
+        model = Model("compat:small", base_url=server.url, tool_mode=mode)
+        with TestApp(App(shop(short_plans=asked), model=model)) as client:
+            return client.run("Write").output
+
+    async with ModelServer() as server:
+        server.answer(says('{"tools": ["writer"]}'), says("Dear Sir"), says(json.dumps(ACCEPT)))
+        assert await asyncio.to_thread(run) == "Done."
+    assert list(server.requests[0].body["response_format"]["json_schema"]["schema"]["properties"]) == [field]
+
+
+def test_short_plans_must_be_a_truth_value():
+    with pytest.raises(DefinitionError, match="short_plans"):
+        shop(short_plans="yes")
