@@ -11,6 +11,7 @@ from .assignment import Assignment, paragraphs, planned_tasks
 from .earlier_work import EDITED, earlier_work
 from .excerpts import Excerpts, quote, size_of
 from .plans import name_of
+from .short_plans import findings_of
 from .spreading import condensed
 
 _LONGEST_CALL = 2000  # bytes of a call's arguments, and of its result
@@ -70,11 +71,14 @@ class _Evidence:
 
     def _task_lines(self, task: TaskView, is_brief: bool) -> Iterator[str]:
         yield f"Task {name_of(task.id)}, by {task.agent}: {task.status}" + " (optional)" * task.optional
+        calls = list(self._tally(task) if task.each or task.reduce else self._call_lines(task, ""))
+        if task.output and task.output == findings_of(task):
+            yield from calls
+            return
         if task.instruction:
             yield f"  Instruction: {quote(task.instruction)}"
         if task.expects:
             yield f"  Expected: {quote(task.expects)}"
-        calls = list(self._tally(task) if task.each or task.reduce else self._call_lines(task, ""))
         yield "  Recorded tool calls:" + ("" if calls else " none")
         yield from calls
         if task.error:
@@ -103,7 +107,8 @@ class _Evidence:
 
     def _call(self, task: TaskView, call: CallView) -> str:
         verb, outcome = ("failed:", call.error.message) if call.error else ("returned", call.result)
-        name, show, limit = f"{task.id}/{call.id}", self._excerpts.show, self._call_limit
+        name, show = f"{task.id}/{call.id}", self._excerpts.show
+        limit = self._result_limit if task.is_step else self._call_limit
         line = f"{_name(call)}({show(f'{name}/args', quote(call.args), limit)})"
         line += f" {verb} {show(name, quote(outcome), limit)}"
         if call.edited:

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 
 from ..runtime.agent import Agent
 from ..runtime.brief import Brief
@@ -17,6 +18,7 @@ from .earlier_work import earlier_work
 from .excerpts import size_of
 from .plans import name_of
 from .references import fill_in
+from .short_plans import findings_of
 from .spreading import condensed, spread
 
 _FOR_AN_ITEM = 2000  # bytes of the goal and of the input, which may hold every item
@@ -45,12 +47,15 @@ async def execute(assignment: Assignment) -> Brief | Ending:
         answer = agent.output.read(text, assignment.files)
         return Ending(output=agent.output.dump(answer), answers=spec.answers)
 
-    return assignment.brief(
-        agent,
-        await _opening(assignment, agent),
-        reply_schema=agent.output.reply_schema,
-        judge=None if agent.output.kind is str else lambda text: in_thread(read, text),
-    )
+    async def pass_on_findings(text: str) -> Ending:
+        return Ending(output=findings_of((await assignment.board()).tasks[spec.id]) or text)
+
+    if agent.output.kind is str:
+        judge = pass_on_findings if spec.is_step else None
+    else:
+        judge = partial(in_thread, read)
+    opening = await _opening(assignment, agent)
+    return assignment.brief(agent, opening, reply_schema=agent.output.reply_schema, judge=judge)
 
 
 async def _one_call(assignment: Assignment, agent: Agent, tool: str) -> Brief | Ending:
@@ -83,6 +88,14 @@ async def _opening(assignment: Assignment, agent: Agent) -> list[str]:
             spec.instruction or goal,
             *assignment.attachments(),
             await _earlier_work(assignment, room // 4),
+        ]
+    if spec.is_step:  # a small model attends to what it has read last
+        return [
+            *assignment.attachments(),
+            *await _results_of_needs(assignment, agent, room),
+            await _earlier_work(assignment, room // 4),
+            f"Goal: {goal}",
+            spec.instruction,
         ]
     return [
         f"{_LAST_STEP if spec.answers == 'whole' else _ONE_STEP} The plan's goal: {goal}",

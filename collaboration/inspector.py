@@ -67,9 +67,10 @@ async def inspect_run(assignment: Assignment) -> Brief | Ending:
         return Ending(output=output, answers="whole")
 
     record = await record_of(assignment, team.inspector, board)
+    goal, rest = f"Goal: {ticket.submission.goal}", [*assignment.attachments(), record]
     return assignment.brief(
         team.inspector,
-        [f"Goal: {ticket.submission.goal}", *assignment.attachments(), record],
+        [*rest, goal] if any(task.is_step for task in tasks) else [goal, *rest],
         duty=_DUTY.format(verdict=_JUDGES_ANSWER.format(name_of(author.id)) if author else _WRITES_ANSWER),
         reply_schema=_schema(None if author else team.output),
         judge=judge,

@@ -52,7 +52,7 @@ async def plan(assignment: Assignment) -> Brief | Ending:
     agents = [agent for agent in team.agents.values() if caller.has(agent.requires)]
     if not agents:
         return Ending(error=Failure(code="forbidden", message=f"The user may use no agent of {team.name}."))
-    short_form, earlier = short_plans.ShortForm(agents, caller), planned_tasks(board)
+    short_form, earlier = short_plans.ShortForm(agents, caller, team.answer_from), planned_tasks(board)
 
     async def judge(text: str) -> Ending:
         # Either form is read, since the model may have changed since it was asked.
@@ -60,6 +60,7 @@ async def plan(assignment: Assignment) -> Brief | Ending:
         is_short = "tools" in reply and "tasks" not in reply
         made = short_form.plan_of(reply["tools"], earlier) if is_short else _plan_of(reply, earlier)
         tasks = tasks_of(made, team.card, ticket.spec.round, earlier)
+        tasks = short_plans.as_steps(tasks) if is_short else tasks
         return Ending(output=made.model_dump(exclude_defaults=True), tasks=tasks)
 
     if assignment.plans_in_short():

@@ -6,17 +6,21 @@ repeats a task until it is cut off. It is far better at picking tools.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import count, groupby
+from dataclasses import replace
+from itertools import count
 from typing import Any, NamedTuple
 
 from ..runtime.agent import Agent, summary_of, tool_specs
 from ..runtime.output import Unfit, object_schema
+from ..runtime.store.orders import NewTask
 from ..runtime.views import TaskView
 from ..tools.identity import Identity
+from .excerpts import quote
 from .plans import Plan, PlannedTask, name_of
 
 REPLAN = "Name only the tools that close these gaps."
 _MOST_STEPS = 12
+_OWN_PART = "Do your part of the goal."
 _DUTY = """\
 You are the Planner. Name the tools that the goal needs, in the order of their use. \
 Reply with one JSON object.
@@ -40,7 +44,9 @@ class _Step(NamedTuple):
 
 
 class ShortForm:
-    def __init__(self, agents: Sequence[Agent], caller: Identity) -> None:
+    def __init__(self, agents: Sequence[Agent], caller: Identity, author: Agent | None) -> None:
+        """`author` is the agent whose reply is the team's answer, if there is one."""
+        self._author = author
         steps = [step for agent in agents for step in _steps_of(agent, caller)]
         uses = Counter(step.tool or step.agent for step in steps)
         self._steps = {
@@ -60,21 +66,38 @@ class ShortForm:
         return object_schema(tools={"type": "array", "items": name, "minItems": 1, "maxItems": _MOST_STEPS})
 
     def plan_of(self, names: Any, earlier: Mapping[str, TaskView]) -> Plan:
-        """Neighbouring tools of one agent make one task, which needs every task before it."""
+        """Each name makes one task, which needs every task before it."""
         if not (isinstance(names, list) and names and all(str(name) in self._steps for name in names)):
             raise Unfit(f'Its "tools" must list some of these: {", ".join(self._steps)}.')
+        # A small model that names a tool again is going round in circles. A step can call its tool twice.
+        steps = [self._steps[name] for name in dict.fromkeys(names)]
+        if self._author and steps[-1].agent != self._author.name:
+            steps.append(_Step(self._author.name, None, ""))
         taken = {name_of(id) for id in earlier}
         ids = (id for number in count(1) if (id := f"step-{number}") not in taken)
         needs = [name_of(t.id) for t in earlier.values() if t.status == "succeeded" and not t.superseded]
         tasks = []
-        # A small model that names a tool again is going round in circles. An agent can call it twice.
-        steps = (self._steps[name] for name in dict.fromkeys(names))
-        for agent, own in groupby(steps, lambda step: step.agent):
-            tools = ", ".join(step.tool for step in own if step.tool)
-            instruction = f"Do your part of the goal{f', with {tools}' if tools else ''}."
-            tasks.append(PlannedTask(id=next(ids), agent=agent, instruction=instruction, needs=needs))
-            needs = [*needs, tasks[-1].id]
+        for id, step in zip(ids, steps, strict=False):
+            instruction = f"Use {step.tool} for what the goal still needs." if step.tool else _OWN_PART
+            tasks.append(PlannedTask(id=id, agent=step.agent, instruction=instruction, needs=needs))
+            needs = [*needs, id]
         return Plan(tasks=tasks)
+
+
+def as_steps(tasks: Sequence[NewTask]) -> list[NewTask]:
+    """Marks the tasks of a short plan, but for one whose reply is the answer."""
+    return [
+        replace(task, spec=task.spec.model_copy(update={"is_step": True}))
+        if task.spec.role == "execute" and not task.spec.answers
+        else task
+        for task in tasks
+    ]
+
+
+def findings_of(task: TaskView) -> str:
+    """Returns what the calls of a step returned, which a small model would garble in its own words."""
+    calls = (call for call in task.calls if task.is_step and call.status == "succeeded")
+    return "\n".join(f"{call.tool}({quote(call.args)}) returned {quote(call.result)}" for call in calls)
 
 
 def _steps_of(agent: Agent, caller: Identity) -> list[_Step]:

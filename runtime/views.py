@@ -125,6 +125,8 @@ class TaskSpec(BaseModel):
     """It is one item, or one group, of its parent's."""
     condenses: bool = False
     """It is a group of a list that is too long for its parent, and shortens it with no tools."""
+    is_step: bool = False
+    """It is a step of a short plan. If its calls return anything, that is its result."""
     round: int = 1
     """Which plan of the run it belongs to."""
     supersedes: list[str] = []

@@ -113,7 +113,7 @@ def _reply_schema(request: Request) -> dict[str, Any]:
         _form(tool={"type": "string", "enum": [tool.name]}, arguments=embedded(tool.parameters, f"tool{n}_"))
         for n, tool in enumerate(request.tools)
     ]
-    answer = {"type": "string"} if request.output_schema is None else request.output_schema
+    answer = {"type": "string", "minLength": 1} if request.output_schema is None else request.output_schema
     forms.append(_form(answer=embedded(answer, "answer_")))
     return {"anyOf": forms} | ({"$defs": definitions} if definitions else {})
 

@@ -6,7 +6,7 @@ import json
 import pytest
 from support.model_server import ModelServer, says
 
-from triga import Agent, App, DefinitionError, Model, Team, call, tool
+from triga import Agent, App, DefinitionError, Model, Team, tool
 from triga.testing import ScriptedModel, TestApp
 
 ACCEPT = {"answer": "Done.", "gaps": []}
