@@ -39,6 +39,7 @@ If not, say in "gaps" what is missing or wrong, and set "answer" to null."""
 _JUDGES_ANSWER = """\
 The user will be given the result of task {}, as it is. If that meets the goal, leave "gaps" empty.
 If not, say in "gaps" what is missing or wrong."""
+_EVERY_PART = "Write the answer as a full sentence that covers every part of the goal."
 _RULINGS = ("declined", "impossible")
 
 
@@ -68,9 +69,12 @@ async def inspect_run(assignment: Assignment) -> Brief | Ending:
 
     record = await record_of(assignment, team.inspector, board)
     goal, rest = f"Goal: {ticket.submission.goal}", [*assignment.attachments(), record]
+    opening = [goal, *rest]
+    if any(task.is_step for task in tasks):  # a small model attends to what it has read last
+        opening = [*rest, goal, _EVERY_PART if team.output.kind is str and not author else ""]
     return assignment.brief(
         team.inspector,
-        [*rest, goal] if any(task.is_step for task in tasks) else [goal, *rest],
+        opening,
         duty=_DUTY.format(verdict=_JUDGES_ANSWER.format(name_of(author.id)) if author else _WRITES_ANSWER),
         reply_schema=_schema(None if author else team.output),
         judge=judge,
