@@ -6,7 +6,7 @@ import json
 import pytest
 from support.model_server import ModelServer, says
 
-from triga import Agent, App, DefinitionError, Model, Team, tool
+from triga import Agent, App, DefinitionError, Model, Team, call, tool
 from triga.testing import ScriptedModel, TestApp
 
 ACCEPT = {"answer": "Done.", "gaps": []}
@@ -42,17 +42,48 @@ def planned(run):
     return [(task.id, task.agent, list(task.needs)) for task in run.tasks() if task.role == "execute"]
 
 
-def test_neighbouring_tools_of_one_agent_make_one_task_that_needs_those_before_it():
-    tools = ["find_order", "find_price", "find_order", "read_note", "writer"]
+def test_each_tool_makes_one_task_that_needs_those_before_it():
+    tools = ["find_order", "find_price", "find_order", "writer"]
     model = ScriptedModel("Did it.", planner={"tools": tools}, inspector=ACCEPT)
     with TestApp(App(shop(short_plans=True)), model=model) as client:
         run = client.run("Write about order 7")
         assert run.output == "Done."
         assert planned(run) == [
             ("step-1", "clerk", []),
-            ("step-2", "reader", ["step-1"]),
+            ("step-2", "clerk", ["step-1"]),
             ("step-3", "writer", ["step-1", "step-2"]),
         ]
+
+
+def test_a_step_passes_on_what_its_calls_returned_or_else_its_reply():
+    seen = {}
+
+    def keeping(reply):
+        return lambda prompt: seen.update({prompt.task: prompt.text}) or reply
+
+    scripts = {
+        "step-1": [call("find_order", number=7), call("find_order", number=8), "It is for 9 chairs."],
+        "step-2": [call("find_price"), "I could not price it."],
+        "step-3": keeping("Dear Sir"),
+    }
+    plan = {"tools": ["find_order", "find_price", "writer"]}
+    model = ScriptedModel(planner=plan, inspector=keeping(ACCEPT), **scripts)
+    with TestApp(App(shop(short_plans=True)), model=model) as client:
+        assert client.run("Write about orders 7 and 8").output == "Done."
+    for text in seen["step-3"], seen["inspect.1"]:
+        assert text.count("order 7: 3 lamps") == text.count("order 8: 3 lamps") == 1
+        assert "I could not price it." in text and "chairs" not in text
+
+
+@pytest.mark.parametrize("tools", [["find_order"], ["find_order", "read_note"]])
+def test_the_agent_that_answers_has_the_last_word_in_its_own_words(tools):
+    def clerk(prompt):
+        return "Monday." if "Ship on Monday." in prompt.text else "Three lamps."
+
+    scripts = {"step-1": [call("find_order", number=7), clerk], "reader": [call("read_note"), "Read."]}
+    model = ScriptedModel(clerk, planner={"tools": tools}, inspector={"gaps": []}, **scripts)
+    with TestApp(App(shop(short_plans=True, answer_from="clerk")), model=model) as client:
+        assert client.run("Order 7?").output == ("Monday." if "read_note" in tools else "Three lamps.")
 
 
 def test_a_replan_adds_steps_that_are_given_what_was_found():

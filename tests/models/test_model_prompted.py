@@ -39,6 +39,12 @@ async def test_a_call_and_then_an_answer(server, model):
     assert result["content"].endswith("Hurry.")
 
 
+async def test_the_reply_schema_allows_no_empty_answer(server, model):
+    await model.complete(QUESTION, Sink())
+    fits = Draft202012Validator(server.body["response_format"]["json_schema"]["schema"]).is_valid
+    assert fits({"answer": "Mild."}) and not fits({"answer": ""})
+
+
 async def test_the_reply_schema_allows_only_right_calls_and_answers(server, model):
     await model.complete(replace(QUESTION, output_schema=CITY), Sink())
     fits = Draft202012Validator(server.body["response_format"]["json_schema"]["schema"]).is_valid

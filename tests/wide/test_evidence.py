@@ -163,6 +163,12 @@ def test_answer_from_must_name_a_member_and_agree_with_the_output():
         Team("t", [Agent("a")], answer_from="a", output=Report)
 
 
+def test_a_ruling_without_a_gap_does_not_end_a_run():
+    model = ScriptedModel(inspector={"answer": "Done.", "gaps": [], "ruling": "impossible"})
+    with TestApp(App(Team("t", [Agent("a", tools=[topics])])), model=model) as client:
+        assert client.run("List them", plan={"tasks": MAP[:1]}).output == "Done."
+
+
 @pytest.mark.parametrize("ruling", ["declined", "impossible"])
 def test_the_inspector_can_end_a_run_with_its_reason(ruling):
     model = ScriptedModel(inspector={"answer": None, "gaps": ["There is no such order."], "ruling": ruling})
