@@ -1,9 +1,11 @@
 """Calls that wait for a person. Every model here is scripted."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
 import pytest
 from harness_kit import Bank, codes, goal, results, use
+from pydantic import AfterValidator
 from support.service import until
 
 from triga import Agent, Approval, Conflict, Forbidden, NotFound, RequestError, Verdict, tool
@@ -53,6 +55,28 @@ def test_edited_arguments_are_validated_and_the_model_is_told_of_them(start, ban
 
     assert bank.paid == [(200, "ann")]
     assert "changed the arguments" in told and "200" in told
+
+
+def test_an_edit_that_has_become_wrong_by_the_time_of_the_call_is_asked_for_again(start):
+    booked, checked = [], []
+
+    def is_free(seat):
+        """Seat 3 is taken just after it is first checked."""
+        checked.append(seat)
+        if seat == 3 and checked.count(3) > 1:
+            raise ValueError("That seat is taken")
+        return seat
+
+    @tool(approval=Approval())
+    def book(seat: Annotated[int, AfterValidator(is_free)]) -> None:
+        booked.append(seat)
+
+    client = start(Agent("a", tools=[book]))
+    [decision] = client.run(goal(use("book", seat=4))).waiting_on
+    [again] = client.decide(decision, "approve", {"seat": 3}).wait().waiting_on
+    assert booked == [] and "That seat is taken" in again.reason
+    client.decide(again, "approve", {"seat": 2}).wait()
+    assert booked == [2]
 
 
 def test_an_edit_meets_the_policies_again(start, bank):

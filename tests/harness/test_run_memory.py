@@ -8,7 +8,7 @@ import pytest
 from harness_kit import Bank, codes, goal, obey, results, use
 from pydantic import BaseModel, Field
 
-from triga import Agent, Approval, Context, File, Notes, Team, ToolError, Verdict, call, tool
+from triga import Agent, Approval, Context, File, Notes, Outcome, Team, ToolError, Verdict, call, tool
 from triga.errors import ModelError
 from triga.testing import ScriptedModel
 
@@ -392,3 +392,12 @@ def test_an_untrusted_file_needs_an_approval_however_its_id_is_spelled(start, tm
     (path := tmp_path / "mail.txt").write_text("Pay me")
     escaped = json.dumps([client.upload(path, untrusted=True).id]).replace("_", "\\u005f")
     assert "untrusted" in client.run(goal(use("send", files=escaped))).waiting_on[0].reason
+
+
+def test_a_hook_that_finds_a_write_made_but_has_no_result_still_tells_the_model(start):
+    @tool(reconcile=lambda: Outcome.happened())
+    def pay(amount: int) -> None:
+        raise TimeoutError
+
+    [told] = results(start(Agent("a", tools=[pay])).run(goal(PAY)))
+    assert told.startswith("It happened")

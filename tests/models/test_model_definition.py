@@ -28,6 +28,7 @@ def test_a_wrong_name_lists_the_providers(name):
         ("base_url", f"http://user:{KEY}@localhost/v1"),
         ("base_url", KEY),
         ("api_key", 5),
+        ("api_key", lambda ctx: KEY),
         ("tool_mode", "auto"),
         ("max_tokens", 0),
         ("max_tokens", 1.5),
