@@ -1,7 +1,7 @@
 """The shop as a Triga app. The entry `team` has three specialists, and the entry `agent` has all their tools.
 
     export TRIGA_MODEL_URL=http://127.0.0.1:8080/v1
-    triga run benchmarks/shop/shop_app.py "What would 37 monitors cost?"
+    triga run benchmarks/shop/shop_app.py "How many desk lamps do we have in stock?"
 
 SHOP_MODEL is the model's name, for a server that has several. A model with no tool calls of its own needs
 TRIGA_TOOL_MODE=prompted.
