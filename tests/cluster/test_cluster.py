@@ -20,6 +20,8 @@ CAN_RUN = (
 @pytest.mark.parametrize("scenario", ["three_nodes", "autoscaler"])
 def test_on_a_cluster(scenario):
     environment = {name: value for name, value in clean_environment().items() if "proxy" not in name.lower()}
+    # Ray lowers its workers' priority, so the tests beside this one would starve them past Serve's timeouts.
+    environment["RAY_worker_niceness"] = "0"
     command = ["unshare", "--net", sys.executable, "-m", "pytest", Path(__file__).with_name("scenarios.py")]
     done = subprocess.run(
         [*command, "-k", scenario, "--timeout=420", "--tb=short", "-p", "no:cacheprovider"],
