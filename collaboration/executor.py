@@ -51,7 +51,7 @@ async def execute(assignment: Assignment) -> Brief | Ending:
         return Ending(output=findings_of((await assignment.board()).tasks[spec.id]) or text)
 
     if agent.output.kind is str:
-        judge = pass_on_findings if spec.is_step else None
+        judge = pass_on_findings if spec.is_step and not spec.answers else None
     else:
         judge = partial(in_thread, read)
     opening = await _opening(assignment, agent)
@@ -89,7 +89,7 @@ async def _opening(assignment: Assignment, agent: Agent) -> list[str]:
             *assignment.attachments(),
             await _earlier_work(assignment, room // 4),
         ]
-    if spec.is_step:  # a small model attends to what it has read last
+    if spec.is_step and not spec.answers:  # a small model attends to what it has read last
         return [
             *assignment.attachments(),
             *await _results_of_needs(assignment, agent, room),
@@ -138,6 +138,6 @@ async def _results_of_needs(assignment: Assignment, agent: Agent, room: int) -> 
 async def _earlier_work(assignment: Assignment, room: int) -> str:
     """Tells a new attempt what earlier ones did."""
     spec = assignment.ticket.spec
-    if spec.round == 1 and not spec.depth:
+    if not spec.follows_others:
         return ""
     return earlier_work((await assignment.ledger()).earlier_calls(spec), assignment.excerpts, room)

@@ -85,10 +85,9 @@ class ShortForm:
 
 
 def as_steps(tasks: Sequence[NewTask]) -> list[NewTask]:
-    """Marks the tasks of a short plan, but for one whose reply is the answer."""
     return [
         replace(task, spec=task.spec.model_copy(update={"is_step": True}))
-        if task.spec.role == "execute" and not task.spec.answers
+        if task.spec.role == "execute"
         else task
         for task in tasks
     ]

@@ -48,7 +48,7 @@ class Dispatcher:
         has_delegated = any(
             isinstance(tools.get(result.call.name), Agent) for _, result, _ in conversation.outcomes
         )
-        follows_others = spec.round > 1 or spec.depth > 0 or has_delegated or ticket.submission.fork
+        follows_others = spec.follows_others or has_delegated or ticket.submission.fork
         would_write = any(not only_reads(tools[call.name]) for call in calls if call.name in tools)
         return await self._read_ledger().read() if has_setbacks or (follows_others and would_write) else None
 

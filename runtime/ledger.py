@@ -180,7 +180,7 @@ class Ledger:
 
     def is_of_earlier_attempt(self, call: RecordedCall, spec: TaskSpec) -> bool:
         """Tasks and items of one plan are each work of their own. A task and its sub-agents share theirs."""
-        if call.task.round < spec.round or (isinstance(call, Write) and call.is_inherited):
+        if self._comes_before(call, spec) or (isinstance(call, Write) and call.is_inherited):
             return True
         return call.task.id != spec.id and call.root.id == self.root_of(spec).id
 
@@ -216,7 +216,7 @@ class Ledger:
         root, doubts = self.root_of(spec), self._doubts[tool.name]
         if root.id in doubts or root.is_item:  # one item's doubt is no reason to ask about a thousand others
             return doubts.get(root.id)
-        return next((write for write in doubts.values() if write.task.round < spec.round), None)
+        return next((write for write in doubts.values() if self._comes_before(write, spec)), None)
 
     def denial_of(self, spec: TaskSpec, tool: Tool, spellings: list[Any], would_ask: bool) -> Denial | None:
         """The task that was told why may reword its call. Another attempt is only putting it in new words."""
@@ -229,6 +229,11 @@ class Ledger:
         """Returns how often the tool has failed in a row, as far as that counts against this task."""
         streaks = (self._streaks.get((scope, tool)) for scope in _fuse_scopes(self.root_of(spec)))
         return max((streak.in_round(spec.round, limit) for streak in streaks if streak), default=0)
+
+    def _comes_before(self, call: RecordedCall, spec: TaskSpec) -> bool:
+        """Returns whether an earlier plan made the call, or an earlier step, which may have run ahead."""
+        is_of_earlier_step = call.root.is_step and call.root.id in self.root_of(spec).needs
+        return call.task.round < spec.round or is_of_earlier_step
 
     def _facts(self, task: str, data: dict[str, Any]) -> dict[str, Any]:
         """Returns the fields of a `RecordedCall`."""
@@ -292,7 +297,7 @@ class Ledger:
         doubts = self._doubts[write.tool]
         doubts.pop(write.root.id, None)
         if not write.root.is_item:
-            for root in [root for root, doubt in doubts.items() if doubt.task.round < write.task.round]:
+            for root in [root for root, doubt in doubts.items() if self._comes_before(doubt, write.task)]:
                 del doubts[root]
 
     def _count(self, root: TaskSpec, tool: str, error: dict[str, Any], args: Any) -> None:

@@ -126,7 +126,7 @@ class TaskSpec(BaseModel):
     condenses: bool = False
     """It is a group of a list that is too long for its parent, and shortens it with no tools."""
     is_step: bool = False
-    """It is a step of a short plan. If its calls return anything, that is its result."""
+    """It is a step of a short plan. Unless it answers, what its calls return is its result."""
     round: int = 1
     """Which plan of the run it belongs to."""
     supersedes: list[str] = []
@@ -136,6 +136,11 @@ class TaskSpec(BaseModel):
     """Whether its output is the run's output, or one key of it."""
     data_scope: dict[str, list[Any]] = {}
     """What the call that delegated it was narrowed to."""
+
+    @property
+    def follows_others(self) -> bool:
+        """Whether an earlier plan, a caller or an earlier step may have done some of its work."""
+        return self.round > 1 or self.depth > 0 or (self.is_step and bool(self.needs))
 
     @property
     def item(self) -> str | None:

@@ -86,6 +86,38 @@ def test_the_agent_that_answers_has_the_last_word_in_its_own_words(tools):
         assert client.run("Order 7?").output == ("Monday." if "read_note" in tools else "Three lamps.")
 
 
+@pytest.mark.parametrize("answer_from", [None, "clerk"])
+def test_a_write_that_a_step_made_ahead_of_its_turn_is_not_made_again(answer_from):
+    refunded = []
+
+    @tool
+    def refund(number: int) -> None:
+        refunded.append(number)
+
+    team = Team("t", [Agent("clerk", tools=[find_order, refund])], short_plans=True, answer_from=answer_from)
+    plan = {"tools": ["find_order", "refund"]}
+    model = ScriptedModel(call("refund", number=7), "Done.", planner=plan, inspector=ACCEPT)
+    with TestApp(App(team), model=model) as client:
+        assert client.run("Refund order 7").output == "Done."
+    assert refunded == [7]
+
+
+def test_a_write_that_one_step_left_in_doubt_makes_the_next_step_ask():
+    refunded = []
+
+    @tool
+    def refund(number: int, note: str) -> None:
+        refunded.append(number)
+        raise KeyError("receipt")
+
+    scripts = {id: [call("refund", number=7, note=id), "Tried."] for id in ("step-1", "step-2")}
+    model = ScriptedModel(planner={"tools": ["find_order", "refund"]}, inspector=ACCEPT, **scripts)
+    team = Team("t", [Agent("clerk", tools=[find_order, refund])], short_plans=True)
+    with TestApp(App(team), model=model) as client:
+        assert [decision.task for decision in client.run("Refund order 7").waiting_on] == ["step-2"]
+    assert refunded == [7]
+
+
 def test_a_replan_adds_steps_that_are_given_what_was_found():
     def planner(prompt):
         return {"tools": ["read_note" if "The day is missing." in prompt.text else "find_order"]}
