@@ -7,6 +7,7 @@ repeats a task until it is cut off. It is far better at picking tools.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -46,10 +47,14 @@ class _Step(NamedTuple):
 class ShortForm:
     def __init__(self, agents: Sequence[Agent], caller: Identity, author: Agent | None) -> None:
         """`author` is the agent whose reply is the team's answer, if there is one."""
-        self._author = author
-        steps = [step for agent in agents for step in _steps_of(agent, caller)]
+        self._agents, self._caller, self._author = agents, caller, author
+
+    @cached_property
+    def _steps(self) -> dict[str, _Step]:
+        """By name. A Planner that writes whole plans never needs them."""
+        steps = [step for agent in self._agents for step in _steps_of(agent, self._caller)]
         uses = Counter(step.tool or step.agent for step in steps)
-        self._steps = {
+        return {
             f"{step.agent}.{step.tool}"
             if step.tool and uses[step.tool] > 1
             else step.tool or step.agent: step
