@@ -30,6 +30,8 @@ _RAY_ENVIRONMENT = {
     # With metrics on, each distinct task name costs 12 KB for good, and ours hold trace IDs.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_max_num_task_in_gcs": "10000",
+    # At Ray's default of 15, one busy program beside the stack leaves each worker 3% of a core.
+    "RAY_worker_niceness": "0",
 }
 
 

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.service import until
@@ -34,6 +35,11 @@ def test_each_role_and_pool_is_an_actor_of_its_own(served):
         kind: len(served.pids(f"ray::{kind}")) for kind in ("Planner", "Executor", "Inspector", "ToolPool")
     }
     assert counts == {"Planner": 1, "Executor": 2, "Inspector": 1, "ToolPool": 3}
+
+
+def test_workers_are_not_starved_by_the_machines_other_programs(served):
+    workers = served.pids("ray::Executor") + served.pids("ray::ToolPool")
+    assert {psutil.Process(pid).nice() for pid in workers} == {psutil.Process().nice()}
 
 
 def test_a_task_starts_as_soon_as_its_own_needs_end(served):
