@@ -13,8 +13,14 @@ from filelock import FileLock, Timeout
 from ..collaboration.read_only import remove_tree
 from ..errors import Unavailable
 from ..processes import MARK, birth_of, is_alive, kill_marked
+from ..tools.blobs import blobs_at
+from ..tools.private_paths import make_file, restrict
 
 _RECORD = "stack.json"
+_PRIVATE = (
+    *("archive.db", "archive.db-wal", "archive.db-shm"),
+    *("redis/appendonlydir", "redis.log", "ray-token", "lock"),
+)
 _SCRATCH_PREFIX = "triga-"
 _PATIENCE = 30  # seconds
 
@@ -26,7 +32,7 @@ class DataFolder:
         self.path = path.absolute()
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = FileLock(self.path / "lock", thread_local=False)
+            self._lock = FileLock(self.path / "lock", mode=0o600, thread_local=False)
             self._lock.acquire(timeout=0)
         except Timeout:
             message = f"Another Triga is using {path}. Stop it, or give this one its own folder with --data."
@@ -37,7 +43,9 @@ class DataFolder:
         if (left := _read_record(self.path)) and not is_alive(left["pid"], left["born"]):
             _clear(Path(left["scratch"]))
         if [entry.name for entry in self.path.iterdir()] == ["lock"]:  # never in a folder of the user's own
-            (self.path / ".gitignore").write_text("*\n")
+            make_file(ignore := self.path / ".gitignore")
+            ignore.write_text("*\n")
+        self._restrict()
         # Sockets go here, since their paths must be short. It also names the stack's processes.
         self.scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=_short_temporary_folder()))
         self.announce(None)
@@ -67,6 +75,7 @@ class DataFolder:
     def announce(self, url: str | None) -> None:
         record = {"scratch": str(self.scratch), "pid": os.getpid(), "born": birth_of(os.getpid()), "url": url}
         draft = self.path / f"{_RECORD}.new"
+        make_file(draft)
         draft.write_text(json.dumps(record))
         draft.replace(self.path / _RECORD)
 
@@ -74,6 +83,13 @@ class DataFolder:
         _clear(self.scratch)
         (self.path / _RECORD).unlink(missing_ok=True)
         self._lock.release()
+
+    def _restrict(self) -> None:
+        """The folder keeps its mode, since it may be the user's. Stores that are not in use count too."""
+        make_file(self.path / "stack.log")
+        for name in _PRIVATE:
+            restrict(self.path / name)
+        blobs_at(self.path).restrict()
 
 
 def folders_with_data(path: Path) -> Iterator[Path]:
@@ -89,7 +105,7 @@ def url_of_running_stack(path: Path) -> str | None:
 def _read_record(path: Path) -> dict[str, Any] | None:
     try:
         return json.loads((path / _RECORD).read_text())
-    except (FileNotFoundError, ValueError):  # a power cut can leave it empty
+    except (FileNotFoundError, PermissionError, ValueError):  # a power cut can leave it empty
         return None
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import shutil
 import socket
 import subprocess
@@ -16,11 +17,13 @@ from platformdirs import user_cache_path
 from ..errors import Unavailable
 from ..runtime.settings import Settings
 from ..threads import start_thread
+from ..tools.private_paths import make_file, restrict_entries
 from .data_folder import DataFolder
 
 log = logging.getLogger(__name__)
 
 _VALKEY = "valkey-server >=8,<10"
+_OWN_NAME = re.compile(r"appendonlydir|temp-.+\.(aof|rdb)")
 
 
 class LocalRedis:
@@ -29,16 +32,21 @@ class LocalRedis:
         self.url = f"unix://{self._socket}"
         self._log = folder.path / "redis.log"
         self._log.unlink(missing_ok=True)
+        make_file(self._log)
         self._environment = folder.environment()
-        (folder.path / "redis").mkdir(exist_ok=True)
+        (data := folder.path / "redis").mkdir(mode=0o700, exist_ok=True)
+        restrict_entries(data, _OWN_NAME)
+        for draft in data.glob("temp-rewriteaof-*.aof"):  # a rewrite that was cut off leaves a copy of runs
+            draft.unlink()
         options = {
             "port": 0,
             "unixsocket": self._socket,
             "unixsocketperm": 700,
-            "dir": folder.path / "redis",
+            "dir": data,
             "logfile": self._log,
             "appendonly": "yes",
             "appendfsync": "always",
+            "aof-use-rdb-preamble": "no",  # a snapshot of a stream can hold the entries deleted from it
             "save": "",
             "maxmemory": int(settings.redis_memory),
             "maxmemory-policy": "noeviction",
@@ -69,6 +77,7 @@ class LocalRedis:
                 stderr=output,
                 env=self._environment,
                 start_new_session=True,
+                umask=0o077,
             )
 
     def _await_answer(self) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -11,8 +12,12 @@ from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 from ..errors import Unavailable
+from .private_paths import restrict, restrict_entries
 
 AWAY = "files_unavailable"
+_SECRETS = ("owner-key", "audit-key", "mask-key", "store-id")
+_FOLDERS = ("files", "values", "bundles")
+_OWN_NAME = re.compile(r"file_[0-9a-f]{20}|run_[0-9a-f]{24}|[0-9a-f]{64}|\.[0-9a-f]{16}")
 
 
 class Blobs(Protocol):
@@ -32,14 +37,19 @@ class Blobs(Protocol):
     def remove(self, name: str) -> None:
         """With all that is beneath it. It need not exist."""
 
+    def restrict(self) -> None:
+        """Closes to other users what an older Triga, or a copy, has left open."""
+
 
 def blobs_at(where: str | Path) -> Blobs:
-    where = str(where).removeprefix("file://")
+    where = str(where).removeprefix("file://").removeprefix("local://")
     return _Remote(where) if "://" in where else _Folder(Path(where))
 
 
 def check(blobs: Blobs) -> None:
+    """Readies a store for use."""
     try:
+        blobs.restrict()
         folder = f"probe-{secrets.token_hex(8)}"
         blobs.write(f"{folder}/probe", BytesIO(b"probe"))
         blobs.read(f"{folder}/probe")
@@ -56,7 +66,9 @@ class _Folder:
 
     def write(self, name: str, content: BinaryIO, *, unless_there: bool = False) -> None:
         path = self._root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
+        folders = path.parents[: name.count("/") + 1]
+        for folder in reversed(folders):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = path.with_name(f".{secrets.token_hex(8)}")
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as target:
             shutil.copyfileobj(content, target)
@@ -65,7 +77,7 @@ class _Folder:
         with contextlib.suppress(FileExistsError):
             (os.link if unless_there else os.replace)(draft, path)
         draft.unlink(missing_ok=True)
-        for folder in path.parents[: name.count("/") + 1]:
+        for folder in folders:
             descriptor = os.open(folder, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
@@ -85,9 +97,17 @@ class _Folder:
         return [path.name for path in (self._root / folder).glob("*")]
 
     def remove(self, name: str) -> None:
-        if (path := self._root / name).is_dir():
-            return shutil.rmtree(path, ignore_errors=True)
-        return path.unlink(missing_ok=True)
+        path = self._root / name
+        while path.is_dir():
+            with contextlib.suppress(FileNotFoundError):  # another process is removing it too
+                shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+
+    def restrict(self) -> None:
+        for name in _SECRETS:
+            restrict(self._root / name)
+        for name in _FOLDERS:
+            restrict_entries(self._root / name, _OWN_NAME)
 
 
 class _Remote:
@@ -122,6 +142,9 @@ class _Remote:
     def remove(self, name: str) -> None:
         with self._at(name) as (system, path), contextlib.suppress(FileNotFoundError):
             system.rm(path, recursive=True)
+
+    def restrict(self) -> None:
+        """Who may read an object store is set in that store."""
 
     @functools.cached_property
     def _opened(self) -> tuple[Any, str]:

@@ -1,6 +1,7 @@
 """The SQL archive of settled runs. Its methods block, so the store calls them on a thread."""
 
 import hashlib
+import os
 import secrets
 import threading
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from ...errors import Unavailable
 from ...tools.identity import own_key
+from ...tools.private_paths import make_file, restrict
 from ..views import RunSummary
 from .run_filter import RunFilter
 from .tables import events, identity, runs
@@ -39,6 +41,7 @@ class Archive:
         except ImportError as error:
             raise Unavailable(f"{error}. For PostgreSQL, install Triga with its `postgres` extra.") from None
         if address.get_backend_name() == "sqlite":
+            self._keep_private(address)
             event.listen(self._engine, "connect", _tune_sqlite)
         if migrate:
             self._migrate()
@@ -153,6 +156,18 @@ class Archive:
         except SQLAlchemyError as error:
             cause = str(getattr(error, "orig", None) or error).splitlines()[0]
             raise Unavailable(f"The database {self._name} cannot be used: {cause}") from error
+
+    def _keep_private(self, address: sql.URL) -> None:
+        """SQLite gives a new write-ahead log the mode of its database."""
+        path = (address.database or "").removeprefix("file:")
+        if path in ("", ":memory:"):
+            return
+        try:
+            make_file(Path(path))
+            for suffix in ("-wal", "-shm"):
+                restrict(Path(os.path.realpath(path) + suffix))
+        except OSError as error:
+            raise Unavailable(f"The database {self._name} cannot be used: {error.strerror}") from None
 
     def _migrate(self) -> None:
         with _MIGRATING, self.transaction() as database:
