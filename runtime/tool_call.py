@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,7 +14,10 @@ from ..tools.definition import Tool
 from ..tools.files import Files
 from ..tools.mark import Mark
 from ..tools.outcome import Outcome
-from ..tools.results import to_json_value, to_text
+from ..tools.results import to_text
+from ..tools.results.forms import MAX_RESULT, TooLarge
+from ..tools.results.objects import without_addresses
+from ..tools.results.reading import Raised, Reading
 from .agent import Agent
 from .memory.reach import Reach
 from .policy.gate import Gate, Ruling
@@ -29,7 +32,6 @@ from .write_errors import effect_of
 
 log = logging.getLogger(__name__)
 
-MAX_RESULT = 16 * 1024 * 1024
 _PROGRESS_EVERY = 0.25
 _HAPPENED = "It happened, as a check has confirmed. Its result is not known."
 _MAY_HAVE_HAPPENED = "It may have taken effect all the same, so do not simply call it again."
@@ -60,7 +62,7 @@ class ToolCallJob:
         self._store = store
         self._loop = asyncio.get_running_loop()
         self._cancel: Callable[[], Any] | None = None
-        self._stopped = self._is_bound = False
+        self._stopped = self._is_bound = self._has_returned = False
         self._progress: str | None = None
         self._reporter: asyncio.Task[None] | None = None
 
@@ -135,7 +137,9 @@ class ToolCallJob:
     async def _on_host(self, begin: Callable[[], Any]) -> CallEnd:
         async def call() -> CallEnd:
             try:
-                return self._returned(await begin())
+                end = await begin()
+                end = end if isinstance(end, CallEnd) else self._returned(end)
+                return end if isinstance(end, CallEnd) else await end
             except BaseException as error:
                 return self._raised(error)
 
@@ -170,24 +174,46 @@ class ToolCallJob:
             return {name: offered[name] for name in inspect.signature(self._function).parameters}
         return signature.keywords(repaired, arguments, context)
 
-    def _returned(self, result: Any) -> CallEnd:
+    def _returned(self, result: Any) -> CallEnd | Awaitable[CallEnd]:
+        """Reads the result where the tool ran, since a cursor may belong to its thread."""
         if self._ticket.reconciling:
             if not isinstance(result, Outcome):
                 return CallEnd("lost")
             if not result.took_effect:
                 return CallEnd("not_happened")
             result = _HAPPENED if result.result is None else result.result
-        value = to_json_value(result)
+        self._has_returned = True
+        reading = Reading("result", is_for_model=True, is_stopped=lambda: self._stopped)
+        value = reading.read(result)
+
+        async def finish() -> CallEnd:
+            await reading.finish()
+            return self._ended_with(value, reading.fault)
+
+        return finish() if reading.unfinished else self._ended_with(value, reading.fault)
+
+    def _ended_with(self, value: Any, fault: str | None) -> CallEnd:
         if len(to_text(value)) > MAX_RESULT:
-            message = f"{self._tool.name} ran, but its result is over 16 MiB. Large results belong in a File."
-            return CallEnd(
-                "returned", error=Failure(code="result_too_large", message=message), may_have_happened=True
-            )
-        return CallEnd("returned", value)
+            raise TooLarge
+        if fault is None:
+            return CallEnd("returned", value)
+        message = f"{self._tool.name} ran, but {fault}"
+        log.error("Tool %s (%s, trace %s)", message, self._tool.place, self._ticket.trace_id)
+        if self._tool.options.effect == "read":
+            return CallEnd("returned", error=Failure(code="bad_result", message=message))
+        # A write must stay on record as made, or a later plan would make it again.
+        return CallEnd("returned", message if value == f"<{fault}>" else value)
 
     def _raised(self, error: BaseException) -> CallEnd:
         ticket, kind = self._ticket, self._tool.options.effect
+        if isinstance(error, TooLarge):
+            message = f"{ticket.tool} ran, but its result is over 16 MiB. Large results belong in a File."
+            failure = Failure(code="result_too_large", message=message)
+            return CallEnd("returned", error=failure, may_have_happened=True)
+        error = error.error if isinstance(error, Raised) else error
         effect = effect_of(error) if kind != "read" and self._is_bound else "none"
+        if kind != "read" and self._has_returned and effect == "none":
+            effect = "possible"  # its iterator was refused something, which undoes nothing before that
         if isinstance(error, ToolError) and not ticket.reconciling:
             # A tool's own error must not pass for a refusal, which no fuse counts as a failure.
             code = ToolError.code if error.code in REFUSALS and self._is_bound else error.code
@@ -200,6 +226,7 @@ class ToolCallJob:
             )
             said = error.message if isinstance(error, TrigaError) else f"{type(error).__name__}: {error}"
             failure = Failure(code="tool_failed", message=f"{ticket.tool} failed with {said}")
+        failure.message = without_addresses(failure.message)
         if ticket.reconciling or (kind, effect) == ("write", "unknown"):
             return CallEnd("lost", error=failure)
         if (kind, effect) == ("write", "possible"):

@@ -214,7 +214,9 @@ def _define(name: str, function: Callable[..., Any], options: Options, class_doc
     if inspect.isgeneratorfunction(inspect.unwrap(function)) or inspect.isasyncgenfunction(
         inspect.unwrap(function)
     ):
-        raise DefinitionError(f"Tool {name!r} ({place}) yields. Return its result, and use ctx.progress().")
+        raise DefinitionError(
+            f"Tool {name!r} ({place}) yields. Return a list or a generator, and report with ctx.progress()."
+        )
     signature = Signature(name, function, inspect.cleandoc(function.__doc__ or class_doc or ""))
     check_reconcile(f"Tool {name!r} ({place})", options, signature.names)
     return Tool(name, function, options, signature, Rate.of(options.rate, place))

@@ -1,7 +1,6 @@
 """Tools at work, called by a scripted model."""
 
 import asyncio
-import base64
 import contextlib
 import json
 import threading
@@ -188,6 +187,10 @@ class Point:
     day: date
 
 
+UNPRINTABLE = (
+    f"<result[1] is an object of type {__name__}.Unprintable that raised RuntimeError, "
+    "which cannot be shown. Read it in the tool, and return its data.>"
+)
 LOOP = []
 LOOP.append(LOOP)
 ODD = [
@@ -195,14 +198,14 @@ ODD = [
     (datetime(2026, 3, 1, 12), "2026-03-01T12:00:00"),
     (Point(date(2026, 3, 1)), {"day": "2026-03-01"}),
     ([Decimal("1.10"), uuid.UUID(int=0), Path("a/b")], ["1.10", str(uuid.UUID(int=0)), "a/b"]),
-    (b"\x00\x01\x02\x80", base64.b64encode(b"\x00\x01\x02\x80").decode()),
+    (b"\x00\x01\x02\x80", {"binary": "4 bytes", "base64": "AAECgA=="}),
     ([float("nan"), float("-inf")], ["NaN", "-Infinity"]),
     (Reading(value=float("inf")), {"value": "Infinity", "raw": ""}),
-    (Reading(raw=b"\x80"), {"value": 0, "raw": "gA=="}),
+    (Reading(raw=b"\x80"), {"value": 0, "raw": {"binary": "1 bytes", "base64": "gA=="}}),
     ({Colour.RED: {1}, 2: (), None: {}}, {"red": [1], "2": [], "null": {}}),
     ({"a\ud800": "b\udfff\x00\u2028"}, {"a\ufffd": "b\ufffd\x00\u2028"}),
     (LOOP, ["<repeats or nests without end>"]),
-    ([1, Unprintable()], [1, "<a Unprintable that cannot be shown>"]),
+    ([1, Unprintable()], [1, UNPRINTABLE]),
     ([2**64, 2**20_000], [2**64, hex(2**20_000)]),
     ([numpy.int64(3), numpy.array([1.5, numpy.nan])], [3, [1.5, "NaN"]]),
     ((n for n in range(2)), [0, 1]),
@@ -239,6 +242,64 @@ def test_a_huge_result_is_refused_but_said_to_have_run(run_calls):
         return "x" * (2**24 + 1)
 
     assert run_calls([give], [call("give")]).output[0].startswith("give ran, but its result is over 16 MiB")
+
+
+def test_a_result_of_unknown_meaning_fails_a_read_and_leaves_a_write_made(run_calls, caplog):
+    @tool(effect="read")
+    def look():
+        return {"rows": [object()]}
+
+    def send(whole: bool):
+        return object() if whole else {"id": 7, "link": object()}
+
+    run = run_calls([look, send], [call("look"), call("send", whole=True), call("send", whole=False)])
+    looked, first, second = run.tasks()[0].calls
+    assert (looked.error.code, first.error, second.error) == ("bad_result", None, None)
+    assert run.output[0].startswith("look ran, but result['rows'][0] is an object of type object")
+    assert run.output[1].startswith("send ran, but result is an object of type object")
+    assert run.output[2]["id"] == 7
+    assert "0x" not in str(run.output)
+    assert "send ran, but result['link']" in caplog.text and "test_tool_calls.py" in caplog.text
+
+
+def test_iterators_are_read_as_a_part_of_the_call(run_calls):
+    async def pages():
+        for n in range(2):
+            await asyncio.sleep(0)
+            yield {"page": n}
+
+    async def stuck():
+        yield await asyncio.Event().wait()
+
+    def refused():
+        yield "sent"
+        raise ToolError(f"{object()} was refused.")
+
+    @tool(effect="read")
+    def from_sync():
+        return {"pages": pages()}
+
+    @tool(effect="read")
+    async def from_async():
+        return pages()
+
+    @tool(effect="read")
+    def endless():
+        return iter(lambda: "x" * 10_000, None)
+
+    @tool(effect="read", timeout=0.2)
+    def hangs():
+        return stuck()
+
+    def send():
+        return refused()
+
+    tools = [from_sync, from_async, endless, hangs, send]
+    run = run_calls(tools, [call(each.__name__) for each in tools])
+    assert run.output[:2] == [{"pages": [{"page": 0}, {"page": 1}]}, [{"page": 0}, {"page": 1}]]
+    codes = [made.error.code for made in run.tasks()[0].calls[2:]]
+    assert codes == ["result_too_large", "tool_timeout", "tool_error"]
+    assert run.output[4].startswith("<object object> was refused.\nIt may have taken effect")
 
 
 class Report(BaseModel):

@@ -1,0 +1,29 @@
+"""What a tool returned, as JSON for the journal and as text for the model."""
+
+import json
+from typing import Any
+
+from ...errors import DefinitionError
+from .reading import Raised, Reading, TooLarge
+
+
+def to_json_value(value: Any) -> Any:
+    """Returns a value that code will read back, such as an argument, with nothing of it hidden.
+
+    Raises:
+        DefinitionError: A part of it has no form as JSON.
+    """
+    reading = Reading("value", is_for_model=False)
+    try:
+        data = reading.read(value)
+    except Raised as raised:
+        raise raised.error from raised.error.__cause__
+    except TooLarge:
+        raise DefinitionError("A value is endless or over 16 MiB. Pass less of it.") from None
+    if reading.fault:
+        raise DefinitionError(reading.fault)
+    return data
+
+
+def to_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
