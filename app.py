@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal
 
-from .api.oidc import Oidc
+from .api.oidc import Oidc, check_providers
 from .collaboration.blueprint import Blueprint, Entry
 from .collaboration.triggers import Trigger
 from .errors import DefinitionError
@@ -155,4 +155,5 @@ def _ways_of(auth: Auth | Sequence[Auth] | None) -> list[Any]:
         raise DefinitionError(
             'App: auth must be "keys", an Oidc, a function of the request, or a list of one or more of those.'
         )
+    check_providers([way for way in ways if isinstance(way, Oidc)])
     return ways

@@ -82,7 +82,7 @@ class Stack:
         if not inline:
             self._start_ray("triga.actors.keeper", log_to_terminal=False)
         self._open_store(archive=not disposable)
-        self._serve_here(is_service=is_service)
+        self._serve_here(is_service=is_service, is_private=not disposable)
         if not disposable:
             edition = "" if inline else _edition_of(address)
             self._record_version(parcel, edition if is_service else None)
@@ -129,16 +129,16 @@ class Stack:
         if self.blueprint and uses_memory(self.blueprint.agents.values()):
             self._thread.call(self._store.memories.check())
 
-    def _serve_here(self, *, is_service: bool = False) -> None:
+    def _serve_here(self, *, is_service: bool = False, is_private: bool = True) -> None:
+        """Only a test's stack is not private, since it stands in for a service and its data is made up."""
         # Imported here, so that Ray starts while FastAPI loads.
         from .api.assembly import build_api
         from .api.local_server import LocalServer
         from .api.service import Service
 
         async def start() -> LocalServer:
-            return LocalServer(
-                build_api(Service(self._store, self.blueprint, self.settings, follows_deploys=is_service))
-            )
+            service = Service(self._store, self.blueprint, self.settings, follows_deploys=is_service)
+            return LocalServer(build_api(service, is_private=is_private))
 
         server = self._thread.call(start())
         self.exits.callback(lambda: self._thread.call(server.aclose()))

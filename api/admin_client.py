@@ -19,7 +19,7 @@ class AsyncAdmin:
         self._connection = connection
 
     async def create_key(
-        self, user: str, *, tenant: str = "default", scopes: Sequence[str] = (), days: float | None = None
+        self, user: str, *, tenant: str | None = None, scopes: Sequence[str] = (), days: float | None = None
     ) -> NewApiKey:
         """`days` is how long it is valid; by default, until it is revoked."""
         body = {"user": user, "tenant": tenant, "scopes": scopes, "days": days}

@@ -42,7 +42,8 @@ _ROUTES = (
 )
 
 
-def build_api(service: Service) -> FastAPI:
+def build_api(service: Service, *, is_private: bool = False) -> FastAPI:
+    """A private API answers only the owner of its data, whatever the app's `auth`."""
     # FastAPI's own /docs page would load its scripts from a CDN.
     api = FastAPIOffline(
         title="Triga",
@@ -53,7 +54,7 @@ def build_api(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     answer_with_problems(api)
-    api.add_middleware(Door, service=service)
+    api.add_middleware(Door, service=service, routes=api.router.routes, is_private=is_private)
     for add_routes in _ROUTES:
         add_routes(api)
     api.router.routes.append(Route("/mcp", _Mcp()))

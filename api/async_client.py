@@ -218,7 +218,7 @@ class AsyncClient:
         plan: dict[str, Any] | None = None,
         limits: Limits | dict[str, Any] | None = None,
         label: str | None = None,
-        untrusted: bool = False,
+        untrusted: bool | None = None,
         history: Sequence[dict[str, str]] = (),
         webhook: str | None = None,
         idempotency_key: str | None = None,
@@ -247,7 +247,7 @@ class AsyncClient:
             "plan": plan,
             "limits": asked,
             "label": label,
-            "untrusted": untrusted,
+            "untrusted": bool(untrusted),
             "history": history,
             "webhook": webhook,
         }
@@ -333,15 +333,17 @@ class AsyncClient:
             "deleted"
         ]
 
-    async def upload(self, path: str | os.PathLike[str], *, untrusted: bool = False) -> File:
+    async def upload(self, path: str | os.PathLike[str], *, untrusted: bool | None = None) -> File:
+        """A tool that reads the file marks its task as untrusted, unless `untrusted` is False."""
         try:
             content = Path(path).open("rb")  # noqa: SIM115
         except OSError as error:
             raise RequestError(f"The file {os.fspath(path)} cannot be read: {error.strerror}.") from None
         with content:
             name = os.fsencode(Path(path).name).decode(errors="replace")
+            query = {} if untrusted is None else {"untrusted": untrusted}
             return await self._connection.fetch(
-                File, "POST", "files", files={"file": (name, content)}, params={"untrusted": untrusted}
+                File, "POST", "files", files={"file": (name, content)}, params=query
             )
 
     async def download(self, file: File | dict[str, Any] | str) -> bytes:

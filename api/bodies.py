@@ -29,7 +29,7 @@ class ForkRequest(BaseModel, extra="forbid"):
 
 class KeyRequest(BaseModel, extra="forbid"):
     user: Name
-    tenant: Name = "default"
+    tenant: Name | None = Field(default=None, description="By default an operator's own, or else `default`.")
     scopes: list[Scope] = Field(default=[], max_length=1000)
     days: float | None = Field(default=None, gt=0, le=36_500, description="How long it is valid.")
 

@@ -14,7 +14,7 @@ from ..collaboration.requests import RunRequest
 from ..errors import NotFound, RunError, TrigaError
 from ..runtime.store.attempts import Attempt
 from ..runtime.views import ENDED, RunView
-from ..tools.identity import own_key
+from ..tools.identity import Identity, own_key
 from . import dialogue
 from .chat_bodies import ChatRequest
 from .door import Served
@@ -65,7 +65,7 @@ def add_chat_routes(api: FastAPI) -> None:
                 _chunks(service, run, narration, bool(body.stream_options.include_usage)), if_cut
             )
         if ended := await _unless_cut(request, service, run):
-            return JSONResponse(_completion(ended))
+            return JSONResponse(_completion(ended, service.caller))
         if if_cut:
             if_cut()
         return Response(status_code=499)  # nobody reads it
@@ -102,8 +102,8 @@ async def _unless_cut(request: Request, service: Service, run: RunView) -> RunVi
         cut.cancel()
 
 
-def _completion(run: RunView) -> dict[str, Any]:
-    message = {"role": "assistant", "content": _answer(run), "refusal": None}
+def _completion(run: RunView, caller: Identity) -> dict[str, Any]:
+    message = {"role": "assistant", "content": _answer(run, caller), "refusal": None}
     choice = {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
     return _head(run, "chat.completion") | {"choices": [choice], "usage": _usage(run)}
 
@@ -123,17 +123,17 @@ async def _chunks(
                 text = "".join(map(narration.hear, batch))
                 yield chunk(content=text) if text else KEEP_ALIVE
         run = await service.get(run.id, wait=math.inf)
-        last = chunk(content=narration.close(_answer(run))) + chunk("stop")
+        last = chunk(content=narration.close(_answer(run, service.caller))) + chunk("stop")
     except TrigaError as error:
         last = frame({"error": {"message": error.message, "type": error.code, "code": error.code}})
     usage = frame(head | {"choices": [], "usage": _usage(run)}) if with_usage else ""
     yield f"{last}{usage}data: [DONE]\n\n"
 
 
-def _answer(run: RunView) -> str:
+def _answer(run: RunView, caller: Identity) -> str:
     if run.status in ENDED and run.error:
         raise RunError(f"Run {run.id} {run.status}: {run.error.message}", code=run.error.code)
-    return dialogue.answer_of(run)
+    return dialogue.answer_of(run, caller)
 
 
 def _head(run: RunView, kind: str) -> dict[str, Any]:

@@ -14,18 +14,27 @@ class ChatPart(BaseModel):
 
 
 class ChatMessage(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[ChatPart] | None = None
 
     @property
+    def parts(self) -> list[ChatPart]:
+        if isinstance(self.content, list):
+            return self.content
+        return [ChatPart(type="text", text=self.content or "")]
+
+    @property
+    def is_tool_result(self) -> bool:
+        return self.role in ("tool", "function")
+
+    @property
     def text(self) -> str:
-        if not isinstance(self.content, list):
-            return self.content or ""
-        if other := next((part.type for part in self.content if part.type != "text"), None):
-            raise RequestError(
-                f"A message may hold only text, not {other!r:.40}. Send files through /v1/runs."
-            )
-        return "\n".join(part.text for part in self.content)
+        """A chat may have begun with another model, which had tools or could see images."""
+        text = "\n".join(
+            part.text if part.type == "text" else f"[A part of the type {part.type!r:.40} is left out.]"
+            for part in self.parts
+        )
+        return f"[The result of a tool that another model called:]\n{text}" if self.is_tool_result else text
 
 
 class StreamOptions(BaseModel):
@@ -47,12 +56,19 @@ class ChatRequest(BaseModel):
         *earlier, last = self.messages
         if last.role != "user":
             raise RequestError("The last message must be the user's: it is the goal.")
+        if other := next((part.type for part in last.parts if part.type != "text"), None):
+            raise RequestError(
+                f"The last message may hold only text, not {other!r:.40}. Send files through /v1/runs."
+            )
         history: list[dict[str, Any]] = [
             {"role": "assistant" if message.role == "assistant" else "user", "text": message.text}
             for message in earlier
             if message.text.strip()
         ]
+        untrusted = any(message.is_tool_result for message in earlier)
         try:
-            return RunRequest.model_validate({"goal": last.text, "entry": self.model, "history": history})
+            return RunRequest.model_validate(
+                {"goal": last.text, "entry": self.model, "history": history, "untrusted": untrusted}
+            )
         except ValidationError as error:
             raise RequestError(explain(error)) from None

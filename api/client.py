@@ -108,7 +108,7 @@ class Client:
         plan: dict[str, Any] | None = None,
         limits: Limits | dict[str, Any] | None = None,
         label: str | None = None,
-        untrusted: bool = False,
+        untrusted: bool | None = None,
         history: Sequence[dict[str, str]] = (),
         webhook: str | None = None,
         idempotency_key: str | None = None,
@@ -191,7 +191,7 @@ class Client:
         """Returns how many there were."""
         return self._call(self._client.delete_all_memories())
 
-    def upload(self, path: str | os.PathLike[str], *, untrusted: bool = False) -> File:
+    def upload(self, path: str | os.PathLike[str], *, untrusted: bool | None = None) -> File:
         return self._call(self._client.upload(path, untrusted=untrusted))
 
     def download(self, file: File | dict[str, Any] | str) -> bytes:

@@ -6,32 +6,33 @@ from typing import Any
 
 from ..collaboration.release import Release
 from ..errors import Conflict, Forbidden, NotFound, RequestError, ToolError
+from ..runtime import access
 from ..runtime.policy.gate import bind
 from ..runtime.views import Decision, Page, RunView
 from ..tools.definition import Tool
-from ..tools.identity import OPERATOR, Identity
+from ..tools.identity import Identity
 from ..tools.listings import Offer
 from ..tools.schema_signature import SchemaSignature
-from . import access
+from . import visibility
 from .service import Service
 
 
 async def list_decisions(service: Service, after: str | None, limit: int) -> Page[Decision]:
     caller = service.caller
-    tenant = None if caller.has(OPERATOR) else caller.tenant
+    tenant = await service.tenant_for(access.SETTLE)
     page = await service.ask(
-        service.store.history.decisions(after, limit, tenant, lambda each: access.may_see(caller, each))
+        service.store.history.decisions(after, limit, tenant, lambda each: visibility.may_see(caller, each))
     )
     others = [
         n
         for n, each in enumerate(page.items)
-        if not (access.owns(caller, each) or access.is_asked(caller, each))
+        if not (access.owns(caller, each) or visibility.is_asked(caller, each))
     ]
     if others:
         await service.note("decision.list")
         redaction = await service.ask(service.store.audit.redaction())
         for n in others:
-            page.items[n] = await asyncio.to_thread(access.redacted, page.items[n], redaction, set())
+            page.items[n] = await asyncio.to_thread(visibility.redacted, page.items[n], redaction, set())
     return page
 
 
@@ -43,32 +44,30 @@ async def decide(service: Service, decision_id: str, answer: str, value: Any) ->
     except NotFound:
         raise unknown from None
     if decision := next((each for each in run.waiting_on if each.id == decision_id), None):
-        if not access.may_see(caller, decision):
+        if not visibility.may_see(caller, decision):
             raise unknown
         await _check_answer(service, decision, answer, value, run)
         if await service.ask(service.store.control.decide(run_id, decision_id, answer, value, caller.user)):
             run = await service.ask(history.run(run_id))
-            return run if access.sees_whole(caller, run) else access.for_approver(caller, run)
+            return run if access.READ_UNREDACTED.allows(caller, run) else visibility.for_approver(caller, run)
     told = {
         event.type: event.data
         for event in await service.ask(history.journal(run_id))
         if event.type.startswith("decision.") and event.data["decision"] == decision_id
     }
     approver = told.get("decision.opened", {}).get("approver")
-    is_approver = approver and caller.tenant == run.tenant and caller.has(approver)
-    if "decision.closed" in told and (access.owns(caller, run) or caller.has(OPERATOR) or is_approver):
+    is_approver = approver and access.ANSWER.allows(caller, run, approver)
+    if "decision.closed" in told and (access.READ_RUN.allows(caller, run) or is_approver):
         message = f"That decision is closed already, as {told['decision.closed']['answer']!r}."
         raise Conflict(message, code="decision_closed")
     raise unknown
 
 
 async def _check_answer(service: Service, decision: Decision, answer: str, value: Any, run: RunView) -> None:
-    if not access.may_answer(service.caller, decision, answer):
-        await service.note(
-            "decision.answer", {"decision": decision.id}, kind="denial", run_id=decision.run_id
-        )
-        who = "someone" if decision.self_approval else "someone other than the run's user,"
-        raise Forbidden(f"That decision is for {who} with the scope {decision.approver!r}.")
+    if why := _why_forbidden(service.caller, decision, answer, value):
+        about = {"run_id": decision.run_id, "tenant": decision.tenant}
+        await service.note("decision.answer", {"decision": decision.id}, kind="denial", **about)
+        raise Forbidden(why)
     if answer == "reply" and value in (None, ""):
         raise RequestError("A reply needs a value: the text of the reply.")
     if answer == "approve" and decision.kind == "approval" and value is not None:
@@ -77,6 +76,18 @@ async def _check_answer(service: Service, decision: Decision, answer: str, value
         await _check_edit(service, decision, value, run.version)
     if answer == "continue" and decision.kind == "version":
         await _check_can_continue(service, run)
+
+
+def _why_forbidden(caller: Identity, decision: Decision, answer: str, value: Any) -> str | None:
+    if not visibility.may_answer(caller, decision, answer):
+        who = "someone" if decision.self_approval else "someone other than the run's user,"
+        why = f"That decision is for {who} with the scope {decision.approver or access.OPERATOR!r}."
+        return why if decision.self_approval else f"{why} Only `self_approval=True` in the app allows it."
+    action = visibility.action_for_value(decision, answer) if value not in (None, "", {}) else None
+    if action and not action.allows(caller, decision, decision.approver):
+        who = "the run's own user" if action.user else f"someone with the scope {action.scope!r}"
+        return f"Only {who} may give a value with that answer. Answer without one."
+    return None
 
 
 async def _check_can_continue(service: Service, run: RunView) -> None:

@@ -5,16 +5,16 @@ import zipfile
 from io import BytesIO
 from typing import Annotated
 
-from fastapi import FastAPI, Form, Request, UploadFile
+from fastapi import FastAPI, Form, UploadFile
 from pydantic import ValidationError
 
 from ..collaboration import bundles
 from ..collaboration.release import Release
-from ..errors import Conflict, DefinitionError, Forbidden, NotFound, RequestError, explain
+from ..errors import Conflict, DefinitionError, NotFound, RequestError, explain
 from ..runtime.rollouts import Staging
 from ..runtime.views import Page
 from .bodies import ScaleRequest
-from .door import Operated, has_credentials
+from .door import Served
 from .service import Service
 from .status import pools_of, status_of
 from .status_views import PoolView, StatusView
@@ -27,37 +27,32 @@ _REFUSALS = {
 
 def add_fleet_routes(api: FastAPI) -> None:
     @api.get("/v1/status", tags=["operations"])
-    async def get_status(service: Operated) -> StatusView:
+    async def get_status(service: Served) -> StatusView:
         return await service.ask(status_of(service))
 
     @api.get("/v1/pools", tags=["operations"])
-    async def list_pools(service: Operated) -> Page[PoolView]:
+    async def list_pools(service: Served) -> Page[PoolView]:
         """The tool pools, then the executors, planners and inspectors, of the current version."""
         return Page(items=await service.ask(pools_of(service)))
 
     @api.put("/v1/pools/{name}", tags=["operations"])
-    async def scale_pool(service: Operated, name: str, body: ScaleRequest) -> PoolView:
+    async def scale_pool(service: Served, name: str, body: ScaleRequest) -> PoolView:
         """It holds across restarts and deploys, until it is deleted. Workers that go drain first."""
         return await _scale(service, name, (body.workers, body.max_workers or body.workers))
 
     @api.delete("/v1/pools/{name}", tags=["operations"])
-    async def reset_pool(service: Operated, name: str) -> PoolView:
+    async def reset_pool(service: Served, name: str) -> PoolView:
         """Goes back to the number of workers that it starts with."""
         return await _scale(service, name, None)
 
     @api.post("/v1/deployments", status_code=202, tags=["operations"])
     async def deploy(
-        service: Operated,
-        request: Request,
+        service: Served,
         release: Annotated[str, Form()],
         bundle: UploadFile,
         staging: Annotated[str | None, Form(description="JSON: an `audience`, and any `thresholds`.")] = None,
     ) -> StatusView:
         """What `triga deploy` sends. Once its workers are up, the version is current, or is a candidate."""
-        if not has_credentials(request):  # or any user of the machine could run code as the service's
-            raise Forbidden(
-                "A deploy needs credentials even without auth. Run it on the service's data folder."
-            )
         _check_is_service(service)
         new = _read_release(release, content := await bundle.read())
         assert new.code

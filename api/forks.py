@@ -8,11 +8,11 @@ from fastapi import FastAPI, Header
 from ..collaboration.plans import plan_given_in
 from ..collaboration.requests import RunRequest
 from ..errors import Conflict, DefinitionError, Forbidden, RequestError
+from ..runtime import access
 from ..runtime.models.model import Model
 from ..runtime.store.orders import Submission
 from ..runtime.views import Event, Fork, RunView
-from ..tools.identity import OPERATOR, Identity
-from . import access
+from ..tools.identity import Identity
 from .bodies import ForkRequest
 from .door import Served
 from .service import Service
@@ -28,14 +28,15 @@ def add_fork_route(api: FastAPI) -> None:
     ) -> RunView:
         """All up to event `at` is taken over. A later write takes that run's result, or is asked about."""
         run = await service.get(run_id)
-        if not access.sees_whole(service.caller, run):
+        if not access.FORK.allows(service.caller, run):
             raise Forbidden("A run is forked only by its own user.")
-        if body.model or body.version:  # they are the operator's to choose, and to pay for
-            await service.demand(OPERATOR, "run.fork")
+        for name in body.model_fields_set:
+            if name == "result" or getattr(body, name):  # null is a result like any other
+                await service.demand(access.FORK_FIELDS[name], "run.fork")
         journal = await service.ask(service.store.history.journal(run_id), is_slow=True)
         first = Submission(**journal[0].data)
         fork = await _checked_fork(service, run, first, journal, body)
-        await service.note("run.fork", body.model_dump(exclude_unset=True), run_id=run_id)
+        await service.note("run.fork", body.model_dump(exclude_unset=True), run_id=run_id, tenant=run.tenant)
         if not access.owns(service.caller, run):  # its files and memories are that user's
             service = service.acting_for(Identity(**first.model_dump(include=set(Identity.model_fields))))
         return await service.submit(

@@ -68,7 +68,7 @@ class McpEndpoint:
         except TrigaError as error:
             return types.CallToolResult(content=[types.TextContent(text=error.message)], is_error=True)
         return types.CallToolResult(
-            content=[types.TextContent(text=dialogue.answer_of(run))],
+            content=[types.TextContent(text=dialogue.answer_of(run, self._service.caller))],
             structured_content=run.model_dump(
                 mode="json", include={"id", "trace_id", "status", "output", "error"}
             ),

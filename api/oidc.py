@@ -4,12 +4,15 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import combinations
 from typing import Any
 from urllib.parse import urlsplit
 
 from ..errors import DefinitionError, Forbidden, Unavailable
-from ..tools.identity import EVERY_SCOPE, SCOPE, Identity
+from ..runtime.access import ADMIN
+from ..tools.identity import DEFAULT_TENANT, EVERY_SCOPE, LOCAL, SCOPE, Identity
 from .sockets import is_loopback
 
 log = logging.getLogger(__name__)
@@ -27,7 +30,8 @@ class Oidc:
 
     Args:
         audience: What a token's `aud` must name.
-        tenant_claim: Without one, every user is of the tenant "default".
+        tenant: The one tenant of all its users. It then cannot grant the installation's scope.
+        tenant_claim: Where a token names its user's tenant. With neither, that is "default".
         scopes_claim: A list, or a string of scopes with spaces between.
     """
 
@@ -35,6 +39,7 @@ class Oidc:
     _: KW_ONLY
     audience: str
     user_claim: str = "sub"
+    tenant: str | None = None
     tenant_claim: str | None = None
     scopes_claim: str = "scope"
 
@@ -43,11 +48,26 @@ class Oidc:
             raise DefinitionError(f"Oidc: issuer must be an https URL, not {self.issuer!r:.80}.")
         if not isinstance(self.audience, str) or not self.audience:
             raise DefinitionError("Oidc: audience must name this service, as the provider's tokens do.")
+        if self.tenant is not None and (self.tenant_claim or not _is_tenant(self.tenant)):
+            raise DefinitionError('Oidc: give either tenant_claim, or as tenant a name other than "local".')
+
+
+def check_providers(providers: Sequence[Oidc]) -> None:
+    """Two providers may each have a user "1001", so no tenant may have users of both."""
+    for one, other in combinations(providers, 2):
+        if one.issuer != other.issuer and _tenant_of(one) == _tenant_of(other):
+            raise DefinitionError(
+                f"App: the users of {one.issuer} and {other.issuer} could be taken for each other. Give one "
+                'a tenant of its own, as in Oidc(..., tenant="customers"). The other keeps its stored data.'
+            )
 
 
 class Verifier:
-    def __init__(self, oidc: Oidc) -> None:
+    def __init__(self, oidc: Oidc, providers: Sequence[Oidc]) -> None:
+        """`providers` are all of the app's."""
         self._oidc = oidc
+        others = (_tenant_of(each) for each in providers if each.issuer != oidc.issuer)
+        self._foreign_tenants = {LOCAL.tenant, *others}
         self._keys: dict[str | None, Any] = {}
         self._asked_at = self._fetched_at = -math.inf
         self._fetching = asyncio.Lock()
@@ -77,11 +97,15 @@ class Verifier:
         try:
             # A group's name may hold spaces. It is then no scope, and no reason to turn its member away.
             scopes = [s for s in (given.split() if isinstance(given, str) else given) if _is_grantable(s)]
-            tenant = claims[oidc.tenant_claim] if oidc.tenant_claim else "default"
-            return Identity(user=claims[oidc.user_claim], tenant=tenant, scopes=tuple(scopes))
+            tenant = _tenant_of(oidc) or claims[oidc.tenant_claim or ""]
+            scopes = [scope for scope in scopes if scope != ADMIN or not oidc.tenant]
+            identity = Identity(user=claims[oidc.user_claim], tenant=tenant, scopes=tuple(scopes))
         except (KeyError, ValueError):
             needed = " and ".join(filter(None, (oidc.user_claim, oidc.tenant_claim)))
             raise Forbidden(f"The token must have {needed} as text.", code="unauthorized") from None
+        if tenant in self._foreign_tenants:
+            raise Forbidden(f"The tenant {tenant!r:.80} is not this issuer's.", code="unauthorized")
+        return identity
 
     async def _key(self, key_id: str | None) -> Any:
         is_stale = time.monotonic() - self._fetched_at > _KEYS_FRESH_FOR
@@ -117,6 +141,15 @@ class Verifier:
             return
         self._keys = {key.key_id: key.key for key in keys} | ({None: keys[0].key} if len(keys) == 1 else {})
         self._fetched_at = time.monotonic()
+
+
+def _tenant_of(oidc: Oidc) -> str | None:
+    """Returns None if each token names its own."""
+    return None if oidc.tenant_claim else oidc.tenant or DEFAULT_TENANT
+
+
+def _is_tenant(name: Any) -> bool:
+    return isinstance(name, str) and 0 < len(name) <= 255 and name.isprintable() and name != LOCAL.tenant
 
 
 def _is_grantable(scope: Any) -> bool:

@@ -7,12 +7,13 @@ from fastapi import FastAPI, Query, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from ..errors import DefinitionError, Forbidden, NotFound, RequestError
+from ..runtime import access
 from ..runtime.oversight import Alert, ApiKey, AuditCheck, AuditRow, NewApiKey, RateView, UsageGroup, UsageRow
 from ..runtime.views import Page
-from ..tools.identity import EVERY_SCOPE, Identity, Name
+from ..tools.identity import DEFAULT_TENANT, EVERY_SCOPE, Identity, Name
 from ..tools.rate import Rate
 from .bodies import AuditQuery, KeyRequest, RateRequest
-from .door import Operated
+from .door import Served
 from .health import Health
 from .service import Service
 from .status import agents_of
@@ -26,80 +27,100 @@ def add_operator_routes(api: FastAPI) -> None:
 
 def _keys(api: FastAPI) -> None:
     @api.post("/v1/keys", status_code=201, tags=["keys"])
-    async def create_key(service: Operated, body: KeyRequest) -> NewApiKey:
+    async def create_key(service: Served, body: KeyRequest) -> NewApiKey:
         """Its `token` is shown only here."""
         if EVERY_SCOPE in body.scopes:
             raise Forbidden(f"No key may have the scope {EVERY_SCOPE!r}. Name each scope that it needs.")
-        identity = Identity(user=body.user, tenant=body.tenant, scopes=tuple(body.scopes))
+        tenant = await service.tenant_for(access.MANAGE_KEYS, body.tenant) or DEFAULT_TENANT
+        await _check_holds(service, body.scopes, "key.create")
+        identity = Identity(user=body.user, tenant=tenant, scopes=tuple(body.scopes))
         new = service.store.api_keys.draft(identity, body.days)
-        await service.note("key.create", new.model_dump(include={"id", "user", "tenant", "scopes"}))
+        told = new.model_dump(include={"id", "user", "tenant", "scopes"})
+        await service.note("key.create", told, tenant=tenant)
         await service.store.api_keys.add(new)
         return new
 
     @api.get("/v1/keys", tags=["keys"])
-    async def list_keys(service: Operated) -> Page[ApiKey]:
-        return Page(items=await service.store.api_keys.all())
+    async def list_keys(service: Served) -> Page[ApiKey]:
+        keys = await service.store.api_keys.all()
+        return Page(items=[key for key in keys if access.MANAGE_KEYS.allows(service.caller, key)])
 
     @api.delete("/v1/keys/{key_id}", status_code=204, tags=["keys"])
-    async def revoke_key(service: Operated, key_id: str) -> None:
+    async def revoke_key(service: Served, key_id: str) -> None:
         """From now on it opens nothing, and the runs that it submitted can call no tool."""
-        if not await service.store.api_keys.get(key_id):
+        key = await service.store.api_keys.get(key_id)
+        if not (key and access.MANAGE_KEYS.allows(service.caller, key)):
             raise NotFound(f"There is no key {key_id!r:.20}. `triga keys` lists them.")
-        await service.note("key.revoke", {"id": key_id})
+        if access.ADMIN in key.scopes:
+            await _check_holds(service, [access.ADMIN], "key.revoke")
+        await service.note("key.revoke", {"id": key_id}, tenant=key.tenant)
         await service.ask(service.store.api_keys.revoke(key_id))
+
+
+async def _check_holds(service: Service, scopes: list[str], what: str) -> None:
+    """An operator passes on only the scopes that they have, since a scope may open more than one tenant."""
+    if not service.caller.has(access.ADMIN):
+        for scope in scopes:
+            if not service.caller.has(scope):
+                raise await service.refusal(scope, what)
 
 
 def _records(api: FastAPI) -> None:
     @api.get("/v1/audit", tags=["audit"])
-    async def search_audit(service: Operated, query: Annotated[AuditQuery, Query()]) -> Page[AuditRow]:
+    async def search_audit(service: Served, query: Annotated[AuditQuery, Query()]) -> Page[AuditRow]:
         """Newest first. The search is itself audited, at its first page."""
         filters = query.model_dump(exclude={"after", "limit"}, exclude_none=True)
+        tenant = await service.tenant_for(access.READ_RECORDS, query.tenant)
         if query.after is None:
-            await service.note("audit.search", query.model_dump(mode="json", include=set(filters)))
+            asked = query.model_dump(mode="json", include=set(filters))
+            await service.note("audit.search", asked, tenant=tenant)
+        if tenant:
+            filters["tenant"] = tenant
         return await service.ask(service.store.audit.search(filters, query.after, query.limit), is_slow=True)
 
     @api.get("/v1/audit/verify", tags=["audit"])
-    async def verify_audit(service: Operated) -> AuditCheck:
+    async def verify_audit(service: Served) -> AuditCheck:
         """Reads the whole chain, and names the first row that was changed or removed."""
         await service.note("audit.verify")
         return await service.ask(service.store.audit.verify(), is_slow=True)
 
     @api.get("/v1/usage", tags=["usage"])
     async def get_usage(
-        service: Operated,
+        service: Served,
         by: Annotated[list[UsageGroup], Query()] = ["tenant"],  # noqa: B006
         tenant: Name | None = None,
         since: date | None = None,
         until: date | None = None,
     ) -> Page[UsageRow]:
         """Tokens and cost, of unfinished runs too. Days are in UTC, and both ends are included."""
+        tenant = await service.tenant_for(access.READ_RECORDS, tenant)
         return Page(
             items=await service.ask(service.store.accounts.usage(by, tenant, since, until), is_slow=True)
         )
 
     @api.get("/v1/agents", tags=["usage"])
     async def list_agents(
-        service: Operated, days: Annotated[int, Query(ge=1, le=366)] = 1
+        service: Served, days: Annotated[int, Query(ge=1, le=366)] = 1
     ) -> Page[AgentFigures]:
         """Each agent's calls, latency and cost over the last `days` days in UTC, of which today is one."""
-        return Page(items=await service.ask(agents_of(service, days), is_slow=True))
+        tenant = await service.tenant_for(access.READ_RECORDS)
+        return Page(items=await service.ask(agents_of(service, days, tenant), is_slow=True))
 
     @api.get("/v1/alerts", tags=["alerts"])
-    async def list_alerts(
-        service: Operated, limit: Annotated[int, Query(ge=1, le=1000)] = 100
-    ) -> Page[Alert]:
+    async def list_alerts(service: Served, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Page[Alert]:
         """Newest first."""
-        return Page(items=await service.ask(service.store.alerts.newest(limit, service.settings.public_url)))
+        tenant, base_url = await service.tenant_for(access.READ_RECORDS), service.settings.public_url
+        return Page(items=await service.ask(service.store.alerts.newest(limit, base_url, tenant)))
 
 
 def _rates(api: FastAPI) -> None:
     @api.get("/v1/rates", tags=["rates"])
-    async def list_rates(service: Operated) -> Page[RateView]:
+    async def list_rates(service: Served) -> Page[RateView]:
         """Every entry, tool and model, whether or not it has a rate."""
         return Page(items=await service.ask(_rate_views(service)))
 
     @api.put("/v1/rates/{name:path}", tags=["rates"])
-    async def set_rate(service: Operated, name: str, body: RateRequest) -> RateView:
+    async def set_rate(service: Served, name: str, body: RateRequest) -> RateView:
         """It holds across restarts, until it is deleted."""
         try:
             rate = Rate.of(body.rate, "rate")
@@ -108,7 +129,7 @@ def _rates(api: FastAPI) -> None:
         return await _override(service, name, rate)
 
     @api.delete("/v1/rates/{name:path}", tags=["rates"])
-    async def reset_rate(service: Operated, name: str) -> RateView:
+    async def reset_rate(service: Served, name: str) -> RateView:
         """Goes back to what the app declares."""
         return await _override(service, name, None)
 
@@ -140,5 +161,5 @@ async def _declared(service: Service) -> dict[str, Rate | None]:
 
 def _gauges(api: FastAPI) -> None:
     @api.get("/metrics", response_class=Response, tags=["operations"])
-    async def metrics(service: Operated) -> Response:
+    async def metrics(service: Served) -> Response:
         return Response(await Health(service).metrics(), media_type=CONTENT_TYPE_LATEST)

@@ -9,7 +9,7 @@ from ..collaboration.judging import measures_of
 from ..errors import Conflict
 from ..runtime.rollouts import Audience, Rollout, Staging
 from ..tools.identity import Name
-from .door import Operated
+from .door import Served
 from .service import Service
 from .status_views import RolloutView, RunCounts
 
@@ -28,13 +28,13 @@ class RollbackRequest(RolloutRequest):
 
 def add_rollout_routes(api: FastAPI) -> None:
     @api.get("/v1/rollout", tags=["operations"])
-    async def get_rollout(service: Operated) -> RolloutView | None:
+    async def get_rollout(service: Served) -> RolloutView | None:
         """The one that is under way, or else the last. Null if there has been none."""
         rollout = await service.ask(service.store.fleet.rollout())
         return rollout and _view(rollout)
 
     @api.post("/v1/rollout/widen", tags=["operations"])
-    async def widen_rollout(service: Operated, body: WidenRequest) -> RolloutView:
+    async def widen_rollout(service: Served, body: WidenRequest) -> RolloutView:
         """Sessions that have begun stay on their version."""
         rollout = await _under_way(service, body)
         staging = Staging(audience=rollout.audience.widened(body.audience), thresholds=rollout.thresholds)
@@ -43,14 +43,14 @@ def add_rollout_routes(api: FastAPI) -> None:
         return await _steer(service, "widen", rollout, staging=staging)
 
     @api.post("/v1/rollout/promote", tags=["operations"])
-    async def promote_rollout(service: Operated, body: RolloutRequest | None = None) -> RolloutView:
+    async def promote_rollout(service: Served, body: RolloutRequest | None = None) -> RolloutView:
         """The candidate becomes the current version."""
         rollout = await _under_way(service, body)
         await service.note("rollout.promote", {"version": rollout.version})
         return await _steer(service, "promote", rollout)
 
     @api.post("/v1/rollout/rollback", tags=["operations"])
-    async def roll_back(service: Operated, body: RollbackRequest | None = None) -> RolloutView:
+    async def roll_back(service: Served, body: RollbackRequest | None = None) -> RolloutView:
         """The candidate takes no more goals, and finishes those that it has."""
         rollout = await _under_way(service, body)
         reason = (body and body.reason) or f"{service.caller.user} asked for it."

@@ -10,9 +10,10 @@ from fastapi.responses import StreamingResponse
 
 from ..collaboration.requests import RunRequest
 from ..errors import Conflict, RequestError
+from ..runtime.access import TABLE, USE_DATA, Whose
 from ..runtime.views import Decision, Page, RunStatus, RunSummary, RunView, TaskView
-from ..tools.files import File
-from ..tools.identity import EVERY_SCOPE, Name
+from ..tools.files import UPLOAD, File
+from ..tools.identity import Name
 from ..tools.mark import Mark
 from . import decisions
 from .accepted import Accepted
@@ -83,7 +84,10 @@ def _lists(api: FastAPI) -> None:
     async def get_caller(service: Served) -> CallerView:
         """Who the credentials say is calling, and the entries that are open to them."""
         caller, entries = service.caller, [entry.name for entry in await service.entries()]
-        return CallerView(user=caller.user, tenant=caller.tenant, scopes=list(caller.scopes), entries=entries)
+        may = {action.name: action.reach(caller).name.lower() for action in TABLE if action.reach(caller)}
+        return CallerView(
+            user=caller.user, tenant=caller.tenant, scopes=list(caller.scopes), entries=entries, may=may
+        )
 
     @api.get("/v1/runs", tags=["runs"])
     async def list_runs(
@@ -139,19 +143,20 @@ def _steering(api: FastAPI) -> None:
 def _files(api: FastAPI) -> None:
     @api.post("/v1/files", status_code=201, tags=["files"])
     async def upload_file(
-        service: Served, request: Request, file: UploadFile, untrusted: bool = False
+        service: Served, request: Request, file: UploadFile, untrusted: bool | None = None
     ) -> File:
-        """An `untrusted` file marks the runs that are given it, and the calls that open it."""
+        """It marks the calls that read it, unless `untrusted` is false. If true, it marks whole runs too."""
         if len((await request.form()).multi_items()) > 1:
             raise RequestError("Send one part, named `file`. Give `untrusted` in the query.")
         name = (file.filename or "").replace("%22", '"')  # as browsers and httpx send a quote
-        files = service.store.files.of(service.caller, Mark("an uploaded file" if untrusted else None))
-        return await asyncio.to_thread(files.save, name, file.file)
+        files = service.store.files.of(service.caller, Mark(UPLOAD if untrusted else None))
+        return await asyncio.to_thread(files.save, name, file.file, is_upload=untrusted is None)
 
     @api.get("/v1/files/{file_id}", response_class=StreamingResponse, tags=["files"])
     def download_file(service: Served, file_id: str) -> Response:
         files = service.store.files
-        file = (files if service.caller.has(EVERY_SCOPE) else files.of(service.caller)).get(file_id)
+        sees_all = USE_DATA.reach(service.caller) is Whose.ALL
+        file = (files if sees_all else files.of(service.caller)).get(file_id)
         name = quote(file.name)
         headers = {
             # A browser must save it, never show it: a tool may have written a page with a script.

@@ -2,14 +2,15 @@
 
 from fastapi import FastAPI
 
+from ..runtime.access import READ_RECORDS
 from ..runtime.views import Page
-from .door import Operated
+from .door import Served
 from .status_views import ScheduleView
 
 
 def add_schedule_route(api: FastAPI) -> None:
     @api.get("/v1/schedules", tags=["operations"])
-    async def list_schedules(service: Operated) -> Page[ScheduleView]:
+    async def list_schedules(service: Served) -> Page[ScheduleView]:
         """Those of the current version."""
         app, store = (await service.ask(service.app.current())).catalogue, service.store
         now, bookmarks = await service.ask(store.now()), await service.ask(store.bookmarks.all())
@@ -24,5 +25,6 @@ def add_schedule_route(api: FastAPI) -> None:
                     last_run_id=bookmarks[schedule.name].run_id if schedule.name in bookmarks else None,
                 )
                 for schedule in app.schedules
+                if READ_RECORDS.allows(service.caller, schedule.caller)
             ]
         )

@@ -1,10 +1,11 @@
 """What callers can do, apart from HTTP. It holds no state, so any replica can answer any request."""
 
 import asyncio
+import contextlib
 import copy
 import itertools
 import time
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -15,7 +16,9 @@ from ..collaboration.catalogue import EntryCard
 from ..collaboration.intake import Intake
 from ..collaboration.requests import RunRequest
 from ..collaboration.served_app import ServedApp
-from ..errors import Conflict, Unavailable
+from ..errors import Conflict, Forbidden, NotFound, Unavailable
+from ..runtime import access
+from ..runtime.access import Action, Whose
 from ..runtime.settings import Settings
 from ..runtime.store.attempts import Attempt
 from ..runtime.store.history import no_such_run
@@ -23,12 +26,14 @@ from ..runtime.store.run_filter import RunFilter
 from ..runtime.store.store import Store
 from ..runtime.store.watch import Topic
 from ..runtime.views import ENDED, Event, Failure, Page, RunSummary, RunView, TaskView
-from ..tools.identity import LOCAL, OPERATOR, Identity, own_key
-from . import access
+from ..tools.identity import LOCAL, Identity, own_key
+from . import visibility
 from .task_pages import page_of_tasks
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
+Confirm = Callable[[], Awaitable[None]]
+"""Raises if the credentials that a request began with no longer hold."""
 
 _PATIENCE = 10  # seconds, for a store that is connected but does not answer
 _RETRY_PATIENCE = 15  # seconds; OpenAI's clients wait at most 8 before they try again
@@ -53,18 +58,36 @@ class Service:
         self.settings = settings
         self.app = ServedApp(store.fleet, blueprint, follows_deploys=follows_deploys)
         self.caller = LOCAL
+        self._confirm: Confirm | None = None
         self._intake = Intake(store, self.app, settings)
         self._secrets: dict[str, _Seen] = {}
 
-    def acting_for(self, caller: Identity) -> "Service":
-        """The same service, in which the caller sees and may do only what is theirs."""
+    def acting_for(self, caller: Identity, confirm: Confirm | None = None) -> "Service":
+        """The same service, in which the caller sees and may do only what the access table allows."""
         service = copy.copy(self)
-        service.caller, service._secrets = caller, {}
+        service.caller, service._confirm, service._secrets = caller, confirm, {}
         return service
 
-    async def demand(self, scope: str | None, action: str) -> None:
-        if not self.caller.has(scope):
-            raise await self.ask(self.store.audit.refusal(self.caller, scope, action))
+    async def confirm_caller(self) -> None:
+        """Call it after any wait, before anything more is sent or done."""
+        if self._confirm:
+            await self._confirm()
+
+    async def demand(self, action: Action, what: str) -> None:
+        """Refuses a caller who has no role that may take the action. `what` is for the audit."""
+        if not action.reach(self.caller):
+            raise await self.refusal(action.scope, what)
+
+    async def refusal(self, scope: str, what: str) -> Forbidden:
+        return await self.ask(self.store.audit.refusal(self.caller, scope, what))
+
+    async def tenant_for(self, action: Action, asked: str | None = None) -> str | None:
+        """Returns the one tenant that the caller's action is to touch, or None for all."""
+        if action.reach(self.caller) is Whose.ALL:
+            return asked
+        if asked not in (None, self.caller.tenant):
+            raise await self.refusal(access.ADMIN, action.name)
+        return self.caller.tenant
 
     async def note(self, action: str, args: dict[str, Any] | None = None, **options: Any) -> None:
         await self.ask(self.store.audit.note(self.caller, action, args, **options))
@@ -76,8 +99,8 @@ class Service:
     async def submit(self, request: RunRequest, **how: Any) -> RunView:
         """`how` is as `Intake.accept` takes it."""
         accepting = self._intake.accept(self.caller, request, **how)
-        may_read_files = bool(request.files or request.session)
-        accepted = await self.ask(accepting, is_slow=may_read_files)
+        may_read_much = bool(request.files or request.session or request.history)
+        accepted = await self.ask(accepting, is_slow=may_read_much)
         return await self.get(accepted) if isinstance(accepted, str) else accepted
 
     async def get(self, run_id: str, wait: float = 0) -> RunView:
@@ -88,13 +111,16 @@ class Service:
         self, after: str | None, status: str | None, limit: int, text: str = "", **fields: str
     ) -> Page[RunSummary]:
         caller = self.caller
-        owner = None if caller.has(OPERATOR) else own_key(caller)
+        reach = access.READ_RUN.reach(caller)
+        if reach is Whose.TENANT and fields.setdefault("tenant", caller.tenant) != caller.tenant:
+            return Page(items=[])
+        owner = own_key(caller) if reach is Whose.OWN else None
         redaction = None if owner else await self.ask(self.store.audit.redaction())
 
         def shown(run: RunSummary) -> RunSummary:
-            if redaction is None or access.sees_whole(caller, run):
+            if redaction is None or access.READ_UNREDACTED.allows(caller, run):
                 return run
-            return access.redacted(run, redaction, set())
+            return visibility.redacted(run, redaction, set())
 
         listing = self.store.history.runs(after, limit, RunFilter(status, owner, fields, text, shown))
         page = await self.ask(listing, is_slow=bool(text or fields))
@@ -110,7 +136,7 @@ class Service:
         has_ended, history = False, self.store.history
         # A secret may be split between two deltas, so only an owner gets them.
         topics: list[Topic] = (
-            ["events", "text"] if deltas and access.sees_whole(self.caller, run) else ["events"]
+            ["events", "text"] if deltas and access.READ_UNREDACTED.allows(self.caller, run) else ["events"]
         )
         with self.store.subscriber.watch(run.id, *topics) as watch:
             while True:
@@ -118,17 +144,27 @@ class Service:
                 batch = await history.events(run.id, after)
                 if has_ended and not batch:
                     return
-                yield text + (batch and await self._shown(run, batch))
+                shown = text + (batch and await self._shown(run, batch))
+                await self._confirm_patiently()
+                yield shown
                 if batch:
                     after = batch[-1].seq or after
                     has_ended = has_ended or any(event.type == "run.finished" for event in batch)
                 elif not (has_ended := (await history.run(run.id)).status in ENDED):
                     await watch.wait()
 
+    async def _confirm_patiently(self) -> None:
+        """A stream waits out an outage of whatever checks credentials, as it does one of the store."""
+        while True:
+            with contextlib.suppress(Unavailable):
+                return await self.confirm_caller()
+            await asyncio.sleep(1)
+
     async def cancel(self, run_id: str) -> RunView:
         """Cancelling a run that has ended changes nothing."""
-        if (await self._find(run_id)).status not in ENDED:
-            await self.note("run.cancel", run_id=run_id)
+        run = await self._find(run_id, access.STEER)
+        if run.status not in ENDED:
+            await self.note("run.cancel", run_id=run_id, tenant=run.tenant)
             why = Failure(code="cancelled", message="The run was cancelled.")
             await self.ask(self.store.control.stop(run_id, "cancelled", why))
         return await self.get(run_id, wait=2)
@@ -142,7 +178,11 @@ class Service:
         async def cancel() -> None:
             if attempt and not await self._waits_in_vain(run_id, attempt):
                 return
-            await self.store.audit.note(self.caller, "run.cancel", run_id=run_id)
+            try:
+                run = await self.store.history.run(run_id)
+            except NotFound:
+                return
+            await self.store.audit.note(self.caller, "run.cancel", run_id=run_id, tenant=run.tenant)
             why = Failure(code="cancelled", message="Its caller disconnected.")
             await self.store.control.stop(run_id, "cancelled", why)
 
@@ -157,16 +197,16 @@ class Service:
         return any(decision.id == pause for decision in (await self.store.history.run(run_id)).waiting_on)
 
     async def steer(self, run_id: str, action: Literal["pause", "resume"]) -> RunView:
-        await self._find(run_id)
-        await self.note(f"run.{action}", run_id=run_id)
+        run = await self._find(run_id, access.STEER)
+        await self.note(f"run.{action}", run_id=run_id, tenant=run.tenant)
         if not await self.ask(self.store.control.steer(run_id, action, self.caller.user)):
             raise Conflict(f"It is too late to {action} {run_id}: it has ended.", code="run_ended")
         return await self.get(run_id)
 
-    async def _find(self, run_id: str) -> RunView:
+    async def _find(self, run_id: str, action: Action = access.READ_RUN) -> RunView:
         """Another's run is refused in the very words of one that does not exist."""
         run = await self.ask(self.store.history.run(run_id))
-        if not (access.owns(self.caller, run) or self.caller.has(OPERATOR)):
+        if not action.allows(self.caller, run):
             raise no_such_run(run_id)
         return run
 
@@ -177,14 +217,15 @@ class Service:
                 await watch.wait(give_up - time.monotonic())
                 run = await self._find(run_id)
                 if run.status in (*ENDED, "waiting") or time.monotonic() >= give_up:
+                    await self.confirm_caller()
                     return run
 
     async def _shown(self, run: RunView, parts: list[M], action: str | None = None) -> list[M]:
         """An operator sees another's run redacted, and leaves an audit row."""
-        if access.sees_whole(self.caller, run):
+        if access.READ_UNREDACTED.allows(self.caller, run):
             return parts
         if action:
-            await self.note(action, run_id=run.id)
+            await self.note(action, run_id=run.id, tenant=run.tenant)
         redaction, known = (
             await self.ask(self.store.audit.redaction()),
             self._secrets.setdefault(run.id, _Seen()),
@@ -193,7 +234,7 @@ class Service:
             known.through += len(batch)
             await asyncio.to_thread(known.values.update, redaction.secrets_in([e.data for e in batch]))
         return await asyncio.to_thread(
-            lambda: [access.redacted(each, redaction, known.values) for each in parts]
+            lambda: [visibility.redacted(each, redaction, known.values) for each in parts]
         )
 
     async def ask(self, question: Awaitable[T], *, is_slow: bool = False) -> T:

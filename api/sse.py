@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from ..errors import Forbidden
 from ..runtime.views import Event
 
 KEEP_ALIVE = ":\n\n"
@@ -42,9 +43,11 @@ def frame(data: Any) -> str:
 
 
 async def numbered_frames(batches: AsyncGenerator[list[Event]]) -> AsyncGenerator[str]:
-    async with aclosing(batches):
-        async for batch in batches:
-            yield "".join(map(_numbered, batch)) or KEEP_ALIVE
+    """It ends when the reader's credentials do. A client then connects again, and is told why."""
+    with suppress(Forbidden):
+        async with aclosing(batches):
+            async for batch in batches:
+                yield "".join(map(_numbered, batch)) or KEEP_ALIVE
 
 
 def _numbered(event: Event) -> str:

@@ -115,3 +115,5 @@ class CallerView(BaseModel):
     scopes: list[str]
     entries: list[str]
     """The agents and teams to which the caller may give a goal."""
+    may: dict[str, str]
+    """The caller's actions in the access table, each with whose data it may touch: own, tenant or all."""

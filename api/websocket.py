@@ -6,12 +6,13 @@ from typing import Annotated, Any, Literal
 
 from fastapi import FastAPI, Query, WebSocket, WebSocketDisconnect
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from starlette.status import WS_1008_POLICY_VIOLATION
 
-from ..errors import RequestError, TrigaError, explain
+from ..errors import Forbidden, RequestError, TrigaError, explain
 from ..runtime.views import RunView
 from . import decisions
 from .bodies import Answer
-from .door import Served, service_now
+from .door import Served
 from .service import Service
 
 _PROTOCOL = "triga"
@@ -55,7 +56,7 @@ class _Line:
         self._obeying = asyncio.Lock()
 
     async def hold(self, after: int, deltas: bool) -> bool:
-        """Returns whether it lasted to the end of the run."""
+        """Returns whether the caller stayed until the service closed it."""
         try:
             async with asyncio.TaskGroup() as group:
                 listening = group.create_task(self._listen())
@@ -65,6 +66,9 @@ class _Line:
             await self._socket.close()
         except* WebSocketDisconnect:
             has_lasted = False
+        except* Forbidden:
+            await self._socket.close(WS_1008_POLICY_VIOLATION, "The credentials no longer hold.")
+            has_lasted = True
         else:
             has_lasted = True
         return has_lasted
@@ -92,7 +96,8 @@ class _Line:
             order = _ORDER.validate_json(message)
         except ValidationError as error:
             raise RequestError(explain(error)) from None
-        service = await service_now(self._socket.scope)
+        service = self._service
+        await service.confirm_caller()
         if isinstance(order, _Cancel):
             await service.cancel(self._run.id)
         else:

@@ -49,7 +49,9 @@ def list_keys(
 @keys.command()
 def create(
     user: Annotated[str, typer.Argument(metavar="USER")],
-    tenant: Annotated[str, typer.Option(metavar="NAME")] = "default",
+    tenant: Annotated[
+        str | None, _filter("Default: an operator's own, or else `default`.", metavar="NAME")
+    ] = None,
     scope: Annotated[list[str] | None, _filter("Repeatable, or with commas between.")] = None,
     days: Annotated[float | None, _filter("How long it is valid.", metavar="N")] = None,
     as_json: o.Json = False,

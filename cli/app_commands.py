@@ -45,7 +45,7 @@ def run(
     files: o.Files = None,
     session: o.Session = None,
     label: o.Label = None,
-    untrusted: o.Untrusted = False,
+    untrusted: o.Untrusted = None,
     out: o.Out = Path(),
     model: o.Model = None,
     inline: o.Inline = False,

@@ -19,7 +19,7 @@ def submit(
     files: o.Files = None,
     session: o.Session = None,
     label: o.Label = None,
-    untrusted: o.Untrusted = False,
+    untrusted: o.Untrusted = None,
     plan: o.Plan = None,
     key: o.Key = None,
     webhook: o.Webhook = None,

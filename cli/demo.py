@@ -21,7 +21,7 @@ def run_demo(
     if file is None:
         say("The sales are sample data. Pass your own with --file.")
     path = file or SAMPLE
-    goal = read_goal(GOAL, files=[path])
+    goal = read_goal(GOAL, files=[path], untrusted=None if file else False)
     try:
         read_sales(read_file(path, MAX_BYTES + 1))
     except SalesError as error:

@@ -24,7 +24,7 @@ class Goal:
     key: str | None
     session: str | None
     label: str | None
-    untrusted: bool
+    untrusted: bool | None
     webhook: str | None
 
     def submit(self, client: Client) -> Run:
@@ -52,7 +52,7 @@ def read_goal(
     key: str | None = None,
     session: str | None = None,
     label: str | None = None,
-    untrusted: bool = False,
+    untrusted: bool | None = None,
     webhook: str | None = None,
 ) -> Goal:
     if session is not None:

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from ..api.client import Client, Run
 from ..collaboration.blueprint import Blueprint
 from ..errors import Unavailable
+from ..runtime.access import ADMIN
 from ..runtime.settings import Settings
 from ..stack import Stack, one_off, service
 from ..threads import start_thread
@@ -22,6 +23,7 @@ from .questions import ask_questions, someone_is_there
 from .terminal import answer, say
 
 _CANCEL_PATIENCE = 15  # seconds
+_OWN_KEY = f"keys create local --tenant local --scope {ADMIN} --days 1"
 
 
 def run_goal(
@@ -66,9 +68,11 @@ def run_once(
             run = begin(Place(client, stack.folder.path))
             _see_through(run, client, stack, ray_ended, keep=keep)
             keep = keep and not interrupts.is_stopping
-            code = delivery.deliver(run, Place(client, stack.folder.path, is_working=keep, app=address))
+            place = Place(client, stack.folder.path, is_working=keep, app=address)
+            code = delivery.deliver(run, place)
             if keep:
                 say(f"The stack stays up at {stack.url} until Ctrl-C.")
+                say(f"Its console takes a key: `{place.command(_OWN_KEY)}`", "dim")
                 _hold(stack, ray_ended)
             else:
                 _say_store_variables(settings)

@@ -22,7 +22,15 @@ Session = Annotated[
     str | None, _option("session", "ID", "Runs that share one are one conversation.", variable=False)
 ]
 Label = Annotated[str | None, _option("label", "NAME", "The business line that its cost is put down to.")]
-Untrusted = Annotated[bool, _option("untrusted", None, "The goal, input or files hold a stranger's words.")]
+Untrusted = Annotated[
+    bool | None,
+    typer.Option(
+        "--untrusted/--trusted",
+        help="Whether the goal, input and files hold a stranger's words. Default: only the files may.",
+        envvar="TRIGA_UNTRUSTED",
+        show_default=False,
+    ),
+]
 Plan = Annotated[
     Path | None, _option("plan", "FILE", "Tasks as JSON, in place of the Planner's.", variable=False)
 ]

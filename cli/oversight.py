@@ -31,7 +31,7 @@ def list_keys(search: Search, *, as_json: bool) -> None:
 
 
 def create_key(
-    search: Search, user: str, tenant: str, scopes: list[str], days: float | None, *, as_json: bool
+    search: Search, user: str, tenant: str | None, scopes: list[str], days: float | None, *, as_json: bool
 ) -> None:
     with search.installation(may_create=True) as place:
         key = place.client.admin.create_key(user, tenant=tenant, scopes=scopes, days=days)

@@ -21,6 +21,7 @@ from ..runtime.views import TaskView
 from ..runtime.window import BYTES_PER_TOKEN
 from ..tools.files import FileStore
 from ..tools.identity import own_key
+from ..tools.mark import Mark
 from .blueprint import Blueprint
 from .excerpts import Excerpts
 from .plans import name_of
@@ -38,6 +39,8 @@ class Assignment:
     ticket: TaskTicket
     excerpts: Excerpts = field(default_factory=Excerpts)
     """What has been cut for the task's prompt."""
+    mark: Mark = field(default_factory=Mark)
+    """What untrusted thing the app's checks have read, and so may have quoted in a gap."""
 
     @property
     def entry(self) -> Agent | Team:
@@ -138,7 +141,7 @@ class Assignment:
 
     @property
     def files(self) -> FileStore:
-        return self.store.files.of(self.ticket.submission)
+        return self.store.files.of(self.ticket.submission, self.mark)
 
     def attachments(self, limit: int | None = None) -> list[str]:
         """Returns the run's input and files for a prompt, each in at most `limit` bytes if that is given."""

@@ -45,6 +45,8 @@ _RULINGS = ("declined", "impossible")
 
 async def inspect_run(assignment: Assignment) -> Brief | Ending:
     team, ticket = assignment.team, assignment.ticket
+    if ticket.spec.only_checks:
+        return await _check_output(assignment)
     if gaps := await _inherited_gaps(assignment):
         return await _send_back(assignment, gaps)
     board = await assignment.board()
@@ -79,6 +81,27 @@ async def inspect_run(assignment: Assignment) -> Brief | Ending:
         reply_schema=_schema(None if author else team.output),
         judge=judge,
     )
+
+
+async def _check_output(assignment: Assignment) -> Ending:
+    """With no Inspector there is no replan, so a gap fails the run."""
+    board, output = await assignment.board(), assignment.team.output
+    answering = [task for task in planned_tasks(board).values() if task.answers and not task.error]
+    parts = {task.id: task.output for task in answering}
+    value = answering[0].output if answering and answering[0].answers == "whole" else parts
+    try:
+        if output.kind is str or not assignment.team.checks:
+            answer = to_text(value)
+        else:
+            written = output.written_in(
+                await assignment.store.history.journal(assignment.ticket.run_id), value
+            )
+            answer = await in_thread(output.restore, value, written, assignment.files)
+    except Unfit as fault:
+        gaps = [f"The team's checks need an output of its type. {fault}"]
+    else:
+        gaps = await _run_checks(assignment, board, answer)
+    return _give_up(Failure(code="check_failed", message=" ".join(gaps)), gaps) if gaps else Ending()
 
 
 async def _judge_failures(assignment: Assignment, board: Board, failed: list[TaskView]) -> Ending:
@@ -171,7 +194,8 @@ async def _send_back(assignment: Assignment, gaps: list[str]) -> Ending:
         message = f"Gaps remain, and Limits(replans={replans}) allows no further plan. {' '.join(gaps)}"
         return _give_up(Failure(code="replans_exhausted", message=message), gaps)
     listed = "\n".join(f"- {gap}" for gap in gaps)
-    return Ending(output={"gaps": gaps}, tasks=[planning(assignment.team.card, round + 1, listed)])
+    replan = planning(assignment.team.card, round + 1, listed)
+    return Ending(output={"gaps": gaps}, tasks=[replan], untrusted=assignment.mark.source)
 
 
 def _give_up(why: Failure, gaps: list[str]) -> Ending:
@@ -192,6 +216,7 @@ async def _run_checks(assignment: Assignment, board: Board, answer: Any) -> list
         scopes=ticket.submission.scopes,
         usage=(await store.history.run(ticket.run_id)).usage,
         tasks=tuple(task for task in board.tasks.values() if task.role == "execute"),
+        _mark=assignment.mark,
     )
     return [
         gap for check in assignment.team.checks if (gap := await in_thread(_check, check, context, answer))

@@ -7,7 +7,8 @@ import hashlib
 import json
 from collections.abc import Awaitable, Callable, Iterable
 
-from ..errors import NotFound, RequestError
+from ..errors import Forbidden, NotFound, RequestError
+from ..runtime.access import GIVE_PLAN, REQUEST_FIELDS
 from ..runtime.limits import combine
 from ..runtime.output import Unfit
 from ..runtime.settings import Settings
@@ -21,13 +22,11 @@ from ..tools.identity import Identity, own_key
 from ..tools.mark import Mark
 from ..tools.results import to_text
 from .catalogue import EntryCard
+from .history_marks import mark_of_history
 from .lineup import Choice
 from .plans import Plan, planning, tasks_of
 from .requests import MAX_FILES, RunRequest
 from .served_app import ServedApp
-
-_IN_THE_MODELS_PLACE = "ask_person"
-"""The question of a model chain that ends in a person. It asks for the agent's words, not for the user's."""
 
 _Submit = Callable[[Choice], Awaitable[RunView | str | Superseded]]
 
@@ -73,6 +72,9 @@ class Intake:
             fork=fork,
         )
         fingerprint = await asyncio.to_thread(_fingerprint, submission, request.plan, files) if key else ""
+        if request.history and not submission.untrusted:  # no part of the fingerprint, since it can change
+            untrusted = await mark_of_history(self._store, caller, request.history)
+            submission = submission.model_copy(update={"untrusted": untrusted})
         if request.session:
             session = own_key(caller, request.session)
             if answered := await self._answer_question(session, submission, request, key, fingerprint):
@@ -113,7 +115,7 @@ class Intake:
         if not file_ids:
             return submission
         mark = Mark(submission.untrusted)
-        store = self._store.files.of(submission, mark)
+        store = self._store.files.of(submission, mark, reads=False)
         earlier = await asyncio.to_thread(_still_kept, store, file_ids[: MAX_FILES - len(own)])
         history = self._store.history
         # A request that is untrusted marks its run, and not the files that it names.
@@ -152,6 +154,7 @@ class Intake:
         entry = app.entry(request.entry)
         if not submission.has(entry.requires):
             raise await self._store.audit.refusal(submission, entry.requires, f"submit {entry.name}")
+        await self._check_fields(submission, request, entry)
         tasks = _first_tasks(entry, request.plan)
         if submission.limits.get("cost_usd") and app.unpriced:
             raise RequestError(app.unpriced)
@@ -175,9 +178,22 @@ class Intake:
             by_default=request.entry is None,
         )
 
+    async def _check_fields(self, caller: Identity, request: RunRequest, entry: EntryCard) -> None:
+        for name, value in request:
+            action = REQUEST_FIELDS[name]
+            if not value or action.reach(caller):
+                continue
+            if action is GIVE_PLAN and (not entry.team or entry.team.accepts_plans):
+                continue
+            refusal = await self._store.audit.refusal(caller, action.scope, action.name)
+            message = f"The request's {name} is refused. {refusal.message}"
+            if action is GIVE_PLAN:
+                message += " To let any user call its tools directly, give the Team accepts_plans=True."
+            raise Forbidden(message)
+
     def _use_files(self, caller: Identity, file_ids: list[str], mark: Mark) -> list[File]:
         try:
-            return [self._store.files.of(caller, mark).use(file_id) for file_id in file_ids]
+            return [self._store.files.of(caller, mark, reads=False).use(file_id) for file_id in file_ids]
         except NotFound as error:
             raise RequestError(
                 f"{error.message} Upload it to /v1/files first.", code="unknown_file"
@@ -188,7 +204,7 @@ def _open_question(runs: Iterable[RunView]) -> Decision | None:
     """The first that the newest run has put to its user."""
     for run in sorted(runs, key=lambda run: run.id, reverse=True):
         for decision in run.waiting_on:
-            if decision.kind == "question" and decision.tool != _IN_THE_MODELS_PLACE:
+            if decision.kind == "question" and not decision.is_in_models_place:
                 return decision
     return None
 

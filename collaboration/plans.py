@@ -24,6 +24,8 @@ class TeamCard(BaseModel):
     agents: dict[str, list[str]]
     """Each with the names of its tools."""
     answer_from: str | None = None
+    accepts_plans: bool = False
+    has_checks: bool = True
 
 
 class PlannedTask(BaseModel, extra="forbid", coerce_numbers_to_str=True):
@@ -125,6 +127,9 @@ def tasks_of(plan: Plan, team: TeamCard, round: int, earlier: Mapping[str, TaskV
     if plan.inspect:
         spec = TaskSpec(id=f"inspect.{round}", role="inspect", agent=team.inspector, round=round)
         tasks.append(NewTask(spec, after=list(ids.values()), always=True, vital=True))
+    elif team.has_checks:
+        spec = TaskSpec(id=f"check.{round}", role="inspect", agent=team.inspector, only_checks=True)
+        tasks.append(NewTask(spec, after=list(ids.values()), vital=True))
     return tasks
 
 
@@ -189,7 +194,7 @@ def plan_given_in(journal: Sequence[Event]) -> Plan | None:
         PlannedTask(**{name: spec[name] for name in spec.keys() & PlannedTask.model_fields})
         for spec in planned
     ]
-    return Plan(tasks=tasks, inspect=len(planned) < len(specs))
+    return Plan(tasks=tasks, inspect=any(s["role"] == "inspect" and not s.get("only_checks") for s in specs))
 
 
 def _faults(plan: Plan, agents: Mapping[str, list[str]], latest: Mapping[str, TaskView]) -> list[str]:

@@ -29,6 +29,7 @@ class Team:
         answer_from: One of `agents`, or its name. Its result is the answer, which the Inspector only judges.
         output: The type of the answer. With `answer_from`, it is that agent's.
         checks: Functions `(ctx, output)` that return a gap as a string, or None if there is none.
+        accepts_plans: Whether any user may send a `plan`, and so call its tools with no model in between.
         requires: The scope that a user must have to give it a goal.
         rate: How often its runs may start, such as "100/min".
     """
@@ -45,6 +46,7 @@ class Team:
         answer_from: Agent | str | None = None,
         output: Any = str,
         checks: Sequence[Check] = (),
+        accepts_plans: bool = False,
         limits: Limits | None = None,
         requires: str | None = None,
         rate: str | None = None,
@@ -54,7 +56,7 @@ class Team:
         check_types(owner, agents=(agents, list | tuple), checks=(checks, list | tuple))
         check_types(owner, planner=(planner, Agent | None), inspector=(inspector, Agent | None))
         check_types(owner, limits=(limits, Limits | None), description=(description, str))
-        check_types(owner, short_plans=(short_plans, bool | None))
+        check_types(owner, short_plans=(short_plans, bool | None), accepts_plans=(accepts_plans, bool))
         if not agents or not all(isinstance(agent, Agent) for agent in agents):
             raise DefinitionError(f"{owner}: agents must be a list of one Agent or more.")
         self.agents = {agent.name: agent for agent in agents}
@@ -83,6 +85,8 @@ class Team:
             inspector=self.inspector.name,
             agents=tools,
             answer_from=self.answer_from and self.answer_from.name,
+            accepts_plans=accepts_plans,
+            has_checks=bool(checks),
         )
 
     def __repr__(self) -> str:

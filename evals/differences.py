@@ -121,8 +121,12 @@ def _of_call(was: Call, now: Call) -> tuple[Kind, str] | None:
     if now.refusal and now.refusal not in (was.refusal, "approval_denied") and now.error:
         kind = _KIND_OF_REFUSAL.get(now.refusal, "denial")
         return kind, f"{call} is now refused ({now.refusal}): {now.error.message}"
-    for before, after in zip_longest(map(_signer, was.approvals), map(_signer, now.approvals)):
-        if before != after:
+    for asked, asks in zip_longest(was.approvals, now.approvals):
+        # To keep the user from approving changes nothing that the case shows.
+        if not (
+            asked and asks and asked.approver == asks.approver and asked.self_approval >= asks.self_approval
+        ):
+            before, after = asked and _signer(asked), asks and _signer(asks)
             return "approval", f"{call} needed {before or 'no approval'}, and now needs {after or 'none'}."
     for asked, asks in zip(was.approvals, now.approvals, strict=True):
         if asked.args != asks.args:

@@ -69,6 +69,7 @@ class Approved:
     args: dict[str, Any]
     is_edited: bool
     denial: str | None
+    by: str | None
 
     @classmethod
     def of(cls, opened: dict[str, Any], closed: dict[str, Any]) -> "Approved":
@@ -76,7 +77,8 @@ class Approved:
         args = opened["args"] | (value or {}) if answer == "approve" else opened["args"]
         denials = {"approve": None, "deny": f"A person denied it{f': {to_text(value)}' if value else '.'}"}
         denial = denials.get(answer, "Nobody approved it in time.")
-        return cls((opened.get("approver"), opened["self_approval"]), args, args != opened["args"], denial)
+        signer = opened.get("approver"), opened["self_approval"]
+        return cls(signer, args, args != opened["args"], denial, closed.get("by"))
 
 
 def messages_of(entry: Entry) -> list[Message]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import ToolError
-from ..tools.approval import Approval
 from ..tools.definition import Tool
 from .agent import Agent, only_reads, tool_specs
 from .brief import Brief
@@ -97,7 +96,7 @@ class Dispatcher:
         ledger = ledger or await self._read_ledger().read()
         precedent = await self._repeats.precedent_for(ledger, call, callee, ruling)
         if precedent.question:
-            ruling.questions.append((precedent.question, callee.options.approval or Approval()))
+            self._gate.add_question(ruling, precedent.question, callee.options.approval)
         return precedent
 
     def _callee(self, call: ToolCall) -> Tool | Agent:
@@ -124,7 +123,9 @@ class Dispatcher:
             raise
         # An edit may have been repaired since, as a model's arguments would be.
         stands = [a for a in answers if a.args == ruling.args or (a is edit and not ruling.is_rewritten)]
-        return ruling, list(dict.fromkeys(answer.signer for answer in stands))
+        # Another person's approval counts also where the run's user may not give one.
+        by_others = [(a.signer[0], False) for a in stands if a.by != self._ticket.submission.user]
+        return ruling, list(dict.fromkeys([*(answer.signer for answer in stands), *by_others]))
 
     def _target(self, call: ToolCall, callee: Tool | Agent, ruling: Ruling) -> Tool | TaskSpec | Question:
         if isinstance(callee, Tool):

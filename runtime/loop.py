@@ -48,6 +48,8 @@ class TaskLoop(HeldTask):
         except Exception as error:
             log.exception("Task %s failed (trace %s)", self.ticket.item, self.ticket.trace_id)
             ending = Ending(error=Failure(code="internal_error", message=f"{type(error).__name__}: {error}"))
+        if ending.untrusted and not self.conversation.untrusted:
+            self.add("task.marked", {"source": ending.untrusted})
         return await self.finish(await self._with_writes(ending))
 
     async def _with_writes(self, ending: Ending) -> Ending:

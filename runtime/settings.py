@@ -44,6 +44,8 @@ class Settings(BaseSettings):
     audit_days: float = Field(default=180, gt=0, le=36_500)
     public_url: str = ""
     """How others reach the service, for the links in alerts."""
+    allowed_origins: str = ""
+    """Those of other sites whose pages may act by their users' cookies, with commas between."""
     dashboard_url: str | None = None
     """Where browsers reach Ray's dashboard. By default, where Ray says that it is."""
     alert_webhook: HttpUrl | None = Field(default=None, repr=False)

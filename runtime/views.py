@@ -75,6 +75,13 @@ class Decision(BaseModel):
     tool: str | None = None
     args: dict[str, Any] | None = None
     idempotency_key: str | None = None
+    editable: bool = True
+    """False for an approval that the app did not ask for, whose user may not choose the call's arguments."""
+
+    @property
+    def is_in_models_place(self) -> bool:
+        """Whether it asks for the agent's words, as a model chain that ends in a person does."""
+        return self.kind == "question" and self.tool == "ask_person"
 
 
 class RunSummary(BaseModel):
@@ -127,6 +134,8 @@ class TaskSpec(BaseModel):
     """It is a group of a list that is too long for its parent, and shortens it with no tools."""
     is_step: bool = False
     """It is a step of a short plan. Unless it answers, what its calls return is its result."""
+    only_checks: bool = False
+    """It runs the team's checks on the output of a plan that has no Inspector, and asks no model."""
     round: int = 1
     """Which plan of the run it belongs to."""
     supersedes: list[str] = []

@@ -13,9 +13,8 @@ from ..errors import DefinitionError
 from ..runtime.models.chain import Models, as_chain
 from ..runtime.settings import Settings, read_settings
 from ..stack import one_off
-from ..tools.identity import LOCAL, Identity
+from ..tools.identity import DEFAULT_TENANT, LOCAL, Identity
 
-_DEFAULT_TENANT = Identity.model_fields["tenant"].default
 _running: set["TestApp"] = set()
 
 
@@ -43,7 +42,7 @@ class TestApp(Client):
             data = exits.enter_context(tempfile.TemporaryDirectory(prefix="triga-test-"))
             settings = isolated_settings(data)
             stack = exits.enter_context(one_off(blueprint, None, settings, inline=True, disposable=True))
-            self._tenant = _DEFAULT_TENANT if blueprint.auth else LOCAL.tenant
+            self._tenant = DEFAULT_TENANT if blueprint.auth else LOCAL.tenant
             vars(self).update(vars(stack.client(LOCAL.model_copy(update={"tenant": self._tenant}))))
             self._stack = stack
             self._exits = exits.pop_all()

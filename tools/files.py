@@ -20,6 +20,7 @@ from .identity import Identity
 from .mark import Mark
 
 FILE_ID = re.compile(r"file_[0-9a-f]{20}")
+UPLOAD = "an uploaded file"
 
 
 @dataclass(frozen=True)
@@ -78,29 +79,38 @@ class File:
 class FileStore:
     """One folder per file. The name is only ever data, so it cannot choose where anything is written."""
 
-    def __init__(self, blobs: Blobs, owner: Identity | None = None, mark: Mark | None = None) -> None:
+    def __init__(
+        self, blobs: Blobs, owner: Identity | None = None, mark: Mark | None = None, *, reads: bool = True
+    ) -> None:
         self._blobs = blobs
         self._owner = owner and [owner.tenant, owner.user]
         self._mark = mark or Mark()
+        self._reads = reads
 
-    def of(self, owner: Identity, mark: Mark | None = None) -> "FileStore":
-        """Has only the owner's files. Those that it gets add to `mark`, and those that it saves bear it."""
-        return FileStore(self._blobs, owner, mark)
+    def of(self, owner: Identity, mark: Mark | None = None, *, reads: bool = True) -> "FileStore":
+        """Has only the owner's files. Those that it gets add to `mark`, and those that it saves bear it.
 
-    def save(self, name: str, content: BinaryIO) -> File:
+        A tool may keep what it has read in a cache, so to get an upload counts as reading it. Only Triga's
+        own code, which shows no model the content, may say that it does not read.
+        """
+        return FileStore(self._blobs, owner, mark, reads=reads)
+
+    def save(self, name: str, content: BinaryIO, *, is_upload: bool = False) -> File:
+        """An upload is untrusted for whoever reads it."""
         name = "".join(filter(str.isprintable, PureWindowsPath(name).name)).strip(". ")[-200:] or "file"
         file_id = f"file_{secrets.token_hex(10)}"
         self._blobs.write(f"files/{file_id}/content", content)
         media_type, compression = mimetypes.guess_type(name)
         facts = {"name": name, "media_type": (not compression and media_type) or "application/octet-stream"}
-        self._keep(
-            file_id, facts | {"size": content.tell(), "owner": self._owner, "untrusted": self._mark.source}
-        )
+        origin = {"owner": self._owner, "untrusted": self._mark.source, "is_upload": is_upload}
+        self._keep(file_id, facts | origin | {"size": content.tell()})
         return self.get(file_id)
 
     def get(self, file_id: str) -> File:
         facts = self._facts(file_id)
         self._mark.add(facts["untrusted"])
+        if self._reads and facts.get("is_upload"):
+            self._mark.add(UPLOAD)
         file = File(file_id, facts["name"], facts["size"], facts["media_type"])
         object.__setattr__(file, "_open", lambda: self._blobs.open(f"files/{file_id}/content"))
         return file

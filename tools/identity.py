@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, field_validator
 
 from ..errors import DefinitionError
 
-OPERATOR = "operator"
 EVERY_SCOPE = "*"
+DEFAULT_TENANT = "default"
 SCOPE = re.compile(r"^[!-~]{1,200}$")
 
 Name = Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,255}$")]
@@ -19,7 +19,7 @@ Scope = Annotated[str, Field(pattern=SCOPE.pattern)]
 
 class Identity(BaseModel, frozen=True):
     user: Name
-    tenant: Name = "default"
+    tenant: Name = DEFAULT_TENANT
     scopes: Annotated[tuple[Scope, ...], Field(max_length=1000)] = ()
     key_id: str | None = None
     """The API key that proved it, if one did. Once that is revoked, its runs may call no tool."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from triga import Agent, App, Context, File, NotFound, Pool, Team, ToolError, tool
+from triga import Agent, App, Call, Context, File, NotFound, Pool, Team, ToolError, Verdict, tool
 
 from .chart import draw_chart
 from .document import count_images, write_document
@@ -84,6 +84,11 @@ def chart_is_in_report(ctx: Context, report: Report) -> str | None:
     return None
 
 
+def only_saves_files(call: Call) -> Verdict:
+    """The sales file is an upload, and so untrusted. But these two tools change nothing outside the run."""
+    return Verdict.allow(despite_untrusted=call.tool in ("revenue_chart", "write_report"))
+
+
 def build_app(model: str | None = None) -> App:
     """Without a model, a script plays every part, and the report's byline says so."""
     from .script import scripted_model
@@ -119,7 +124,8 @@ def build_app(model: str | None = None) -> App:
     team = Team(
         "report", [analyst, illustrator, writer], planner=planner, output=Report, checks=[chart_is_in_report]
     )
-    return App(team, model=model or scripted_model(), pools=[Pool(POOL, concurrency=4)])
+    pools = [Pool(POOL, concurrency=4)]
+    return App(team, model=model or scripted_model(), pools=pools, interceptors=[only_saves_files])
 
 
 def _sales(ctx: Context) -> Sales:

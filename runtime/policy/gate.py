@@ -3,15 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...errors import ToolError
 from ...threads import consult, in_thread
-from ...tools.approval import Approval
+from ...tools.approval import Approval, Confirmation
 from ...tools.checks import place_of
 from ...tools.definition import Tool
 from ...tools.files import FileStore
+from ...tools.identity import EVERY_SCOPE
 from ...tools.mark import Mark
 from ..agent import Agent
 from ..store.orders import Submission, Ticket
@@ -44,7 +45,7 @@ class Ruling:
 
 
 def signer_of(approval: Approval) -> Signer:
-    return approval.approver, approval.self_approval
+    return approval.approver, bool(approval.self_approval)
 
 
 class Gate:
@@ -73,6 +74,14 @@ class Gate:
         finally:
             at_hand.reset(before)
 
+    def add_question(self, ruling: Ruling, reason: str, approval: Approval | None) -> None:
+        """Where an approver is named, only the local user approves their own call unless the app says so."""
+        approval = approval or Confirmation()
+        if approval.self_approval is None:
+            is_allowed = approval.approver is None or self._submission.has(EVERY_SCOPE)
+            approval = replace(approval, self_approval=is_allowed)
+        ruling.questions.append((reason, approval))
+
     async def _consult_all(self, agent: Agent, callee: Tool | Agent, ruling: Ruling, is_final: bool) -> None:
         call, verdicts = await self._describe(agent, callee, ruling), []
         for interceptor in self._interceptors:
@@ -85,24 +94,25 @@ class Gate:
         if ruling.is_rewritten and not is_final:  # what was said of other arguments counts for nothing
             return await self._consult_all(agent, callee, ruling, is_final=True)
         for verdict in verdicts:
-            ruling.questions += filter(None, [verdict.question])
+            if verdict.question:
+                self.add_question(ruling, *verdict.question)
             ruling.data_scope = narrowed(ruling.data_scope, verdict.data_scope)
         is_vouched_for = any(verdict.despite_untrusted for verdict in verdicts)
         approval = callee.options.approval if isinstance(callee, Tool) else None
         if approval and (approval.when is None or await self._ask(approval.when, call, bool)):
-            ruling.questions.append((f"{callee.name} needs approval.", approval))
+            self.add_question(ruling, f"{callee.name} needs approval.", approval)
         if ruling.untrusted and _acts(callee) and not is_vouched_for:
             reason = (
                 f"{callee.name} was asked for after the model read untrusted content: {ruling.untrusted}."
             )
-            ruling.questions.append((reason, approval or Approval()))
+            self.add_question(ruling, reason, approval)
         return None
 
     async def _describe(self, agent: Agent, callee: Tool | Agent, ruling: Ruling) -> Call:
         """Policies see what the tool would, so that no spelling of an argument gets past them."""
         values, submission = dict(ruling.args), self._submission
         if isinstance(callee, Tool):
-            files = self._files.of(submission, mark := Mark(ruling.untrusted))
+            files = self._files.of(submission, mark := Mark(ruling.untrusted), reads=False)
             ruling.args, values = await in_thread(bind, callee, ruling.args, files)
             ruling.untrusted = mark.source
         return Call(

@@ -67,7 +67,7 @@ class Verdict:
         reason: str,
         *,
         approver: str | None = None,
-        self_approval: bool = True,
+        self_approval: bool | None = None,
         expiry: float | None = None,
     ) -> "Verdict":
         """The options are those of `Approval`."""

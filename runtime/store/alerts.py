@@ -8,6 +8,7 @@ from .keys import key
 from .link import Link
 
 _STREAM, _CURSORS = key("all", "alerts"), key("all", "cursors")
+_BATCH = 200
 
 
 class Alerts:
@@ -18,13 +19,21 @@ class Alerts:
         """`about` has the `tenant`, and the `id` and `trace_id` of a run if there is one."""
         await self._link.run("raise_alert", kind=kind, message=message, about=about)
 
-    async def newest(self, limit: int, base_url: str) -> list[Alert]:
-        found = await self._link.send("XREVRANGE", _STREAM, "+", "-", "COUNT", limit)
-        return [_alert(id, flat, base_url) for id, flat in found]
+    async def newest(self, limit: int, base_url: str, tenant: str | None = None) -> list[Alert]:
+        alerts: list[Alert] = []
+        before = "+"
+        while len(alerts) < limit:
+            found = await self._link.send("XREVRANGE", _STREAM, before, "-", "COUNT", _BATCH)
+            batch = [_alert(id, flat, base_url) for id, flat in found]
+            alerts += [alert for alert in batch if tenant in (None, alert.tenant)]
+            if len(batch) < _BATCH:
+                break
+            before = f"({batch[-1].id}"
+        return alerts[:limit]
 
     async def untold(self, reader: str, base_url: str) -> list[Alert]:
         after = await self._link.send("HGET", _CURSORS, f"alerts:{reader}") or "0"
-        found = await self._link.send("XRANGE", _STREAM, f"({after}", "+", "COUNT", 200)
+        found = await self._link.send("XRANGE", _STREAM, f"({after}", "+", "COUNT", _BATCH)
         return [_alert(id, flat, base_url) for id, flat in found]
 
     async def note_told(self, reader: str, alert: Alert) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ...errors import Forbidden
 from ...tools.identity import Identity
+from ..access import ADMIN
 from ..oversight import AuditCheck, AuditRow
 from ..policy.redaction import Redaction
 from ..views import DENIALS, Page
@@ -46,7 +47,12 @@ class Audit:
     async def refusal(self, caller: Identity, scope: str | None, action: str) -> Forbidden:
         """Notes that the caller lacks a scope, and returns the error to raise."""
         await self.note(caller, action, {"scope": scope}, kind="denial")
-        return Forbidden(f"That needs the scope {scope!r}, which {caller.user} does not have.")
+        message = f"That needs the scope {scope!r}, which {caller.user} does not have."
+        if scope == ADMIN:
+            message += (
+                f" On the service's data, `triga keys create USER --scope {ADMIN}` makes a key with it."
+            )
+        return Forbidden(message)
 
     async def note(
         self,
@@ -56,12 +62,18 @@ class Audit:
         *,
         kind: Literal["action", "denial"] = "action",
         run_id: str | None = None,
+        tenant: str | None = None,
     ) -> None:
-        """Call it first, so that nothing is done without its row."""
+        """Call it first, so that nothing is done without its row.
+
+        `tenant` is the one whose data is touched. Only its operators see the row.
+        """
+        if tenant not in (None, caller.tenant):
+            args = (args or {}) | {"callers_tenant": caller.tenant}
         entry = {
             "kind": kind,
             "user": caller.user,
-            "tenant": caller.tenant,
+            "tenant": tenant or caller.tenant,
             "action": action,
             "run_id": run_id,
         }
@@ -83,11 +95,11 @@ class Audit:
         rows = await self._ask(lambda chain: chain.search(filters, before, limit + 1))
         return Page(items=rows[:limit], next=str(rows[limit - 1].seq) if len(rows) > limit else None)
 
-    async def calls_by_agent(self, since: float) -> dict[str, dict[str, Any]]:
+    async def calls_by_agent(self, since: float, tenant: str | None) -> dict[str, dict[str, Any]]:
         def add_up(archive: Any) -> dict[str, dict[str, Any]]:
             from .audit_figures import calls_by_agent
 
-            return calls_by_agent(archive, since, time.time())
+            return calls_by_agent(archive, since, time.time(), tenant)
 
         await self.drain()
         return await self._ask_archive(add_up)

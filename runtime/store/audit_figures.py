@@ -11,8 +11,10 @@ SLICES = 24
 _RATE_MINUTES = 5
 
 
-def calls_by_agent(archive: Archive, since: float, now: float) -> dict[str, dict[str, Any]]:
-    """The tool calls that closed between two times, which are in seconds."""
+def calls_by_agent(
+    archive: Archive, since: float, now: float, tenant: str | None
+) -> dict[str, dict[str, Any]]:
+    """The tool calls that closed between two times, which are in seconds. Without a tenant, everyone's."""
     start, end = round(since * 1000), round(now * 1000)
     with archive.transaction() as database:
         # Time has no index, but rows are in its order.
@@ -22,6 +24,7 @@ def calls_by_agent(archive: Archive, since: float, now: float) -> dict[str, dict
             .add_columns(((rows.c.at - start) // ((end - start) // SLICES + 1)).label("slice"))
             .where(rows.c.seq > (database.scalar(older) or 0), rows.c.at.between(start, end))
             .where(rows.c.kind.in_(("call", "denial")), rows.c.agent.is_not(None))
+            .where(rows.c.tenant == tenant if tenant else sql.true())
             .subquery()
         )
         agents = _count(database, calls, end - _RATE_MINUTES * 60_000)

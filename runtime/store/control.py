@@ -60,7 +60,7 @@ class Control:
         run_id, session = new_run_id(), submission.session
         run = {
             "id": run_id,
-            "title": _title(submission.goal),
+            "title": title_of(submission.goal),
             "version": version,
             "trace_id": trace_id,
             "time_left": round(deadline * 1000),
@@ -141,7 +141,7 @@ class Control:
         return reply["result"] == "done"
 
 
-def _title(goal: str) -> str:
+def title_of(goal: str) -> str:
     """It never ends within a word or a number, since part of a secret could not be told for one."""
     text = " ".join(goal[:1000].split())
     return text if len(text) <= 120 else re.sub(r"[\d ()+-]*[!-~]*$", "", text[:120]) or "…"

@@ -99,6 +99,8 @@ class Ending:
     run_error: Failure | None = None
     stops_run: bool = False
     """Its error fails the whole run at once."""
+    untrusted: str | None = None
+    """What the task came upon outside its conversation. The tasks that follow are marked with it."""
 
 
 @dataclass(frozen=True)

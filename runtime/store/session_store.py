@@ -22,6 +22,10 @@ class SessionStore:
         self._payloads = payloads
         self._history = history
 
+    async def was_ever_marked(self, owner: str) -> bool:
+        """Whether any run of that user has been shown untrusted content."""
+        return bool(await self._link.send("SISMEMBER", key("all", "marked"), owner))
+
     async def file_ids(self, session: str) -> list[str]:
         """Of the files that the session's runs were given, the newest first."""
         run_ids = await self._link.send("SMEMBERS", key("session", session))

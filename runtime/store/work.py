@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Literal
 
+from ...tools.approval import Confirmation
 from ...tools.context import Usage
 from ...tools.identity import Identity
 from ..questions import Question
@@ -217,6 +218,7 @@ class Work:
             "reason": asked.reason[:4000],
             "approver": terms.approver,
             "self_approval": terms.self_approval,
+            "editable": not isinstance(terms, Confirmation),
             "patience": terms.expiry and max(1, round(terms.expiry * 1000)),
         }
         given = {name: value for name, value in approval.items() if value is not None}

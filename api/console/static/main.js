@@ -20,8 +20,8 @@ const VIEWS = [
   { name: "runs", title: "Runs", show: (place) => (place.id ? runView(place) : runsView(place)) },
   { name: "chat", title: "Chat", show: chatView },
   { name: "inbox", title: "Inbox", show: inboxView },
-  { name: "operations", title: "Operations", show: operationsView, isForOperators: true },
-  { name: "audit", title: "Audit", show: auditView, isForOperators: true },
+  { name: "operations", title: "Operations", show: operationsView, needs: "records.read" },
+  { name: "audit", title: "Audit", show: auditView, needs: "records.read" },
 ];
 const MOST_COUNTED = 99;
 
@@ -34,6 +34,8 @@ async function start() {
     const me = await get("me");
     me.has = (scope) => me.scopes.includes(scope) || me.scopes.includes("*");
     me.owns = (thing) => thing.user === me.user && thing.tenant === me.tenant;
+    me.can = (action, thing) =>
+      ({ own: me.owns(thing), tenant: thing.tenant === me.tenant, all: true })[me.may[action]] ?? false;
     layOut(me, signal);
   } catch (error) {
     if (error.status === 401) fill(document.body, signInView(start));
@@ -42,7 +44,7 @@ async function start() {
 }
 
 function layOut(me, signal) {
-  const views = VIEWS.filter((view) => !view.isForOperators || me.has("operator"));
+  const views = VIEWS.filter((view) => !view.needs || me.may[view.needs]);
   const [main, waiting] = [h("main", { tabindex: -1 }), h("span.tally")];
   const links = views.map(({ name, title }) =>
     h("a", { href: link(name), title }, icon(name), h("span", title), name === "inbox" && waiting),
@@ -75,7 +77,7 @@ function layOut(me, signal) {
 
 async function contentOf(view, place) {
   if (!view) return empty("search", "There is no such page", "Choose one from the menu.");
-  if (!view.isForOperators || place.me.has("operator")) return view.show(place);
+  if (!view.needs || place.me.may[view.needs]) return view.show(place);
   return empty(
     "lock",
     "This page is for operators",

@@ -51,7 +51,7 @@ function decisionCard(decision, me, onAnswered) {
     await post(path`decisions/${decision.id}`, { answer, value });
     onAnswered();
   };
-  const canOpen = (me.owns(decision) || me.has("operator")) && here().id !== decision.run_id;
+  const canOpen = me.can("run.read", decision) && here().id !== decision.run_id;
   const run = canOpen && h("a", { href: link(`runs/${decision.run_id}`) }, "Open the run");
   const about = [`For ${decision.user}`, decision.agent && `by ${decision.agent}`].filter(Boolean).join(", ");
   const why = h("section", kind.call && h("h4", "Why it is asked"), h("p.reason", unmasked(decision.reason)));
@@ -73,24 +73,27 @@ function decisionCard(decision, me, onAnswered) {
       call,
       h("div", why, h("p.muted.about", `${about}. `, ...expiry, run)),
     ),
-    isForMe(decision, me) ? answers(decision, answer) : notice("queued", whoAnswers(decision)),
+    isForMe(decision, me) ? answers(decision, me, answer) : notice("queued", whoAnswers(decision)),
   );
 }
 
 /** The service decides. This only spares a reader buttons that would be refused. */
 function isForMe(decision, me) {
-  if (me.has("operator") && ["unknown_outcome", "paused", "version"].includes(decision.kind)) return true;
+  const maySettle = me.can("decision.settle", decision);
+  if (decision.tool === "ask_person") return maySettle;
+  if (maySettle && ["unknown_outcome", "paused", "version"].includes(decision.kind)) return true;
   if (me.owns(decision) && !decision.self_approval) return false;
   if (decision.approver && me.tenant === decision.tenant) return me.has(decision.approver);
   return me.has("*") || (!decision.approver && me.owns(decision));
 }
 
-function whoAnswers({ user, approver, self_approval }) {
+function whoAnswers({ user, approver, self_approval, tool }) {
+  if (tool === "ask_person") return "This waits for an operator.";
   if (!approver) return `This waits for ${user}.`;
   return `This waits for someone ${self_approval ? "" : "else "}with the scope “${approver}”.`;
 }
 
-function answers(decision, answer) {
+function answers(decision, me, answer) {
   const label = NOTES[decision.kind];
   const note =
     decision.kind === "question"
@@ -109,6 +112,7 @@ function answers(decision, answer) {
   );
   const edit =
     decision.kind === "approval" &&
+    (decision.editable || me.can("run.plan", decision)) &&
     h("button", { type: "button", onclick: () => editArguments(decision, answer) }, "Edit…");
   const send = ({ note }, { value }) =>
     answer(value, (["deny", "reply", "happened"].includes(value) && note) || null);

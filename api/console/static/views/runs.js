@@ -68,9 +68,11 @@ export function runsView({ me, query, signal }) {
     disabled: !me.entries.length,
     "aria-keyshortcuts": "n",
   };
-  const about = me.has("operator")
-    ? "Every goal that this service was given."
-    : "The goals that you have given.";
+  const about = {
+    own: "The goals that you have given.",
+    tenant: `Every goal of the tenant ${me.tenant}.`,
+    all: "Every goal that this service was given.",
+  }[me.may["run.read"]];
   const top = heading("Runs", about, h("button.primary", properties, icon("plus"), "New run"));
   return h("div.page", top, filterBar(me, query, onFilter), list);
 }
@@ -93,7 +95,8 @@ function filterBar(me, query, onFilter) {
       me.entries.map((entry) => [entry, entry]),
     ),
     text("label", "Label"),
-    me.has("operator") && [text("user", "User"), text("tenant", "Tenant")],
+    me.may["run.read"] !== "own" && text("user", "User"),
+    me.may["run.read"] === "all" && text("tenant", "Tenant"),
   );
   bar.oninput = () =>
     onFilter(Object.fromEntries([...new FormData(bar)].map(([name, value]) => [name, value.trim()])));

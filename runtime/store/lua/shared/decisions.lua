@@ -88,7 +88,7 @@ function decisions.ask_approval(run, task, given)
   task.open = task.open + 1
   open(run, {
     kind = 'approval', task = task.id, call = given.id, tool = given.tool, agent = asked.agent, reason = asked.reason,
-    approver = asked.approver, self_approval = asked.self_approval,
+    approver = asked.approver, self_approval = asked.self_approval, editable = asked.editable,
   }, asked.patience, asked.args)
 end
 
@@ -165,6 +165,6 @@ function decisions.describe(run, decision)
     id = decision.id, run_id = run.id, kind = decision.kind, reason = decision.reason, task = decision.task,
     tool = decision.tool, expires_at = decision.expires_at, answers = decisions.answers(run, decision),
     user = run.user, tenant = run.tenant, approver = decision.approver, self_approval = decision.self_approval,
-    request = decision.request_seq and (journal.read(run, decision.request_seq)),
+    editable = decision.editable, request = decision.request_seq and (journal.read(run, decision.request_seq)),
   }
 end

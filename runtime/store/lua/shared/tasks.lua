@@ -16,10 +16,16 @@ function tasks.enqueue(run, task)
   journal.append(run, task, 'task.queued', {})
 end
 
+-- The user is noted for good, since they may send the run's words back after it has been deleted.
+local function set_mark(run, task, source)
+  if not run.untrusted then redis.call('SADD', key('all', 'marked'), run.owner) end
+  task.untrusted, run.untrusted = source, run.untrusted or source
+end
+
 -- The task has been shown something untrusted. The mark goes wherever anything of the task's does.
 function tasks.mark(run, task, source)
   if task.untrusted or not source then return end
-  task.untrusted, run.untrusted = source, run.untrusted or source
+  set_mark(run, task, source)
   local event = journal.converse(run, task, 'task.marked', {source = source})
   if task.status == 'running' then signals.notify(task, 'event', event) end
 end
@@ -166,8 +172,7 @@ function tasks.record(run, task, progress)
       task.postponed, run.outage = nil, nil
       versions.withdraw(run)
     elseif event.type == 'task.marked' then
-      task.untrusted = event.facts.source
-      run.untrusted = run.untrusted or task.untrusted
+      set_mark(run, task, event.facts.source)
     elseif event.type == 'alert.raised' then
       oversight.alert(run, event.facts.kind, event.facts.message)
     end

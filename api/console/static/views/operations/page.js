@@ -15,14 +15,17 @@ import { rollout } from "./rollout.js";
  * `half` as wide, and have `controls(options, reload)` in its header, which keep their state in `options`.
  */
 const PANELS = [summary, rollout, pools, agents, breakers, alerts, rates, versions];
+const OF_ONE_TENANT = [agents, alerts];
 
-export function operationsView({ signal }) {
+export function operationsView({ me, signal }) {
+  const isWhole = me.may["installation.read"];
   let asked = null;
   const status = () => (asked ??= get("status", {}, signal).finally(() => (asked = null)));
   const reloads = [];
   const reload = () => reloads.forEach((each) => each());
 
-  const cards = PANELS.map(({ title, about, half, every = 3000, controls, draw }) => {
+  const panels = isWhole ? PANELS : OF_ONE_TENANT;
+  const cards = panels.map(({ title, about, half, every = 3000, controls, draw }) => {
     const options = {};
     const header =
       about && h("header", h("div", h("h2", title), h("p.muted", about)), controls?.(options, reload));
@@ -37,7 +40,7 @@ export function operationsView({ signal }) {
   });
   return h(
     "div.page",
-    heading("Operations", "The whole installation, as it is now."),
+    heading("Operations", `${isWhole ? "The whole installation" : `The tenant ${me.tenant}`}, as it is now.`),
     h("div.panels", cards),
   );
 }

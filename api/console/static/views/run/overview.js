@@ -24,7 +24,7 @@ export function overview({ run, board }, me) {
     Label: run.label,
     Version: h("span.mono", run.version),
     "Trace ID": h("span.mono.copyable", run.trace_id),
-    Audit: me.has("operator") && h("a", { href: link("audit", { run_id: run.id }) }, "This run's rows"),
+    Audit: me.may["records.read"] && h("a", { href: link("audit", { run_id: run.id }) }, "This run's rows"),
   });
   return h(
     "div.panel",

@@ -70,7 +70,7 @@ export async function runView({ me, id, query, signal }) {
 }
 
 async function findDashboard(me, signal) {
-  const status = me.has("operator") && (await get("status", {}, signal).catch(() => null));
+  const status = me.may["installation.read"] && (await get("status", {}, signal).catch(() => null));
   return /^https?:/.test(status?.dashboard_url) ? status.dashboard_url : null;
 }
 

@@ -1,12 +1,14 @@
-"""Who may see a run, and who may answer a decision. It has no I/O."""
+"""Applies the access table to decisions, and shows a run to someone who is not its user. It has no I/O."""
 
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from ..runtime import access
+from ..runtime.access import Action
 from ..runtime.policy.redaction import Redaction
-from ..runtime.views import Decision, RunSummary, RunView
-from ..tools.identity import EVERY_SCOPE, OPERATOR, Identity
+from ..runtime.views import Decision, RunView
+from ..tools.identity import Identity
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -17,32 +19,37 @@ _CONTENT = {
 }
 
 
-def owns(caller: Identity, thing: RunSummary | Decision) -> bool:
-    return (caller.tenant, caller.user) == (thing.tenant, thing.user)
-
-
-def sees_whole(caller: Identity, thing: RunSummary | Decision) -> bool:
-    return owns(caller, thing) or caller.has(EVERY_SCOPE)
-
-
 def is_asked(caller: Identity, decision: Decision) -> bool:
-    """Whether the decision is addressed to the caller."""
-    if owns(caller, decision) and not decision.self_approval:
+    """Whether the decision is addressed to the caller, who then sees it unredacted."""
+    if decision.is_in_models_place:
+        return access.GIVE_RESULT.allows(caller, decision) and access.READ_UNREDACTED.allows(caller, decision)
+    if access.owns(caller, decision) and not decision.self_approval:
         return False
-    if decision.approver and caller.tenant == decision.tenant:
-        return caller.has(decision.approver)
-    return caller.has(EVERY_SCOPE) or (not decision.approver and owns(caller, decision))
+    return caller.has(decision.approver) and access.ANSWER.allows(caller, decision, decision.approver)
 
 
 def may_answer(caller: Identity, decision: Decision, answer: str | None = None) -> bool:
     """An operator may also clear what is stuck, but never spend another's approval again."""
-    is_stuck = decision.kind in ("unknown_outcome", "paused", "version")
+    is_stuck = decision.kind in ("unknown_outcome", "paused", "version") or decision.is_in_models_place
     spends_approval = answer == "retry" and decision.approver
-    return is_asked(caller, decision) or (caller.has(OPERATOR) and is_stuck and not spends_approval)
+    return is_asked(caller, decision) or (
+        is_stuck and not spends_approval and access.SETTLE.allows(caller, decision)
+    )
+
+
+def action_for_value(decision: Decision, answer: str) -> Action | None:
+    """Returns the action that it takes, beyond answering, to give a value with this answer."""
+    if answer == "happened" or decision.is_in_models_place:
+        return access.GIVE_RESULT
+    if answer == "resume":  # the model takes the text for its user's
+        return access.SUBMIT
+    if answer == "approve" and not decision.editable:  # its user would choose a call, as by a plan
+        return access.GIVE_PLAN
+    return None
 
 
 def may_see(caller: Identity, decision: Decision) -> bool:
-    return owns(caller, decision) or may_answer(caller, decision)
+    return access.owns(caller, decision) or may_answer(caller, decision)
 
 
 def for_approver(caller: Identity, run: RunView) -> RunView:
