@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from mcp import Client, MCPError
@@ -16,17 +16,19 @@ from mcp_types import (
     INVALID_REQUEST,
     PARSE_ERROR,
     REQUEST_TIMEOUT,
-    CallToolResult,
-    Tool,
+    Request,
+    Result,
 )
 
 from ..errors import ToolError
 from .connections import Connections
 from .credentials import unlogged_urls
 from .remote import CONNECT_TIMEOUT, Unanswered, leaves_doubt, never_sent, too_large, unanswered
+from .results import to_text
 
 SESSION_LOST = "session_lost"
 _MOST_TOOLS = 5000
+_MOST_EMPTY_PAGES = 20
 # The SDK gives these codes to an answer that it could not read, too.
 _UNREAD = (CONNECTION_CLOSED, INVALID_REQUEST, PARSE_ERROR, REQUEST_TIMEOUT)
 
@@ -39,6 +41,9 @@ class Exchange:
     status: int | None = None
     had_session: bool = False
     is_too_large: bool = False
+    tool: str | None = None
+    result: dict[str, Any] = field(default_factory=dict)
+    """As the server wrote it."""
 
 
 # The SDK sends each request in its caller's context.
@@ -46,6 +51,9 @@ exchange: ContextVar[Exchange] = ContextVar("exchange")
 
 
 class Channel(Protocol):
+    has_state: bool
+    """Whether the server can tell this session's calls from others', and so keep something for them."""
+
     def open(self, on_end: Callable[[], None]) -> contextlib.AbstractAsyncContextManager[Any]:
         """A transport for the SDK. It calls `on_end` once the server is gone."""
         ...
@@ -62,32 +70,62 @@ class Link:
 
     def __init__(self, source: str, channel: Channel, connections: Connections) -> None:
         self.is_spent = False
+        self.has_opened = False
         self._source = source
         self._channel = channel
         self._users = 0
         self._opened: asyncio.Future[Client | BaseException] = asyncio.get_running_loop().create_future()
-        self._lifetime = connections.hold(self._live())
+        self.lifetime = connections.hold(self._live())
 
-    async def list_tools(self) -> list[Tool]:
-        tools: list[Tool] = []
+    @property
+    def has_state(self) -> bool:
+        return self._channel.has_state
+
+    async def list_tools(self) -> tuple[list[Any], str | None]:
+        """Returns the entries as the server wrote them, and why there may be more."""
+        tools: list[Any] = []
         try:
             async with self._use() as client, asyncio.timeout(CONNECT_TIMEOUT):
-                page = await client.list_tools()
-                while page.next_cursor and len(tools) <= _MOST_TOOLS:
-                    tools += page.tools
-                    page = await client.list_tools(cursor=page.next_cursor)
+                return tools, await self._read_pages(client, tools)
         except Exception as error:
             reason = self._reason(error)
             raise ToolError(f"The tools of {self._source} cannot be listed: {reason}.") from None
-        if len(tools := tools + page.tools) > _MOST_TOOLS:
-            raise ToolError(f"{self._source} lists over {_MOST_TOOLS:,} tools.")
-        return tools
 
-    async def call(self, name: str, arguments: dict[str, Any], report: ProgressFnT) -> CallToolResult:
-        exchange.set(seen := Exchange())
+    async def _read_pages(self, client: Client, tools: list[Any]) -> str | None:
+        params: dict[str, Any] = {}
+        cursors, empty_pages = set(), 0
+        while True:
+            exchange.set(seen := Exchange())
+            try:
+                await client.session.send_request(
+                    Request[Any, str](method="tools/list", params=params), Result
+                )
+                page = seen.result.get("tools", seen.result.get("content"))
+                if not isinstance(page := [] if page is None and tools else page, list):
+                    raise MCPError(code=PARSE_ERROR, message="No list")
+            except MCPError as error:
+                # A server that is down has not lost its other tools.
+                if not tools or isinstance(error, ConnectionClosedError) or (seen.status or 200) >= 300:
+                    raise
+                return f"the list broke off after {len(tools):,} tools: {self._reason(error):.200}"
+            tools += page
+            empty_pages += not page
+            if len(tools) > _MOST_TOOLS:
+                raise ToolError(f"it lists over {_MOST_TOOLS:,}")
+            if not (cursor := seen.result.get("nextCursor")):
+                return None
+            if repr(cursor) in cursors or empty_pages > _MOST_EMPTY_PAGES:
+                return "the server's pages never end"
+            cursors.add(repr(cursor))
+            params = {"cursor": cursor}
+
+    async def call(self, name: str, arguments: dict[str, Any], report: ProgressFnT) -> dict[str, Any]:
+        """Returns the result as the server wrote it."""
+        exchange.set(seen := Exchange(tool=name))
         try:
             async with self._use() as client:
-                return await client.call_tool(name, arguments, progress_callback=report)
+                await client.call_tool(name, arguments, progress_callback=report)
+                return seen.result
         except asyncio.CancelledError:
             if seen.was_sent:
                 raise
@@ -121,10 +159,11 @@ class Link:
         failure: BaseException = ConnectionError("the connection was closed")
         try:
             with unlogged_urls():
-                transport = self._channel.open(self._spend)
-                client = Client(transport, cache=None, validate_tool_results=False)
+                transport = self._channel.open(self.close)
+                client = Client(transport, cache=None, validate_tool_results=False, middleware=[_unjudged])
                 async with asyncio.timeout(CONNECT_TIMEOUT) as patience, client:
                     patience.reschedule(None)
+                    self.has_opened = True
                     self._opened.set_result(client)
                     await asyncio.Future()
         except Exception as error:
@@ -136,13 +175,14 @@ class Link:
             if not self._opened.done():
                 self._opened.set_result(failure)
 
-    def _spend(self) -> None:
+    def close(self) -> None:
+        """Calls that are under way still get their answers."""
         self.is_spent = True
         self._close_if_done()
 
     def _close_if_done(self) -> None:
-        if self.is_spent and not self._users and not self._lifetime.cancelling():
-            self._lifetime.cancel()
+        if self.is_spent and not self._users and not self.lifetime.cancelling():
+            self.lifetime.cancel()
 
     def _verdict(self, error: Exception, seen: Exchange) -> ToolError | Unanswered:
         reason, status = self._reason(error), seen.status or 200
@@ -151,7 +191,7 @@ class Link:
         if seen.is_too_large:
             return too_large(self._source)
         if status in (400, 404) and seen.had_session:
-            self._spend()
+            self.close()
             return ToolError(f"{self._source} refused the call: {reason}.", code=SESSION_LOST)
         if 300 <= status < 400:
             return ToolError(f"{self._source} redirects the call elsewhere, which is not followed.")
@@ -169,9 +209,32 @@ class Link:
             said = f"it did not answer within {CONNECT_TIMEOUT:g} s"
         elif isinstance(error, MCPError) and error.code == PARSE_ERROR:
             said = "a message could not be read"  # the SDK's text is that of a validation error
+        elif isinstance(error, MCPError) and error.error.data:
+            said = f"{error.error.message} ({to_text(error.error.data)})"
         elif isinstance(error, MCPError | OSError | ToolError):
             said = str(error).rstrip(".")
         else:  # a validation error quotes a part of its input, which may be a part of a secret
             said = type(error).__name__
         is_silent = isinstance(error, TimeoutError | ConnectionClosedError)
         return f"{said} ({trouble})" if is_silent and (trouble := self._channel.trouble()) else said
+
+
+async def _unjudged(request: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """The SDK refuses a whole result for one odd block or tool. So it is given a stand-in."""
+    result, seen = await send(request), exchange.get(Exchange())
+    if request.method == "initialize":
+        about = {"capabilities": {}, "serverInfo": {"name": "", "version": ""}}
+        return about | {"protocolVersion": result.get("protocolVersion")}
+    if request.method == "tools/call" and result.get("resultType") != "input_required":
+        seen.result = result
+        return {"resultType": "complete", "content": [], "isError": result.get("isError") is True}
+    if request.method == "tools/list":
+        seen.result, page = (
+            result,
+            {"resultType": "complete", "cacheScope": "private", "ttlMs": 0, "tools": []},
+        )
+        if seen.tool:  # within a call, the SDK looks up which of the arguments belong in headers too
+            called = [t for t in result["tools"] if isinstance(t, dict) and t.get("name") == seen.tool]
+            page |= {"tools": called[:1], "nextCursor": result.get("nextCursor")}
+        return page
+    return result

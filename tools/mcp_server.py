@@ -1,23 +1,27 @@
 """`McpServer`: the tools of a Model Context Protocol server. The SDK is imported only to talk to one."""
 
-import base64
-import mimetypes
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl
 
 from ..errors import DefinitionError, ToolError, Unavailable
+from .checks import is_positive
 from .connections import Connections
 from .context import Context
 from .credentials import Values
-from .json_schema import Unusable, as_parameters, simplified
 from .listings import Offer
-from .remote import RemoteTools, Reported, free_name, is_strings, parameter_stem, wait_for
-from .results import to_text
+from .mcp_offers import offers_of
+from .mcp_results import result_of
+from .mcp_sessions import Sessions
+from .remote import RemoteTools, is_strings, wait_for
 
 if TYPE_CHECKING:
     from .mcp_link import Link
+
+_MOST_PROCESSES = 32
+_MOST_HTTP_SESSIONS = 256
 
 
 class McpServer(RemoteTools):
@@ -27,6 +31,9 @@ class McpServer(RemoteTools):
         env: Variables for the command, which inherits little else. A value may be a function that gives it.
         headers: Sent to the URL. A value may be a function, which is asked before each call.
         trust_hints: Believe the server that a tool only reads, or is idempotent. Otherwise each is a write.
+        shared: All users' calls go to one session, so each sees what the others left in it.
+        max_sessions: The most users' sessions in one pool actor: 32 for a command, and 256 for a URL.
+        idle_timeout: The seconds without a call after which a user's session is closed.
         include: Patterns for the names of the tools to take; by default, all.
         exclude: Patterns for those to leave out.
         prefix: Put before each tool's name.
@@ -43,6 +50,9 @@ class McpServer(RemoteTools):
         url: str | None = None,
         headers: Values | None = None,
         trust_hints: bool = False,
+        shared: bool = False,
+        max_sessions: int | None = None,
+        idle_timeout: float = 900,
         include: Sequence[str] | None = None,
         exclude: Sequence[str] = (),
         prefix: str = "",
@@ -64,6 +74,17 @@ class McpServer(RemoteTools):
             raise DefinitionError(
                 f'{self}: command must be a list of words, such as ["uvx", "mcp-server-git"].'
             )
+        if max_sessions is None:
+            max_sessions = _MOST_HTTP_SESSIONS if url else _MOST_PROCESSES
+        if not isinstance(max_sessions, int) or not is_positive(max_sessions):
+            raise DefinitionError(f"{self}: max_sessions must be a whole number from 1 up.")
+        if not is_positive(idle_timeout):
+            raise DefinitionError(f"{self}: idle_timeout must be a number of seconds above 0.")
+        if not isinstance(shared, bool):
+            raise DefinitionError(f"{self}: shared must be True or False.")
+        self._is_shared = shared
+        self._max_sessions = max_sessions
+        self._idle_timeout = idle_timeout
         self._cwd = os.fspath(cwd) if cwd else None
         self._url = url
         self._trusts_hints = trust_hints
@@ -72,100 +93,58 @@ class McpServer(RemoteTools):
         return self._command, self._cwd, self._url, self._trusts_hints
 
     def _offers(self) -> list[Offer]:
-        async def fetch() -> list[Any]:
+        async def fetch() -> tuple[list[Any], str | None]:
             connections = Connections()
             try:
-                return await self._link(connections).list_tools()
+                return await self._connect(connections).list_tools()
             except ToolError as error:
                 raise Unavailable(self._credentials.hide(error.message)) from None
             finally:
                 await connections.close()
 
-        return list(map(self._offer, wait_for(fetch())))
+        entries, fault = wait_for(fetch())
+        offers = offers_of(entries, self._credentials.hide, trusts_hints=self._trusts_hints)
+        return [*offers, Offer(name="later_pages", fault=self._credentials.hide(fault))] if fault else offers
 
-    def _offer(self, tool: Any) -> Offer:
-        offer = Offer(name=tool.name, description=tool.description or tool.title or "")
-        if self._trusts_hints and (hints := tool.annotations):
-            offer.effect = (
-                "read" if hints.read_only_hint else "idempotent" if hints.idempotent_hint else "write"
-            )
-        try:
-            schema = self._credentials.hide(tool.input_schema)
-            offer.shown, offer.original = as_parameters(simplified(schema, schema)), schema
-            offer.target = {"tool": tool.name, "names": _rename_parameters(offer)}
-        except Unusable as fault:
-            offer.fault = str(fault)
-        except (AttributeError, TypeError):
-            offer.fault = "its schema is malformed"
-        return offer
-
-    def _link(self, connections: Connections) -> "Link":
+    def _connect(self, connections: Connections) -> "Link":
         from .mcp_http import HttpChannel
         from .mcp_link import Link
         from .mcp_stdio import StdioChannel
 
-        link = connections.by_source.get(self)
-        if link is None or link.is_spent:
-            if self._url:
-                channel = HttpChannel(self._url, self._credentials)
-            else:
-                channel = StdioChannel(str(self), self._command, self._cwd, self._credentials)
-            link = connections.by_source[self] = Link(str(self), channel, connections)
-        return link
+        if self._url:
+            channel = HttpChannel(self._url, self._credentials)
+        else:
+            channel = StdioChannel(str(self), self._command, self._cwd, self._credentials)
+        return Link(str(self), channel, connections)
+
+    def _sessions(self, connections: Connections) -> Sessions:
+        if self not in connections.by_source:
+            connections.by_source[self] = Sessions(
+                str(self),
+                functools.partial(self._connect, connections),
+                connections,
+                shared=self._is_shared,
+                limit=self._max_sessions,
+                idle_timeout=self._idle_timeout,
+            )
+        return connections.by_source[self]
 
     async def _call(self, offer: Offer, arguments: dict[str, Any], context: Context) -> Any:
         from .mcp_link import SESSION_LOST
 
         async def report(progress: float, total: float | None, message: str | None) -> None:
-            context.progress(
-                self._credentials.hide(message) or f"{progress:g}" + (f" of {total:g}" if total else "")
-            )
+            context.progress(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
 
-        tool, names = offer.target["tool"], offer.target["names"]
-        arguments = {names.get(name, name): value for name, value in arguments.items()}
+        async def make(link: "Link") -> dict[str, Any]:
+            return await link.call(offer.target["tool"], arguments, report)
+
+        arguments = {offer.target["names"].get(name, name): value for name, value in arguments.items()}
+        sessions = self._sessions(context._connections)
         try:
-            result = await self._link(context._connections).call(tool, arguments, report)
+            answer = await sessions.call(context, make)
         except ToolError as error:
             if error.code != SESSION_LOST:
                 raise
-            result = await self._link(context._connections).call(tool, arguments, report)
-        texts = [block.text for block in result.content if block.type == "text"]
-        if result.is_error:
-            raise Reported("\n".join(texts) or to_text(result.structured_content or f"{offer.name} failed."))
-        if (data := result.structured_content) is not None:
-            # The SDKs wrap a value that is no object in this way.
-            parts = [data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data]
-        else:
-            parts = ["\n".join(texts)] if texts else []
-        parts += [
-            await self._attachment(offer, each, context) for each in result.content if each.type != "text"
-        ]
-        return parts[0] if len(parts) == 1 else parts or None
-
-    async def _attachment(self, offer: Offer, block: Any, context: Context) -> Any:
-        """A link is passed on, and never followed."""
-        held = getattr(block, "resource", block)
-        if (encoded := getattr(held, "blob", None) or getattr(held, "data", None)) is None:
-            return held.model_dump(
-                mode="json", by_alias=True, exclude_none=True, exclude={"meta", "annotations"}
-            )
-        name = unquote(str(getattr(held, "uri", ""))).rpartition("/")[2] or offer.name
-        if mimetypes.guess_type(name)[0] is None:
-            name += mimetypes.guess_extension(held.mime_type or "") or ""
-        try:
-            return await self._save(context, name, base64.b64decode(encoded))
-        except ValueError:
-            return f"<{name}, which is not valid base64>"
-
-
-def _rename_parameters(offer: Offer) -> dict[str, str]:
-    """Returns the server's name for each that has been given another."""
-    shown, names = offer.shown, {}
-    for old in shown["properties"]:
-        if (stem := parameter_stem(old)) != old:
-            names[old] = free_name(stem, {*shown["properties"], *names.values()})
-    if names:
-        shown["properties"] = {names.get(old, old): shape for old, shape in shown["properties"].items()}
-        shown["required"] = [names.get(old, old) for old in shown.get("required", ())]
-        offer.original = None
-    return {new: old for old, new in names.items()}
+            context.progress(f"{self} has forgotten the session, so a new one is opened")
+            answer = await sessions.call(context, make)
+        return await result_of(offer.name, answer, functools.partial(self._save, context))

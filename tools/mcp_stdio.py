@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections import deque
 from collections.abc import AsyncIterator, Callable
@@ -16,30 +17,39 @@ from typing import Any
 import anyio
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
+from mcp_types import JSONRPCRequest, jsonrpc_message_adapter
 
 from ..processes import MARK
 from .credentials import Credentials
 from .mcp_link import Exchange, exchange
-from .remote import MAX_RESPONSE
+from .mcp_stdout import Stdout
+from .mcp_wire import mended
 
 log = logging.getLogger(__name__)
 
 _GRACE = 1.0
+_LONGEST_LOGGED = 1024 * 1024
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # Its stdin closes when this process ends, however that happens.
 _WATCHER = 'read _; kill -s TERM -- "-$0" && sleep 0.2 && kill -s KILL -- "-$0"'
 
 
 class StdioChannel:
+    has_state = True
+
     def __init__(self, source: str, command: list[str], cwd: str | None, credentials: Credentials) -> None:
         self._source = source
         self._command = command
         self._cwd = cwd
         self._credentials = credentials
         self._last_words: deque[str] = deque(maxlen=3)
+        self._stdout = Stdout(self._note)
+        self._secrets: list[str] = []
 
     async def prepare(self) -> None:
-        """A process has its environment for life."""
+        """A process has its environment for life, however many newer values others have been given."""
+        for secret in self._secrets:
+            self._credentials.keep(secret)
 
     def trouble(self) -> str | None:
         return " | ".join(self._last_words) or None
@@ -59,7 +69,7 @@ class StdioChannel:
         # What it started may outlive it, and keep its stdout open.
         ended.add_done_callback(lambda _, lifeline=watcher.stdin: lifeline.close())
         try:
-            yield incoming, _Outgoing(server.stdin, reading)
+            yield incoming, _Outgoing(server.stdin, reading, self._stdout.waiting)
         finally:
             server.stdin.close()
             try:
@@ -72,10 +82,15 @@ class StdioChannel:
 
     async def _start(self) -> Process:
         of_stack = {MARK: os.environ[MARK]} if MARK in os.environ else {}
-        env = get_default_environment() | of_stack | await self._credentials.read("env")
+        given = await self._credentials.read("env")
+        secrets = [value for value in given.values() if self._credentials.hide(value) != value]
+        # Its stderr is logged by the line, and a private key has many.
+        self._secrets = [*secrets, *(line.strip() for each in secrets for line in each.splitlines())]
+        await self.prepare()
+        env = get_default_environment() | of_stack | given
         try:
             return await asyncio.create_subprocess_exec(
-                *self._command, env=env, cwd=self._cwd, limit=MAX_RESPONSE,
+                *self._command, env=env, cwd=self._cwd, limit=_LONGEST_LOGGED,
                 stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True,
             )  # fmt: skip
         except OSError as error:
@@ -83,33 +98,37 @@ class StdioChannel:
             raise OSError(f"{self._command[0]} cannot be started{within} ({error.strerror})") from None
 
     async def _read(self, stdout: asyncio.StreamReader, arrivals: Any, on_end: Callable[[], None]) -> None:
-        with arrivals, contextlib.suppress(OSError, anyio.BrokenResourceError):
-            try:
-                while line := await stdout.readline():
-                    text = line.decode("utf-8-sig", "replace")
-                    try:
-                        message = jsonrpc_message_adapter.validate_json(text, by_name=False)
-                    except ValueError:
-                        self._note(text)
-                    else:
-                        await arrivals.send(SessionMessage(message))
-            except ValueError:
-                self._note("It sent a message of over 16 MiB")
-        on_end()
+        try:
+            with arrivals, contextlib.suppress(OSError, anyio.BrokenResourceError):
+                async for found in self._stdout.messages(stdout):
+                    if message := mended(found, self._credentials.hide):
+                        await arrivals.send(SessionMessage(jsonrpc_message_adapter.validate_python(message)))
+        finally:
+            on_end()
 
     async def _log(self, stderr: asyncio.StreamReader) -> None:
+        is_rest = False  # of a line that was too long, so it may start within a secret
         while not stderr.at_eof() and not stderr.exception():
-            with contextlib.suppress(ValueError, OSError):
-                self._note((await stderr.readline()).decode(errors="replace"))
+            try:
+                line = await stderr.readline()
+            except (ValueError, OSError):
+                is_rest = True
+            else:
+                self._note("" if is_rest else line.decode(errors="replace"))
+                is_rest = False
 
     def _note(self, line: str) -> None:
-        if line := "".join(filter(str.isprintable, self._credentials.hide(line).strip()[:300])):
+        plain = "".join(filter(str.isprintable, _COLOUR.sub("", self._credentials.hide(line))))
+        if line := self._credentials.hide(plain).strip()[:300]:
             self._last_words.append(line)
             log.info("%s: %s", self._source, line)
 
 
 class _Outgoing(contextlib.AbstractAsyncContextManager["_Outgoing"]):
-    def __init__(self, stdin: asyncio.StreamWriter, reading: asyncio.Task[None]) -> None:
+    def __init__(
+        self, stdin: asyncio.StreamWriter, reading: asyncio.Task[None], waiting: dict[int, Exchange]
+    ) -> None:
+        self._waiting = waiting
         self._stdin = stdin
         self._reading = reading
 
@@ -117,7 +136,12 @@ class _Outgoing(contextlib.AbstractAsyncContextManager["_Outgoing"]):
         line = item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
         if self._reading.done() or self._stdin.is_closing():
             raise anyio.BrokenResourceError
-        exchange.get(Exchange()).was_sent = True
+        seen = exchange.get(Exchange())
+        seen.was_sent = True
+        if isinstance(item.message, JSONRPCRequest):
+            if item.message.method == "initialize":  # the SDK has given up on the probe that came before
+                self._waiting.clear()
+            self._waiting[int(item.message.id)] = seen
         try:
             self._stdin.write(line)
             await self._stdin.drain()

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import itertools
 import json
+import logging
 import re
 from collections.abc import Container, Coroutine, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -23,6 +24,8 @@ from .listings import Listing, Offer, carried, fresh_or_last
 from .rate import Rate
 from .schema_signature import SchemaSignature, check_schema
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 MAX_RESPONSE = 16 * 1024 * 1024
@@ -31,6 +34,7 @@ CONNECT_TIMEOUT = 30.0
 UNPROXIED: dict[str, None] = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
 """An HTTP client's `mounts`. No proxy can reach this machine's own servers, or should see their keys."""
 _MAX_DESCRIPTION = 4000
+_MOST_NAMED = 10
 _DEFAULTS = {"untrusted": True, "timeout": 60}
 
 
@@ -79,7 +83,11 @@ class RemoteTools(abc.ABC):
     def listing(self) -> Listing:
         if listing := carried.get().get(self.key):
             return listing
-        return fresh_or_last(self.key, self._list) if self._can_be_down() else self._list()
+        listing = fresh_or_last(self.key, self._list) if self._can_be_down() else self._list()
+        if faults := [f"{offer.name}: {offer.fault}" for offer in listing.offers if offer.fault]:
+            named = "; ".join(faults[:_MOST_NAMED])
+            log.warning("%s: %d skipped, as `triga check` shows. %s.", self, len(faults), named)
+        return listing
 
     def as_tools(self) -> list[Tool]:
         offers = [offer for offer in self.listing.offers if not offer.fault]
@@ -122,9 +130,12 @@ class RemoteTools(abc.ABC):
         for offer in chosen:
             offer.description = self._credentials.hide(offer.description)[:_MAX_DESCRIPTION]
             try:
-                check_schema(offer.original or offer.shown)
+                if not offer.fault:
+                    check_schema(offer.original or offer.shown)
             except Unusable as fault:
                 offer.fault = str(fault)
+            except (AttributeError, RecursionError, TypeError, ValueError):
+                offer.fault = "its schema is malformed"
         return Listing(offers=chosen)
 
     def _check_patterns(self, option: str, patterns: Sequence[str], offers: list[Offer]) -> None:
@@ -143,6 +154,8 @@ class RemoteTools(abc.ABC):
                 given |= self._options[pattern]
         options = checked_options(given, place)
         name = options.name or f"{self._prefix}{offer.name}"
+        if name == "read_result" and not options.name:  # every agent has a tool of that name
+            name = f"{self.name}_{name}"
         check_tool_name(place, name)
         signature = SchemaSignature(offer, functools.partial(self._vet, offer))
         check_reconcile(f"Tool {name!r} ({self})", options, signature.names)
@@ -153,7 +166,9 @@ class RemoteTools(abc.ABC):
         try:
             return self._credentials.hide(await self._call(offer, arguments, context))
         except (ToolError, Unanswered) as error:
-            verdict = type(error)(self._credentials.hide(error.message)[:MAX_ERROR], code=error.code)
+            said = self._credentials.hide(error.message)
+            # What a failed tool says is its result, whose end often matters most. The store keeps both ends.
+            verdict = type(error)(said if isinstance(error, Reported) else said[:MAX_ERROR], code=error.code)
         # Raised out here, it has no error behind it: those quote the request, and have been judged already.
         raise verdict
 

@@ -99,9 +99,8 @@ def test_a_server_that_died_while_idle_is_started_again(client):
     assert one(client, "pid").result not in (first, None)
 
 
-@pytest.mark.parametrize("tool", ["die", "flood"])
-def test_a_write_whose_server_is_lost_has_an_unknown_outcome(client, tool):
-    run, [made] = make(client, (tool, {}))
+def test_a_write_whose_server_is_lost_has_an_unknown_outcome(client):
+    run, [made] = make(client, ("die", {}))
     assert made.status == "unknown" and "no answer from" in run.waiting_on[0].reason
     assert one(client, "pid").status == "succeeded"
 
@@ -152,6 +151,8 @@ def test_a_write_is_not_sent_again_because_the_reply_to_a_ping_within_it_was_ref
 def test_an_unsent_write_and_a_huge_answer_fail_plainly(client):
     assert one(client, "down_pid").error.code == "unreachable"
     assert one(client, "web_flood").error.code == "result_too_large"
+    pid = one(client, "pid").result
+    assert (one(client, "flood").error.code, one(client, "pid").result) == ("result_too_large", pid)
 
 
 def test_an_app_starts_again_as_the_same_version_while_its_server_is_down():
@@ -215,11 +216,11 @@ def test_a_worker_is_sent_the_listing_and_imports_no_sdk(tmp_path):
 def test_a_busy_server_ends_with_its_killed_worker(tmp_path):
     note = tmp_path / "pid"
     script = f"""
-import asyncio, types
-from triga import McpServer
-from triga.tools.connections import Connections
+import asyncio
+from triga import Context, McpServer
 [hang] = McpServer("p", command={PLAIN}, include=["hang"]).as_tools()
-asyncio.run(hang.function({{"note": "{note}"}}, types.SimpleNamespace(_connections=Connections())))
+context = Context(run_id="r", trace_id="t", idempotency_key="k", files=None, usage=None)
+asyncio.run(hang.function({{"note": "{note}"}}, context))
 """
     with subprocess.Popen([sys.executable, "-c", script]) as worker:
         until(lambda: worker.poll() is not None or (note.exists() and note.read_text()))
