@@ -16,6 +16,7 @@ from support.service import until
 
 from triga import (
     Agent,
+    App,
     Approval,
     Client,
     Context,
@@ -120,7 +121,7 @@ def test_schemathesis_finds_no_server_error(start, tmp_path):
     client = start(full_agent(), auth="keys")
     client.run(goal(use("pay", amount=1)))
     # Only a key that it cannot name, since it would revoke its own.
-    token = client.acting_as("op", scopes=["operator"])._client._token
+    token = client.acting_as("op", scopes=["triga:admin"])._client._token
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{client.url}/openapi.json"]
     command += ["--checks=not_a_server_error", "--seed=1", "--max-examples=15", "--phases=coverage,fuzzing"]
     command += [
@@ -221,6 +222,21 @@ def test_tokens_of_an_oidc_provider(start, monkeypatch):
         Oidc("http://login.example.com", audience="triga")
 
 
+def test_two_providers_never_share_a_user(start):
+    with web_server(staff := Provider()) as staff.url, web_server(shop := Provider()) as shop.url:
+        by_claim = Oidc(staff.url, audience="triga", tenant_claim="org")
+        for both in ({}, {"tenant": "one"}, {"tenant_claim": "org"}):
+            with pytest.raises(DefinitionError, match='tenant="customers"'):
+                App(Agent("a"), auth=[Oidc(each.url, audience="triga", **both) for each in (staff, shop)])
+        auth = [by_claim, Oidc(shop.url, audience="triga", tenant="shop")]
+        url = start(Agent("a", tools=[whoami]), auth=auth).url
+        assert who(url, staff.token(scope="triga:admin")) == ["ann", "acme", ["triga:admin"]]
+        assert who(url, shop.token(scope="triga:admin pay")) == ["ann", "shop", ["pay"]]
+        for taken in ("shop", "local"):
+            with pytest.raises(Forbidden, match="not this issuer's"):
+                who(url, staff.token(org=taken))
+
+
 @pytest.mark.parametrize(
     ("headers", "status"),
     [
@@ -241,7 +257,7 @@ def test_without_auth_only_this_machines_own_pages_are_answered(start, headers, 
 
 def test_an_operator_sees_anothers_run_redacted_can_stop_it_and_is_audited(start):
     client = start(full_agent())
-    operator = client.acting_as("op", tenant="ops", scopes=["operator"])
+    operator = client.acting_as("op", scopes=["operator"])
     own = client.acting_as("ann@example.com").run(goal(use("pay", amount=1, to="bo@example.com")))
 
     run = operator.get(own.id)

@@ -98,6 +98,12 @@ def test_an_entry_with_an_empty_key_makes_one_run(service, theirs):
     assert first == again and "run_id" in first[0]
 
 
+def test_a_stream_sends_a_plan_only_with_the_scope_for_it(service, theirs):
+    plan = '{"tasks": [{"id": "a", "agent": "clerk", "tool": "pay", "args": {"to": "Eve"}}]}'
+    [reply], _ = read_stream(service, theirs, "planned", [{"goal": "Go", "entry": "crew", "plan": plan}])
+    assert reply["code"] == "forbidden" and "accepts_plans" in reply["detail"]
+
+
 def test_no_entry_blocks_its_stream(service, theirs):
     half = '"\\ud800"'
     odd = [
