@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from .chat import add_chat_routes
 from .console.routes import add_console_routes
+from .deletion import add_deletion_routes
 from .door import Door, service_in
 from .fleet import add_fleet_routes
 from .forks import add_fork_route
@@ -30,6 +31,7 @@ from .websocket import add_socket_route
 _ROUTES = (
     add_run_routes,
     add_session_routes,
+    add_deletion_routes,
     add_memory_routes,
     add_operator_routes,
     add_fleet_routes,

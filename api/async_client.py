@@ -313,8 +313,18 @@ class AsyncClient:
         return await self._connection.fetch(SessionView, "GET", "sessions", session_id)
 
     async def delete_session(self, session_id: str) -> None:
-        """Deletes it with its runs and their events."""
+        """Deletes it with its runs, their forks and the files that only they used."""
         async with self._connection.stream("DELETE", "sessions", session_id):
+            pass
+
+    async def delete_run(self, run: RunState | RunSummary | str) -> None:
+        """Deletes a run that has ended, with its forks and the files that only they used."""
+        async with self._connection.stream("DELETE", "runs", run if isinstance(run, str) else run.id):
+            pass
+
+    async def delete_file(self, file: File | dict[str, Any] | str) -> None:
+        """Takes a file as `download` does."""
+        async with self._connection.stream("DELETE", "files", _id_of(file)):
             pass
 
     async def memories(self, *, limit: int = 10_000) -> list[Fact]:
@@ -348,8 +358,7 @@ class AsyncClient:
 
     async def download(self, file: File | dict[str, Any] | str) -> bytes:
         """Takes a `File`, its form in a run's output, or its ID."""
-        file_id = file.id if isinstance(file, File) else file["id"] if isinstance(file, dict) else file
-        async with self._connection.stream("GET", "files", file_id) as response:
+        async with self._connection.stream("GET", "files", _id_of(file)) as response:
             return await response.aread()
 
 
@@ -362,6 +371,10 @@ class _Outage:
         if time.monotonic() >= min(give_up, self._since + OUTAGE_PATIENCE):
             raise error
         await asyncio.sleep(0.25)
+
+
+def _id_of(file: File | dict[str, Any] | str) -> str:
+    return file.id if isinstance(file, File) else file["id"] if isinstance(file, dict) else file
 
 
 def _as_json(body: dict[str, Any]) -> bytes:

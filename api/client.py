@@ -177,8 +177,16 @@ class Client:
         return self._call(self._client.session(session_id))
 
     def delete_session(self, session_id: str) -> None:
-        """Deletes it with its runs and their events."""
+        """Deletes it with its runs, their forks and the files that only they used."""
         self._call(self._client.delete_session(session_id))
+
+    def delete_run(self, run: RunState | RunSummary | str) -> None:
+        """Deletes a run that has ended, with its forks and the files that only they used."""
+        self._call(self._client.delete_run(run))
+
+    def delete_file(self, file: File | dict[str, Any] | str) -> None:
+        """Takes a file as `download` does."""
+        self._call(self._client.delete_file(file))
 
     def memories(self, *, limit: int = 10_000) -> list[Fact]:
         """What long-term memory holds for the caller, newest first."""

@@ -1,24 +1,22 @@
 """Reading and deleting sessions."""
 
-import asyncio
 from collections.abc import Iterator
 from typing import Annotated
 
 from fastapi import FastAPI, Path
 
 from ..collaboration.requests import SESSION_ID
-from ..errors import Conflict, NotFound
 from ..runtime.conversation import Conversation
 from ..runtime.models.messages import Reply, ToolResult
 from ..runtime.sessions import exchange_in
-from ..runtime.store.history import BATCH
-from ..runtime.views import ENDED, MessageView, SessionView
+from ..runtime.store.history import BATCH, no_such_session
+from ..runtime.views import MessageView, SessionView
 from ..tools.identity import own_key
+from .deletion import carry_out
 from .door import Served
 from .service import Service
 
 SessionId = Annotated[str, Path(pattern=SESSION_ID)]
-_ARCHIVING_PATIENCE = 10
 
 
 class Sessions:
@@ -36,21 +34,8 @@ class Sessions:
         return SessionView(id=session_id, runs=run_ids, messages=messages)
 
     async def delete(self, session_id: str) -> None:
-        """Only the archive is deleted from, once Redis has let go: so nothing can be archived afterwards."""
-        await self._runs(session_id)
-        session = own_key(self._service.caller, session_id)
-        for _ in range(_ARCHIVING_PATIENCE * 10):
-            if self._service.blueprint is None:  # no stack is running, and so no archiver
-                await self._history.archive_settled(0)
-            if not (live := await self._service.ask(self._history.unarchived_runs_of(session))):
-                await self._service.note("session.delete", {"session": session_id})
-                await self._service.store.audit.drain()  # while the large arguments of its calls are there
-                return await self._history.delete_session(session)
-            if busy := next((run for run in live if run.status not in ENDED or run.waiting_on), None):
-                message = f"Its run {busy.id} is {busy.status}. Cancel it, or settle its decisions, first."
-                raise Conflict(message, code="session_busy")
-            await asyncio.sleep(0.1)
-        raise Conflict("One of the session's runs is still stopping. Try again shortly.", code="session_busy")
+        service = self._service
+        await carry_out(service, service.store.deletion.delete_session(service.caller, session_id))
 
     async def _runs(self, session_id: str) -> list[str]:
         session = own_key(self._service.caller, session_id)
@@ -59,7 +44,7 @@ class Sessions:
         if not (
             run_ids := list(dict.fromkeys([*(run.id for run in ended), *sorted(run.id for run in live)]))
         ):
-            raise NotFound(f"There is no session {session_id!r}. A session begins with its first run.")
+            raise no_such_session(session_id)
         return run_ids
 
 
@@ -89,5 +74,5 @@ def add_session_routes(api: FastAPI) -> None:
 
     @api.delete("/v1/sessions/{session_id}", status_code=204, tags=["sessions"])
     async def delete_session(service: Served, session_id: SessionId) -> None:
-        """Deletes the session with its runs and their events."""
+        """Deletes the session with its runs, their forks and the files that only they used."""
         await Sessions(service).delete(session_id)

@@ -184,6 +184,19 @@ def session(
 
 
 @commands.command()
+def delete(
+    id: Annotated[str, typer.Argument(metavar="ID", help="A run's or a file's.")],
+    as_json: o.Json = False,
+    url: o.Url = None,
+    data: o.Data = None,
+) -> None:
+    """Delete a run with its forks, or a file."""
+    from . import kept
+
+    kept.delete_run_or_file(kept.Search(url, data), id, as_json=as_json)
+
+
+@commands.command()
 def memories(
     delete: o.DeleteMemory = None,
     delete_all: o.DeleteAll = False,

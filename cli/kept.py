@@ -1,11 +1,11 @@
-"""The commands that read and delete what outlives a run: sessions and memories."""
+"""The commands that read and delete what is kept: sessions, memories, runs and files."""
 
 import contextlib
 from collections.abc import Iterator
 
 from rich.text import Text
 
-from ..errors import NotFound
+from ..errors import NotFound, RequestError
 from ..runtime.views import CallView, SessionView
 from .goals import check_session_id
 from .lines import call_text
@@ -28,18 +28,36 @@ def show_session(search: Search, session_id: str, *, as_json: bool) -> None:
 def delete_session(search: Search, session_id: str, *, as_json: bool) -> None:
     check_session_id(session_id)
     runs: list[str] = []
+    is_found = False
     with search.places() as places:
         for place in places:
             with contextlib.suppress(NotFound):
-                found = place.client.session(session_id).runs
+                runs += place.client.session(session_id).runs
+            with contextlib.suppress(NotFound):  # its forks may be left, or a deletion that was cut off
                 place.client.delete_session(session_id)
-                runs += found
-    if not runs:
+                is_found = True
+    if not is_found:
         raise _no_session(session_id)
     if as_json:
         answer_json({"id": session_id, "runs": runs})
     else:
         answer(f"Deleted session {session_id}, with its {count(len(runs), 'run')}.")
+
+
+def delete_run_or_file(search: Search, id: str, *, as_json: bool) -> None:
+    kind = id.partition("_")[0]
+    if kind not in ("run", "file"):
+        raise RequestError(
+            f"{id!r:.80} starts with neither run_ nor file_. For a session, use `triga session ID --delete`."
+        )
+    with search.places() as places:
+        for place in places:
+            with contextlib.suppress(NotFound):
+                (place.client.delete_run if kind == "run" else place.client.delete_file)(id)
+                return answer_json({"id": id}) if as_json else answer(f"Deleted {id}.")
+    raise NotFound(
+        f"You have no {kind} {id!r:.80}. Only its own user deletes one: set TRIGA_TOKEN to their key."
+    )
 
 
 def _no_session(session_id: str) -> NotFound:

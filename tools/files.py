@@ -16,7 +16,7 @@ from pydantic_core import core_schema
 
 from ..errors import NotFound, RequestError
 from .blobs import Blobs
-from .identity import Identity
+from .identity import Identity, own_key
 from .mark import Mark
 
 FILE_ID = re.compile(r"file_[0-9a-f]{20}")
@@ -119,6 +119,19 @@ class FileStore:
         """Gets a file, and starts its retention afresh."""
         self._keep(file_id, self._facts(file_id))
         return self.get(file_id)
+
+    def saved_by(self, run_id: str) -> list[str]:
+        """The IDs of the files that a run has noted among its large values."""
+        return list(filter(FILE_ID.fullmatch, self._blobs.names_in(f"values/{run_id}")))
+
+    def remove(self, file_id: str, owner: str) -> None:
+        """Leaves it if `owner` is not the `own_key` of its user. Safe to repeat after a crash."""
+        with contextlib.suppress(NotFound):  # a crash may have left only its content
+            whose = self._facts(file_id)["owner"]
+            if not whose or own_key(Identity(tenant=whose[0], user=whose[1])) != owner:
+                return
+        self._blobs.remove(f"files/{file_id}/content")  # first, since a repeat finds it by its facts
+        self._blobs.remove(f"files/{file_id}")
 
     def remove_unused_since(self, timestamp: float) -> None:
         for file_id in self._blobs.names_in("files"):

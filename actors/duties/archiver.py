@@ -1,4 +1,4 @@
-"""Moves settled runs, audit entries and usage from Redis to the SQL archive, and applies retention."""
+"""Moves settled runs, audit entries and usage to the archive, applies retention and finishes deletions."""
 
 import time
 from datetime import timedelta
@@ -8,7 +8,7 @@ from ...runtime.store.store import Store
 from ...runtime.telemetry import spans
 
 _SETTLED_FOR = 1.0  # most readers come at once, and Redis serves them faster
-_USAGE_EVERY = 10
+_USAGE_EVERY = _CLEARING_EVERY = 10
 _RETENTION_EVERY = 600
 
 
@@ -18,13 +18,20 @@ class Archiver:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
-        self._usage_due = self._retention_due = time.monotonic() + 5  # start-up has enough to do
+        begin = time.monotonic() + 5  # start-up has enough to do
+        self._usage_due = self._clearing_due = self._retention_due = begin
 
     async def tick(self) -> None:
         await self.archive(_SETTLED_FOR)
-        if time.monotonic() >= self._retention_due:
-            self._retention_due = time.monotonic() + _RETENTION_EVERY
-            await self._store.history.apply_retention(timedelta(days=self._settings.retention_days))
+        deletion, now = self._store.deletion, time.monotonic()
+        await deletion.scrubber.pay()
+        if now >= self._clearing_due:
+            self._clearing_due = now + _CLEARING_EVERY
+            await deletion.clear()
+        # Retention needs every run's links. They are found a batch at a time, so that archiving goes on.
+        if now >= self._retention_due and not await deletion.link_some_old_runs():
+            self._retention_due = now + _RETENTION_EVERY
+            await deletion.apply_retention(timedelta(days=self._settings.retention_days))
             await self._store.audit.apply_retention(timedelta(days=self._settings.audit_days))
 
     async def archive(self, age: float) -> None:
@@ -33,3 +40,5 @@ class Archiver:
         if not age or time.monotonic() >= self._usage_due:
             self._usage_due = time.monotonic() + _USAGE_EVERY
             await self._store.accounts.copy_to_archive()
+        if not age:  # the stack is stopping
+            await self._store.deletion.scrubber.pay(None, at_once=True)

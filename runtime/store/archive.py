@@ -6,7 +6,6 @@ import secrets
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +17,15 @@ from ...errors import Unavailable
 from ...tools.identity import own_key
 from ...tools.private_paths import make_file, restrict
 from ..views import RunSummary
+from .ids import RUN_ID
 from .run_filter import RunFilter
-from .tables import events, identity, runs
+from .tables import events, identity, links, runs, tombstones
 
 VERSION_TABLE = "triga_version"
 _MIGRATING = threading.Lock()  # Alembic keeps its context in a global
-_REVISION = "0003"
+_REVISION = "0004"
 _BY_REFERENCE = "$triga:ref"  # in place of an event's data that is too large for the journal
+_VACUUM_UP_TO = 256 * 2**20  # bytes; writers wait for it, and give up after five seconds
 
 
 class Archive:
@@ -64,21 +65,34 @@ class Archive:
         with self.transaction() as database:
             return not sql.inspect(database).has_table(VERSION_TABLE)
 
-    def add(self, settled: Sequence[tuple[RunSummary, int, list[str]]]) -> None:
-        """Takes each run's summary, the number of its `run.finished`, and its events. Safe to repeat."""
+    def add(self, settled: Sequence[tuple[RunSummary, int, list[str], set[str]]]) -> None:
+        """Takes each run's summary, the number of its `run.finished`, its events and its links.
+
+        Safe to repeat, even after a deletion. A fork that a deletion has missed gets a tombstone too.
+        """
         with self.transaction() as database:
-            ids = [run.id for run, _, _ in settled]
+            lock(database, runs.name)
+            ids = [run.id for run, *_ in settled]
             known = set(database.scalars(sql.select(runs.c.id).where(runs.c.id.in_(ids))))
-            run_rows, event_rows = [], []
-            for run, finished_seq, journal in settled:
-                if run.id not in known:
-                    row = run.model_dump(include={"id", "status", "finished_at"})
-                    row |= {"owner": own_key(run), "session": run.session and own_key(run, run.session)}
-                    run_rows.append(row | {"finished_seq": finished_seq, "summary": run.model_dump_json()})
-                    event_rows += ({"run_id": run.id, "seq": n, "event": e} for n, e in enumerate(journal, 1))
-            if run_rows:
-                database.execute(runs.insert(), run_rows)
-                database.execute(events.insert(), event_rows)
+            firsts = [target for *_, targets in settled for target in targets if RUN_ID.fullmatch(target)]
+            buried = database.execute(tombstones.select().where(tombstones.c.id.in_(ids + firsts)))
+            requests = {row.id: row.request for row in buried}
+            rows: dict[sql.Table, list[dict[str, Any]]] = {runs: [], events: [], links: [], tombstones: []}
+            for run, finished_seq, journal, targets in settled:
+                if run.id in known or run.id in requests:
+                    continue
+                if request := next(filter(None, map(requests.get, targets)), None):
+                    rows[tombstones].append({"id": run.id, "owner": own_key(run), "request": request})
+                    requests[run.id] = request
+                    continue
+                row = run.model_dump(include={"id", "status", "finished_at"})
+                row |= {"owner": own_key(run), "session": run.session and own_key(run, run.session)}
+                rows[runs].append(row | {"finished_seq": finished_seq, "summary": run.model_dump_json()})
+                rows[events] += ({"run_id": run.id, "seq": n, "event": e} for n, e in enumerate(journal, 1))
+                rows[links] += ({"run_id": run.id, "target": target} for target in targets)
+            for table, new in rows.items():
+                if new:
+                    database.execute(table.insert(), new)
 
     def run(self, run_id: str) -> tuple[RunSummary, str] | None:
         """A run's summary and its `run.finished` event."""
@@ -130,20 +144,20 @@ class Archive:
         with self.transaction() as database:
             return [(row.run_id, row.event) for row in database.execute(query)]
 
-    def finished_before(self, cutoff: datetime, limit: int) -> list[str]:
-        with self.transaction() as database:
-            return list(
-                database.scalars(sql.select(runs.c.id).where(runs.c.finished_at < cutoff).limit(limit))
-            )
-
     def oldest(self) -> str | None:
         with self.transaction() as database:
             return database.scalar(sql.select(sql.func.min(runs.c.id)))
 
-    def remove(self, run_ids: Sequence[str]) -> None:
+    def compact(self) -> None:
+        """SQLite zeroes a deleted row, but not its copies in the log or in pages that it was moved from."""
+        if self._engine.dialect.name != "sqlite":
+            return
         with self.transaction() as database:
-            database.execute(events.delete().where(events.c.run_id.in_(run_ids)))
-            database.execute(runs.delete().where(runs.c.id.in_(run_ids)))
+            size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            if database.exec_driver_sql(size).scalar_one() <= _VACUUM_UP_TO:
+                database.exec_driver_sql("VACUUM")
+            if database.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                raise Unavailable(f"Another program is reading {self._name}, so its log cannot be emptied.")
 
     def close(self) -> None:
         self._engine.dispose()
@@ -205,3 +219,4 @@ def _tune_sqlite(connection: Any, record: Any) -> None:
     # Readers never wait for the writer, and a commit is on disk before Redis forgets the run.
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")
+    connection.execute("PRAGMA secure_delete=ON")

@@ -4,20 +4,20 @@ A run enters the archive before it leaves Redis, so a reader that looks in Redis
 """
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Awaitable, Callable, Sequence
-from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...errors import NotFound
-from ...tools.files import FileStore
 from ..views import Decision, Event, Page, RunSummary, RunView
-from .ids import RUN_ID, created_at
+from .ids import RUN_ID
 from .installation import Installation
 from .keys import key
 from .link import Link
 from .payloads import Payloads
 from .run_filter import RunFilter
+from .run_links import links_of
 
 if TYPE_CHECKING:
     from .archive import Archive
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 AskArchive = Callable[[Callable[[Any], Any]], Awaitable[Any]]
 """Runs a function of the `Archive` on a thread."""
+Observer = Callable[[RunSummary, list[Event]], None]
 
 BATCH = 200
 _ALL = 2**31 - 1
@@ -35,14 +36,15 @@ def no_such_run(run_id: str) -> NotFound:
     return NotFound(f"There is no run {run_id!r:.80}. `triga runs` lists those that are kept.")
 
 
+def no_such_session(session_id: str) -> NotFound:
+    return NotFound(f"There is no session {session_id!r}. A session begins with its first run.")
+
+
 class History:
-    def __init__(
-        self, link: Link, payloads: Payloads, files: FileStore, database_url: str, installation: Installation
-    ) -> None:
+    def __init__(self, link: Link, payloads: Payloads, database_url: str, installation: Installation) -> None:
         self._installation = installation
         self._link = link
         self._payloads = payloads
-        self._files = files
         self._database_url = database_url
         self._archive: Archive | None = None
         self._opening = threading.Lock()
@@ -126,14 +128,6 @@ class History:
         ended = {(run.finished_at, run.id): run for run in runs if run.finished_at}
         return [ended[when] for when in sorted(ended)]
 
-    async def delete_session(self, session: str) -> None:
-        def delete(archive: "Archive") -> None:
-            run_ids = [run.id for run in archive.runs_of(session)]
-            for start in range(0, len(run_ids), BATCH):
-                self._remove(archive, run_ids[start : start + BATCH])
-
-        await self.ask_archive(delete)
-
     async def decisions(
         self,
         after: str | None,
@@ -149,39 +143,42 @@ class History:
             after = batch[-1]["id"]
         return Page(items=items[:limit], next=items[limit - 1].id if len(items) > limit else None)
 
-    async def archive_settled(
-        self, age: float, observe: Callable[[RunSummary, list[Event]], None] | None = None
-    ) -> None:
+    async def archive_settled(self, age: float, observe: Observer | None = None) -> None:
         """Moves the runs that settled at least `age` seconds ago, and shows each to `observe`."""
         while batch := await self._link.run("list_settled", age=age * 1000, limit=BATCH):
-            await self.open_archive()
-            await self._installation.confirm()
-            journals = await asyncio.gather(*(self._whole_journal(run) for run in batch))
-            settled = [
-                (RunSummary(**run), run["finished_seq"], j) for run, j in zip(batch, journals, strict=True)
-            ]
-            await self.ask_archive(lambda archive: archive.add(settled))  # noqa: B023
-            if observe:
-                for run, _, journal in settled:
-                    observe(run, await self._payloads.events(journal))
-            await self._link.run("forget_runs", runs=[run["id"] for run in batch])
+            await self.archive(batch, observe)
             if len(batch) < BATCH:
                 return
 
-    async def apply_retention(self, kept_for: timedelta) -> None:
-        """Removes old runs, and the files that no remaining run can have made or been given."""
-        cutoff = datetime.now(UTC) - kept_for
-        live = await self._link.send("ZRANGE", key("all", "runs"), 0, 0)
+    async def archive(self, records: Sequence[dict[str, Any]], observe: Observer | None) -> None:
+        """Moves settled runs, which another process may be moving, or even deleting."""
+        await self.open_archive()
+        await self._installation.confirm()
+        journals = await asyncio.gather(*(self.live_texts(run["id"], run["seq"]) for run in records))
+        whole = [
+            (RunSummary(**run), run["finished_seq"], journal)
+            for run, journal in zip(records, journals, strict=True)
+            if len(journal) == run["seq"]
+        ]
+        await self.ask_archive(
+            lambda archive: archive.add(
+                [(run, seq, journal, links_of(self._payloads, run, journal)) for run, seq, journal in whole]
+            )
+        )
+        if observe:
+            for run, _, journal in whole:
+                with contextlib.suppress(FileNotFoundError):
+                    observe(run, await self._payloads.events(journal))
+        await self._link.run("forget_runs", runs=[run["id"] for run in records])
 
-        def remove(archive: "Archive") -> None:
-            while old := archive.finished_before(cutoff, BATCH):
-                self._remove(archive, old)
-            starts = [created_at(run_id) for run_id in (*live, archive.oldest()) if run_id]
-            needed_from = min([cutoff.timestamp(), *starts]) - 60
-            self._files.remove_unused_since(needed_from)
-            self._payloads.remove_before(needed_from)
-
-        await self.ask_archive(remove)
+    async def live_texts(self, run_id: str, count: int) -> list[str]:
+        """The run's first events as Redis has them. They are fewer if it has left meanwhile."""
+        texts: list[str] = []
+        while len(texts) < count and (
+            batch := await self._live_events(run_id, len(texts), min(BATCH, count - len(texts)))
+        ):
+            texts += batch
+        return texts
 
     async def open_archive(self) -> None:
         await self.ask_archive(lambda archive: None)
@@ -200,23 +197,12 @@ class History:
 
         return await asyncio.to_thread(ask)
 
-    def _remove(self, archive: "Archive", run_ids: Sequence[str]) -> None:
-        for run_id in run_ids:  # first, since nothing would lead to them once the rows are gone
-            self._payloads.remove(run_id)
-        archive.remove(run_ids)
-
     async def _view(self, found: dict[str, Any]) -> RunView:
         return RunView(**found["run"], waiting_on=[await self._decision(d) for d in found["decisions"]])
 
-    async def _live_events(self, run_id: str, after: int) -> list[str]:
-        entries = await self._link.send("XRANGE", key("journal", run_id), after + 1, "+", "COUNT", BATCH)
+    async def _live_events(self, run_id: str, after: int, count: int = BATCH) -> list[str]:
+        entries = await self._link.send("XRANGE", key("journal", run_id), after + 1, "+", "COUNT", count)
         return [fields[1] for _, fields in entries]
-
-    async def _whole_journal(self, run: dict[str, Any]) -> list[str]:
-        texts: list[str] = []
-        while len(texts) < run["seq"] and (batch := await self._live_events(run["id"], len(texts))):
-            texts += batch
-        return texts
 
     async def _decision(self, found: dict[str, Any]) -> Decision:
         request = (await self._payloads.event(found["request"])).data if "request" in found else {}

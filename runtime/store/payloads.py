@@ -1,10 +1,12 @@
 """Payloads as the journal holds them: JSON, or a reference to a file of JSON where that is large."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from io import BytesIO
 from typing import Any
 
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 
 INLINE_LIMIT = 64 * 1024
 _REFERENCE = "$triga:ref"
+_NAME = re.compile(rf'"{re.escape(_REFERENCE)}": ?"({RUN_ID.pattern}/[0-9a-f]{{64}})"')
 
 
 class Payloads:
@@ -45,6 +48,18 @@ class Payloads:
 
     async def events(self, texts: Iterable[str]) -> list[Event]:
         return [await self.event(text) for text in texts]
+
+    def with_values(self, texts: Iterable[str]) -> Iterator[str]:
+        """Each text, and then the JSON of the values that it refers to, unless those are gone. It blocks."""
+        for text in texts:
+            yield text
+            for name in _NAME.findall(text):
+                with contextlib.suppress(FileNotFoundError):
+                    yield self._blobs.read(f"values/{name}").decode()
+
+    def remove_behind(self, text: str) -> None:
+        for name in _NAME.findall(text):
+            self._blobs.remove(f"values/{name}")
 
     def remove(self, run_id: str) -> None:
         self._blobs.remove(f"values/{run_id}")

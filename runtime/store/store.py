@@ -21,6 +21,7 @@ from .attempts import Attempts
 from .audit import Audit
 from .breakers import Breakers
 from .control import Control
+from .deletion import Deletion
 from .durability import Durability, durability_of
 from .fleet import Fleet
 from .history import History
@@ -72,9 +73,7 @@ class Store:
         self.installation = Installation(
             self._link, self.blobs, address.database_url, without_password(self._url)
         )
-        self.history = History(
-            self._link, self._payloads, self.files, address.database_url, self.installation
-        )
+        self.history = History(self._link, self._payloads, address.database_url, self.installation)
         self.legacies = Legacies(self.history)
         self.ledgers = Ledgers(self._link, self.history)
         self.notes = RunNotes(self._link)
@@ -85,6 +84,7 @@ class Store:
         self.accounts = Accounts(self._link, self.history.ask_archive)
         self.api_keys = ApiKeys(self._link, self.history.ask_archive)
         self.audit = Audit(self._link, self._payloads, self.history.ask_archive, self.secret)
+        self.deletion = Deletion(self._link, self._payloads, self.files, self.history, self.audit)
         self.alerts = Alerts(self._link)
         self.webhooks = Webhooks(self._link)
         self.bookmarks = Bookmarks(self._link)
@@ -154,6 +154,7 @@ class Store:
             )
 
     async def aclose(self) -> None:
+        await self.deletion.scrubber.aclose()
         await asyncio.gather(self._link.aclose(), self._lease_link.aclose(), self.subscriber.aclose())
         self.history.close()
 

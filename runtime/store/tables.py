@@ -31,6 +31,29 @@ events = sql.Table(
     sql.Column("seq", sql.Integer, primary_key=True, autoincrement=False),
     sql.Column("event", sql.Text, nullable=False),
 )
+# A target is a file that the run names or, of a fork, its first run or that run's session.
+links = sql.Table(
+    "triga_links",
+    metadata,
+    sql.Column("target", sql.String(40), primary_key=True),
+    sql.Column("run_id", sql.String(40), primary_key=True, index=True),
+)
+# The runs that were archived before there were links, until theirs have been found.
+unlinked = sql.Table(
+    "triga_unlinked",
+    metadata,
+    sql.Column("owner", sql.String(32), primary_key=True),
+    sql.Column("run_id", sql.String(40), primary_key=True),
+)
+# Deleted runs and files. Retention has no `request`. `cleared_at` is when they had left the file store.
+tombstones = sql.Table(
+    "triga_tombstones",
+    metadata,
+    sql.Column("id", sql.String(40), primary_key=True),
+    sql.Column("owner", sql.String(32), primary_key=True),
+    sql.Column("request", sql.String(40)),
+    sql.Column("cleared_at", sql.DateTime(timezone=True), index=True),
+)
 
 facts = sql.Table(
     "triga_facts",

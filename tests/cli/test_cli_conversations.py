@@ -169,6 +169,16 @@ def test_a_session_and_its_memories_are_read_and_deleted(served):
     assert json.loads(served("memories", "--delete-all", "--json").out) == {"deleted": 1}
 
 
+def test_a_run_and_a_file_are_deleted(served):
+    with Client(served.url) as client:
+        run, file = client.run("Go", entry="ruled"), client.upload(__file__)
+        assert served("delete", run.id).out == f"Deleted {run.id}.\n"
+        assert json.loads(served("delete", file.id, "--json").out) == {"id": file.id}
+        assert run.id not in [each.id for each in client.runs()]
+    served("delete", file.id).assert_refused(2, "no file")
+    served("delete", "s1").assert_refused(2, "triga session ID --delete")
+
+
 def test_a_run_on_a_busy_folder_is_refused(served):
     ran = served("run", "desk.py", "Go", "--inline", "--entry", "ruled", "--session", "s2")
     ran.assert_refused(1, "Another Triga is running", "triga submit")

@@ -1,13 +1,14 @@
 """Sessions and questions."""
 
 import asyncio
+import re
 
 import pytest
-from context_rig import Fake, Gate, texts_of, until
+from context_rig import Fake, Gate, texts_of
 
 from triga import Agent, Conflict, NotFound, ask_user, call
 from triga.api.sessions import Sessions
-from triga.tools.identity import Identity
+from triga.tools.identity import LOCAL, Identity
 
 
 def echo(prompt):
@@ -80,19 +81,33 @@ async def test_an_unanswered_question_fails_its_run_and_a_cancel_withdraws_one(s
     assert (cancelled.status, cancelled.waiting_on) == ("cancelled", [])
 
 
+async def test_a_deleted_turn_leaves_the_summaries_and_the_other_turns_stay(start):
+    def summarise(prompt):
+        return " ".join(sorted(set(re.findall(r"topic\d+", prompt.text))))
+
+    model = Fake(lambda prompt: "Noted.", window=2000, summariser=summarise)
+    rig = await start(Agent("clerk"), model=model)
+    runs = [await rig.run(f"topic{n} " + "and so on " * 100, session="s") for n in range(8)]
+
+    def topics():
+        return set(re.findall(r"topic(\d+)", str(model.requests[-1].messages)))
+
+    assert model.summaries and topics() == set("01234567")
+    await rig.store.deletion.delete_run(LOCAL, runs[1].id)
+
+    journals = await rig.store.history.journals([run.id for run in runs])
+    assert len(journals) == 7 and "topic1" not in str(journals)
+    assert [each["after"] for each in await rig.events(runs[2].id, "session.joined")] == [runs[0].id]
+    await rig.run("topic8", session="s")
+    assert topics() == set("02345678")
+
+
 async def test_a_deleted_session_leaves_nothing(start):
     rig = await start(Agent("clerk"), model=(model := Fake(echo)))
     run = await rig.run("x" * 70_000, session="s")
     assert list((rig.folder / "values").iterdir())
 
-    deleting = asyncio.ensure_future(rig.sessions.delete("s"))
-
-    async def archive_until_deleted():
-        await rig.archive()
-        return deleting.done()
-
-    await until(archive_until_deleted)
-    await deleting
+    await rig.sessions.delete("s")
     with pytest.raises(NotFound):
         await rig.service.get(run.id)
     assert not list((rig.folder / "values").iterdir())

@@ -158,7 +158,7 @@ async def test_retention_removes_old_runs_with_their_values_and_nothing_that_is_
     orphan = values / f"run_{0:024x}"
     orphan.mkdir()
 
-    await history.apply_retention(timedelta(days=1))
+    await rig.store.deletion.apply_retention(timedelta(days=1))
 
     assert [run.id for run in (await rig.service.runs(None, None, 10)).items] == [live, recent]
     assert execute(database, f"SELECT count(*) FROM triga_events WHERE run_id = '{old}'") == 0

@@ -18,9 +18,17 @@ from stored_app import app
 from triga import Limits
 from triga.evals import add_case
 from triga.runtime.settings import read_settings
+from triga.runtime.store.keys import key as key_of
 from triga.stack import one_off
 
 CENTURY = 100 * 365 * 86400  # beyond what a user may set, so that nothing here ever expires
+
+
+def send(stack, *command):
+    async def ask():
+        return await stack._store._link.send(*command)
+
+    return stack._thread.call(ask())
 
 
 def write(target, scratch):
@@ -30,6 +38,10 @@ def write(target, scratch):
     settings = read_settings(data=scratch / "data").model_copy(update={"decision_expiry": CENTURY})
     with one_off(app._blueprint, None, settings, inline=True) as stack:
         client, store = stack.client(), stack._store
+        # A release is checked when it is read, so there the deadline must be one that a user may set.
+        releases, version = key_of("all", "releases"), app._blueprint.version
+        release = send(stack, "HGET", releases, version)
+        send(stack, "HSET", releases, version, release.replace(str(CENTURY), "86400"))
         archived = client.run(f"{'x' * 70_000} Pay 1 2", session="talk")  # stored by reference
         golden = client.run("Pay 3 4", entry="desk")
         stack._thread.call(store.history.archive_settled(0))

@@ -1,0 +1,19 @@
+#!lua flags=no-writes
+-- The notices that carry an event to work which its worker no longer holds, each as its inbox and its ID.
+-- An inbox keeps the last notice that was read, so one can outlast its run.
+
+local spent = {}
+for _, worker in ipairs(redis.call('HKEYS', key('all', 'workers'))) do
+  local inbox, is_held = key('inbox', worker), {}
+  local notices = redis.call('XRANGE', inbox, '-', '+')
+  for _, item in ipairs(#notices > 0 and redis.call('SMEMBERS', key('held', worker)) or {}) do
+    local _, task, call = records.find(item)
+    local work = call or task
+    if work and work.fence then is_held[work.fence] = true end
+  end
+  for _, notice in ipairs(notices) do
+    local fence, event = notice[2][2], notice[2][6]
+    if event ~= '' and not is_held[fence] then table.insert(spent, {inbox, notice[1]}) end
+  end
+end
+return spent
