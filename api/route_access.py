@@ -35,6 +35,8 @@ ROUTES: dict[str, Action] = {
     "POST /v1/decisions/{decision_id}": access.ANSWER,
     "POST /v1/files": access.USE_DATA,
     "GET /v1/files/{file_id}": access.USE_DATA,
+    "DELETE /v1/files/{file_id}": access.USE_DATA,
+    "DELETE /v1/runs/{run_id}": access.USE_DATA,
     "GET /v1/sessions/{session_id}": access.USE_DATA,
     "DELETE /v1/sessions/{session_id}": access.USE_DATA,
     "GET /v1/memories": access.USE_DATA,
