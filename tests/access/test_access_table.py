@@ -63,6 +63,8 @@ PROBES = {
     "GET /v1/decisions": Probe(ANN | {"lead@acme"}, shows="{decision_id}"),
     "POST /v1/decisions/{decision_id}": Probe({"lead@acme"}, {"answer": "deny"}),
     "GET /v1/files/{file_id}": Probe(ANN),
+    "DELETE /v1/files/{file_id}": Probe(ANN),
+    "DELETE /v1/runs/{run_id}": Probe(ANN),
     "GET /v1/sessions/{session_id}": Probe(ANN),
     "DELETE /v1/sessions/{session_id}": Probe(ANN),
     "GET /v1/memories": Probe(ANN, shows="{memory_id}"),

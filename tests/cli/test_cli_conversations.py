@@ -169,13 +169,13 @@ def test_a_session_and_its_memories_are_read_and_deleted(served):
     assert json.loads(served("memories", "--delete-all", "--json").out) == {"deleted": 1}
 
 
-def test_a_run_and_a_file_are_deleted(served):
-    with Client(served.url) as client:
-        run, file = client.run("Go", entry="ruled"), client.upload(__file__)
-        assert served("delete", run.id).out == f"Deleted {run.id}.\n"
-        assert json.loads(served("delete", file.id, "--json").out) == {"id": file.id}
-        assert run.id not in [each.id for each in client.runs()]
-    served("delete", file.id).assert_refused(2, "no file")
+def test_a_file_and_a_run_are_deleted(served):
+    run_id = run_id_in(served("submit", "Go", "--entry", "ruled", "--file", "desk.py").out)
+    served("watch", run_id)
+    file_id = re.search(r"file_[0-9a-f]{20}", served("show", run_id, "--json").out)[0]
+    assert json.loads(served("delete", file_id, "--json").out) == {"id": file_id}
+    assert served("delete", run_id).out == f"Deleted {run_id}.\n"
+    served("delete", run_id).assert_refused(2, "no run")
     served("delete", "s1").assert_refused(2, "triga session ID --delete")
 
 
