@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from mcp import Client, MCPError
@@ -42,6 +42,7 @@ class Exchange:
     had_session: bool = False
     is_too_large: bool = False
     tool: str | None = None
+    as_task: bool = False
     result: dict[str, Any] = field(default_factory=dict)
     """As the server wrote it."""
 
@@ -119,21 +120,40 @@ class Link:
             cursors.add(repr(cursor))
             params = {"cursor": cursor}
 
-    async def call(self, name: str, arguments: dict[str, Any], report: ProgressFnT) -> dict[str, Any]:
+    async def call(
+        self, name: str, arguments: dict[str, Any], report: ProgressFnT, *, as_task: bool
+    ) -> dict[str, Any]:
         """Returns the result as the server wrote it."""
-        exchange.set(seen := Exchange(tool=name))
+        exchange.set(seen := Exchange(tool=name, as_task=as_task))
         try:
             async with self._use() as client:
                 await client.call_tool(name, arguments, progress_callback=report)
+                if as_task and isinstance(task := seen.result.get("task"), dict):
+                    return await self._result_of(client, task.get("taskId"))
                 return seen.result
         except asyncio.CancelledError:
             if seen.was_sent:
                 raise
             raise never_sent(self._source, "the call was stopped before the server was ready") from None
-        except ToolError:
+        except (ToolError, Unanswered):
             raise
         except Exception as error:
             raise self._verdict(error, seen) from None
+
+    async def _result_of(self, client: Client, task: Any) -> dict[str, Any]:
+        """The server answers once the task has ended. It has begun, so no failure here means "not made"."""
+        exchange.set(seen := Exchange())
+        try:
+            await client.session.send_request(
+                Request[Any, str](method="tasks/result", params={"taskId": task}), Result
+            )
+        except MCPError as error:
+            raise (
+                too_large(self._source)
+                if seen.is_too_large
+                else unanswered(self._source, self._reason(error))
+            ) from None
+        return seen.result
 
     @contextlib.asynccontextmanager
     async def _use(self) -> AsyncIterator[Client]:
@@ -221,11 +241,14 @@ class Link:
 
 async def _unjudged(request: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
     """The SDK refuses a whole result for one odd block or tool. So it is given a stand-in."""
-    result, seen = await send(request), exchange.get(Exchange())
+    seen = exchange.get(Exchange())
+    if seen.as_task and request.method == "tools/call":
+        request = replace(request, params={**request.params, "task": {}})
+    result = await send(request)
     if request.method == "initialize":
         about = {"capabilities": {}, "serverInfo": {"name": "", "version": ""}}
         return about | {"protocolVersion": result.get("protocolVersion")}
-    if request.method == "tools/call" and result.get("resultType") != "input_required":
+    if request.method in ("tools/call", "tasks/result") and result.get("resultType") != "input_required":
         seen.result = result
         return {"resultType": "complete", "content": [], "isError": result.get("isError") is True}
     if request.method == "tools/list":

@@ -41,6 +41,8 @@ def _offer(tool: dict[str, Any], hide: Callable[[Any], Any], trusts_hints: bool)
         schema = _finite(hide(schema))
         offer.shown, offer.original = as_parameters(simplified(schema, schema)), schema
         offer.target = {"tool": tool["name"], "names": _rename_parameters(offer)}
+        if isinstance(how := tool.get("execution"), dict) and how.get("taskSupport") == "required":
+            offer.target["as_task"] = True
     except Unusable as fault:
         offer.fault = str(fault)
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError):

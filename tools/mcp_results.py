@@ -74,7 +74,7 @@ def _decoded(encoded: str) -> bytes | None:
 def _file_name(tool: str, held: dict[str, Any]) -> str:
     name = unquote(str(held.get("uri", ""))).rpartition("/")[2] or tool
     media_type = str(held.get("mimeType", "")).partition(";")[0].strip().lower()
-    if mimetypes.guess_type(name)[0] is None and media_type:
+    if not any(mimetypes.guess_type(name)) and media_type:
         name += mimetypes.guess_extension(media_type) or f".{media_type.rpartition('/')[2]}"
     return name
 

@@ -136,7 +136,7 @@ class McpServer(RemoteTools):
             context.progress(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
 
         async def make(link: "Link") -> dict[str, Any]:
-            return await link.call(offer.target["tool"], arguments, report)
+            return await link.call(offer.target["tool"], arguments, report, as_task="as_task" in offer.target)
 
         arguments = {offer.target["names"].get(name, name): value for name, value in arguments.items()}
         sessions = self._sessions(context._connections)

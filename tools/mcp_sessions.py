@@ -63,7 +63,7 @@ class Sessions:
         self._current: dict[Owner, _Session] = {}
         self._alive: set[_Session] = set()
         """Those that count against the limit, which one does until it has really closed."""
-        self._queue: deque[object] = deque()
+        self._queue: deque[tuple[Owner, object]] = deque()
         self._changed = asyncio.Event()
         self._bereft: dict[str, int | None] = {}
         """Runs whose session was closed, each with its count of model calls when it was told."""
@@ -121,7 +121,7 @@ class Sessions:
         """Those who must wait for room get it in the order in which they came."""
         if owner == _SOLE or (len(self._alive) < self._limit and not self._queue):
             return self._open(owner)
-        self._queue.append(place := object())
+        self._queue.append(place := (owner, object()))
         is_told = False
         try:
             while not (session := self._open_for(owner)):
@@ -147,15 +147,13 @@ class Sessions:
             self._announce()
 
     async def _make_room(self) -> bool:
-        """Closes the session that has been idle longest, if possible one that no run counts on."""
-        if sum(each.link.is_spent and not each.calls for each in self._alive) >= len(self._queue):
-            return True
+        """Closes the longest idle of those that no run counts on, and failing that, one of the others."""
+        wanted = len({owner for owner, _ in self._queue if not self._open_for(owner)})
         idle = sorted(filter(_is_idle, self._alive), key=lambda each: each.used_at)
         for session in idle:
-            if not await _is_needed(session) and _is_idle(session):
+            if self._room_to_come() < wanted and not await _is_needed(session) and _is_idle(session):
                 session.link.close()
-                return True
-        if any(each.link.is_spent and not each.calls for each in self._alive):
+        if self._room_to_come():
             return True
         for session in filter(_is_idle, idle):
             if time.monotonic() - session.used_at >= _RESERVED_FOR:
@@ -166,6 +164,9 @@ class Sessions:
                 session.link.close()
                 return True
         return False
+
+    def _room_to_come(self) -> int:
+        return self._limit - sum(bool(each.calls) or not each.link.is_spent for each in self._alive)
 
     def _open(self, owner: Owner) -> _Session:
         session = self._current[owner] = _Session(self._connect())

@@ -9,6 +9,7 @@ SAY = {"name": "say", "inputSchema": OBJECT | {"properties": {"raw": {"type": "s
 PAGES = [
     [
         SAY,
+        SAY | {"name": "later", "execution": {"taskSupport": "required"}},
         {"name": "no_schema", "annotations": "read only"},
         {"name": "no_type", "inputSchema": {"properties": {"n": {"maximum": float("inf")}}}},
         {"name": "doubted", "inputSchema": OBJECT, "annotations": {"readOnlyHint": "false", "title": 7}},
@@ -32,10 +33,13 @@ PAGES = [
 
 def answer(message):
     reply, params = {"id": str(message["id"])}, message.get("params", {})
-    if message["method"] == "tools/call":
-        return params["arguments"]["raw"].replace("@", str(message["id"])).encode("latin-1")
-    if message["method"] == "initialize":
-        reply["result"] = {"protocolVersion": "2024-11-05"}
+    if "task" in params:
+        reply["result"] = {"task": {"taskId": params["arguments"]["raw"], "status": "working"}}
+    elif params.get("name") == "say" or message["method"] == "tasks/result":
+        raw = params.get("taskId") or params["arguments"]["raw"]
+        return raw.replace("@", str(message["id"])).encode("latin-1")
+    elif message["method"] == "initialize":
+        reply["result"] = {"protocolVersion": "2025-11-25"}
     elif message["method"] != "tools/list":
         reply["error"] = "No such method"
     elif (page := params.get("cursor", 0)) < len(PAGES):

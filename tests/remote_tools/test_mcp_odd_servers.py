@@ -40,7 +40,7 @@ def client():
         places += [{"url": f"{web.url}/{way}", "headers": {"X-Key": KEY}} for way in WAYS[1:]]
         options = {"*": {"untrusted": False, "effect": "read"}}
         tools = [
-            McpServer(way, **place, include=["say"], prefix=f"{way}_", options=options)
+            McpServer(way, **place, include=["say", "later"], prefix=f"{way}_", options=options)
             for way, place in zip(WAYS, places, strict=True)
         ]
         with TestApp(App(Agent("user", tools=tools)), model=MODEL) as client:
@@ -121,6 +121,13 @@ def test_an_odd_answer_is_read(client, raw, shown):
     assert [made.result for made in by_each_way(client, raw)] == [shown] * 3
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_a_tool_that_runs_only_as_a_task_is_waited_for(client, way):
+    assert one(client, f"{way}_later", raw=f"{START}{HI}\n").result == "Hi"
+    refused = one(client, f"{way}_later", raw=START + '"error": {"code": -32602, "message": "Gone"}}\n')
+    assert "may have acted on the call: Gone" in refused.error.message
+
+
 FAILURES = {
     "cut short": (START + '"result": {"content": [{"te\n', "could not be read"),
     "cut before its ID": ('{"result": {"content": [{"te\n', "could not be read"),
@@ -155,11 +162,12 @@ async def test_an_answer_with_no_id_goes_to_the_call_that_gets_no_other():
 def test_a_sloppy_tool_costs_only_itself_and_is_named(caplog):
     server = McpServer("odd", command=ODD, trust_hints=True)
     tools = Agent("user", tools=[server]).tools
-    assert set(tools) == {"say", "no_schema", "no_type", "doubted", "cut", "odd_read_result", "_1_odd_name"}
+    renamed = {"odd_read_result", "_1_odd_name"}
+    assert set(tools) == {"say", "later", "no_schema", "no_type", "doubted", "cut"} | renamed
     assert {tool.options.effect for tool in tools.values()} == {"write"}
     assert tools["no_type"].signature.schema["properties"] == {"n": {}}
     assert tools["cut"].signature.description == "Party \ufffd"
-    skipped = {"cut.duplicate", "a_list", "a_text", "bad_type", "bad_properties", "entry_14", "entry_15"}
+    skipped = {"cut.duplicate", "a_list", "a_text", "bad_type", "bad_properties", "entry_15", "entry_16"}
     assert set(server.skipped) == skipped | {"later_pages"}
     [warning] = [each.getMessage() for each in caplog.records if each.levelno >= logging.WARNING]
     assert all(f"{name}: {reason}" in warning for name, reason in server.skipped.items())
