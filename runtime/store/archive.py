@@ -4,6 +4,7 @@ import hashlib
 import os
 import secrets
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,7 +26,9 @@ VERSION_TABLE = "triga_version"
 _MIGRATING = threading.Lock()  # Alembic keeps its context in a global
 _REVISION = "0004"
 _BY_REFERENCE = "$triga:ref"  # in place of an event's data that is too large for the journal
-_VACUUM_UP_TO = 256 * 2**20  # bytes; writers wait for it, and give up after five seconds
+_VACUUM_UP_TO = 256 * 2**20  # bytes, which take some seconds
+_WAIT_FOR_WRITERS = "PRAGMA busy_timeout=30000"  # long enough to sit out a vacuum
+_LOG_PATIENCE = 10  # seconds
 
 
 class Archive:
@@ -156,7 +159,7 @@ class Archive:
             size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
             if database.exec_driver_sql(size).scalar_one() <= _VACUUM_UP_TO:
                 database.exec_driver_sql("VACUUM")
-            if database.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+            if not _empty_log(database):
                 raise Unavailable(f"Another program is reading {self._name}, so its log cannot be emptied.")
 
     def close(self) -> None:
@@ -215,8 +218,23 @@ def _id_in(database: sql.Connection) -> str | None:
     return database.scalar(sql.select(identity.c.id)) if has_table else None
 
 
+def _empty_log(database: sql.Connection) -> bool:
+    """It is refused while another checkpoint runs. Each try is short, since writers wait for it."""
+    give_up = time.monotonic() + _LOG_PATIENCE
+    database.exec_driver_sql("PRAGMA busy_timeout=500")
+    try:
+        while database.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+            if time.monotonic() > give_up:
+                return False
+            time.sleep(0.2)
+        return True
+    finally:
+        database.exec_driver_sql(_WAIT_FOR_WRITERS)
+
+
 def _tune_sqlite(connection: Any, record: Any) -> None:
     # Readers never wait for the writer, and a commit is on disk before Redis forgets the run.
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")
     connection.execute("PRAGMA secure_delete=ON")
+    connection.execute(_WAIT_FOR_WRITERS)
