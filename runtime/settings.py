@@ -19,7 +19,8 @@ class Settings(BaseSettings):
     database: str | None = Field(default=None, repr=False)
     files: str | None = None
     """Where files, large values and code are kept, if not in the data folder."""
-    redis_replicas: int = Field(default=0, ge=0, le=100)
+    redis_replicas: int | None = Field(default=None, ge=0, le=100)
+    """How many must have each change. By default one, behind Sentinels or while Redis has any."""
     redis_unsafe: bool = False
     """Run on a Redis whose settings let it lose accepted runs."""
     take_over: str | None = None

@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import secrets
+import time
 from collections import deque
 from typing import Any
 from urllib.parse import urlsplit
@@ -33,6 +34,7 @@ AWAY = (
 SILENCE = 5.0
 """Seconds without an answer after which a connection counts as lost."""
 _BATCH = 500
+_COUNT_REPLICAS_EVERY = 1.0
 
 
 def connection_to(url: str) -> AbstractConnection:
@@ -45,7 +47,7 @@ def connection_to(url: str) -> AbstractConnection:
         "socket_timeout": None,
     }
     try:
-        if url.partition(":")[0].endswith(sentinel.SUFFIX):
+        if sentinel.is_named_by(url):
             return sentinel.connection_through(url, options)
         return ConnectionPool.from_url(url, **options).make_connection()
     except (ValueError, TypeError) as error:
@@ -64,8 +66,12 @@ class Link:
     that cannot wait sets its own timeout; its command may then have been applied or not.
     """
 
-    def __init__(self, url: str, replicas: int = 0) -> None:
+    def __init__(self, url: str, replicas: int | None = 0) -> None:
+        """With `replicas` None, a change waits for one: always behind Sentinels, else while Redis has any."""
+        if replicas is None and sentinel.is_named_by(url):
+            replicas = 1  # a primary that has lost its replicas may be the one that is being replaced
         self.replicas = replicas
+        self._seen, self._count_at = 0, 0.0
         self._url = url
         self._connection = connection_to(url)
         self._waiting: deque[tuple[tuple[Any, ...], asyncio.Future[Any]]] = deque()
@@ -135,15 +141,16 @@ class Link:
     async def _exchange(self, batch: deque[tuple[tuple[Any, ...], asyncio.Future[Any]]]) -> None:
         """Leaves in `batch` whatever is still unanswered."""
         connection = self._connection
+        replicas = await self._one_if_any() if self.replicas is None else self.replicas
         async with asyncio.timeout(SILENCE):
             await connection.send_packed_command(connection.pack_commands(command for command, _ in batch))
         replies = []
         for _ in range(len(batch)):
             replies.append(await self._reply())
-            if not self.replicas:
+            if not replicas:
                 _answer(batch.popleft()[1], replies.pop())
-        if self.replicas:
-            await self._await_replicas()
+        if replicas:
+            await self._await_replicas(replicas)
             for reply in replies:
                 _answer(batch.popleft()[1], reply)
 
@@ -156,17 +163,26 @@ class Link:
                 raise exceptions.ConnectionError(str(error)) from error
             return error
 
-    async def _await_replicas(self) -> None:
+    async def _one_if_any(self) -> int:
+        """A replica may be added while Triga runs, or be a tool that copies the data and leaves."""
+        if time.monotonic() >= self._count_at:
+            async with asyncio.timeout(SILENCE):
+                await self._connection.send_command("INFO", "replication")
+            self._seen = int("state=online" in str(await self._reply()))
+            self._count_at = time.monotonic() + _COUNT_REPLICAS_EVERY
+        return self._seen
+
+    async def _await_replicas(self, replicas: int) -> None:
         """Nothing is acted on that a failover could take back.
 
         WAIT covers only what this connection wrote, and a resend may write nothing. So it publishes first.
         """
-        commands = [("PUBLISH", key("all", "replicated"), ""), ("WAIT", self.replicas, 2000)]
+        commands = [("PUBLISH", key("all", "replicated"), ""), ("WAIT", replicas, 2000)]
         async with asyncio.timeout(SILENCE):
             await self._connection.send_packed_command(self._connection.pack_commands(commands))
         _, count = await self._reply(), await self._reply()
-        if not isinstance(count, int) or count < self.replicas:
-            raise exceptions.ConnectionError(f"fewer than {self.replicas} replicas have its changes")
+        if not isinstance(count, int) or count < replicas:
+            raise exceptions.ConnectionError(f"fewer than {replicas} replicas have its changes")
 
 
 def _answer(answer: asyncio.Future[Any], reply: Any) -> None:

@@ -10,6 +10,10 @@ SUFFIX = "+sentinel"
 _PATIENCE = 1.0
 
 
+def is_named_by(url: str) -> bool:
+    return url.partition(":")[0].endswith(SUFFIX)
+
+
 def connection_through(url: str, options: dict[str, Any]) -> AbstractConnection:
     """`redis+sentinel://[:PASSWORD@]HOST:PORT,HOST:PORT/SERVICE[/DB]`, with one password for all."""
     parts = urlsplit(url)

@@ -52,8 +52,8 @@ class Address:
     database_url: str = field(repr=False)
     files: str | Path
     """A folder, or a URL that fsspec opens."""
-    replicas: int = 0
-    """Those of Redis that must have a change before it counts."""
+    replicas: int | None = 0
+    """Those of Redis that must have a change before it counts. None leaves the number to `Link`."""
 
 
 class Store:
@@ -148,9 +148,10 @@ class Store:
             raise Unavailable(f"{where} is too old. Triga needs Redis 7 or later, or Valkey.")
         if await self._lease_link.send("GET", key("all", "format")) not in (None, FORMAT):
             raise Unavailable(f"{where} holds data of a newer Triga. Upgrade this one.")
-        if await self._replicas() < self._link.replicas:
+        if (found := await self._replicas()) < (needed := self._link.replicas or 0):
             raise Unavailable(
-                f"{where} has fewer replicas than TRIGA_REDIS_REPLICAS. Start them, or lower it."
+                f"{where} has {found} replica(s), and needs {needed} so that a failover loses nothing. "
+                "Start them, or set TRIGA_REDIS_REPLICAS lower."
             )
 
     async def aclose(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import shutil
+import signal
 import subprocess
 import threading
 
@@ -13,6 +14,8 @@ from support.service import until
 
 from triga import Agent, App, Unavailable, call
 from triga.runtime.settings import Settings
+from triga.runtime.store import link
+from triga.runtime.store.checkup import durability_at
 from triga.stack import one_off
 from triga.testing import ScriptedModel
 
@@ -102,10 +105,39 @@ def test_a_failover_in_the_middle_of_a_write_loses_and_repeats_nothing(servers, 
         Agent("a", tools=[pay]), model=ScriptedModel(call("pay", number=1), call("pay", number=2), "Done")
     )
     url = f"redis+sentinel://:word@127.0.0.1:{free_port()},127.0.0.1:{watcher}/main"
-    with stack_on(app, tmp_path, url, redis_replicas=1) as stack:
+    with stack_on(app, tmp_path, url) as stack:
         runs = [stack.client().submit("Go") for _ in range(5)]
         until(lambda: len(written) == 5)
         primary.kill()
         has_failed.set()
         assert [run.wait().output for run in runs] == ["Done"] * 5
     assert sorted(written) == [1] * 5 + [2] * 5
+
+
+async def test_a_redis_behind_sentinels_needs_a_replica_unless_told_otherwise(servers):
+    primary, watcher = free_port(), free_port()
+    servers(primary)
+    watching = [f"sentinel monitor main 127.0.0.1 {primary} 1", "sentinel auth-pass main word"]
+    servers(watcher, *watching, sentinel=True)
+    url = f"redis+sentinel://:word@127.0.0.1:{watcher}/main"
+    with pytest.raises(Unavailable, match="TRIGA_REDIS_REPLICAS"):
+        await durability_at(Settings(redis=url))
+    assert (await durability_at(Settings(redis=url, redis_replicas=0))).unmet == []
+
+
+async def test_a_replica_that_comes_after_the_start_is_waited_for_until_it_is_gone(servers, monkeypatch):
+    monkeypatch.setattr(link, "_COUNT_REPLICAS_EVERY", 0)
+    primary = servers(port := free_port())
+    ours = link.Link(f"redis://:word@127.0.0.1:{port}", Settings().redis_replicas)
+    try:
+        await ours.send("SET", "goal", "first")
+        replica = servers(free_port(), f"replicaof 127.0.0.1 {port}")
+        until(lambda: "online" in str(primary.client.info("replication")))
+        replica.send_signal(signal.SIGSTOP)
+        change = ours.send("SET", "goal", "second")
+        await asyncio.to_thread(until, lambda: change.done() or primary.client.info()["blocked_clients"])
+        assert not change.done()
+        replica.kill()
+        assert await change == "OK"
+    finally:
+        await ours.aclose()
