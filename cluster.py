@@ -26,9 +26,20 @@ def address_of(settings: Settings) -> Address:
     return Address(redis, database, settings.files, settings.redis_replicas)
 
 
+def check_ray_auth() -> None:
+    """Ray's workers hold the stores' passwords and the models' keys, and by default Ray lets anyone in."""
+    if os.environ.get("RAY_AUTH_MODE", "").lower() not in ("token", "disabled"):
+        raise DefinitionError(
+            "Without a token, whoever reaches Ray's ports can run code and read every secret. Set "
+            "RAY_AUTH_MODE=token and RAY_AUTH_TOKEN on every node, and here. If your network keeps those "
+            "ports private, RAY_AUTH_MODE=disabled says so."
+        )
+
+
 def prepare(blueprint: Blueprint, app: str, settings: Settings, listen: tuple[str, int] | None) -> Launch:
     """Checks the stores, migrates the archive and ships the code."""
     address = address_of(settings)
+    check_ray_auth()
     release, bundle = bundled(blueprint, app, settings.requirements)
     assert release.code
     thread, store = LoopThread("triga"), Store(address)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -20,20 +21,34 @@ MAX_FILES = 20_000
 # Whatever a .gitignore says. Hidden files take in .env, .git, .ssh and Triga's own data.
 _NEVER = [".*", "*.env", "*.pem", "*.key", "__pycache__/", "*.pyc", "node_modules/", "*.egg-info/"]
 _NOT_CODE = ("pyvenv.cfg", "owner-key", "stack.json")  # by which an environment and a data folder are known
+# The app may need these, so they are refused aloud and not left out.
+_CREDENTIALS = re.compile(
+    r"(.*[-_.])?(credentials?|creds|secrets?|client_secret.*|service[-_]?account.*)"
+    r"\.(json|ya?ml|toml|ini|cfg|conf|txt)|credentials|kubeconfig|token\.(json|pickle|txt)"
+    r"|.*\.(p12|pfx|jks|keytab|ppk|tfstate)",
+    re.IGNORECASE,
+)
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:\s|\\[rn]){1,40}[A-Za-z0-9+/]{40}")
 
 
 def pack(folder: Path) -> bytes:
     """The same files always give the same bytes."""
     packed, size = BytesIO(), 0
     with zipfile.ZipFile(packed, "w") as archive:
-        for number, path in enumerate(_files_in(folder), 1):
+        for number, (path, is_asked_for) in enumerate(_files_in(folder), 1):
             if (size := size + path.stat().st_size) > MAX_BYTES or number > MAX_FILES:
                 raise DefinitionError(
                     f"{folder} holds over {MAX_BYTES // 2**20} MiB or {MAX_FILES:,} files, at {path.name}. "
                     "List what the app does not need in .gitignore, or give it a folder of its own."
                 )
             entry = zipfile.ZipInfo(path.relative_to(folder).as_posix())
-            archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
+            content = path.read_bytes()
+            if not is_asked_for and (_CREDENTIALS.fullmatch(path.name) or _PRIVATE_KEY.search(content)):
+                raise DefinitionError(
+                    f"{path} seems to hold credentials, and would be copied to the file store and to every "
+                    f"node. List it in .gitignore, or to ship it all the same, list !{entry.filename} there."
+                )
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
     return packed.getvalue()
 
 
@@ -78,7 +93,8 @@ def unpack(blobs: Blobs, name: str, beneath: Path) -> Path:
     return folder
 
 
-def _files_in(root: Path) -> Iterator[Path]:
+def _files_in(root: Path) -> Iterator[tuple[Path, bool]]:
+    """Yields each file, and whether a `!` line of a .gitignore asks for it."""
     from pathspec import GitIgnoreSpec
 
     never = GitIgnoreSpec.from_lines(_NEVER)
@@ -88,16 +104,15 @@ def _files_in(root: Path) -> Iterator[Path]:
             return []
         return [(folder, GitIgnoreSpec.from_lines(own.read_text(errors="replace").splitlines()))]
 
-    def walk(folder: Path, rules: list[tuple[Path, GitIgnoreSpec]]) -> Iterator[Path]:
+    def walk(folder: Path, rules: list[tuple[Path, GitIgnoreSpec]]) -> Iterator[tuple[Path, bool]]:
         rules = [*rules, *rules_in(folder)]
         for path in sorted(folder.iterdir()):
             slash = "/" * path.is_dir()
-            if path.is_symlink() or any(
-                s.match_file(f"{path.relative_to(base)}{slash}") for base, s in rules
-            ):
+            is_ignored = {s.check_file(f"{path.relative_to(base)}{slash}").include for base, s in rules}
+            if path.is_symlink() or True in is_ignored:
                 continue
             if path.is_file():
-                yield path
+                yield path, False in is_ignored
             elif slash and not any((path / sign).exists() for sign in _NOT_CODE):
                 yield from walk(path, rules)
 

@@ -70,3 +70,24 @@ def test_a_bundle_has_the_apps_files_and_no_secret_environment_or_link(tmp_path)
         large.truncate(bundles.MAX_BYTES)
     with pytest.raises(DefinitionError, match="gitignore"):
         bundles.pack(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("credentials.json", "{}"),
+        ("conf/client_secret_12.json", "{}"),
+        ("conf/Secrets.yaml", "a: b"),
+        ("shop-4f2a.json", f'{{"private_key": "-----BEGIN PRIVATE KEY-----\\n{"A" * 64}"}}'),
+        ("deploy_key", f"-----BEGIN OPENSSH PRIVATE KEY-----\n{'A' * 70}"),
+    ],
+)
+def test_credentials_are_not_shipped_until_the_gitignore_rules_on_them(tmp_path, name, text):
+    (tmp_path / "conf").mkdir()
+    (tmp_path / "credentials.py").write_text('HEAD = "-----BEGIN PRIVATE KEY-----"')
+    (tmp_path / name).write_text(text)
+    with pytest.raises(DefinitionError, match=f"{name} seems to hold credentials"):
+        bundles.pack(tmp_path)
+    for rule, shipped in [(name, set()), (f"!{name}", {name})]:
+        (tmp_path / ".gitignore").write_text(rule)
+        assert set(bundles.names_in(bundles.pack(tmp_path))) == {"credentials.py", *shipped}

@@ -7,7 +7,7 @@ import pytest
 from fastapi import FastAPI
 from support.redis_server import RedisServer
 
-from triga import Agent, App, Unavailable
+from triga import Agent, App, DefinitionError, Unavailable
 from triga.cluster import prepare
 from triga.runtime.settings import Settings
 from triga.runtime.store.store import Address, Store
@@ -66,6 +66,10 @@ async def test_every_way_of_starting_refuses_it_until_it_is_chosen(redis, tmp_pa
     with monkeypatch.context() as cluster:
         cluster.setenv("TRIGA_DATABASE", f"postgresql:///triga?host={tmp_path}")
         cluster.setenv("TRIGA_FILES", str(tmp_path))
+        cluster.delenv("RAY_AUTH_MODE", raising=False)
+        with pytest.raises(DefinitionError, match="RAY_AUTH_MODE=token"):
+            prepare(app._blueprint, f"{__file__}:app", Settings(), None)
+        cluster.setenv("RAY_AUTH_MODE", "disabled")
         with pytest.raises(Unavailable, match="appendonly yes"):
             prepare(app._blueprint, f"{__file__}:app", Settings(), None)
         app.mount(web := FastAPI(), "/agents", workers="cluster")
