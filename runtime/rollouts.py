@@ -7,11 +7,18 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from ..errors import RequestError
-from ..tools.identity import Identity, Name, Scope
+from ..tools.identity import DEFAULT_TENANT, LOCAL, Identity, Name, Scope
 
 MOST_NAMED = 1000
 
 Points = Annotated[float, Field(ge=0, lt=100)]
+
+
+def _names_of(caller: Identity) -> list[str]:
+    """A name's tenant ends at its first slash, so that nobody can pass for a user of another tenant."""
+    names = [] if "/" in caller.tenant else [f"{caller.tenant}/{caller.user}"]
+    is_of_no_tenant = caller.tenant in (DEFAULT_TENANT, LOCAL.tenant)
+    return [*names, caller.user] if is_of_no_tenant and "/" not in caller.user else names
 
 
 class Audience(BaseModel, extra="forbid"):
@@ -33,8 +40,7 @@ class Audience(BaseModel, extra="forbid"):
         return (
             int.from_bytes(hashlib.sha256(lot.encode()).digest()[:6]) < self.percent / 100 * 2**48
             or caller.tenant in self.tenants
-            or caller.user in self.users
-            or f"{caller.tenant}/{caller.user}" in self.users
+            or any(name in self.users for name in _names_of(caller))
             or not set(caller.scopes).isdisjoint(self.scopes)  # to have every scope is to be in no group
         )
 

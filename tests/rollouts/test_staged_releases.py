@@ -96,7 +96,8 @@ def test_named_users_scopes_and_tenants_get_the_candidate_and_its_entries(site):
     for client in chosen:
         answers = [client.run("hello", entry=entry).output for entry in (None, "novel", "retired")]
         assert answers == ["new", "new", "old"]
-    for client in (site.user("bob"), site.client):  # the owner has every scope
+    namesakes = [site.user("bob"), site.user("ann", "acme"), site.user("acme/bob")]
+    for client in (*namesakes, site.client):  # the owner has every scope
         assert client.run("hello").output == "old"
         with pytest.raises(RequestError, match="no entry 'novel'"):
             client.run("hello", entry="novel")
