@@ -81,7 +81,7 @@ def _verdict(error: BaseException, depth: int = 0) -> Effect:
     if isinstance(error, ToolError):
         return _of_tool_error(error, depth)
     if _never_connected(error):
-        return "none"
+        return "possible" if _was_retried(error) else "none"
     known = _by_http_status(error) or _by_protocol(error)
     if known:
         return known
@@ -126,6 +126,14 @@ def _never_connected(error: BaseException) -> bool:
     if library in ("psycopg", "psycopg2") and _POSTGRES_NOT_CONNECTED.match(str(error)):
         return True
     return ("socket", "create_connection") in places or _is_named(error, _NOT_CONNECTED)
+
+
+def _was_retried(error: BaseException) -> bool:
+    """botocore drops the errors of its earlier attempts, and only its loop's counter tells of them."""
+    return any(
+        frame.f_globals.get("__name__") == "botocore.endpoint" and frame.f_locals.get("attempts", 1) > 1
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
 
 
 def _by_http_status(error: BaseException) -> Effect | None:

@@ -200,6 +200,19 @@ def test_a_refusal_after_a_redirect_or_a_retry_is_not_clean():
         assert effect_of(raised(by_botocore, f"http://127.0.0.1:{port}", PATIENT, attempts=2)) == "possible"
 
 
+def test_a_refused_connection_is_not_clean_where_the_client_has_hidden_its_earlier_attempts():
+    def take_one_and_stop(server):
+        with server, server.accept()[0] as peer:
+            server.close()
+            peer.recv(65536)
+
+    server = socket.create_server(("127.0.0.1", 0))
+    url = f"http://127.0.0.1:{server.getsockname()[1]}"
+    threading.Thread(target=take_one_and_stop, args=[server]).start()
+    error = raised(by_botocore, url, PATIENT, attempts=2)
+    assert (type(error).__name__, effect_of(error)) == ("EndpointConnectionError", "possible")
+
+
 @pytest.mark.parametrize(
     ("stage", "reply", "effect"),
     [
