@@ -59,7 +59,8 @@ async def plan(assignment: Assignment) -> Brief | Ending:
         reply = read_object(text)
         is_short = "tools" in reply and "tasks" not in reply
         made = short_form.plan_of(reply["tools"], earlier) if is_short else _plan_of(reply, earlier)
-        tasks = tasks_of(made, team.card, ticket.spec.round, earlier)
+        acted = await _tasks_that_acted(assignment) if is_replan else ()
+        tasks = tasks_of(made, team.card, ticket.spec.round, earlier, acted)
         tasks = short_plans.as_steps(tasks) if is_short else tasks
         return Ending(output=made.model_dump(exclude_defaults=True), tasks=tasks)
 
@@ -75,6 +76,12 @@ async def plan(assignment: Assignment) -> Brief | Ending:
             replan,
         ]
     return assignment.brief(team.planner, opening, duty=duty, reply_schema=schema, judge=judge)
+
+
+async def _tasks_that_acted(assignment: Assignment) -> set[str]:
+    """What an item did counts as its map's."""
+    ledger = await assignment.ledger()
+    return {call.root.parent or call.root.id for call in (*ledger.writes, *ledger.denials)}
 
 
 def _plan_of(reply: dict[str, Any], earlier: Mapping[str, TaskView]) -> Plan:

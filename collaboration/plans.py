@@ -1,7 +1,7 @@
 """A plan, the checks that it must pass, and the tasks that it becomes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import count, takewhile
 from typing import Annotated, Any, Self
@@ -93,12 +93,17 @@ def name_of(task_id: str) -> str:
     return task_id.partition("~")[0]
 
 
-def tasks_of(plan: Plan, team: TeamCard, round: int, earlier: Mapping[str, TaskView]) -> list[NewTask]:
-    """Raises `Unfit`, naming every fault, unless the plan can run. `earlier` is by ID, oldest first."""
+def tasks_of(
+    plan: Plan, team: TeamCard, round: int, earlier: Mapping[str, TaskView], acted: Collection[str] = ()
+) -> list[NewTask]:
+    """Raises `Unfit`, naming every fault, unless the plan can run.
+
+    `earlier` is by ID, oldest first. `acted` are those of them that made a write, or were denied one.
+    """
     latest = {name_of(id): task for id, task in earlier.items()}
     if faults := _faults(plan, team.agents, latest):
         raise Unfit(" ".join(faults[:10]))
-    author = None
+    plan, author = _with_outdated(plan, team, latest, acted), None
     if team.answer_from and plan.inspect:
         plan, author = _with_answer(plan, team.answer_from, latest)
     ids = {task.id: f"{task.id}~{round}" if task.id in latest else task.id for task in plan.tasks}
@@ -131,6 +136,40 @@ def tasks_of(plan: Plan, team: TeamCard, round: int, earlier: Mapping[str, TaskV
         spec = TaskSpec(id=f"check.{round}", role="inspect", agent=team.inspector, only_checks=True)
         tasks.append(NewTask(spec, after=list(ids.values()), vital=True))
     return tasks
+
+
+def _with_outdated(
+    plan: Plan, team: TeamCard, latest: Mapping[str, TaskView], acted: Collection[str]
+) -> Plan:
+    """Adds again each task that used a result which the plan replaces under its name, and so on from those.
+
+    A task that has acted is not among them, since with other arguments it would act twice. Nor is one that
+    a replacement builds on, as a second draft does on the review of the first.
+    """
+    planned = {task.id: task for task in plan.tasks}
+    dropped = {name for task in plan.tasks for name in task.supersedes}
+    kept = {
+        name: _as_planned(task)
+        for name, task in latest.items()
+        if task.status == "succeeded" and not (task.superseded or task.answers)
+        if name not in planned and name not in dropped
+    }
+    known, replacements = kept | planned, [task for task in plan.tasks if task.id in latest]
+    beneath = _reached(replacements, lambda task: [known[n] for n in task.needs if n in known])
+    dependants = defaultdict[str, list[PlannedTask]](list)
+    for name, task in kept.items():
+        if name not in beneath and latest[name].id not in acted and task.agent in team.agents:
+            for need in task.needs:
+                dependants[need].append(task)
+    outdated = _reached(replacements, lambda task: dependants[task.id])
+    again = [task for name, task in kept.items() if name in outdated]
+    return plan.model_copy(update={"tasks": [*plan.tasks, *again]})
+
+
+def _as_planned(task: TaskView) -> PlannedTask:
+    fields = task.model_dump(include=PlannedTask.model_fields.keys() - {"supersedes"})
+    fields |= {name: name_of(fields[name]) for name in ("id", "each", "reduce") if fields[name]}
+    return PlannedTask.model_validate(fields | {"needs": list(map(name_of, task.needs))})
 
 
 def _with_answer(plan: Plan, agent: str, latest: Mapping[str, TaskView]) -> tuple[Plan, str]:

@@ -146,6 +146,26 @@ def test_a_replan_may_build_on_the_result_that_it_replaces_or_supersede_by_name(
     assert [found.id for found in run.tasks() if found.superseded] == ["a", "b"]
 
 
+def test_what_used_a_replaced_result_is_redone_unless_it_wrote_or_led_to_the_replacement(start):
+    first = [task("a"), task("sum", "a", "other"), task("chart", "sum"), task("other"), task("review", "a")]
+    first += [task("mail", "a"), task("log", "mail")]
+    scripts = {"inspect.1": {"gaps": "Wrong."}, "mail": [call("send", to="Ann"), "Sent"]}
+    second = plan(task("a", "review"), task("new", "chart"))
+    model = Recorder(work, planner=second, inspector=ACCEPT, **scripts)
+    run = start(team(), model=model).run("Go", plan=plan(*first))
+    assert run.output == "All done"
+    assert {found.id for found in run.tasks() if found.superseded} == {"a", "sum", "chart"}
+    assert "<a~2 result>" in model.opening("sum~2") and "<other result>" in model.opening("sum~2")
+    assert "<sum~2 result>" in model.opening("chart~2") and "<chart~2 result>" in model.opening("new")
+
+
+def test_a_map_is_redone_over_the_list_that_replaces_its_own(start):
+    scripts = {"list": "[1]", "list~2": "[1, 2]", "inspect.1": {"gaps": "One is missing."}}
+    model = Recorder("Done", planner=plan(task("list")), inspector=ACCEPT, **scripts)
+    run = start(team(), model=model).run("Go", plan=plan(task("list"), task("map", each="list")))
+    assert tasks_by_id(run)["map~2"].output == ["Done", "Done"]
+
+
 class Total(BaseModel):
     sum: int
 
