@@ -165,7 +165,7 @@ def _spells(value: Any, choice: Any) -> bool:
 
 def _scalar(value: Any, kind: str) -> _Fit:
     if kind == "string":
-        is_number = type(value) is int or (type(value) is float and math.isfinite(value))
+        is_number = type(value) is int  # a fraction has lost its spelling: 1.10 was read as 1.1
         return _Fit(str(value), True) if is_number else _Fit(value, isinstance(value, str))
     found = _decoded(value.lower()) if isinstance(value, str) else value
     if (

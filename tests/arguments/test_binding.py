@@ -83,7 +83,6 @@ def refusal(function, *arguments):
         (StrictInt, " 3.0 ", 3),
         (StrictInt, "9007199254740993", 9007199254740993),
         (str, 90210, "90210"),
-        (str, 1.5, "1.5"),
         (bool, "False", False),
         (Colour, "Dark Blue", Colour.DARK_BLUE),
         (Literal[1, 2], "2", 2),
@@ -216,3 +215,9 @@ def test_only_a_tool_s_name_may_be_long_or_hold_dots():
     for wrong in (lambda: named("a" * 129), lambda: named(".a"), lambda: Agent("a.b"), lambda: Pool("a.b")):
         with pytest.raises(DefinitionError, match="cannot name"):
             wrong()
+
+
+@pytest.mark.parametrize("hint", [str, list[str], Literal["1.1", "1.10"]])
+def test_a_fraction_is_refused_for_a_string_since_its_spelling_is_lost(hint):
+    with pytest.raises(ToolError, match=r"got 1\.1"):
+        bound(hint, 1.10)
