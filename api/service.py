@@ -101,7 +101,12 @@ class Service:
         accepting = self._intake.accept(self.caller, request, **how)
         may_read_much = bool(request.files or request.session or request.history)
         accepted = await self.ask(accepting, is_slow=may_read_much)
-        return await self.get(accepted) if isinstance(accepted, str) else accepted
+        try:
+            return await self.get(accepted) if isinstance(accepted, str) else accepted
+        except NotFound:
+            raise NotFound(
+                f"That Idempotency-Key belongs to {accepted}, which was deleted. To run again, use a new key."
+            ) from None
 
     async def get(self, run_id: str, wait: float = 0) -> RunView:
         run = await (self._wait_for(run_id, wait) if wait else self._find(run_id))

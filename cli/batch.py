@@ -18,6 +18,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from ..api.async_client import AsyncClient
 from ..errors import Forbidden, NotFound, Overloaded, RequestError, Unavailable
 from ..runtime.views import ENDED
+from ..tools.private_paths import make_file
 from .batch_files import Row, read_batch
 from .outcome import FAILED, SUCCEEDED, WAITING
 from .places import Search
@@ -44,6 +45,7 @@ class Ledger:
                 f"This batch was begun with another {changed[0]}. Give the same to go on, or other --results "
                 "to run every row again."
             )
+        make_file(path)
         self._file = path.open("a", encoding="utf-8")
         self._file.write("\n")
         if not has_begun:  # its ID stays, since a goal may have been accepted just before a kill

@@ -141,7 +141,7 @@ class Assignment:
 
     @property
     def files(self) -> FileStore:
-        return self.store.files.of(self.ticket.submission, self.mark)
+        return self.store.files.of(self.ticket.submission, self.mark).in_run(self.ticket.run_id)
 
     def attachments(self, limit: int | None = None) -> list[str]:
         """Returns the run's input and files for a prompt, each in at most `limit` bytes if that is given."""

@@ -150,7 +150,7 @@ class ToolCallJob:
 
     def _arguments(self) -> dict[str, Any]:
         ticket, signature = self._ticket, self._tool.signature
-        files = self._store.files.of(ticket.caller, self._mark)
+        files = self._store.files.of(ticket.caller, self._mark).in_run(ticket.run_id)
         repaired, arguments = signature.repair_and_bind(ticket.args, files)
         self._is_bound = True
         context = Context(

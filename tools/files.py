@@ -1,6 +1,7 @@
 """`File`, a reference that every node can open, and the store behind it."""
 
 import contextlib
+import copy
 import json
 import mimetypes
 import re
@@ -86,6 +87,7 @@ class FileStore:
         self._owner = owner and [owner.tenant, owner.user]
         self._mark = mark or Mark()
         self._reads = reads
+        self._run_id: str | None = None
 
     def of(self, owner: Identity, mark: Mark | None = None, *, reads: bool = True) -> "FileStore":
         """Has only the owner's files. Those that it gets add to `mark`, and those that it saves bear it.
@@ -95,10 +97,18 @@ class FileStore:
         """
         return FileStore(self._blobs, owner, mark, reads=reads)
 
+    def in_run(self, run_id: str) -> "FileStore":
+        """Notes each file that it saves, so that it is deleted with the run even if no event names it."""
+        store = copy.copy(self)
+        store._run_id = run_id
+        return store
+
     def save(self, name: str, content: BinaryIO, *, is_upload: bool = False) -> File:
         """An upload is untrusted for whoever reads it."""
         name = "".join(filter(str.isprintable, PureWindowsPath(name).name)).strip(". ")[-200:] or "file"
         file_id = f"file_{secrets.token_hex(10)}"
+        if self._run_id:
+            self._blobs.write(f"values/{self._run_id}/{file_id}", BytesIO())
         self._blobs.write(f"files/{file_id}/content", content)
         media_type, compression = mimetypes.guess_type(name)
         facts = {"name": name, "media_type": (not compression and media_type) or "application/octet-stream"}

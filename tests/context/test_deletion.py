@@ -17,6 +17,7 @@ sent = []
 
 def report(ctx: Context) -> File:
     """Write a report."""
+    ctx.files.save("draft.txt", "A draft on the wombat, which no event names.")
     return ctx.files.save("report.txt", "The report.")
 
 
@@ -154,6 +155,6 @@ def test_what_has_not_ended_is_named_and_nothing_is_deleted(ann, upload):
 
 def test_the_resend_of_a_deleted_run_does_nothing_again(ann):
     ann.delete_run(ann.run("send", idempotency_key="once"))
-    with pytest.raises(NotFound):
+    with pytest.raises(NotFound, match="use a new key"):
         ann.run("send", idempotency_key="once")
     assert (sent, ann.runs()) == (["letter"], [])
