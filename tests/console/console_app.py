@@ -100,7 +100,7 @@ model = Model(
 clerk = Agent("clerk", tools=[count_to])
 app = App(
     Team("report", [Agent("analyst", tools=[figures]), Agent("writer", tools=[publish])]),
-    Team("desk", [clerk]),
+    Team("desk", [clerk], accepts_plans=True),
     clerk,
     Agent("reader", tools=[read_upload]),
     Agent("parrot", tools=[echo]),

@@ -204,6 +204,10 @@ def test_operators_see_figures_change_rates_and_search_the_audit(visit, user, se
     assert 0 <= figures["median_ms"] <= figures["p95_ms"]
 
     page = visit(operator, "operations")
+    expect(page.get_by_role("region", name="Agents")).to_contain_text("counter")
+    expect(page.locator("main h2")).to_have_text(["Agents", "Alerts"])
+
+    page = visit(user("root", "triga:admin"), "operations")
     page.get_by_label("Period").select_option("7 days")
     row = page.get_by_role("region", name="Agents").get_by_role("row").filter(has_text="counter")
     expect(row).to_contain_text(re.compile(r"count_to 75%.*50%.*\$0\.0036"))
@@ -300,7 +304,7 @@ def test_a_run_whose_code_is_gone_is_continued_from_its_card(visit, tmp_path):
     try:
         run_id = site.user("ann").run("Ask").id
         site.start(app_that_says("new"))
-        page = visit(site.admin.create_key("op", scopes=["operator"]), "operations", root=site.url)
+        page = visit(site.admin.create_key("op", scopes=["triga:admin"]), "operations", root=site.url)
         expect(page.get_by_role("region", name="Versions and nodes")).to_contain_text(
             "Inline workers run only"
         )
@@ -322,7 +326,7 @@ def test_an_operator_widens_and_rolls_back_a_candidate(visit, tmp_path):
         version = site.deploy(app, users=["ann"])
         for name in ("ann", "bob"):
             site.user(name).run("Count", entry="counter")
-        operator = site.admin.create_key("op", scopes=["operator"])
+        operator = site.admin.create_key("op", scopes=["triga:admin"])
         page = visit(operator, "operations", root=site.url)
         panel = page.get_by_role("region", name="Rollout")
         expect(panel.get_by_role("row").filter(has_text="count_to")).to_contain_text("100%100%")

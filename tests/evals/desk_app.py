@@ -133,7 +133,7 @@ def make_app(
     return App(
         Agent("desk", instructions=instructions, tools=[*tools, clerk], context=context),
         Agent("brief", tools=[get_order], context=ContextStrategy(context.kind, tokens=600)),
-        Team("office", [clerk]),
+        Team("office", [clerk], accepts_plans=True),
         Team("post", [clerk], output=Letter, checks=[is_stamped]),
         model=model,
         pools=[Pool("shop", lifespan=lifespan)],

@@ -36,7 +36,7 @@ def careless(text: str, pet_name: str) -> str:
 worker = Agent("worker", tools=[lookup, pay, careless])
 app = App(
     Agent("desk", tools=[worker]),
-    Team("crowd", [worker], limits=Limits(tokens=10**6)),
+    Team("crowd", [worker], accepts_plans=True, limits=Limits(tokens=10**6)),
     model=Model("compat:scripted", max_tokens=300, input_price=1, output_price=4),
     auth="keys",
     redaction=Redaction(fields=["pet_name"]),

@@ -149,7 +149,7 @@ def test_the_retry_of_an_approved_write_is_for_its_approver_to_decide(start):
     ann, lead = client.acting_as("ann"), client.acting_as("lee", scopes=["lead"])
     lead.decide((run := ann.run(goal(use("pay", amount=1, to="bo@example.com")))).waiting_on[0], "approve")
     [unknown] = run.wait().waiting_on
-    operator = client.acting_as("op", tenant="ops", scopes=["operator"])
+    operator = client.acting_as("op", scopes=["operator"])
     assert [each.decisions()[0].args["to"] for each in (lead, operator)] == ["bo@example.com", "[email]"]
     for other in (ann, operator):
         with pytest.raises(Forbidden):

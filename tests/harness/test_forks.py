@@ -130,7 +130,8 @@ def test_who_may_fork_and_what_is_refused(start):
         (Forbidden, "its own user", lambda: operator.get(run.id).fork(1)),
         (Forbidden, "operator", lambda: run.fork(1, model="openai:gpt-5")),
         (RequestError, "has 8 events", lambda: run.fork(99)),
-        (RequestError, "is run.submitted", lambda: run.fork(1, result=None)),
+        (Forbidden, "operator", lambda: run.fork(1, result=None)),
+        (RequestError, "is run.submitted", lambda: client.get(run.id).fork(1, result=None)),
         (RequestError, "is not served", lambda: client.get(run.id).fork(1, version="abc")),
         (RequestError, "nowhere", lambda: client.get(run.id).fork(1, model="nowhere:m")),
     ]:

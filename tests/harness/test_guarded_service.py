@@ -69,7 +69,7 @@ class Installation:
         }
         self.tokens = {
             user: self.triga("keys", "create", user, "--tenant=acme", f"--scope={scope}").out.strip()
-            for user, scope in [("ann", "none"), ("lee", "lead"), ("op", "operator")]
+            for user, scope in [("ann", "none"), ("lee", "lead"), ("op", "triga:admin")]
         }
 
     def start(self):

@@ -50,7 +50,7 @@ def test_a_tool_is_neither_offered_to_nor_run_for_a_user_without_its_scope(start
 def test_an_agent_with_a_scope_is_closed_as_a_sub_agent_and_in_a_plan(start):
     bank = Bank()
     payer = Agent("payer", tools=[bank.pay()], requires="pay")
-    guest = start(Agent("a", tools=[payer]), Team("t", [payer])).acting_as("guest")
+    guest = start(Agent("a", tools=[payer]), Team("t", [payer], accepts_plans=True)).acting_as("guest")
     paying = goal(use("pay", amount=1))
 
     assert codes(guest.run(goal(use("payer", task=paying)))) == ["forbidden"]
