@@ -1,28 +1,22 @@
 """Others' JSON schemas, of any draft or of OpenAPI, as plain and self-contained ones of draft 2020-12."""
 
+import contextlib
 import re
-from typing import Any
-from urllib.parse import unquote
+from typing import Any, Literal, NamedTuple
 
 from .conform import Schema
+from .discriminators import Discriminators, tag_of
+from .keywords import OF_LIST, OF_NAMED, OF_ONE, has_flag, mended
+from .merging import both, or_null, satisfiable
+from .references import References
+from .references import Unusable as Unusable
 
 _MOST_INLINED = 1_000
 _MOST_PARTS = 10_000
 _MAX_DEPTH = 64
+_CHOICES = ("oneOf", "anyOf")
 
-_OF_ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
-_OF_LIST = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_OF_NAMED = {"properties", "patternProperties", "dependentSchemas"}
-_NOTES = {"description", "default", "examples", "deprecated", "format", "readOnly", "contentMediaType"}
-_RULES = {
-    "type", "enum", "const", "required", "dependentRequired", "pattern", "minLength", "maxLength", "minimum",
-    "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems", "uniqueItems",
-    "minContains", "maxContains", "minProperties", "maxProperties",
-}  # fmt: skip
-
-
-class Unusable(Exception):
-    """Says why something cannot be a tool."""
+_Layout = Literal["inlined", "defined", "cut"]
 
 
 class _TooLarge(Unusable):
@@ -30,132 +24,155 @@ class _TooLarge(Unusable):
         super().__init__(f"its schema has over {_MOST_PARTS:,} parts, or nests over {_MAX_DEPTH} deep")
 
 
-def pointed_at(reference: Any, root: Any) -> Any:
-    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-        raise Unusable(f"it refers to {reference!r:.120}, outside the document, which is never fetched")
-    for step in unquote(reference).split("/")[1:]:
-        step = step.replace("~1", "/").replace("~0", "~")
-        try:
-            root = root[int(step) if isinstance(root, list) else step]
-        except (LookupError, TypeError, ValueError):
-            raise Unusable(f"it refers to {reference!r:.120}, which does not exist") from None
-    return root
+class Schemas:
+    """Those of one document, which is the `root` of their references."""
+
+    def __init__(self, root: Any, *, without_read_only: bool = False) -> None:
+        self.references = References(root)
+        self.discriminators = Discriminators(self.references)
+        self.without_read_only = without_read_only
+
+    def simplified(self, schema: Schema) -> Schema:
+        """References are inlined. Those that recur, or all if there are too many, go to `$defs`.
+
+        If there are too many even for that, only the nearest are kept, and the others take any value.
+        """
+        for layout in ("inlined", "defined"):
+            with contextlib.suppress(_TooLarge):
+                return _Simplifier(self, layout).whole(schema)
+        return _Simplifier(self, "cut").whole(schema)
 
 
-def simplified(schema: Schema, root: Any, *, without_read_only: bool = False) -> Schema:
-    """References into `root` are inlined. Those that recur, or all if there are too many, go to `$defs`."""
-    try:
-        return _Simplifier(root, without_read_only, inlines=True).whole(schema)
-    except _TooLarge:
-        return _Simplifier(root, without_read_only, inlines=False).whole(schema)
+def simplified(schema: Schema, root: Any) -> Schema:
+    return Schemas(root).simplified(schema)
+
+
+class _Place(NamedTuple):
+    depth: int = 0
+    within: tuple[int, ...] = ()
+    """The `id` of each target that is being inlined."""
+    chain: tuple[int, ...] = ()
+    """Those of them that describe this same value."""
+    is_base: bool = False
+    """The schema is being extended."""
+    tag: str | None = None
+    """The property by which a discriminator has picked this form."""
+
+    def inside(self) -> "_Place":
+        return _Place(self.depth + 1, self.within)
+
+    def beside(self, **changes: Any) -> "_Place":
+        return self._replace(depth=self.depth + 1, **changes)
+
+    def at(self, target: Any) -> "_Place":
+        return self._replace(within=(*self.within, id(target)), chain=(*self.chain, id(target)))
 
 
 class _Simplifier:
-    def __init__(self, root: Any, without_read_only: bool, *, inlines: bool) -> None:
-        self._root = root
-        self._without_read_only = without_read_only
-        self._inlines = inlines
-        self._room = _MOST_INLINED if inlines else _MOST_PARTS
-        self._defined: list[str] = []
+    def __init__(self, schemas: Schemas, layout: _Layout) -> None:
+        self._schemas = schemas
+        self._layout = layout
+        self._room = _MOST_INLINED if layout == "inlined" else _MOST_PARTS
+        self._names: dict[int, str] = {}
+        self._defined: list[Any] = []
 
     def whole(self, schema: Schema) -> Schema:
-        whole, definitions = self._part(schema, (), 0), {}
-        for reference in self._defined:  # which grows meanwhile
-            target = pointed_at(reference, self._root)
-            definitions[self._name(reference)] = self._part(target, (reference,), 0)
-        return whole | {"$defs": definitions} if definitions else whole
+        whole, definitions = self._part(schema, _Place()), {}
+        if self._layout == "cut":
+            self._room = _MOST_INLINED
+        for target in self._defined:  # which grows meanwhile
+            try:
+                definitions[self._names[id(target)]] = self._part(target, _Place().at(target))
+            except _TooLarge:
+                if self._layout != "cut":
+                    raise
+                definitions[self._names[id(target)]] = {}
+        whole = whole if isinstance(whole, dict) else {}
+        whole = whole | {"$defs": definitions} if definitions else whole
+        return satisfiable(whole, without_read_only=self._schemas.without_read_only)
 
-    def _name(self, reference: str) -> str:
-        if reference not in self._defined:
-            self._defined.append(reference)
-        stem = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.ASCII)
-        return f"{stem}_{self._defined.index(reference) + 1}"
-
-    def _part(self, schema: Any, within: tuple[str, ...], depth: int) -> Any:
+    def _part(self, schema: Any, place: _Place) -> Any:
         self._room -= 1
-        if self._room < 0 or depth > _MAX_DEPTH:
+        if self._room < 0 or place.depth > _MAX_DEPTH:
             raise _TooLarge
         if isinstance(schema, bool):
             return schema
-        if not isinstance(schema, dict) or "$dynamicRef" in schema:
-            raise Unusable("a part of its schema is no schema, or is a $dynamicRef")
-        part: Schema = {}
-        for key, value in schema.items():
-            if key in _OF_LIST or (key == "items" and isinstance(value, list)):
-                key = "prefixItems" if key == "items" else key
-                part[key] = [self._part(each, within, depth + 1) for each in value]
-            elif key in _OF_ONE:
-                part[key] = self._part(value, within, depth + 1)
-            elif key in _OF_NAMED:
-                part[key] = {name: self._part(each, within, depth + 1) for name, each in value.items()}
-            elif key in _RULES or key in _NOTES:
-                part[key] = value
-        _modernise(part)
-        if _has_unlisted_properties(schema):
+        schema, tag = self._with_forms(schema if isinstance(schema, dict) else {"type": schema}, place)
+        part = mended(schema)
+        if _has_unlisted_properties(schema, place):
             part.setdefault("additionalProperties", True)
+        is_extension = ("properties" in part) + sum(map(_has_fields, part.get("allOf", ()))) > 1
+        of_bases = place.beside(is_base=place.is_base or is_extension)
+        of_forms = place.beside(is_base=False, tag=tag or place.tag)
+        for key, value in part.items():
+            if key == "allOf":
+                part[key] = [self._part(each, of_bases) for each in value]
+            elif key in _CHOICES:
+                part[key] = [self._part(each, of_forms) for each in value]
+            elif key in OF_LIST:
+                part[key] = [self._part(each, place.inside()) for each in value]
+            elif key in OF_ONE:
+                part[key] = self._part(value, place.inside())
+            elif key in OF_NAMED:
+                part[key] = {name: self._field(each, place.inside()) for name, each in value.items()}
         others = part.pop("allOf", [])
         if "$ref" in schema:
-            target = pointed_at(reference := schema["$ref"], self._root)
-            if reference in within or not (self._inlines or depth <= 1):
-                part["$ref"] = f"#/$defs/{self._name(reference)}"
-            else:
-                others.append(self._part(target, (*within, reference), depth + 1))
+            others.append(self._referred(schema["$ref"], place))
         for other in others:
-            part = _both(part, other)
-        if self._without_read_only:
-            _drop_read_only(part)
-        return _or_null(part) if schema.get("nullable") is True else part
+            part = both(part, other)
+        is_nullable = has_flag(schema, "nullable") or has_flag(schema, "x-nullable")
+        return or_null(part) if is_nullable and part else part
+
+    def _field(self, schema: Any, place: _Place) -> Any:
+        if self._schemas.without_read_only and has_flag(schema, "readOnly"):
+            return {"readOnly": True}  # what it holds takes no room, and cannot be at fault
+        return self._part(schema, place)
+
+    def _referred(self, reference: Any, place: _Place) -> Any:
+        target = self._schemas.references.target(reference)
+        if place.chain.count(id(target)) > 1:
+            return True  # it extends itself, which adds nothing
+        is_recurring = id(target) in place.within and id(target) not in place.chain
+        is_wanted_here = place.depth <= 1 or place.chain or place.is_base or place.tag
+        if (self._layout == "inlined" or is_wanted_here) and not is_recurring:
+            return self._part(target, place.beside().at(target))
+        if id(target) not in self._names:
+            self._defined.append(target)
+            stem = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.ASCII)
+            self._names[id(target)] = f"{stem}_{len(self._defined)}"
+        return {"$ref": f"#/$defs/{self._names[id(target)]}"}
+
+    def _with_forms(self, schema: Schema, place: _Place) -> tuple[Schema, str | None]:
+        """The schema with the choice that its discriminator stands for, and the property that decides it."""
+        tag, references = tag_of(schema), self._schemas.references
+        lists = [schema[key] for key in _CHOICES if key in schema]
+        if not all(isinstance(each, list) for each in lists):
+            return schema, None
+        forms = [form for each in lists for form in each]
+        targets = (
+            references.find(form["$ref"]) for form in forms if isinstance(form, dict) and "$ref" in form
+        )
+        if any(id(target) in place.chain for target in targets):  # a base that lists the subtype at hand
+            return {
+                key: value for key, value in schema.items() if key not in (*_CHOICES, "discriminator")
+            }, None
+        if tag and forms:
+            return self._schemas.discriminators.among_forms(schema, tag), tag
+        if tag and tag != place.tag and not place.is_base and self._layout != "cut":
+            choice = self._schemas.discriminators.among_subtypes(schema, tag)
+            return (choice, tag) if choice else (schema, None)
+        return schema, None
 
 
-def _has_unlisted_properties(schema: Schema) -> bool:
+def _has_fields(schema: Any) -> bool:
+    return isinstance(schema, dict) and bool(schema.keys() & {"$ref", "properties"})
+
+
+def _has_unlisted_properties(schema: Schema, place: _Place) -> bool:
     """Whether it says so with a keyword that is not kept, as a base type does that has subtypes."""
-    is_base = "discriminator" in schema and not schema.keys() & {"oneOf", "anyOf"}
+    is_base = tag_of(schema) not in (None, place.tag) and not schema.keys() & _CHOICES
     is_open = schema.get("unevaluatedProperties", False) is not False
     return is_base or is_open or schema.get("x-kubernetes-preserve-unknown-fields") is True
-
-
-def _modernise(part: Schema) -> None:
-    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if isinstance(part.get(exclusive), bool) and part.pop(exclusive) and bound in part:
-            part[exclusive] = part.pop(bound)
-    for key in ("required", "examples"):  # often misused as a flag and as a map
-        if key in part and not (isinstance(part[key], list) and part[key]):
-            del part[key]
-    if "properties" in part:
-        part.setdefault("type", "object")
-
-
-def _both(first: Any, second: Any) -> Any:
-    """One schema for both, where they do not disagree. Neither models nor repairs read `allOf` well."""
-    if first is True or second is False:
-        return second
-    if second is True or first is False:
-        return first
-    shared = (first.keys() & second.keys()) - _NOTES - {"properties", "required"}
-    if any(first[key] != second[key] for key in shared):
-        return first | {"allOf": [*first.get("allOf", ()), second]}
-    both = second | first
-    if "required" in both:
-        both["required"] = list(dict.fromkeys([*first.get("required", ()), *second.get("required", ())]))
-    if "properties" in first and "properties" in second:
-        ours, theirs = first["properties"], second["properties"]
-        both["properties"] = {
-            name: _both(ours.get(name, True), theirs.get(name, True)) for name in ours | theirs
-        }
-    return both
-
-
-def _drop_read_only(part: Schema) -> None:
-    for name, shape in list(part.get("properties", {}).items()):
-        if isinstance(shape, dict) and shape.get("readOnly"):
-            del part["properties"][name]
-            part["required"] = [each for each in part.get("required", ()) if each != name]
-
-
-def _or_null(part: Schema) -> Schema:
-    notes = {key: value for key, value in part.items() if key in _NOTES}
-    rules = {key: value for key, value in part.items() if key not in _NOTES}
-    return {"anyOf": [rules, {"type": "null"}]} | notes if rules else part
 
 
 def as_parameters(schema: Schema) -> Schema:

@@ -17,6 +17,8 @@ from .conform import Schema
 SECONDS = 1.0
 """For all the patterns of one call."""
 _MOST_REPEATS = 100_000
+_TOKEN = re.compile(r"\\u\{\w+\}|\\k<\w+>|\\.|\[\^\]|\[(?:\\.|[^\]\\])*\]|\$", re.DOTALL)
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 class TooSlow(Exception):
@@ -66,16 +68,32 @@ class Patterns:
         counts = re.findall(r"\)\{(\d{1,20})|\{(\d{4,20})", pattern)
         if math.prod(int(group or large) or 1 for group, large in counts) > _MOST_REPEATS:
             return None
+        if _SURROGATE.search(pattern) and max(text, default="") > "\uffff":  # it counts in UTF-16
+            return None
         try:
-            compiled = regex.compile(pattern)
-        except regex.error:  # only JavaScript reads it
+            # `\w` and `\d` are ASCII in JavaScript, and not in Python or .NET. The server may be in any.
+            modes = [regex.UNICODE] if text.isascii() else [regex.UNICODE, regex.ASCII]
+            readings = [regex.compile(_TOKEN.sub(_in_python, pattern), mode) for mode in modes]
+        except (regex.error, ValueError):  # only another dialect reads it
             return None
         if self._seconds_left <= 0:
             raise TooSlow(pattern)
         began = time.thread_time()
         try:
-            return compiled.search(text, timeout=self._seconds_left, concurrent=True) is not None
+            return any(each.search(text, timeout=self._seconds_left, concurrent=True) for each in readings)
         except TimeoutError:
             raise TooSlow(pattern) from None
         finally:
             self._seconds_left -= time.thread_time() - began
+
+
+def _in_python(found: re.Match[str]) -> str:
+    """A token of JavaScript's dialect, which is that of JSON Schema."""
+    token = found[0]
+    if token.startswith(r"\k<"):
+        return f"(?P={token[3:-1]})"
+    if token == "$":
+        return token if "(?m" in found.string else r"\Z"  # Python's would let a last newline pass
+    if token == "[^]":
+        return r"[\s\S]"
+    return re.sub(r"\\u\{(\w+)\}", lambda code: rf"\U{code[1]:0>8}", token)

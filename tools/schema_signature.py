@@ -1,5 +1,6 @@
 """The parameters of a tool that is known by a JSON schema, and not by a function."""
 
+import functools
 import json
 import reprlib
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from .binding import expected, refusal
 from .conform import Schema, conform
 from .context import Context
 from .files import FileStore
-from .json_schema import Unusable
+from .json_schema import Unusable, simplified
 from .listings import Offer
 from .unknown_keys import unknown_keys
 
@@ -30,6 +31,12 @@ class SchemaSignature:
     @property
     def names(self) -> list[str]:
         return list(self.schema["properties"])
+
+    @functools.cached_property
+    def _rules(self) -> Schema:
+        """The original may have a choice at its root, which the model's schema cannot."""
+        original = self._offer.original
+        return simplified(original, original) if original else self.schema
 
     def repair_and_bind(
         self, arguments: dict[str, Any], files: FileStore
@@ -68,7 +75,7 @@ class SchemaSignature:
             for name, value in arguments.items():
                 shape = self.schema["properties"].get(name, self.schema.get("additionalProperties"))
                 yield from unknown_keys(value, [shape], self.schema, name)
-            for error in _validator_of(self._offer.original or self.schema).iter_errors(arguments):
+            for error in _validator_of(self._rules).iter_errors(arguments):
                 yield _told(best_match([error]))
         except TooSlow as slow:
             yield f"One of them took too long to check against the pattern {slow!s:.200}, so it may not match"
@@ -77,40 +84,22 @@ class SchemaSignature:
 
 
 def check_schema(schema: Schema) -> None:
-    from jsonschema import SchemaError
-
+    """Any keyword can be mended or left out, but text that is no Unicode can be neither stored nor sent."""
     try:
-        _draft_of(schema).check_schema(schema, format_checker=None)
-    except SchemaError as error:
-        raise Unusable(f"its schema is invalid at {error.json_path:.100}: {error.message:.200}") from None
-
-
-def _draft_of(schema: Schema) -> Any:
-    from jsonschema import Draft202012Validator, validators
-
-    return validators.validator_for(schema, default=Draft202012Validator)
+        json.dumps(schema, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise Unusable("its schema holds half a surrogate pair") from None
 
 
 def _validator_of(schema: Schema) -> Any:
-    from jsonschema import validators
+    from jsonschema import Draft202012Validator, validators
     from referencing import Registry
 
     from .patterns import Patterns
+    from .rules import keywords_for
 
-    keywords = Patterns().keywords()
-    if "patternProperties" in json.dumps(schema):  # this keyword would match them too, with no limit of time
-        keywords["unevaluatedProperties"] = lambda *_: ()
-    # The default registry would fetch a remote reference.
-    return validators.extend(_draft_of(schema), keywords)(_without_drafts(schema), registry=Registry())
-
-
-def _without_drafts(part: Any) -> Any:
-    """A part that names its draft would be checked by that draft's own keywords."""
-    if isinstance(part, list):
-        return list(map(_without_drafts, part))
-    if not isinstance(part, dict):
-        return part
-    return {k: _without_drafts(v) for k, v in part.items() if k != "$schema" or not isinstance(v, str)}
+    kind = validators.extend(Draft202012Validator, keywords_for(schema) | Patterns().keywords())
+    return kind(schema, registry=Registry())  # the default registry would fetch a remote reference
 
 
 def _told(error: Any) -> str:

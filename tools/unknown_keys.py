@@ -7,15 +7,16 @@ on what is left. So an object that lists its properties is taken to have no othe
 from collections.abc import Iterator
 from typing import Any
 
+from .choices import meant
 from .conform import Schema
-from .json_schema import pointed_at
+from .references import pointed_at
 
 
 def unknown_keys(value: Any, schemas: list[Any], root: Schema, place: str) -> Iterator[str]:
     """Yields a fault for each. `schemas` are all that may govern the value, which is at `place`."""
     if not isinstance(value, dict | list):
         return
-    forms = _forms(schemas, root)
+    forms = _forms(schemas, root, value)
     if isinstance(value, list):
         for index, item in enumerate(value):
             inner = [_item_of(form, index) for form in forms if _may_be(form, "array")]
@@ -33,7 +34,7 @@ def unknown_keys(value: Any, schemas: list[Any], root: Schema, place: str) -> It
             yield from unknown_keys(item, inner, root, f"{place}.{name}")
 
 
-def _forms(schemas: list[Any], root: Schema) -> list[Schema]:
+def _forms(schemas: list[Any], root: Schema, value: Any) -> list[Schema]:
     """The schemas, and all that they refer to, combine or choose between."""
     found: dict[int, Schema] = {}
     unseen = list(schemas)
@@ -44,7 +45,8 @@ def _forms(schemas: list[Any], root: Schema) -> list[Schema]:
         unseen += [pointed_at(form["$ref"], root)] if "$ref" in form else []
         unseen += [*form.get("allOf", ()), *form.get("dependentSchemas", {}).values()]
         unseen += [form.get(key) for key in ("if", "then", "else")]
-        for choice in (*form.get("anyOf", ()), *form.get("oneOf", ())):
+        choices = [*form.get("anyOf", ()), *form.get("oneOf", ())]
+        for choice in meant(choices, value, root) or choices:
             unseen.append({"additionalProperties": True} if _is_any_object(choice) else choice)
     return list(found.values())
 

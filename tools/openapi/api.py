@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 class OpenApi(RemoteTools):
-    """`document` is OpenAPI 3.0 or 3.1, in JSON or YAML: a path, a URL or a dict.
+    """`document` is OpenAPI 3 or Swagger 2.0, in JSON or YAML: a path, a URL or a dict.
 
     Args:
         base_url: Where calls go; by default, to the document's first server.
@@ -92,10 +92,14 @@ class OpenApi(RemoteTools):
 
     def _offers(self) -> list[Offer]:
         offers = list(Operations(self._read(), self._supplied()).offers())
-        for offer in offers:
-            if offer.target and not self._base_url:
-                server = urljoin(self._url or "", offer.target["server"])
-                offer.target["server"] = self._as_base("without base_url, the document's server", server)
+        if self._base_url:
+            return offers
+        for offer in (offer for offer in offers if not offer.fault):
+            server = offer.target["server"]
+            try:
+                offer.target["server"] = self._as_base("server", urljoin(self._url or "", server))
+            except (DefinitionError, ValueError):
+                offer.fault = "its server is no plain http:// or https:// URL, so pass base_url"
         return offers
 
     def _read(self) -> dict[str, Any]:

@@ -2,12 +2,15 @@
 
 import json
 import re
+from datetime import date
 from typing import Any
 
 from ..json_schema import Unusable
 
 MAX_DOCUMENT = 64 * 1024 * 1024
 _MOST_VALUES = 5_000_000
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+"""They come with pasted descriptions, and the parser would refuse the whole document for one."""
 
 
 def parse(content: bytes) -> Any:
@@ -30,14 +33,18 @@ def checked(document: Any) -> dict[str, Any]:
         if (room := room - 1) < 0:
             raise Unusable(f"it has over {_MOST_VALUES:,} values")
         if isinstance(value, dict):
-            return {str(key): plain(item) for key, item in value.items()}
+            return {_key(plain(key)): plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return list(map(plain, value))
-        return value if isinstance(value, str | int | float | None) else str(value)
+        if isinstance(value, str):  # half a surrogate pair could be neither stored nor sent
+            return value if value.isascii() else value.encode(errors="replace").decode()
+        if isinstance(value, date):
+            return value.isoformat()
+        return value if isinstance(value, int | float | None) else str(value)
 
-    if not isinstance(document, dict) or not re.match(r"3\.[01]\b", str(document.get("openapi"))):
-        is_swagger = isinstance(document, dict) and "swagger" in document
-        raise Unusable("it is not OpenAPI 3.0 or 3.1" + ", but Swagger 2. Convert it first" * is_swagger)
+    version = document.get("openapi") or document.get("swagger") if isinstance(document, dict) else None
+    if not re.match(r"2(\.0)?$|3(\.[012]\b|$)", str(version)):
+        raise Unusable("it is neither OpenAPI 3.0, 3.1 or 3.2 nor Swagger 2.0")
     if not isinstance(document.get("paths"), dict):
         raise Unusable("it has no paths")
     try:
@@ -46,13 +53,28 @@ def checked(document: Any) -> dict[str, Any]:
         raise Unusable("it nests too deep") from None
 
 
+def _key(key: Any) -> str:
+    return key if isinstance(key, str) else json.dumps(key)
+
+
 def _parse_yaml(content: bytes) -> Any:
     import yaml
+    from yaml.composer import Composer
 
     fastest: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
-    class Loader(fastest):
+    # libyaml's own composer refuses an anchor that is set anew, and would crash on a deep document.
+    class Loader(fastest, Composer):
         """OpenAPI is YAML 1.2, in which `NO`, `on`, `12:30` and a date are text."""
+
+        def get_single_node(self) -> Any:
+            self.anchors = {}
+            return Composer.get_single_node(self)
+
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            if not isinstance(event := self.peek_event(), yaml.AliasEvent):
+                self.anchors.pop(event.anchor, None)
+            return Composer.compose_node(self, parent, index)
 
     Loader.yaml_implicit_resolvers = {}
     for tag, form in {
@@ -64,12 +86,10 @@ def _parse_yaml(content: bytes) -> Any:
     }.items():
         Loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(rf"({form})\Z"), None)
     try:
-        depth = 0
-        for event in yaml.parse(content, Loader):  # libyaml builds by recursion, and would crash
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > 200:
-                raise Unusable("it nests too deep")
-        return yaml.load(content, Loader)
+        text = content.decode(json.detect_encoding(content), "replace")
+        return yaml.load(_UNPRINTABLE.sub(" ", text), Loader)
+    except RecursionError:
+        raise Unusable("it nests too deep") from None
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         raise Unusable("it is neither JSON nor YAML" + (f" (line {mark.line + 1})" if mark else "")) from None

@@ -7,37 +7,48 @@ from typing import Any
 from ..conform import Schema
 from ..credentials import HEADER_NAME
 from ..definition import Effect
-from ..json_schema import Unusable, as_parameters, pointed_at, simplified
+from ..json_schema import Schemas
+from ..keywords import has_flag
 from ..listings import Offer
-from ..remote import free_name, parameter_stem
-from .request import FORM, MULTIPART, STYLES, TEMPLATE, Route, Slot, is_json
+from ..references import Unusable
+from . import swagger
+from .form import Form, slot_of
+from .media import accepted, best_media
+from .paths import Address, Rivals, address_of
+from .request import TEMPLATE, Route
 
 _EFFECTS: dict[str, Effect] = {
-    "get": "read", "head": "read", "options": "read", "put": "idempotent", "delete": "idempotent",
-    "post": "write", "patch": "write", "trace": "write",
+    "get": "read", "head": "read", "options": "read", "query": "read", "put": "idempotent",
+    "delete": "idempotent", "post": "write", "patch": "write", "trace": "write",
 }  # fmt: skip
+_PLACES = ("path", "query", "header", "cookie")
 # They say who calls, or where a request goes and where it ends.
 _NOT_THE_MODELS = re.compile(
     r"accept(-encoding)?|(proxy-)?authorization|connection|content-(type|length|encoding)|cookie|expect|host"
     r"|te|transfer-encoding|upgrade|forwarded|x-forwarded-.*|x-(original|rewrite)-url|x-(http-)?method.*"
 )
-_FILE = {"type": "string", "description": "The id of a file, which starts with file_"}
-_PLAIN_OBJECT = {"type", "properties", "required", "description", "examples", "default", "deprecated"}
+
+Node = dict[str, Any]
 
 
 class Operations:
     """`supplied` are the parameters that the app sends by itself, as (place, name)."""
 
-    def __init__(self, document: dict[str, Any], supplied: set[tuple[str, str]]) -> None:
+    def __init__(self, document: Node, supplied: set[tuple[str, str]]) -> None:
         self._document = document
-        components = document.get("components")
-        schemes = components.get("securitySchemes") if isinstance(components, dict) else None
-        keys = [s for s in schemes.values() if isinstance(s, dict)] if isinstance(schemes, dict) else []
+        self._schemas = Schemas(document, without_read_only=True)
+        # Azure keeps the paths that have a query apart.
+        self._paths = document["paths"] | _node(document.get("x-ms-paths"))
+        self._rivals = Rivals(self._paths)
+        schemes = _node(document.get("components")).get("securitySchemes") or document.get(
+            "securityDefinitions"
+        )
+        keys = list(map(_node, _node(schemes).values()))
         hidden = supplied | {(str(key.get("in")), str(key.get("name"))) for key in keys}
         self._hidden = {(place, name.lower()) for place, name in hidden}
 
     def offers(self) -> Iterator[Offer]:
-        for path, item in self._document["paths"].items():
+        for path, item in self._paths.items():
             if path.startswith("x-"):
                 continue
             try:
@@ -54,167 +65,142 @@ class Operations:
                     self._fill(offer, method, path, item)
                 except Unusable as fault:
                     offer.fault = str(fault)
-                except (AttributeError, LookupError, TypeError, ValueError) as error:
+                except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
                     offer.fault = f"it is malformed ({type(error).__name__}: {error!s:.100})"
                 yield offer
 
-    def _fill(self, offer: Offer, method: str, path: str, item: dict[str, Any]) -> None:
-        operation = item[method]
+    def _fill(self, offer: Offer, method: str, path: str, item: Node) -> None:
+        operation = self._followed(item[method])
         offer.name = str(operation.get("operationId") or offer.name)
-        offer.labels += [f"tag:{tag}" for tag in operation.get("tags") or ()]
+        offer.labels += [f"tag:{tag}" for tag in _listed(operation.get("tags"))]
         prose = (str(operation.get(key) or "").strip() for key in ("summary", "description"))
         offer.description = "\n\n".join(dict.fromkeys(filter(None, prose))) or offer.labels[0]
         if method == "trace":
             raise Unusable("TRACE would show the credentials")
-        if not re.fullmatch(r"/[^?#]*", path):
-            raise Unusable("its path does not start with /, or holds a ? or a #")
-        route = Route(method=method.upper(), path=path, server=self._server(operation, item))
-        parameters = self._parameters(
-            path, [*(item.get("parameters") or ()), *(operation.get("parameters") or ())]
-        )
-        shapes = {str(index): _shape_of(each) for index, each in enumerate(parameters)}
-        body = self._followed(operation.get("requestBody") or {})
-        route.media_type, media = _best_media(body.get("content") or {})
-        if route.media_type:
-            shapes["body"] = media.get("schema") or {}
-        # In one go, so that they share their definitions.
-        whole = simplified({"properties": shapes}, self._document, without_read_only=True)
-        form, shapes = _Form(route), whole["properties"]
-        for index, each in enumerate(parameters):
-            is_required = each["in"] == "path" or each.get("required") is True
-            form.add(_slot_of(each), _described(shapes.get(str(index)), each), is_required)
-        if route.media_type:
-            form.add_body(_described(shapes.get("body"), body), media, body.get("required") is True)
-        definitions = {"$defs": whole["$defs"]} if "$defs" in whole else {}
-        offer.shown, offer.files, offer.target = form.schema() | definitions, form.files, route.model_dump()
+        given = [*_listed(item.get("parameters")), *_listed(operation.get("parameters"))]
+        listed = [swagger.upgraded(self._followed(each)) for each in given]
+        if not all("in" in each and "name" in each for each in listed):
+            raise Unusable("one of its parameters has no `name`, or no `in`")
+        address = address_of(path, [each["name"] for each in listed if each["in"] == "path"])
+        route = Route(method=method.upper(), path=address.path, server=self._server(operation, item))
+        route.query, route.accept = address.fixed, accepted(self._answer_types(operation))
+        consumes = _listed(operation.get("consumes") or self._document.get("consumes"))
+        body = self._followed(operation.get("requestBody") or swagger.body_of(listed, consumes))
+        self._add_arguments(offer, route, self._parameters(address, listed), body)
+        spanning = [slot.name for slot in route.slots.values() if slot.has_slashes]
+        route.rivals = self._rivals.of(route.path, spanning)
+        offer.target = route.model_dump()
 
-    def _parameters(self, path: str, listed: list[Any]) -> list[dict[str, Any]]:
-        """An operation's own replace those of its path."""
-        found = {("path", name): {"in": "path", "name": name} for name in TEMPLATE.findall(path)}
-        for each in map(self._followed, listed):
+    def _add_arguments(self, offer: Offer, route: Route, parameters: list[Node], body: Node) -> None:
+        route.media_type, media = best_media(body.get("content") or {}, self._schemas.references)
+        # In one go, so that they share their definitions.
+        given = [*map(_shape_of, parameters), media.get("schema") or {}]
+        whole = self._schemas.simplified({"prefixItems": given})
+        form, (*shapes, body_shape) = Form(route), whole["prefixItems"]
+        for each, shape in zip(parameters, shapes, strict=True):
+            form.add(
+                slot_of(each), _described(shape, each), each["in"] == "path" or has_flag(each, "required")
+            )
+        if route.media_type:
+            form.add_body(
+                _described(body_shape, body), _node(media.get("encoding")), has_flag(body, "required")
+            )
+        definitions = {"$defs": whole["$defs"]} if "$defs" in whole else {}
+        offer.shown, offer.files = form.schema() | definitions, form.files
+
+    def _parameters(self, address: Address, listed: list[Node]) -> list[Node]:
+        """An operation's own replace those of its path, and those the ones that the path only implies."""
+        in_path = TEMPLATE.findall(address.path)
+        implied = [{"in": "path", "name": name} for name in in_path]
+        implied += [{"in": "query", "name": name} for name in (*address.asked.values(), *address.optional)]
+        found: dict[tuple[str, str], Node] = {}
+        for each in (*implied, *listed):
             place, name = each["in"], str(each["name"])
-            is_reserved = place == "header" and _NOT_THE_MODELS.fullmatch(name.lower())
-            is_stray = place == "path" and (place, name) not in found
-            if not (is_reserved or is_stray or (place, name.lower()) in self._hidden):
+            if place == "path" and name not in in_path and name.strip("+*") in in_path:
+                each = each | {"name": (name := name.strip("+*"))}
+            if (
+                place in ("path", "query")
+                and name in address.asked
+                and (place == "query" or name not in in_path)
+            ):
+                place, name = "query", address.asked[name]
+                each = each | {"in": place, "name": name}
+            if place == "path" and name in address.spanning:
+                each = each | {"allowReserved": True}
+            if place == "query" and name in address.asked.values():
+                each = {"required": True} | each
+            if self._is_the_models(place, name, address) and _can_be_sent(each):
                 found[place, name.lower() if place == "header" else name] = each
         return list(found.values())
 
-    def _server(self, *levels: dict[str, Any]) -> str:
-        server = next((each["servers"][0] for each in (*levels, self._document) if each.get("servers")), {})
-        variables = server.get("variables") or {}
-        return TEMPLATE.sub(
-            lambda found: str(variables.get(found[1], {}).get("default", found[0])), server.get("url", "/")
+    def _is_the_models(self, place: str, name: str, address: Address) -> bool:
+        if place == "path":
+            return f"{{{name}}}" in address.path
+        is_reserved = place == "header" and _NOT_THE_MODELS.fullmatch(name.lower())
+        is_fixed = place == "query" and name in dict(address.fixed)
+        return not (
+            is_reserved or is_fixed or place in swagger.BODY_PLACES or (place, name.lower()) in self._hidden
         )
 
-    def _followed(self, node: Any) -> dict[str, Any]:
+    def _answer_types(self, operation: Node) -> Iterator[str]:
+        yield from map(str, _listed(operation.get("produces") or self._document.get("produces")))
+        for status, answer in _node(operation.get("responses")).items():
+            if status.startswith("2"):
+                for each in self._schemas.references.lineage(answer):
+                    yield from _node(each.get("content"))
+
+    def _server(self, operation: Node, item: Node) -> str:
+        servers = [
+            each for level in (operation, item, self._document) for each in _listed(level.get("servers"))
+        ]
+        if not servers:
+            return swagger.server_of(self._document, operation)
+        server = servers[0] if isinstance(servers[0], dict) else {"url": servers[0]}
+
+        def value(found: re.Match[str]) -> str:
+            variable = _node(_node(server.get("variables")).get(found[1]))
+            return str(variable.get("default", [*_listed(variable.get("enum")), found[0]][0]))
+
+        return TEMPLATE.sub(value, str(server.get("url", "/")).strip())
+
+    def _followed(self, node: Any) -> Node:
+        """What stands beside a reference overrules its target."""
+        beside: Node = {}
         for _ in range(20):
             if not isinstance(node, dict):
                 raise Unusable(f"it has {node!r:.40} where an object belongs")
+            beside = {key: value for key, value in node.items() if key != "$ref"} | beside
             if "$ref" not in node:
-                return node
-            node = pointed_at(node["$ref"], self._document)
+                return beside
+            node = self._schemas.references.target(node["$ref"])
         raise Unusable("its references go round in a circle")
 
 
-class _Form:
-    """Gathers a tool's parameters, under names that every provider takes."""
-
-    def __init__(self, route: Route) -> None:
-        self.files: list[str] = []
-        self._route = route
-        self._shapes: Schema = {}
-        self._required: list[str] = []
-
-    def schema(self) -> Schema:
-        required = {"required": self._required} if self._required else {}
-        return as_parameters({"properties": self._shapes, **required, "additionalProperties": False})
-
-    def add(self, slot: Slot, shape: Any, is_required: bool) -> str:
-        stem = parameter_stem(slot.name)
-        name = free_name(f"{slot.place}_{stem}" if stem in self._shapes else stem, self._shapes)
-        self._route.slots[name], self._shapes[name] = slot, shape
-        self._required += [name] * is_required
-        return name
-
-    def add_body(self, shape: Schema, media: dict[str, Any], is_required: bool) -> None:
-        """The fields of a plain object are parameters of their own, which a policy can name."""
-        route = self._route
-        route.needs_body = is_required
-        is_form = route.media_type in (FORM, MULTIPART)
-        is_plain = not shape.keys() - _PLAIN_OBJECT - {"additionalProperties"}
-        undeclared = set(shape.get("required", ())) - set(shape.get("properties", ()))
-        is_open = undeclared or shape.get("additionalProperties", False) is not False
-        if not (is_form or is_json(route.media_type)):
-            is_text = route.media_type.startswith("text/") and not _is_binary(shape)
-            name = self.add(
-                Slot(place="body", name="body"), {"type": "string"} if is_text else _FILE, is_required
-            )
-            self.files += [name] * (not is_text)
-        elif shape.get("properties") and is_plain and not is_open:
-            for field, part in shape["properties"].items():
-                self._add_field(field, part, (media.get("encoding") or {}).get(field, {}), shape)
-        else:
-            whole = shape | {"type": "object"} if is_form else shape
-            self.add(Slot(place="body", name="body"), whole, is_required)
-
-    def _add_field(self, field: str, part: Any, encoding: dict[str, Any], body: Schema) -> None:
-        slot = _slot_of({"in": "field", "name": field} | encoding)
-        is_required = field in body.get("required", ())
-        are_files = isinstance(part, dict) and _is_binary(part.get("items"))
-        if self._route.media_type == MULTIPART and (are_files or _is_binary(part)):
-            self.files.append(
-                self.add(slot, {"type": "array", "items": _FILE} if are_files else _FILE, is_required)
-            )
-        else:
-            self.add(slot, part, is_required)
-
-
-def _slot_of(parameter: dict[str, Any]) -> Slot:
+def _can_be_sent(parameter: Node) -> bool:
+    """One with an impossible name is left out, and costs its operation only if it is required."""
     place, name = parameter["in"], str(parameter["name"])
-    if place not in STYLES:
-        raise Unusable(f"its parameter {name!r:.80} is in {place!r:.20}, which OpenAPI 3 does not have")
-    if (style := parameter.get("style") or STYLES[place][0]) not in STYLES[place]:
-        raise Unusable(
-            f"its parameter {name!r:.80} has the style {style!r:.20}, which its place does not allow"
-        )
-    if place in ("header", "cookie") and not HEADER_NAME.fullmatch(name):
+    if place not in _PLACES:
+        raise Unusable(f"its parameter {name!r:.80} is in {place!r:.20}, which is not supported")
+    is_named = HEADER_NAME.fullmatch(name) if place in ("header", "cookie") else name
+    if name and not is_named and has_flag(parameter, "required"):
         raise Unusable(f"{name!r:.80} cannot name a {place}")
-    return Slot(
-        place=place,
-        name=name,
-        style=style,
-        explode=parameter.get("explode", style == "form"),
-        as_json=any(map(is_json, [*parameter.get("content", ()), parameter.get("contentType", "")])),
-        objects_as_json=place == "field" and not parameter.keys() & {"style", "explode"},
-    )
+    return bool(is_named)
 
 
-def _shape_of(parameter: dict[str, Any]) -> Any:
-    holder = next(iter(parameter.get("content", {}).values()), parameter)
-    return holder.get("schema") or {"type": "string"}
+def _shape_of(parameter: Node) -> Any:
+    holder = next(iter(_node(parameter.get("content")).values()), parameter)
+    return _node(holder).get("schema") or {"type": "string"}
 
 
-def _described(shape: Any, holder: dict[str, Any]) -> Schema:
+def _described(shape: Any, holder: Node) -> Schema:
     note = {"description": str(holder["description"])} if holder.get("description") else {}
-    return (shape if isinstance(shape, dict) else {}) | note
+    return _node(shape) | note
 
 
-def _is_binary(shape: Any) -> bool:
-    return isinstance(shape, dict) and (shape.get("format") == "binary" or "contentMediaType" in shape)
+def _node(value: Any) -> Node:
+    return value if isinstance(value, dict) else {}
 
 
-def _best_media(content: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    offered = {kind.partition(";")[0].strip().lower(): media or {} for kind, media in content.items()}
-    for kind in ("application/json", *filter(is_json, offered), FORM, MULTIPART):
-        if kind in offered:
-            return kind.replace("*+", ""), offered[kind]
-    for kind, media in offered.items():
-        schema = media.get("schema") or {}
-        is_raw = not schema or schema.get("type") == "string" or _is_binary(schema)
-        if is_raw and not kind.startswith("multipart/"):
-            return kind, media
-        if kind == "*/*":
-            return "application/json", media
-    if offered:
-        raise Unusable(f"its body can be sent only as {', '.join(offered):.100}")
-    return "", {}
+def _listed(value: Any) -> list[Any]:
+    """A lone item stands for a list of it."""
+    return value if isinstance(value, list) else [value] if value else []

@@ -2,6 +2,8 @@
 
 import asyncio
 import functools
+import re
+import secrets
 import ssl
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +13,7 @@ import httpx
 from ..credentials import unlogged_urls
 from ..files import File
 from ..remote import CONNECT_TIMEOUT, UNPROXIED, never_sent, too_large, unanswered
-from .request import Request, encoded
+from .request import Part, Request, encoded, essence
 
 _MOST_REDIRECTS = 5
 
@@ -32,21 +34,23 @@ def prepare(method: str, base_url: str, request: Request, headers: dict[str, str
         sent["Cookie"] = "; ".join([*sent.get_list("Cookie"), *request.cookies])
     url = base_url + request.path + (f"?{encoded(request.query)}" if request.query else "")
     if request.parts:
-        parts: Any = [
-            (
-                name,
-                (part.name, part.read_bytes(), part.media_type) if isinstance(part, File) else (None, part),
-            )
-            for name, part in request.parts
-        ]
+        kind = re.sub(r";\s*boundary=[^;]*", "", request.media_type, flags=re.IGNORECASE)
+        sent["Content-Type"] = f"{kind}; boundary={secrets.token_hex(16)}"
+        parts = [(name, _as_upload(part)) for name, part in request.parts]
         return httpx.Request(method, url, headers=sent, files=parts)
     body = request.body
     if body is not None:
-        is_open = "*" in request.media_type
+        is_open = "*" in essence(request.media_type)
         sent["Content-Type"] = getattr(body, "media_type", "text/plain") if is_open else request.media_type
     return httpx.Request(
         method, url, headers=sent, content=body.read_bytes() if isinstance(body, File) else body
     )
+
+
+def _as_upload(part: Part) -> Any:
+    if isinstance(file := part.content, File):
+        return file.name, file.read_bytes(), part.media_type or file.media_type
+    return None, part.content, part.media_type
 
 
 class Sender:
