@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from .conform import Schema
 from .discriminators import Discriminators, tag_of
-from .keywords import OF_LIST, OF_NAMED, OF_ONE, has_flag, mended
+from .keywords import OF_LIST, OF_NAMED, OF_ONE, OF_THE_SAME_VALUE, has_flag, mended
 from .merging import both, or_null, satisfiable
 from .references import References
 from .references import Unusable as Unusable
@@ -105,16 +105,13 @@ class _Simplifier:
         of_bases = place.beside(is_base=place.is_base or is_extension)
         of_forms = place.beside(is_base=False, tag=tag or place.tag)
         for key, value in part.items():
-            if key == "allOf":
-                part[key] = [self._part(each, of_bases) for each in value]
-            elif key in _CHOICES:
-                part[key] = [self._part(each, of_forms) for each in value]
-            elif key in OF_LIST:
-                part[key] = [self._part(each, place.inside()) for each in value]
+            there = of_bases if key == "allOf" else of_forms if key in OF_THE_SAME_VALUE else place.inside()
+            if key in OF_LIST:
+                part[key] = [self._part(each, there) for each in value]
             elif key in OF_ONE:
-                part[key] = self._part(value, place.inside())
+                part[key] = self._part(value, there)
             elif key in OF_NAMED:
-                part[key] = {name: self._field(each, place.inside()) for name, each in value.items()}
+                part[key] = {name: self._field(each, there) for name, each in value.items()}
         others = part.pop("allOf", [])
         if "$ref" in schema:
             others.append(self._referred(schema["$ref"], place))

@@ -14,6 +14,7 @@ from .conform import Schema, conform
 OF_ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
 OF_LIST = {"allOf", "anyOf", "oneOf", "prefixItems"}
 OF_NAMED = {"properties", "patternProperties", "dependentSchemas"}
+OF_THE_SAME_VALUE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"}
 NOTES = {"description", "default", "examples", "deprecated", "format", "readOnly", "contentMediaType"}
 
 _SPELLINGS = {

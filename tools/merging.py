@@ -3,10 +3,11 @@
 from typing import Any
 
 from .conform import Schema
-from .keywords import NOTES, OF_LIST, OF_NAMED, OF_ONE
+from .keywords import NOTES, OF_LIST, OF_NAMED, OF_ONE, OF_THE_SAME_VALUE
 from .references import References
 
-_OF_THE_SAME_VALUE = {"allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas"}
+_NUMBERS = {"integer", "number"}
+_DEMANDS = OF_THE_SAME_VALUE - {"not", "if"}
 
 
 def both(first: Any, second: Any) -> Any:
@@ -15,6 +16,8 @@ def both(first: Any, second: Any) -> Any:
         return second
     if second is True or first is False:
         return first
+    if _have_no_common_type(first, second):  # a subtype means to replace what it inherits
+        return {"anyOf": [first, second]}
     shared = (first.keys() & second.keys()) - NOTES - {"properties", "required", "enum"}
     # Whoever puts a definition in its reference's place would lose one of two lists of properties.
     is_beside_reference = any(
@@ -35,6 +38,11 @@ def both(first: Any, second: Any) -> Any:
             name: both(ours.get(name, True), theirs.get(name, True)) for name in ours | theirs
         }
     return joined
+
+
+def _have_no_common_type(first: Schema, second: Schema) -> bool:
+    kinds = first.get("type"), second.get("type")
+    return all(isinstance(kind, str) for kind in kinds) and len(set(kinds)) == 2 and set(kinds) != _NUMBERS
 
 
 def or_null(part: Schema) -> Schema:
@@ -61,7 +69,7 @@ class _Settler:
         part = self._own(part, hidden, is_shared)
         is_shared |= "properties" in part
         for key, value in part.items():
-            outer = (hidden, is_shared) if key in _OF_THE_SAME_VALUE else (set(), False)
+            outer = (hidden, is_shared) if key in _DEMANDS else (set(), False)
             if key in OF_LIST:
                 part[key] = [self.part(each, *outer) for each in value]
             elif key in OF_NAMED or key == "$defs":

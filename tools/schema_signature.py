@@ -17,6 +17,7 @@ from .listings import Offer
 from .unknown_keys import unknown_keys
 
 _MOST_COUNTED = 100
+_MAX_DEPTH = 64
 
 
 class SchemaSignature:
@@ -43,6 +44,8 @@ class SchemaSignature:
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The values have every parameter, as a function would: one left out is its default, or None."""
         repaired = conform(arguments, self.schema)
+        if _is_deeper(repaired, _MAX_DEPTH):  # at Python's own limit, the validator's Rust parts panic
+            raise refusal([f"They nest too deep: over {_MAX_DEPTH} levels"])
         if faults := list(islice(self._faults(repaired), _MOST_COUNTED)):
             raise refusal(faults)
         values = {name: shape.get("default") for name, shape in self.schema["properties"].items()} | repaired
@@ -89,6 +92,13 @@ def check_schema(schema: Schema) -> None:
         json.dumps(schema, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         raise Unusable("its schema holds half a surrogate pair") from None
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
 
 
 def _validator_of(schema: Schema) -> Any:

@@ -7,7 +7,7 @@ from ..conform import Schema
 from ..json_schema import as_parameters
 from ..keywords import NOTES, has_flag
 from ..remote import free_name, parameter_stem
-from .media import is_binary
+from .media import is_binary, without_null
 from .request import FORM, MULTIPART, STYLES, Route, Slot, essence, is_json, takes_json
 
 _FILE = {"type": "string", "description": "The id of a file, which starts with file_"}
@@ -107,12 +107,12 @@ def slot_of(parameter: dict[str, Any]) -> Slot:
 def _field(name: str, shape: Any, encodings: dict[str, Any]) -> Slot:
     encoding = encodings.get(name) or {}
     slot = slot_of(encoding | {"in": "field", "name": name})
-    shape = _without_null(shape)
+    shape = without_null(shape)
     if re.fullmatch(r"[\w.+-]+/[\w.+-]+(;[ -~]*)?", kind := str(encoding.get("contentType")), re.ASCII):
         slot.media_type = kind
     elif slot.objects_as_json and "object" in (
         shape.get("type"),
-        _without_null(shape.get("items")).get("type"),
+        without_null(shape.get("items")).get("type"),
     ):
         slot.media_type = "application/json"
     return slot
@@ -125,14 +125,6 @@ def _is_plain(shape: Schema) -> bool:
 
 
 def _as_file(shape: Any) -> Schema | None:
-    shape = _without_null(shape)
-    if is_binary(_without_null(shape.get("items"))):
+    if is_binary(without_null(shape).get("items")):
         return {"type": "array", "items": _FILE}
     return _FILE if is_binary(shape) else None
-
-
-def _without_null(shape: Any) -> Schema:
-    if not isinstance(shape, dict):
-        return {}
-    forms = [form for form in shape.get("anyOf", ()) if form != {"type": "null"}]
-    return shape | forms[0] if len(forms) == 1 and isinstance(forms[0], dict) else shape

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from ..conform import Schema
 from ..credentials import HEADER_VALUE
 from ..keywords import mended
 from ..references import References, Unusable
@@ -11,9 +12,15 @@ from .request import FORM, MULTIPART, essence, is_json, takes_json
 
 
 def is_binary(shape: Any) -> bool:
-    if not isinstance(shape, dict):
-        return False
+    shape = without_null(shape)
     return shape.get("format") == "binary" or "contentMediaType" in shape
+
+
+def without_null(shape: Any) -> Schema:
+    if not isinstance(shape, dict):
+        return {}
+    forms = [form for form in shape.get("anyOf", ()) if form != {"type": "null"}]
+    return shape | forms[0] if len(forms) == 1 and isinstance(forms[0], dict) else shape
 
 
 def best_media(content: dict[str, Any], references: References) -> tuple[str, dict[str, Any]]:
@@ -49,11 +56,12 @@ def _rank(kind: str, schema: Any, references: References) -> tuple[int, str] | N
         return 6, kind or "*/*"
     if base in ("*/*", "application/*", ""):
         return 6, "application/json"
-    return (7, kind) if takes_json(base) else None
+    is_unstructured = not is_list and not shape.keys() & {"properties", "oneOf", "anyOf"}
+    return (7, kind) if takes_json(base) or (is_unstructured and not base.startswith("multipart/")) else None
 
 
 def _holds_file(shape: Any) -> bool:
-    return isinstance(shape, dict) and (is_binary(shape) or is_binary(shape.get("items")))
+    return is_binary(shape) or is_binary(without_null(shape).get("items"))
 
 
 def accepted(kinds: Iterable[str]) -> str:
