@@ -85,7 +85,9 @@ def _in_full(fault: Mapping[str, Any], schema: Schema) -> Mapping[str, Any]:
     return {**fault, "msg": f"{fault['msg']} ({remark})"}
 
 
-def expected(schema: Schema) -> str:
+def expected(schema: Schema | bool) -> str:
+    if isinstance(schema, bool):
+        return "a value"
     if choices := schema.get("enum"):
         return f"one of {', '.join(map(repr, choices)):.400}"
     if "const" in schema:

@@ -44,6 +44,10 @@ class Schemas:
 
 
 def simplified(schema: Schema, root: Any) -> Schema:
+    """The schema of a tool's parameters, for which some servers give only the properties."""
+    is_bare = all(isinstance(each, dict) and isinstance(each.get("type"), str) for each in schema.values())
+    if schema and is_bare and not schema.keys() & (OF_ONE | OF_NAMED):
+        schema = {"properties": schema}
     return Schemas(root).simplified(schema)
 
 
@@ -174,7 +178,7 @@ def _has_unlisted_properties(schema: Schema, place: _Place) -> bool:
 
 def as_parameters(schema: Schema) -> Schema:
     """An object with no choice of forms at its root, which some providers refuse."""
-    if schema.get("type", "object") != "object":
+    if "object" not in schema.get("type", "object"):  # one name, or a list of them
         raise Unusable("its parameters are not an object")
     root, properties = dict(schema), {}
     for form in (form for key in ("allOf", "anyOf", "oneOf") for form in root.pop(key, ())):
@@ -185,4 +189,6 @@ def as_parameters(schema: Schema) -> Schema:
     shapes = {
         name: {} if shape is True else shape for name, shape in (lifted | root.get("properties", {})).items()
     }
+    if root.get("additionalProperties", False) is False and "patternProperties" not in root:
+        shapes |= {name: {} for name in root.get("required", ()) if name not in shapes}
     return root | {"type": "object", "properties": {n: s for n, s in shapes.items() if s is not False}}

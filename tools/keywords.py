@@ -64,6 +64,9 @@ def _modern(schema: Schema) -> Iterator[tuple[str, Any]]:
     for key, value in schema.items():
         if is_tuple and key in ("items", "additionalItems"):
             yield "prefixItems" if key == "items" else "items", value
+        elif key == "properties" and isinstance(value, list):  # of names, or of schemas with a name
+            shapes = [each if isinstance(each, dict) else {"name": each} for each in value]
+            yield key, {each["name"]: each for each in shapes if isinstance(each.get("name"), str)}
         elif key == "dependencies" and isinstance(value, dict):
             yield "dependentRequired", value
             yield "dependentSchemas", {name: each for name, each in value.items() if isinstance(each, dict)}

@@ -116,7 +116,5 @@ def _told(error: Any) -> str:
     place = ".".join(map(str, error.absolute_path))[:200]
     text = error.message.replace(repr(error.instance), f"{reprlib.repr(error.instance):.80}")
     if error.validator in ("anyOf", "oneOf") and error.context:
-        text += (
-            f" (expected {expected({'anyOf': [f for f in error.validator_value if isinstance(f, dict)]})})"
-        )
+        text += f" (expected {expected({'anyOf': error.validator_value})})"
     return f"{place}: {text:.500}" if place else f"{text:.500}"

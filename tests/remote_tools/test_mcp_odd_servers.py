@@ -162,12 +162,12 @@ async def test_an_answer_with_no_id_goes_to_the_call_that_gets_no_other():
 def test_a_sloppy_tool_costs_only_itself_and_is_named(caplog):
     server = McpServer("odd", command=ODD, trust_hints=True)
     tools = Agent("user", tools=[server]).tools
-    renamed = {"odd_read_result", "_1_odd_name"}
-    assert set(tools) == {"say", "later", "no_schema", "no_type", "doubted", "cut"} | renamed
+    renamed, mended = {"odd_read_result", "_1_odd_name"}, {"bad_type", "bad_properties"}
+    assert set(tools) == {"say", "later", "no_schema", "no_type", "doubted", "cut"} | renamed | mended
     assert {tool.options.effect for tool in tools.values()} == {"write"}
     assert tools["no_type"].signature.schema["properties"] == {"n": {}}
     assert tools["cut"].signature.description == "Party \ufffd"
-    skipped = {"cut.duplicate", "a_list", "a_text", "bad_type", "bad_properties", "entry_15", "entry_16"}
+    skipped = {"cut.duplicate", "a_list", "a_text", "entry_15", "entry_16"}
     assert set(server.skipped) == skipped | {"later_pages"}
     [warning] = [each.getMessage() for each in caplog.records if each.levelno >= logging.WARNING]
     assert all(f"{name}: {reason}" in warning for name, reason in server.skipped.items())

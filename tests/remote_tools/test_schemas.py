@@ -31,7 +31,10 @@ def of_document(shape, **schemas):
 
 
 def of_server(shape):
-    schema = {"type": "object", "properties": {"it": shape}}
+    return of_root({"type": "object", "properties": {"it": shape}})
+
+
+def of_root(schema):
     offer = Offer(name="tool", shown=as_parameters(simplified(schema, schema)), original=schema)
     return SchemaSignature(offer, lambda arguments: None)
 
@@ -91,6 +94,22 @@ def test_a_schema_means_what_its_author_meant(source, shape, right, wrong):
     Draft202012Validator.check_schema(signature.schema, format_checker=None)
     assert [taken(signature, value) for value in right] == right
     assert all("it" in fault(signature, value) for value in wrong)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"it": TEXT},
+        {"properties": ["it"]},
+        {"properties": [TEXT | {"name": "it", "required": True}]},
+        {"type": "object", "required": ["it"]},
+        {"type": ["object", "null"], "properties": {"it": TEXT}},
+        {"$schema": "draft-4", "$ref": "#/definitions/A", "definitions": {"A": {"properties": {"it": TEXT}}}},
+    ],
+)
+def test_a_servers_parameters_are_found_however_it_lists_them(schema):
+    signature = of_root(schema)
+    assert (signature.names, taken(signature, "a")) == (["it"], "a")
 
 
 ID = TEXT | {"readOnly": True}
