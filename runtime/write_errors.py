@@ -131,7 +131,8 @@ def _never_connected(error: BaseException) -> bool:
 def _was_retried(error: BaseException) -> bool:
     """botocore drops the errors of its earlier attempts, and only its loop's counter tells of them."""
     return any(
-        frame.f_globals.get("__name__") == "botocore.endpoint" and frame.f_locals.get("attempts", 1) > 1
+        (_package(frame.f_globals.get("__name__")), frame.f_code.co_name) == ("botocore", "_send_request")
+        and frame.f_locals.get("attempts", 1) > 1
         for frame, _ in traceback.walk_tb(error.__traceback__)
     )
 
