@@ -145,7 +145,9 @@ async def test_listing_and_deleting_over_http(desk):
     assert [(fact.text, fact.run_id) for fact in listed] == [(f"fact {n}", run.id) for n in range(4, -1, -1)]
     assert listed[0].created_at >= run._view.created_at
 
-    with httpx.Client(base_url=desk.url, trust_env=False, follow_redirects=True) as http:
+    token = desk.client._client._token
+    headers = {"Authorization": f"Bearer {token}"}
+    with httpx.Client(base_url=desk.url, headers=headers, trust_env=False, follow_redirects=True) as http:
         first = http.get("/v1/memories", params={"limit": 3}).json()
         rest = http.get("/v1/memories", params={"limit": 3, "after": first["next"]}).json()
         assert [each["id"] for each in first["items"] + rest["items"]] == [fact.id for fact in listed]
@@ -157,7 +159,7 @@ async def test_listing_and_deleting_over_http(desk):
     for gone in (listed[0].id, ""):
         with pytest.raises(NotFound):
             desk.client.delete_memory(gone)
-    async with AsyncClient(desk.url) as client:
+    async with AsyncClient(desk.url, token=token) as client:
         await client.delete_memory(listed[1].id)
         assert await client.memories(limit=2) == listed[2:4]
         assert await client.delete_all_memories() == 3

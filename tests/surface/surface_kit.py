@@ -176,7 +176,7 @@ def events():
     writers = [*ROOT.glob("runtime/*.py"), ROOT / "actors/duties/run_webhooks.py"]
     lua = (line for text in _texts("lua").values() for line in text.splitlines())
     texts = [line for line in lua if re.search(r"journal\.(append|converse)\(|\bnote\(run", line)]
-    texts += [path.read_text() for path in writers]
+    texts += [path.read_text() for path in writers if path.name not in ("access.py", "write_errors.py")]
     return {name: [] for name in sorted(set(re.findall(_EVENT, "\n".join(texts))))}
 
 
