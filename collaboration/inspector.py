@@ -13,6 +13,7 @@ from ..runtime.outages import is_beyond_a_plan
 from ..runtime.output import Output, Unfit, object_schema, read_object
 from ..runtime.store.orders import Ending
 from ..runtime.views import Failure, TaskView
+from ..secrecy import without_secrets
 from ..threads import in_thread
 from ..tools.checks import place_of
 from ..tools.context import Context
@@ -218,9 +219,8 @@ async def _run_checks(assignment: Assignment, board: Board, answer: Any) -> list
         tasks=tuple(task for task in board.tasks.values() if task.role == "execute"),
         _mark=assignment.mark,
     )
-    return [
-        gap for check in assignment.team.checks if (gap := await in_thread(_check, check, context, answer))
-    ]
+    gaps = [await in_thread(_check, check, context, answer) for check in assignment.team.checks]
+    return [without_secrets(gap) for gap in gaps if gap]
 
 
 def _check(check: Check, context: Context, answer: Any) -> str | None:

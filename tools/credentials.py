@@ -1,17 +1,16 @@
 """What a remote server is given to know its caller by, and text without it."""
 
-import base64
 import contextlib
-import json
 import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 from ..errors import DefinitionError, ToolError
+from ..secrecy import forms_of, hide, remember
+from ..secret_patterns import is_credential, looks_random
 from ..threads import consult
 from .checks import needs_arguments
 
@@ -19,7 +18,6 @@ Values = Mapping[str, str | Callable[[], Any]]
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 HEADER_VALUE = re.compile(r"[ -~]*")
-HIDDEN = "[credential]"
 _SHORTEST = 6
 _MOST_KEPT = 500  # a token that is made anew for each call must not fill the memory
 _NO_SECRET = re.compile(r"accept.*|user-agent|.*version|tz|lang|lc_.*|user|logname|.*path", re.IGNORECASE)
@@ -69,46 +67,13 @@ class Credentials:
 
     def keep(self, secret: str, *, for_good: bool = False) -> None:
         """It is hidden from now on, also in the forms in which a server is likely to repeat it."""
-        scheme, _, token = secret.partition(" ")
-        parts = [secret, token, *re.findall(r"(?:://[^:/]*:|=)([^@;&=\s]{8,})", secret)]
-        if scheme.lower() == "basic":
-            with contextlib.suppress(ValueError):
-                user, _, password = base64.b64decode(token).decode().partition(":")
-                parts.append(password or user)
-        forms = [
-            form
-            for part in parts
-            if len(part) >= _SHORTEST
-            for form in (
-                part,
-                json.dumps(part)[1:-1],
-                part.replace("/", "\\/"),
-                quote(part, safe=""),
-                quote_plus(part),
-            )
-        ]
+        forms = forms_of(secret) if len(secret) >= _SHORTEST else []
         self._secrets = tuple(dict.fromkeys([*forms, *self._secrets]))[:_MOST_KEPT]
         if for_good:
             self._lasting += tuple(forms)
 
     def hide(self, value: Any) -> Any:
-        secrets = sorted({*self._secrets, *self._lasting}, key=len, reverse=True)
-
-        def walk(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {walk(name): walk(item) for name, item in value.items()}
-            if isinstance(value, list):
-                return list(map(walk, value))
-            for secret in secrets:
-                if isinstance(value, str):
-                    value = value.replace(secret, HIDDEN)
-                elif isinstance(value, bytes):
-                    value = value.replace(secret.encode(), HIDDEN.encode())
-                elif isinstance(value, int) and str(value) == secret:
-                    value = HIDDEN
-            return value
-
-        return walk(value) if secrets else value
+        return hide(value, [*self._secrets, *self._lasting])
 
     def _take(self, group: str, name: str, value: Any) -> str | None:
         """Keeps a value, or says what is wrong with it."""
@@ -117,7 +82,9 @@ class Credentials:
         if group == "headers" and not HEADER_VALUE.fullmatch(value.strip()):
             return f"{group}[{name!r}] must be one line of ASCII"
         if not _NO_SECRET.fullmatch(name) and not (value.startswith("/") and os.path.exists(value)):
-            self.keep(value.strip())
+            self.keep(value := value.strip())
+            if len(value) >= _SHORTEST and (is_credential(name, value) or looks_random(value)):
+                remember(value)  # for the errors of all else that shares it, such as a hook
         return None
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from ...errors import ModelError
+from ...secrecy import without_secrets
 from .endpoint import Endpoint
 from .wire_json import as_text, decode, mend
 
@@ -90,7 +91,7 @@ def failure(endpoint: Endpoint, code: str, detail: str, key: str = "") -> ModelE
     for name, value in parse_qsl(urlsplit(endpoint.base_url).query):
         if _SECRET_NAME.search(name):
             detail = _without_key(detail, value)
-    detail = " ".join(detail.split())[:_LONGEST_QUOTE].rstrip(".")
+    detail = " ".join(without_secrets(detail).split())[:_LONGEST_QUOTE].rstrip(".")
     return ModelError(f"{endpoint.label} {happened} ({detail}). {fix}", code=code, retryable=retryable)
 
 

@@ -1,6 +1,9 @@
 """The provider keys that this process has read, so that it can keep them out of all that it writes."""
 
 import json
+from urllib.parse import quote
+
+from ...secrecy import remember
 
 _SHORTEST = 16  # local servers are given stand-ins such as "ollama", which are also ordinary words
 
@@ -11,7 +14,8 @@ _held: frozenset[str] = frozenset()
 def hold(key: str) -> None:
     global _held
     if len(key := key.strip()) >= _SHORTEST and key not in _held:
-        _held |= {key, json.dumps(key)[1:-1]}
+        _held |= {key, json.dumps(key)[1:-1], quote(key, safe="")}
+        remember(key)
 
 
 def held_keys() -> frozenset[str]:

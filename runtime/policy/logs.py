@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from ...secrecy import without_secrets
 from .redaction import Redaction
 
 at_hand: ContextVar[Any] = ContextVar("at_hand", default=None)
@@ -28,7 +29,8 @@ class _Factory:
 
     def __call__(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
         record = self._make(*args, **kwargs)
-        is_triga = (record.name or "").partition(".")[0] == "triga"
+        # The exporter of spans logs its headers if they are malformed, and whatever its collector answers.
+        is_triga = (record.name or "").partition(".")[0] in ("triga", "opentelemetry")
         if self.is_own_process or is_triga or at_hand.get() is not None:
             self._redact(record, _of_this_app.get() or self._of_any_app())
         return record
@@ -44,11 +46,15 @@ class _Factory:
         known, said = list(redaction.secrets_in(at_hand.get())), f"{record.msg} {record.args}"
         with contextlib.suppress(TypeError, ValueError, KeyError):  # a wrong format must not fail the caller
             said = record.getMessage()
-        record.msg, record.args = redaction.text(said, known), ()
+
+        def clean(text: str) -> str:
+            return redaction.text(without_secrets(text), known)
+
+        record.msg, record.args = clean(said), ()
         if record.exc_info and (error := record.exc_info[1]):
             lines = "".join(traceback.format_exception(error)).rstrip()
-            record.error_text = redaction.text(traceback.format_exception_only(error)[0].strip(), known)
-            record.exc_info, record.exc_text = None, redaction.text(lines, known)
+            record.error_text = clean(traceback.format_exception_only(error)[0].strip())
+            record.exc_info, record.exc_text = None, clean(lines)
 
 
 @functools.lru_cache(maxsize=1)
