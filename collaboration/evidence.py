@@ -113,6 +113,8 @@ class _Evidence:
         line += f" {verb} {show(name, quote(outcome), limit)}"
         if call.edited:
             line += EDITED
+        if call.replaced:
+            line += f" (A policy gave the tool other values for: {', '.join(call.replaced)}.)"
         if call.reused not in (None, task.id):  # in a fork, a task takes over its namesake's writes
             line += f" (Not made again: this is the result from when task {call.reused} made it.)"
         return line

@@ -57,7 +57,9 @@ class Call(Part):
     args: Arguments = {}
     approvals: list[Approval] = []
     sent: Arguments | None = None
-    """What the tool got, if a repair, a policy or a person changed the arguments."""
+    """The arguments, if a repair or a person changed them. Older cases have a policy's values here too."""
+    replaced: list[str] = []
+    """The arguments for which a policy gave the tool other values."""
     data_scope: dict[str, list[JsonValue]] = {}
     result: JsonValue = None
     error: Error | None = None

@@ -125,7 +125,7 @@ class _RecordedCall(ToolCallJob):
     async def run(self) -> None:
         ticket = self._ticket
         take = await self.take_of(ticket.run_id)
-        self._recorded = take.outcome_of(ticket.task_id, ticket.agent, ticket.tool, ticket.args)
+        self._recorded = take.outcome_of(ticket)
         self._function = self._answer
         await super().run()
 

@@ -128,6 +128,9 @@ def _of_call(was: Call, now: Call) -> tuple[Kind, str] | None:
         ):
             before, after = asked and _signer(asked), asks and _signer(asks)
             return "approval", f"{call} needed {before or 'no approval'}, and now needs {after or 'none'}."
+    if was.replaced != now.replaced and not (was.refusal or now.refusal):
+        names = [", ".join(each.replaced) or "nothing" for each in (was, now)]
+        return "argument", f"In {call}, policies replaced {names[0]}, and now replace {names[1]}."
     for asked, asks in zip(was.approvals, now.approvals, strict=True):
         if asked.args != asks.args:
             shown = [to_text(each.args or was.args) for each in (asked, asks)]

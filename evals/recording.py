@@ -1,26 +1,32 @@
 """Reads a journal into the tasks of a case. A golden run and its replay are read alike. It has no I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..runtime.large_results import READ_RESULT
 from ..runtime.views import Event
 from .case import Approval, Call, Error, Task, Tokens, Turn
 
+Reveal = Callable[[str], dict[str, Any]]
+"""Opens the sealed values that policies put in place of arguments."""
 
-def tasks_in(journal: Sequence[Event]) -> dict[str, Task]:
+
+def tasks_in(journal: Sequence[Event], reveal: Reveal | None = None) -> dict[str, Task]:
+    """Without `reveal`, a call has only the names of the arguments that were replaced."""
     readers: dict[str, _TaskReader] = {}
     for event in journal:
         if event.type == "task.created":
-            readers[event.data["id"]] = _TaskReader(event.data["agent"])
+            readers[event.data["id"]] = _TaskReader(event.data["agent"], reveal)
         elif reader := readers.get(event.task or ""):
             reader.read(event.type, event.data)
     return {id: reader.task for id, reader in readers.items()}
 
 
 class _TaskReader:
-    def __init__(self, agent: str) -> None:
+    def __init__(self, agent: str, reveal: Reveal | None) -> None:
         self.task = Task(agent=agent)
+        self._reveal = reveal
+        self._rewrites: dict[str, dict[str, Any]] = {}
         self._calls: dict[str, Call] = {}
         self._opened: dict[str, dict[str, Any]] = {}
         self._answered_from_outside: set[str] = set()
@@ -40,15 +46,19 @@ class _TaskReader:
                 )
             case "model.replied":
                 self._add_turn(data)
+            case "call.rewritten":
+                self._rewrites[data["id"]] = data
             case "decision.opened" if data["kind"] == "approval":
-                self._opened[data["decision"]] = data
+                args = self._arguments_in(self._rewrites.pop(data["call"], {}) | data)
+                self._opened[data["decision"]] = data | {"args": args}
             case "decision.closed" if opened := self._opened.pop(data["decision"], None):
                 self._add_approval(opened, data)
             case "tool.started" | "decision.opened":
                 self._answered_from_outside.add(data.get("call", ""))
             case "tool.requested" if call := self._calls.get(data["call"]):
-                is_changed = data["args"] != call.args and call.tool != READ_RESULT.name
-                call.sent, call.data_scope = data["args"] if is_changed else None, data.get("data_scope", {})
+                args = self._arguments_in(data)
+                is_changed = args != call.args and call.tool != READ_RESULT.name
+                call.sent, call.data_scope = args if is_changed else None, data.get("data_scope", {})
             case "tool.finished" if call := self._calls.get(data["call"]):
                 self._finish(call, data, mark)
             case "tool.finished" if "result" in data:  # a person has replied in the model's place
@@ -57,6 +67,12 @@ class _TaskReader:
                 self.task.error = Error.of(data.get("error"))
                 if data["status"] == "cancelled":
                     self.task.error = Error(code="cancelled")
+
+    def _arguments_in(self, data: dict[str, Any]) -> Any:
+        if "sealed" in data and self._reveal:
+            return data["args"] | self._reveal(data["sealed"])
+        self._calls[data["call"]].replaced = data.get("replaced", [])
+        return data["args"]
 
     def _add_turn(self, reply: dict[str, Any]) -> None:
         calls = {

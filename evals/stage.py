@@ -19,6 +19,7 @@ from ..collaboration.requests import RunRequest
 from ..errors import RequestError
 from ..runtime.models.chain import Chain
 from ..runtime.models.local.wire import scratch
+from ..runtime.policy.rewrites import Seal
 from ..runtime.settings import Settings
 from ..runtime.views import ENDED, Event, Failure, RunView, Said
 from ..stack import BareStore, bare_store, check_start
@@ -50,7 +51,7 @@ class Performance:
 
     def tasks(self) -> dict[str, Task]:
         renamed = (e.model_copy(update={"data": self.as_in_the_case(e.data)}) for e in self.journal)
-        return tasks_in(list(renamed) if self.old_ids else self.journal)
+        return tasks_in(list(renamed) if self.old_ids else self.journal, self.take.reveal)
 
     def gaps(self) -> dict[str, str]:
         """By the ID of the replan that they led to."""
@@ -144,7 +145,8 @@ class _Stage:
         new_ids = await asyncio.to_thread(self._save_files, case, user) if case.files else {}
         if new_ids:
             case = Case.model_validate(_with_ids(case.to_dict(), new_ids))
-        take, service = Take(case, self._blueprint), self._service.acting_for(user)
+        take = Take(case, self._blueprint, await Seal.under(self._store.secret))
+        service = self._service.acting_for(user)
         try:
             run = await service.submit(_request_of(case))
         except RequestError as error:

@@ -8,8 +8,11 @@ from typing import Any
 from ..collaboration.blueprint import Blueprint
 from ..errors import ModelError
 from ..runtime.models.messages import ModelSource, Reply, Request, TextSink, Tokens, ToolCall
+from ..runtime.policy.rewrites import Changes, Seal, secrets_added
+from ..runtime.store.orders import CallTicket
 from ..runtime.views import Decision
 from ..runtime.window import lines_of, tokens_in
+from ..secrecy import hide
 from ..tools.results import to_text
 from .case import NO_RECORDING, Approval, Call, Case, Task
 from .history import past_in
@@ -20,8 +23,12 @@ _WAIT_FOR_STOP = 10  # seconds
 
 
 class Take:
-    def __init__(self, case: Case, blueprint: Blueprint) -> None:
+    def __init__(self, case: Case, blueprint: Blueprint, seal: Seal) -> None:
         self.case = case
+        self._seal = seal
+        calls = (call for task in case.tasks.values() for call in task.calls)
+        self.reveal = None if any(call.replaced for call in calls) else self._revealed
+        """A case that names no replaced argument is held against what its tools are really sent."""
         self.past = past_in(case)
         self.requests: defaultdict[str, dict[int, Request]] = defaultdict(dict)
         """What the model was sent, by task and turn."""
@@ -33,12 +40,17 @@ class Take:
             for call in task.calls:
                 if not call.refusal:
                     self._results.add(id, self._identity(task.agent, call.tool, call.final_args), call)
+                own = call.args
                 for approval in call.approvals:
                     shown = call.args if approval.args is None else approval.args
-                    self._approvals.add(id, self._identity(task.agent, call.tool, shown), approval)
+                    for identity in {self._identity(task.agent, call.tool, args) for args in (shown, own)}:
+                        self._approvals.add(id, identity, approval)
+                    if isinstance(own, dict) and isinstance(approval.value, dict):
+                        own = own | approval.value
 
-    def outcome_of(self, task: str, agent: str, tool: str, args: Any) -> Call | None:
-        return self._results.take(task, self._identity(agent, tool, args))
+    def outcome_of(self, ticket: CallTicket) -> Call | None:
+        args = ticket.args | (self.reveal(ticket.sealed) if self.reveal and ticket.sealed else {})
+        return self._results.take(ticket.task_id, self._identity(ticket.agent, ticket.tool, args))
 
     def answer_to(self, decision: Decision) -> tuple[str, Any]:
         task = decision.task or ""
@@ -66,6 +78,11 @@ class Take:
         calls = [ToolCall(name=call.tool, arguments=call.args) for call in turn.calls]
         tokens = Tokens(**dict(turn.tokens))
         return Reply(model=model, text=turn.text, calls=calls, tokens=tokens, cut_short=turn.cut_short)
+
+    def _revealed(self, sealed: str) -> Changes:
+        """They may be quoted in a report, so they lose each secret that the case does not hold itself."""
+        secrets = secrets_added(self.case.to_dict(), changes := self._seal.open(sealed) or {})
+        return hide(changes, secrets)
 
     def _identity(self, agent: str, tool: str, args: Any) -> str:
         return identity_of(self._blueprint, agent, tool, args)

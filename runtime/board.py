@@ -68,6 +68,7 @@ class Board:
         match event.type:
             case "tool.requested":
                 call.status, call.args = "queued", data["args"]
+                call.replaced = data.get("replaced", [])
             case "tool.started" if not call.finished_at:
                 call.status, call.started_at = "running", call.started_at or event.at
             case "approval.voided":

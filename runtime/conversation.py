@@ -67,9 +67,16 @@ class Approved:
 
     signer: tuple[str | None, bool]
     args: dict[str, Any]
-    is_edited: bool
+    edited: frozenset[str]
+    """The names of the arguments that the approver changed."""
     denial: str | None
     by: str | None
+    sealed: str | None
+    """What policies had put in place of arguments when the approver was asked."""
+
+    @property
+    def is_edited(self) -> bool:
+        return bool(self.edited)
 
     @classmethod
     def of(cls, opened: dict[str, Any], closed: dict[str, Any]) -> "Approved":
@@ -77,8 +84,9 @@ class Approved:
         args = opened["args"] | (value or {}) if answer == "approve" else opened["args"]
         denials = {"approve": None, "deny": f"A person denied it{f': {to_text(value)}' if value else '.'}"}
         denial = denials.get(answer, "Nobody approved it in time.")
+        edited = frozenset(name for name in args if (name, args[name]) not in opened["args"].items())
         signer = opened.get("approver"), opened["self_approval"]
-        return cls(signer, args, args != opened["args"], denial, closed.get("by"))
+        return cls(signer, args, edited, denial, closed.get("by"), opened.get("sealed"))
 
 
 def messages_of(entry: Entry) -> list[Message]:
@@ -100,6 +108,7 @@ class Conversation:
         self.why_voided = ""
         """What an approver is to be told on being asked again."""
         self._opened: dict[str, dict[str, Any]] = {}
+        self._rewrites: dict[str, dict[str, Any]] = {}
         self.untrusted: str | None = None
         self.model_seconds = 0.0
         self.outages = 0
@@ -122,8 +131,11 @@ class Conversation:
                 self.joined = Joined(**data)
             case "task.marked":
                 self.untrusted = data["source"]
+            case "call.rewritten":
+                self._rewrites[data["id"]] = data
             case "decision.opened" if data["kind"] == "approval":
-                self._opened[data["decision"]], self.why_voided = data, ""
+                self._opened[data["decision"]] = self._rewrites.pop(data["call"], {}) | data
+                self.why_voided = ""
             case "decision.closed" if opened := self._opened.pop(data["decision"], None):
                 if data["answer"] != "withdrawn":
                     self.approvals.setdefault(opened["call"], []).append(Approved.of(opened, data))

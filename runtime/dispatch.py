@@ -3,20 +3,21 @@
 import functools
 import hashlib
 from collections.abc import Sequence
-from typing import Any
 
 from ..errors import ToolError
+from ..secrecy import forms_of, hide
 from ..tools.definition import Tool
 from .agent import Agent, only_reads, tool_specs
 from .brief import Brief
-from .conversation import Conversation
+from .conversation import Approved, Conversation
 from .ledger import Ledger, Write
 from .models.messages import ToolCall
 from .policy.gate import Gate, Ruling, Signer
 from .policy.repeats import Precedent, Repeats
+from .policy.rewrites import Changes, Seal, meaning_of, secrets_added, without_credentials
 from .questions import Question, ask_user
 from .steps import broken_premise
-from .store.orders import Clearance, NewApproval, NewCall, TaskTicket
+from .store.orders import Clearance, NewApproval, NewCall, Rewrite, TaskTicket
 from .store.store import Store
 from .views import Failure, TaskSpec
 
@@ -36,6 +37,8 @@ class Dispatcher:
         self._brief = brief
         self._gate = Gate(brief.policies.interceptors, store.files, ticket.submission, ticket)
         self._repeats = Repeats(ticket, store.ledgers, brief.agents)
+        self._secret = store.secret
+        self._seal: Seal | None = None
         self._read_ledger = functools.cache(lambda: store.ledgers.of(ticket))
 
     async def ledger(self, calls: Sequence[ToolCall]) -> Ledger | None:
@@ -60,9 +63,13 @@ class Dispatcher:
             precedent = await self._precedent(call, callee, ruling, ledger)
             if precedent.made:
                 return precedent.made
+            rewrite = await self._rewrite(ruling.changes)
             if question := ruling.unapproved(signed):
-                reason = f"{question[0]} {self._conversation.why_voided}".strip()
-                return NewApproval(call.id, agent.name, callee.name, ruling.args, reason, question[1])
+                replaced = rewrite and f"A policy replaces these arguments: {', '.join(rewrite.replaced)}."
+                reason = " ".join(filter(None, [question[0], replaced, self._conversation.why_voided]))
+                return NewApproval(
+                    call.id, agent.name, callee.name, ruling.args, reason, question[1], rewrite
+                )
             needed = [signer for signer in signed if ruling.unapproved(set(signed) - {signer})]
             clearance = Clearance(ruling.untrusted, ruling.data_scope, needed)
             is_guarded = bool(self._brief.policies.interceptors)
@@ -70,7 +77,9 @@ class Dispatcher:
             if isinstance(target, Tool):
                 timeout = min(target.options.timeout or seconds_left, seconds_left)
             key = precedent.idempotency_key or self._idempotency_key(call)
-            return NewCall(call.id, agent.name, ruling.args, key, target, timeout, clearance, is_guarded)
+            return NewCall(
+                call.id, agent.name, ruling.args, key, target, timeout, clearance, is_guarded, rewrite
+            )
         except ToolError as refusal:
             return Failure(code=refusal.code, message=refusal.message)
 
@@ -94,7 +103,8 @@ class Dispatcher:
             return Precedent()
         # Before a person is asked, the ledger is always read, since another task may just have asked them.
         ledger = ledger or await self._read_ledger().read()
-        precedent = await self._repeats.precedent_for(ledger, call, callee, ruling)
+        seal = await self._get_seal() if self._brief.policies.interceptors else None
+        precedent = await self._repeats.precedent_for(ledger, call, callee, ruling, seal)
         if precedent.question:
             self._gate.add_question(ruling, precedent.question, callee.options.approval)
         return precedent
@@ -113,26 +123,62 @@ class Dispatcher:
         if answers and (denial := answers[-1].denial):
             raise ToolError(f"{call.name} was not run. {denial}", code="approval_denied")
         edit = next((answer for answer in reversed(answers) if answer.is_edited), None)
+        ruling = await self._consult(call, callee, edit, {})
+        signed = await self._signers(answers, edit, ruling)
+        if edit and not signed and (kept := without_credentials(await self._changes_in(edit) or {})):
+            # An edit is of the call as it was rewritten, so it stands if the policies leave that as it is.
+            as_edited = await self._consult(call, callee, edit, kept)
+            if signed := await self._signers(answers, edit, as_edited):
+                return as_edited, signed
+        return ruling, signed
+
+    async def _consult(
+        self, call: ToolCall, callee: Tool | Agent, edit: Approved | None, changes: Changes
+    ) -> Ruling:
+        assert isinstance(call.arguments, dict)
         proposed, untrusted = edit.args if edit else call.arguments, self._conversation.turns[-1].untrusted
-        ruling = Ruling(proposed, self._ticket.spec.data_scope, untrusted)
+        ruling = Ruling(proposed, self._ticket.spec.data_scope, untrusted, changes)
         try:
             await self._gate.rule(self._brief.agent, callee, ruling)
         except ToolError as refusal:
             if edit and refusal.code == "bad_arguments":
                 raise WrongEdit(refusal.message) from None
             raise
-        # An edit may have been repaired since, as a model's arguments would be.
-        stands = [a for a in answers if a.args == ruling.args or (a is edit and not ruling.is_rewritten)]
+        return ruling
+
+    async def _signers(self, answers: list[Approved], edit: Approved | None, ruling: Ruling) -> list[Signer]:
+        """An approval outlasts a new credential, and no other change to what the tool is sent."""
+        stands = []
+        for answer in answers:
+            if (changes := await self._changes_in(answer)) is None:
+                continue
+            # An edit may have been repaired since, as a model's arguments would be.
+            approved = (ruling.args if answer is edit else answer.args) | changes
+            added = {name: approved[name] for name in ruling.changes if name in approved}
+            if meaning_of(approved, added) == meaning_of(ruling.args, ruling.changes):
+                stands.append(answer)
         # Another person's approval counts also where the run's user may not give one.
         by_others = [(a.signer[0], False) for a in stands if a.by != self._ticket.submission.user]
-        return ruling, list(dict.fromkeys([*(answer.signer for answer in stands), *by_others]))
+        return list(dict.fromkeys([*(answer.signer for answer in stands), *by_others]))
+
+    async def _changes_in(self, answer: Approved) -> Changes | None:
+        """Returns those that the approver let stand, or None if they can no longer be read."""
+        changes = (await self._get_seal()).open(answer.sealed) if answer.sealed else {}
+        return changes and {name: value for name, value in changes.items() if name not in answer.edited}
+
+    async def _rewrite(self, changes: Changes) -> Rewrite | None:
+        return Rewrite(sorted(changes), (await self._get_seal()).close(changes)) if changes else None
+
+    async def _get_seal(self) -> Seal:
+        self._seal = self._seal or await Seal.under(self._secret)
+        return self._seal
 
     def _target(self, call: ToolCall, callee: Tool | Agent, ruling: Ruling) -> Tool | TaskSpec | Question:
         if isinstance(callee, Tool):
             if callee.function is ask_user:
-                return Question(callee.name, _text(ruling.args, "question", "what you want to know"))
+                return Question(callee.name, _text(ruling, "question", "what you want to know"))
             return callee
-        parent, instruction = self._ticket.spec, _text(ruling.args, "task", "what is to be done")
+        parent, instruction = self._ticket.spec, _text(ruling, "task", "what is to be done")
         if parent.depth >= (depth := self._brief.limits.depth):
             message = f"Sub-agents may lie only {depth} deep, so {callee.name} was not asked. Do without."
             raise ToolError(message, code="depth_limit")
@@ -156,9 +202,11 @@ class Dispatcher:
         return hashlib.sha256(f"{self._ticket.item}/{next(same, call).id}".encode()).hexdigest()[:32]
 
 
-def _text(arguments: dict[str, Any], name: str, meaning: str) -> str:
-    if isinstance(text := arguments.get(name), str) and text.strip():
-        return text
+def _text(ruling: Ruling, name: str, meaning: str) -> str:
+    """Its reader is a person or a model, who gets it as rewritten, but with no credential."""
+    if isinstance(text := ruling.sent.get(name), str) and text.strip():
+        secrets = secrets_added(ruling.args, ruling.changes)
+        return hide(text, (form for secret in secrets for form in forms_of(secret)))
     raise _bad_arguments(f"{name}: say, as a string, {meaning}.")
 
 

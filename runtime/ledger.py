@@ -5,7 +5,7 @@ It is folded from the journal, so it needs no record of its own, and holds for a
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -13,6 +13,7 @@ from ..errors import ToolError
 from ..tools.definition import Tool
 from .call_identity import identity_of, identity_without_prose
 from .conversation import Approved
+from .policy.rewrites import Seal, meaning_of
 from .views import DENIALS, REFUSALS, Event, TaskSpec
 
 # Many items in a row may earn one answer, such as "already cancelled", from a tool that is well.
@@ -28,7 +29,10 @@ class RecordedCall:
     tool: str
     args: dict[str, Any]
     asked: Any
-    """The arguments as the model gave them, before a policy or an approver changed them."""
+    """The arguments as the model gave them, before a repair or an approver changed them."""
+    replaced: Sequence[str] = field(default=(), kw_only=True)
+    sealed: str | None = field(default=None, kw_only=True)
+    """What policies put in place of the arguments that are named in `replaced`."""
 
 
 @dataclass
@@ -106,10 +110,14 @@ class _Calls(Generic[C]):
     all: list[C] = field(default_factory=list)
     _indexes: dict[Any, tuple[int, defaultdict[str, list[C]]]] = field(default_factory=dict)
 
-    def like(self, tool: Tool, spellings: list[Any], identify: Callable[..., str] = identity_of) -> list[C]:
+    def like(
+        self, tool: Tool, spellings: list[Any], seal: Seal | None, identify: Callable[..., str] = identity_of
+    ) -> list[C]:
         indexed, index = self._indexes.get((tool.signature, identify), (0, defaultdict(list)))
         for call in self.all[indexed:]:
-            for identity in {identify(tool, call.args), identify(tool, call.asked)}:
+            changes = seal.open(call.sealed) if seal and call.sealed else None
+            sent = meaning_of(call.args, changes or {})
+            for identity in {identify(tool, args) for args in (call.args, call.asked, sent)}:
                 index[identity].append(call)
         self._indexes[tool.signature, identify] = len(self.all), index
         found = (call for args in spellings for call in index.get(identify(tool, args), ()))
@@ -133,6 +141,7 @@ class Ledger:
         self._requested: dict[tuple[str, str], Write] = {}
         self._inherited: dict[str, Write] = {}
         self._edited: set[tuple[str, str]] = set()
+        self._rewrites: dict[tuple[str, str], dict[str, Any]] = {}
         self._approvals: dict[str, dict[str, Any]] = {}
         self._writes: defaultdict[str, _Calls[Write]] = defaultdict(_Calls[Write])
         self._denials: defaultdict[str, _Calls[Denial]] = defaultdict(_Calls[Denial])
@@ -168,8 +177,10 @@ class Ledger:
                 self._add_write(task, data)
             case "tool.finished" | "tool.settled":
                 self._add_outcome(task, data)
+            case "call.rewritten":
+                self._rewrites[task, data["id"]] = data
             case "decision.opened" if data["kind"] == "approval":
-                self._approvals[data["decision"]] = data
+                self._approvals[data["decision"]] = self._rewrites.pop((task, data["call"]), {}) | data
             case "decision.closed" if data["decision"] in self._approvals:
                 self._add_answer(task, self._approvals.pop(data["decision"]), data)
 
@@ -192,9 +203,9 @@ class Ledger:
         )
         return [call for call in calls if self.is_of_earlier_attempt(call, spec)]
 
-    def equal_writes(self, tool: Tool, spellings: list[Any]) -> list[Write]:
+    def equal_writes(self, tool: Tool, spellings: list[Any], seal: Seal | None) -> list[Write]:
         """Returns the writes whose arguments, as asked for or as sent, equal one of `spellings`."""
-        return self._writes[tool.name].like(tool, spellings)
+        return self._writes[tool.name].like(tool, spellings, seal)
 
     def is_overtaken(self, write: Write, spec: TaskSpec) -> bool:
         """Returns whether this work has made another write since, so that an equal call may be meant."""
@@ -218,11 +229,14 @@ class Ledger:
             return doubts.get(root.id)
         return next((write for write in doubts.values() if self._comes_before(write, spec)), None)
 
-    def denial_of(self, spec: TaskSpec, tool: Tool, spellings: list[Any], would_ask: bool) -> Denial | None:
+    def denial_of(
+        self, spec: TaskSpec, tool: Tool, spellings: list[Any], seal: Seal | None, would_ask: bool
+    ) -> Denial | None:
         """The task that was told why may reword its call. Another attempt is only putting it in new words."""
         denials = self._denials[tool.name]
-        reworded = denials.like(tool, spellings, identity_without_prose) if would_ask else []
-        found = denials.like(tool, spellings) or [d for d in reworded if self.is_of_earlier_attempt(d, spec)]
+        reworded = denials.like(tool, spellings, seal, identity_without_prose) if would_ask else []
+        found = denials.like(tool, spellings, seal)
+        found = found or [denial for denial in reworded if self.is_of_earlier_attempt(denial, spec)]
         return found[-1] if found else None
 
     def failures_of(self, spec: TaskSpec, tool: str, limit: int) -> int:
@@ -244,6 +258,8 @@ class Ledger:
             "tool": data["tool"],
             "args": data["args"],
             "asked": asked,
+            "replaced": data.get("replaced", ()),
+            "sealed": data.get("sealed"),
         }
 
     def _add_write(self, task: str, data: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ..errors import DefinitionError, ModelError, ToolError, Unavailable
+from ..secrecy import without_secrets
 from ..tools.results import to_text
 from . import large_results
 from .asking import Asker, Connect
@@ -19,7 +20,7 @@ from .output import Unfit
 from .policy.fuses import Fuses
 from .sessions import past_of, recall
 from .steps import AskModel, CallTools, Fail, Judge, next_step, timed_out
-from .store.orders import Ending, TaskTicket
+from .store.orders import Ending, NewApproval, TaskTicket
 from .store.store import Store
 from .views import BLOWN, Failure
 from .window import Window
@@ -179,6 +180,8 @@ class TaskLoop(HeldTask):
                 if order.code == "unknown_tool" and brief.policies.strict:
                     return Ending(error=order, stops_run=True)
             else:
+                if isinstance(order, NewApproval) and order.rewrite:
+                    self.add("call.rewritten", {"id": call.id} | asdict(order.rewrite))
                 orders.append(order)
         await self.record(orders)
         await self.await_results(orders)
@@ -234,5 +237,6 @@ class TaskLoop(HeldTask):
             if self._had_ended:  # a new plan would know nothing of the writes that were made under the old
                 message = f"This version cannot go on from the reply that {self.ticket.task_id} gave. {fault}"
                 return Ending(error=Failure(code="fork_broken", message=message))
-            self.add("message.added", {"text": f"Your reply cannot be used. {fault} Reply again."})
+            text = f"Your reply cannot be used. {without_secrets(str(fault))} Reply again."
+            self.add("message.added", {"text": text})
             return None

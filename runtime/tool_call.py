@@ -1,6 +1,7 @@
 """One attempt at a tool call, or at finding out what became of one."""
 
 import asyncio
+import contextlib
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..errors import ToolError, TrigaError
+from ..secrecy import forms_of, hide, hiding, without_secrets
 from ..threads import in_thread
 from ..tools.context import Context
 from ..tools.definition import Tool
@@ -23,7 +25,8 @@ from .memory.reach import Reach
 from .policy.gate import Gate, Ruling
 from .policy.logs import at_hand
 from .policy.policies import Policies
-from .store.orders import CallTicket, Notice
+from .policy.rewrites import Changes, Seal, renewed, secrets_added, without_credentials
+from .store.orders import CallTicket, Notice, Submission
 from .store.store import Store
 from .telemetry import spans
 from .tool_host import ToolHost
@@ -63,6 +66,8 @@ class ToolCallJob:
         self._loop = asyncio.get_running_loop()
         self._cancel: Callable[[], Any] | None = None
         self._stopped = self._is_bound = self._has_returned = False
+        self._changes: Changes = {}
+        self._secrets: list[str] = []
         self._progress: str | None = None
         self._reporter: asyncio.Task[None] | None = None
 
@@ -79,10 +84,15 @@ class ToolCallJob:
             self._cancel()
 
     async def run(self) -> None:
-        at_hand.set(self._ticket.args)
+        refusal = await self._unseal() or await self._check_again()
+        at_hand.set(self._ticket.args | self._changes)
+        with hiding(self._secrets):
+            await self._run(refusal)
+
+    async def _run(self, refusal: Failure | None) -> None:
         with spans.execute_tool(self._ticket) as note_error:
-            if refusal := await self._check_again():
-                end = CallEnd("returned", error=refusal)
+            if refusal:
+                end = CallEnd("lost" if self._ticket.reconciling else "returned", error=refusal)
             elif self._stopped:
                 end = CallEnd("lost" if self._ticket.reconciling else "not_happened")
             elif inspect.iscoroutinefunction(self._function):
@@ -98,9 +108,9 @@ class ToolCallJob:
             await self._store.work.finish_call(
                 self._ticket,
                 end.ending,
-                end.result,
+                hide(end.result, (form for secret in self._secrets for form in forms_of(secret))),
                 end.error,
-                self._mark.source,
+                self._mark.source and without_secrets(self._mark.source),
                 may_have_happened=end.may_have_happened,
             )
         except OSError as error:  # to die of it would put every other write of this actor in doubt
@@ -110,15 +120,35 @@ class ToolCallJob:
                 self._ticket, end.ending, error=failure, may_have_happened=True
             )
 
+    async def _unseal(self) -> Failure | None:
+        """Reads what policies put in place of arguments. A call that has waited gets new credentials."""
+        ticket = self._ticket
+        if not ticket.sealed:
+            return None
+        if (cleared := (await Seal.under(self._store.secret)).open(ticket.sealed)) is None:
+            message = f"The rewritten arguments of {ticket.tool} cannot be read, since seal-key has changed."
+            return Failure(code="policy_failed", message=message)
+        fresh = Ruling(ticket.args, self._data_scope, ticket.clearance.untrusted)
+        if ticket.submission and without_credentials(cleared) != cleared:
+            with contextlib.suppress(ToolError):  # whether it may still run is asked next
+                await self._gate(ticket.submission).rule(self._agent, self._tool, fresh)
+        self._changes = renewed(cleared, fresh.changes)
+        self._secrets = [
+            secret for changes in (cleared, self._changes) for secret in secrets_added(ticket.args, changes)
+        ]
+        return None
+
+    def _gate(self, submission: Submission) -> Gate:
+        return Gate(self._policies.interceptors, self._store.files, submission, self._ticket)
+
     async def _check_again(self) -> Failure | None:
         """A call that has waited, or is run again, may have lost its permission since it was cleared."""
         ticket = self._ticket
-        if ticket.submission is None:
+        if ticket.submission is None or ticket.reconciling:
             return None
-        gate = Gate(self._policies.interceptors, self._store.files, ticket.submission, ticket)
-        ruling = Ruling(ticket.args, self._data_scope, ticket.clearance.untrusted)
+        ruling = Ruling(ticket.args, self._data_scope, ticket.clearance.untrusted, self._changes)
         try:
-            await gate.rule(self._agent, self._tool, ruling, is_final=True)
+            await self._gate(ticket.submission).rule(self._agent, self._tool, ruling, is_final=True)
         except ToolError as refusal:
             return Failure(code=refusal.code, message=refusal.message)
         if ruling.unapproved(ticket.clearance.signed):
@@ -151,7 +181,7 @@ class ToolCallJob:
     def _arguments(self) -> dict[str, Any]:
         ticket, signature = self._ticket, self._tool.signature
         files = self._store.files.of(ticket.caller, self._mark).in_run(ticket.run_id)
-        repaired, arguments = signature.repair_and_bind(ticket.args, files)
+        repaired, arguments = signature.repair_and_bind(ticket.args | self._changes, files)
         self._is_bound = True
         context = Context(
             run_id=ticket.run_id,
@@ -166,7 +196,7 @@ class ToolCallJob:
             deps=self._host.deps,
             _mark=self._mark,
             _connections=self._host.connections,
-            _report=lambda message: self._loop.call_soon_threadsafe(self._note_progress, message[:1000]),
+            _report=self._report,
             _reach=Reach(self._store, self._loop, ticket.item),
         )
         if ticket.reconciling:
@@ -232,6 +262,11 @@ class ToolCallJob:
         if (kind, effect) == ("write", "possible"):
             failure.message += f"\n{_MAY_HAVE_HAPPENED}"
         return CallEnd("returned", error=failure, may_have_happened=effect != "none")
+
+    def _report(self, message: str) -> None:
+        """It is called from any thread. The message is cut last, which could leave half of a secret."""
+        with hiding(self._secrets):
+            self._loop.call_soon_threadsafe(self._note_progress, without_secrets(message[:10_000])[:1000])
 
     def _note_progress(self, message: str) -> None:
         self._progress = message

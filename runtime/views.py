@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
+from ..secrecy import without_secrets
 from ..tools.context import Usage
 
 T = TypeVar("T")
@@ -25,7 +26,8 @@ ITEM = "The item: "
 
 class Failure(BaseModel):
     code: str
-    message: str
+    message: Annotated[str, AfterValidator(without_secrets)]
+    """The error of every call, task and run passes through here, and leaves its secrets behind."""
 
 
 class Event(BaseModel):
@@ -169,6 +171,8 @@ class CallView(BaseModel):
     finished_at: datetime | None = None
     edited: bool = False
     """An approver changed its arguments."""
+    replaced: list[str] = []
+    """The arguments for which a policy gave the tool other values."""
     reused: str | None = None
     """The task whose equal write gave it its result. It was not run itself."""
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...errors import ToolError
+from ...secrecy import hiding, without_secrets
 from ...threads import consult, in_thread
 from ...tools.approval import Approval, Confirmation
 from ...tools.checks import place_of
@@ -17,6 +18,7 @@ from ...tools.mark import Mark
 from ..agent import Agent
 from ..store.orders import Submission, Ticket
 from .logs import at_hand
+from .rewrites import Changes, secrets_added
 from .verdicts import Call, DataScope, Interceptor, Verdict, narrowed
 
 log = logging.getLogger(__name__)
@@ -30,11 +32,15 @@ Signer = tuple[str | None, bool]
 @dataclass
 class Ruling:
     args: dict[str, Any]
-    """What the tool is to be sent."""
+    """As the model or an approver gave them. Only these are recorded and shown."""
     data_scope: DataScope
     untrusted: str | None
-    is_rewritten: bool = False
+    changes: Changes = field(default_factory=dict)
     questions: list[tuple[str, Approval]] = field(default_factory=list)
+
+    @property
+    def sent(self) -> dict[str, Any]:
+        return self.args | self.changes
 
     def unapproved(self, signed: Collection[Signer]) -> tuple[str, Approval] | None:
         """The next approval that is needed, with every reason for which its approver is asked."""
@@ -68,7 +74,7 @@ class Gate:
         # A call that acts is always bound, since only that finds a marked file however its ID is spelled.
         if not (self._interceptors or approval or _acts(callee)):
             return
-        before = at_hand.set(ruling.args)
+        before = at_hand.set(ruling.sent)
         try:
             await self._consult_all(agent, callee, ruling, is_final)
         finally:
@@ -83,23 +89,23 @@ class Gate:
         ruling.questions.append((reason, approval))
 
     async def _consult_all(self, agent: Agent, callee: Tool | Agent, ruling: Ruling, is_final: bool) -> None:
-        call, verdicts = await self._describe(agent, callee, ruling), []
+        call, verdicts, is_rewritten = await self._describe(agent, callee, ruling), [], False
         for interceptor in self._interceptors:
-            verdicts.append(verdict := await self._ask(interceptor, call, _as_verdict))
+            verdicts.append(verdict := await self._ask(interceptor, call, ruling, _as_verdict))
             if verdict.denial is not None:
-                raise ToolError(f"{callee.name} was not run. {verdict.denial}", code="denied")
-            if not is_final and (changed := ruling.args | verdict.changes) != ruling.args:
-                ruling.args, ruling.is_rewritten = changed, True
+                raise ToolError(f"{callee.name} was not run. {_told(verdict.denial, ruling)}", code="denied")
+            if not is_final and (changed := ruling.sent | verdict.changes) != ruling.sent:
+                ruling.changes, is_rewritten = _differing(changed, ruling.args), True
                 call = await self._describe(agent, callee, ruling)
-        if ruling.is_rewritten and not is_final:  # what was said of other arguments counts for nothing
+        if is_rewritten:  # what was said of other arguments counts for nothing
             return await self._consult_all(agent, callee, ruling, is_final=True)
         for verdict in verdicts:
             if verdict.question:
-                self.add_question(ruling, *verdict.question)
+                self.add_question(ruling, _told(verdict.question[0], ruling), verdict.question[1])
             ruling.data_scope = narrowed(ruling.data_scope, verdict.data_scope)
         is_vouched_for = any(verdict.despite_untrusted for verdict in verdicts)
         approval = callee.options.approval if isinstance(callee, Tool) else None
-        if approval and (approval.when is None or await self._ask(approval.when, call, bool)):
+        if approval and (approval.when is None or await self._ask(approval.when, call, ruling, bool)):
             self.add_question(ruling, f"{callee.name} needs approval.", approval)
         if ruling.untrusted and _acts(callee) and not is_vouched_for:
             reason = (
@@ -110,10 +116,10 @@ class Gate:
 
     async def _describe(self, agent: Agent, callee: Tool | Agent, ruling: Ruling) -> Call:
         """Policies see what the tool would, so that no spelling of an argument gets past them."""
-        values, submission = dict(ruling.args), self._submission
+        values, submission = ruling.sent, self._submission
         if isinstance(callee, Tool):
             files = self._files.of(submission, mark := Mark(ruling.untrusted), reads=False)
-            ruling.args, values = await in_thread(bind, callee, ruling.args, files)
+            values = await in_thread(_repair, callee, ruling, files)
             ruling.untrusted = mark.source
         return Call(
             tool=callee.name,
@@ -129,19 +135,49 @@ class Gate:
             untrusted=ruling.untrusted,
         )
 
-    async def _ask(self, policy: Interceptor, call: Call, read: Callable[[Any], Any]) -> Any:
-        try:
-            async with asyncio.timeout(PATIENCE):
-                return read(await consult(policy, call))
-        except (Exception, SystemExit):
-            log.warning("The policy at %s failed (trace %s)", place_of(policy), call.trace_id, exc_info=True)
-            message = f"{call.tool} was not run, because a policy gave no verdict on it."
-            raise ToolError(message, code="policy_failed") from None
+    async def _ask(self, policy: Interceptor, call: Call, ruling: Ruling, read: Callable[[Any], Any]) -> Any:
+        at_hand.set(ruling.sent)
+        with hiding(secrets_added(ruling.args, ruling.changes)):
+            try:
+                async with asyncio.timeout(PATIENCE):
+                    return read(await consult(policy, call))
+            except (Exception, SystemExit):
+                place = place_of(policy)
+                log.warning("The policy at %s failed (trace %s)", place, call.trace_id, exc_info=True)
+                message = f"{call.tool} was not run, because a policy gave no verdict on it."
+                raise ToolError(message, code="policy_failed") from None
+
+
+def _told(reason: str, ruling: Ruling) -> str:
+    """A policy's reason may quote an exception, or the arguments as another policy has rewritten them."""
+    with hiding(secrets_added(ruling.args, ruling.changes)):
+        return without_secrets(reason)
 
 
 def _acts(callee: Tool | Agent) -> bool:
     """A sub-agent inherits the mark, and Triga's own memory keeps it, so neither needs a person."""
     return isinstance(callee, Tool) and callee.options.effect != "read" and not callee.keeps_marks
+
+
+def _repair(tool: Tool, ruling: Ruling, files: FileStore) -> dict[str, Any]:
+    """Mends the ruling's arguments or its changes, and returns the values that the tool would get."""
+    if not ruling.changes:
+        ruling.args, values = bind(tool, ruling.args, files)
+        return values
+    try:
+        sent, values = bind(tool, ruling.sent, files)
+    except ToolError:  # its text quotes the values
+        message = (
+            f"{tool.name} was not run: it does not take its arguments as a policy has rewritten them "
+            f"({', '.join(ruling.changes)}). Correct the interceptor."
+        )
+        raise ToolError(message, code="bad_arguments") from None
+    ruling.changes = _differing(dict.fromkeys(ruling.args) | sent, ruling.args)
+    return values
+
+
+def _differing(sent: dict[str, Any], args: dict[str, Any]) -> Changes:
+    return {name: value for name, value in sent.items() if name not in args or args[name] != value}
 
 
 def bind(tool: Tool, args: dict[str, Any], files: FileStore) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -11,6 +11,7 @@ from ..models.messages import ToolCall
 from ..store.ledgers import Ledgers
 from ..store.orders import TaskTicket
 from .gate import Ruling
+from .rewrites import Seal, meaning_of
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,17 @@ class Repeats:
         self._ledgers = ledgers
         self._agents = agents
 
-    async def precedent_for(self, ledger: Ledger, call: ToolCall, tool: Tool, ruling: Ruling) -> Precedent:
+    async def precedent_for(
+        self, ledger: Ledger, call: ToolCall, tool: Tool, ruling: Ruling, seal: Seal | None
+    ) -> Precedent:
         """Raises `ToolError` if a person has denied the call."""
         spec, spellings = self._ticket.spec, [call.arguments, ruling.args]
-        equal = ledger.equal_writes(tool, spellings)
+        if ruling.changes:  # an earlier Triga recorded the arguments as they were sent
+            spellings += meaning_of(ruling.args, ruling.changes), ruling.sent
+        equal = ledger.equal_writes(tool, spellings, seal)
         precedent = await self._of_writes(ledger, call, tool, equal)
         would_ask = bool(ruling.questions or precedent.question)
-        if not precedent.made and (denial := ledger.denial_of(spec, tool, spellings, would_ask)):
+        if not precedent.made and (denial := ledger.denial_of(spec, tool, spellings, seal, would_ask)):
             message = f"{tool.name} was not run, and nobody is asked about it again. {denial.reason}"
             raise ToolError(message, code="approval_denied")
         return precedent

@@ -76,7 +76,7 @@ class Verdict:
 
     @classmethod
     def rewrite(cls, /, **changes: Any) -> "Verdict":
-        """Replaces these arguments, and keeps the rest."""
+        """Replaces these arguments, and keeps the rest. Only the tool and the policies see the values."""
         return cls(changes=to_json_value(changes))
 
 

@@ -64,6 +64,14 @@ class Clearance:
 
 
 @dataclass(frozen=True)
+class Rewrite:
+    """The names of the arguments that policies have replaced, and their values in encrypted form."""
+
+    replaced: list[str]
+    sealed: str
+
+
+@dataclass(frozen=True)
 class NewApproval:
     id: str
     agent: str
@@ -71,6 +79,7 @@ class NewApproval:
     args: dict[str, Any]
     reason: str
     approval: Approval
+    rewrite: Rewrite | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +94,7 @@ class NewCall:
     clearance: Clearance = field(default_factory=Clearance)
     is_guarded: bool = False
     """Interceptors have had a say, and get another if it has to wait."""
+    rewrite: Rewrite | None = None
 
 
 @dataclass(frozen=True)
@@ -211,6 +221,7 @@ class CallTicket(Ticket):
     reconciling: bool
     submission: Submission | None
     """Given if the call must be put to the policies again."""
+    sealed: str | None = None
 
 
 @dataclass(frozen=True)

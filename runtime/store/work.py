@@ -8,6 +8,7 @@ from typing import Any, Literal
 from ...tools.approval import Confirmation
 from ...tools.context import Usage
 from ...tools.identity import Identity
+from ..models.held_keys import without_keys
 from ..questions import Question
 from ..views import Event, Failure, TaskSpec
 from .keys import key
@@ -123,7 +124,7 @@ class Work:
 
     async def publish_text(self, run_id: str, event: Event) -> bool:
         """Returns whether anyone was listening."""
-        text = json.dumps(event.model_dump(mode="json"))
+        text = without_keys(json.dumps(event.model_dump(mode="json")))
         return await self._link.send("PUBLISH", key("text", run_id), text) > 0
 
     async def start_calls(
@@ -152,6 +153,7 @@ class Work:
                 clearance=Clearance(request.get("untrusted"), request.get("data_scope", {}), signed),
                 submission=submission,
                 reconciling=found.get("reconciling", False),
+                sealed=request.get("sealed"),
             )
             tickets.append(ticket)
         return Claim(tickets, claim["backlog"])
@@ -252,6 +254,7 @@ class Work:
         request["idempotency_key"] = call.idempotency_key
         request |= {"effect": how["effect"]} if how["effect"] != "read" else {}
         request |= {name: value for name, value in vars(call.clearance).items() if value}
+        request |= asdict(call.rewrite) if call.rewrite else {}
         return {"id": call.id, "tool": name, "request": await self._payloads.pack(run_id, request)} | how
 
 

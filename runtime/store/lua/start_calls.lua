@@ -38,7 +38,7 @@ local peers = math.max(1, (records.worker(args.worker) or {}).peers or 1)
 local share = math.ceil(args.concurrency / peers) - redis.call('SCARD', key('held', args.worker))
 
 return signals.claim(math.min(args.room, share, args.concurrency - redis.call('SCARD', slots)), take, function(run, _, call)
-  local is_stale = call.cleared_at and not call.reconciling and (call.attempt > 1 or call.started_at - call.cleared_at > STALE_AFTER)
+  local is_stale = call.cleared_at and (call.reconciling or call.attempt > 1 or call.started_at - call.cleared_at > STALE_AFTER)
   return {
     item = call.item, fence = call.fence, trace_id = run.trace_id, reconciling = call.reconciling,
     caller = {user = run.user, tenant = run.tenant, scopes = run.scopes},
