@@ -62,7 +62,12 @@ def redirect(call):
         ({"interceptors": [own_region]}, "refused", "denial", "was refused (denied), and is now let through"),
         ({"interceptors": [no_closing]}, "edited", "denial", "can now touch anything"),
         ({"approval": None}, "denied", "approval", "scope lead, other than the user, and now needs none"),
-        ({"approval": Approval(approver="lead")}, "edited", "approval", "now needs the approval of someone"),
+        (
+            {"approval": Approval(approver="lead", self_approval=True)},
+            "edited",
+            "approval",
+            "now needs the approval of someone",
+        ),
         ({"untrusted": False}, "ticket", "approval", "the user, and now needs none"),
         ({"interceptors": [lambda call: Verdict.deny("No.")]}, "delegated", "denial", "is now refused"),
         ({"interceptors": [halve]}, "mail", "argument", 'now sees {"order": 1, "amount": 2.5}'),
