@@ -9,6 +9,7 @@ import psutil
 
 MARK = "TRIGA_STACK"
 """A variable in the environment of every process of a local stack, whose value names that stack."""
+_WORKER = "TRIGA_STARTED_BY"
 
 
 def birth_of(pid: int) -> str | None:
@@ -43,18 +44,30 @@ def kill_tree(pid: int, born: str) -> None:
             _kill([*process.children(recursive=True), process])
 
 
-def kill_marked(mark: str) -> None:
+def kill_marked(mark: str, name: str = MARK, patience: float = 10) -> None:
     """Kills every other process of a stack, and returns once they are dead."""
-    give_up = time.monotonic() + 10
-    while (found := [p for p in psutil.process_iter() if _has_mark(p, mark)]) and time.monotonic() < give_up:
+    give_up = time.monotonic() + patience
+    while found := [p for p in psutil.process_iter() if _has_mark(p, name, mark)]:
         _kill(found)
+        if time.monotonic() >= give_up:
+            return
         while any(birth_of(process.pid) for process in found) and time.monotonic() < give_up:
             time.sleep(0.02)
 
 
-def _has_mark(process: psutil.Process, mark: str) -> bool:
+def mark_descendants() -> None:
+    """Lets `kill_orphans` find whatever this process starts, once no parent leads to it."""
+    os.environ[_WORKER] = f"{os.getpid()}:{birth_of(os.getpid())}"
+
+
+def kill_orphans(pid: int, born: str) -> None:
+    """Kills what a dead process had started, and waits a moment at most for it to die."""
+    kill_marked(f"{pid}:{born}", _WORKER, patience=0.5)
+
+
+def _has_mark(process: psutil.Process, name: str, mark: str) -> bool:
     try:
-        return process.pid != os.getpid() and process.environ().get(MARK) == mark
+        return process.pid != os.getpid() and process.environ().get(name) == mark
     except (psutil.Error, OSError):
         return False
 

@@ -17,6 +17,7 @@ from ..collaboration.bundles import UNLOADABLE
 from ..collaboration.posts import MODEL, Post, worker_for
 from ..collaboration.release import NOT_KEPT, Release
 from ..errors import TrigaError, Unavailable
+from ..processes import mark_descendants
 from ..runtime.store.store import Store
 from ..runtime.telemetry import spans
 from ..runtime.worker import DRAIN, Worker
@@ -52,6 +53,7 @@ class WorkerShell:
         """Returns why it could not. Raised, the error would arrive wrapped in a traceback."""
         assert launch.parcel
         launch.move_in()
+        mark_descendants()
         try:
             self._store, lease = Store(launch.address), launch.settings.lease
             blueprint, node = launch.parcel.open(self._store.blobs), ray.get_runtime_context().get_node_id()

@@ -1,9 +1,9 @@
-"""Finds out what has become of a worker's process, and kills it. Neither ever makes its caller wait."""
+"""Finds out what has become of a worker's process, and kills it. Neither waits for more than a moment."""
 
 import socket
 from typing import Any, Literal, Protocol
 
-from ..processes import is_alive, is_frozen, kill_tree
+from ..processes import is_alive, is_frozen, kill_orphans, kill_tree
 from ..runtime.store.roster import MemberState
 
 Fate = Literal["alive", "frozen", "dead", "lost"]
@@ -21,7 +21,10 @@ class Watch(Protocol):
 def fate_of(pid: int, born: str, *, kill: bool = False) -> Fate:
     if kill:
         kill_tree(pid, born)
-    return "dead" if not is_alive(pid, born) else "frozen" if is_frozen(pid) else "alive"
+    if is_alive(pid, born):
+        return "frozen" if is_frozen(pid) else "alive"
+    kill_orphans(pid, born)  # or one could still write after `reconcile` has looked
+    return "dead"
 
 
 class LocalWatch:
