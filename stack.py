@@ -205,7 +205,8 @@ def service(blueprint: Blueprint, address: str, settings: Settings, host: str, p
             launch = replace(stack._launch(parcel), listen=listen, is_service=True)
         if (current := stack._thread.call(stack._store.fleet.target()).current) != launch.version:
             log.warning(
-                "The app is as it was at the last start, so the deployed version %s stays current.", current
+                "The app is the last start's, or a candidate's, so the version %s stays current.",
+                current,
             )
         stack._work_on_ray(launch)
         stack.url = url

@@ -47,6 +47,8 @@ class Release(BaseModel):
     """Names the kept code of a version that runs in place. An app that has no address has none."""
     same_as: str | None = None
     """The present name of a version that an earlier Triga named."""
+    in_place: str | None = None
+    """The name that a shipped version's app has when a service is started from its folder."""
     arguments: dict[str, dict[str, Any]] | None = None
     """The schema of each tool's arguments, by agent and tool. Triga 0.1.0 stored none."""
     local_models: list[str] = []
@@ -108,7 +110,7 @@ def bundled(blueprint: Blueprint, address: str, requirements: Path | None) -> tu
         requirements=_requirements_in(requirements) if requirements else [],
         listings={source.key: source.listing for source in blueprint.remote_sources()},
     )
-    release.catalogue.version = release.code.version
+    release.catalogue.version, release.in_place = release.code.version, blueprint.version
     return release, bundle
 
 

@@ -297,3 +297,21 @@ def test_a_rollout_survives_a_restart_and_is_steered_from_the_command_line(tmp_p
         assert "started with other code" in site.admin.alerts()[0].message
     finally:
         site.close()
+
+
+def test_a_start_with_the_candidates_code_gives_it_to_nobody_new_even_after_its_rollback(tmp_path):
+    site = Site(tmp_path / ".triga", OLD)
+
+    def answers():
+        return [site.user(name).run("hello", entry="desk").output for name in ("ann", "bob")]
+
+    try:
+        site.deploy(OLD)  # so that its code outlasts a start with other code
+        site.deploy(NEW, users=["ann"])
+        site.start(NEW)
+        assert answers() == ["new", "old"]
+        site.admin.roll_back()
+        site.start(NEW)
+        assert answers() == ["old", "old"]
+    finally:
+        site.close()

@@ -67,6 +67,7 @@ class Site:
         release.code = Code(
             bundle=bundles.name_of(bundle.getvalue()), address="app.py", code_digest=blueprint.code_digest
         )
+        release.in_place = app._blueprint.version
         token = stack.owner_token(self.store.secret("owner"), stack.LOCAL)
         return blueprint.version, httpx.post(
             f"{self.url}/v1/deployments",

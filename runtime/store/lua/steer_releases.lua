@@ -4,7 +4,7 @@
 --   staging (JSON), revision (of the rollout, as the caller saw it), alert (the supervisor acts by itself),
 --   formerly (what an earlier Triga called the version that is started)
 --   start      a service starts with it. It becomes current unless the last start had it too, so that a restart
---              undoes no deploy
+--              undoes no deploy, or it is the code of a candidate that has not been promoted
 --   keep       its body is stored, as when a one-off stack starts with it
 --   visit      a one-off stack has it, and runs that a person lets continue go to it until a service starts
 --   propose    it is to take goals once its workers are up: all, or with `staging` those of an audience
@@ -26,13 +26,25 @@ if action == 'propose' and args.staging and version == state.current then return
 if args.revision and args.revision ~= state.revision then return 'changed' end
 records.is_first_time()
 
+local function release_of(name)
+  return cjson.decode(redis.call('HGET', bodies, name or '') or '{}')
+end
+
 local function begin_rollout(staging)
   redis.call('DEL', staged)
   state.candidate, state.rollout, state.revision = version, args.op, args.op
   records.put(staged, 'rollout', {
     id = args.op, revision = args.op, version = version, baseline = state.current, state = 'active',
-    started_at = now, staging = staging,
+    started_at = now, staging = staging, in_place = release_of(version).in_place,
   })
+end
+
+-- The folder in which a candidate was written still holds it at a restart, and after its rollback too.
+local function is_held_back()
+  local last = records.get(staged, 'rollout')
+  if not last or last.state == 'promoted' or (version ~= last.version and version ~= last.in_place) then return false end
+  local current = release_of(state.current)
+  return type(current.code) == 'table' or type(current.kept) == 'string' -- or nothing else could take goals
 end
 
 local function end_rollout(outcome, reason, is_unasked)
@@ -52,12 +64,8 @@ if args.formerly and state.started == args.formerly .. args.edition then
   state.started = version .. args.edition
   if state.current == args.formerly and not rollout then state.current = version end
 end
-if action == 'start' and state.started ~= version .. args.edition then
-  if version == state.candidate then
-    end_rollout('promoted', 'The service was started with it.')
-  elseif rollout then
-    end_rollout('rolled_back', 'The service was started with other code.', true)
-  end
+if action == 'start' and state.started ~= version .. args.edition and not is_held_back() then
+  if rollout then end_rollout('rolled_back', 'The service was started with other code.', true) end
   state.started, state.current, state.next = version .. args.edition, version, nil
 elseif action == 'visit' then
   state.visitor = version
