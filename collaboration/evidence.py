@@ -45,6 +45,7 @@ class _Evidence:
         for task in board.tasks.values():
             self._children[task.parent].append(task)
         self.tasks = [task for task in planned_tasks(board).values() if not task.superseded]
+        self._replaced = {task.id for task in board.tasks.values() if task.superseded}
         self._results = {task.id: quote(task.output) for task in self.tasks}
         # A list that a map or a reduce has gone through is spoken for by that task's result.
         self._gone_through = {task.each or task.reduce for task in self.tasks if task.status == "succeeded"}
@@ -71,6 +72,8 @@ class _Evidence:
 
     def _task_lines(self, task: TaskView, is_brief: bool) -> Iterator[str]:
         yield f"Task {name_of(task.id)}, by {task.agent}: {task.status}" + " (optional)" * task.optional
+        if old := [name_of(n) for n in task.needs if n in self._replaced and n not in task.supersedes]:
+            yield f"  Out of date: it used the result of {', '.join(old)}, which has since been replaced."
         calls = list(self._tally(task) if task.each or task.reduce else self._call_lines(task, ""))
         if task.output and task.output == findings_of(task):
             yield from calls

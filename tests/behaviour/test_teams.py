@@ -157,6 +157,8 @@ def test_what_used_a_replaced_result_is_redone_unless_it_wrote_or_led_to_the_rep
     assert {found.id for found in run.tasks() if found.superseded} == {"a", "sum", "chart"}
     assert "<a~2 result>" in model.opening("sum~2") and "<other result>" in model.opening("sum~2")
     assert "<sum~2 result>" in model.opening("chart~2") and "<chart~2 result>" in model.opening("new")
+    record = model.opening("inspect.2").split("\n\n")
+    assert [part.split()[1] for part in record if "Out of date" in part] == ["review,", "mail,"]
 
 
 def test_a_map_is_redone_over_the_list_that_replaces_its_own(start):
