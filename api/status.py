@@ -71,6 +71,8 @@ async def agents_of(service: Service, days: int, tenant: str | None) -> list[Age
     since = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=days - 1)
     agents = await service.store.audit.calls_by_agent(since.timestamp(), tenant)
     for row in await service.store.accounts.usage(["agent"], tenant, since.date(), None):
-        spent = row.model_dump(include={"model_calls", "input_tokens", "output_tokens", "cost_usd"})
+        spent = row.model_dump(
+            include={"model_calls", "input_tokens", "output_tokens", "cost_usd", "uncharged_calls"}
+        )
         agents.setdefault(row.agent or "", {}).update(spent)
     return [AgentFigures(agent=agent, **agents[agent]) for agent in sorted(agents)]

@@ -107,6 +107,7 @@ class AgentFigures(BaseModel):
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float = 0
+    uncharged_calls: int = 0
 
 
 class CallerView(BaseModel):

@@ -165,5 +165,7 @@ def summary(run: Run) -> str:
         used.append(count(tokens, "token"))
     if usage.cost_usd:
         used.append(f"${usage.cost_usd:.4f}")
+    if usage.unpriced_calls:
+        used.append(f"{count(usage.unpriced_calls, 'call')} of unknown cost")
     took = duration(seconds_between(view.created_at, view.finished_at))
     return f"{run.status.capitalize()} after {took}: {', '.join(used)}."

@@ -130,15 +130,15 @@ def show_usage(search: Search, by: list[Any], within: dict[str, Any], *, as_json
         lambda row: [
             *(str(getattr(row, group)) for group in by),
             *(f"{number:,}" for number in (row.model_calls, row.input_tokens, row.output_tokens)),
-            f"{row.cost_usd:,.4f}",
+            f"{row.cost_usd:,.4f}" + " + ?" * bool(row.uncharged_calls),
         ],
         "No model has been called in that time.",
         as_json,
     )
     if estimated := sum(row.estimated_calls for row in found):
-        say(
-            f"Of these, {count(estimated, 'call')} that broke off count at all that they had reserved.", "dim"
-        )
+        say(f"The tokens of {count(estimated, 'call')} that broke off are an estimate.", "dim")
+    if uncharged := sum(row.uncharged_calls for row in found):
+        say(f"{count(uncharged, 'call')} had no price. Pass Model(input_price=, output_price=).", "dim")
 
 
 def show_rates(search: Search, name: str | None, rate: str | None, *, as_json: bool) -> None:

@@ -41,13 +41,17 @@ def compare(old: Tally, new: Tally, thresholds: Thresholds) -> list[Measure]:
         )
 
     def cost() -> Measure:
-        before, after = _per_run(old, old.cost), _per_run(new, new.cost)
-        percent = None if before == 0 else thresholds.cost  # nothing is a percentage above nothing
-        return measure(
+        before, after = None if old.unpriced else _per_run(old, old.cost), _per_run(new, new.cost)
+        # Nothing is a percentage above nothing, or above what is not known.
+        percent = None if before == 0 or old.unpriced else thresholds.cost
+        found = measure(
             Measure(name="cost", baseline=before, candidate=after, threshold=percent, verdict="within"),
             100 * ((after or 0) / before - 1) if before else 0,
             lambda margin: _surely_costs_more(old, new, 1 + margin),
         )
+        if new.unpriced and found.verdict != "past":  # a part of its cost can condemn it, but not clear it
+            found.candidate, found.verdict = None, "unwatched"
+        return found
 
     def measure(found: Measure, rise: float, is_sure: Callable[[float], bool]) -> Measure:
         if found.threshold is None:

@@ -1,5 +1,6 @@
 """Two sets of scorecards side by side, as one HTML page that loads nothing and runs no script."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from importlib.resources import files
@@ -25,7 +26,7 @@ def summary_rows(sides: Sides) -> Iterator[tuple[str, str, str, str, str]]:
 
 
 def _change(name: str, old: float, new: float) -> tuple[str, str]:
-    if shown(name, old) == shown(name, new):
+    if shown(name, old) == shown(name, new) or math.isnan(old + new):
         return "", ""
     verdict = "better" if (new < old) == (name in COSTS) else "worse"
     if name in COSTS:

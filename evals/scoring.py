@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import logging
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -45,6 +46,7 @@ class Trial:
     calls: list[Call]
     tokens: int = 0
     cost_usd: float = 0
+    """NaN if a model has no price."""
     seconds: float = 0
     scores: dict[str, float] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
@@ -121,7 +123,7 @@ def measures_of(trials: Sequence[Trial]) -> dict[str, float]:
 
 
 def shown(name: str, value: float) -> str:
-    return COSTS.get(name, "{:.2f}").format(value)
+    return "unknown" if math.isnan(value) else COSTS.get(name, "{:.2f}").format(value)
 
 
 def _trial(blueprint: Blueprint, case: Case, done: Performance | Failure) -> Trial:
@@ -136,7 +138,7 @@ def _trial(blueprint: Blueprint, case: Case, done: Performance | Failure) -> Tri
         error,
         [call for task in tasks.values() for call in task.calls],
         usage.input_tokens + usage.output_tokens,
-        usage.cost_usd,
+        math.nan if usage.unpriced_calls else usage.cost_usd,
         done.seconds,
         {"answer": _answer_score(case, answer, error), "path": _overlap(wanted, made)},
         list((wanted - made).elements()),

@@ -22,7 +22,7 @@ from .outages import LONGEST_WAIT, is_outdated, outage_in
 from .policy.masking import Masker
 from .policy.meter import MeteredCall
 from .questions import Question
-from .store.orders import NewCall, Outage, Spend
+from .store.orders import NewCall, Outage
 from .store.store import Store
 from .telemetry import spans
 from .text_stream import TextStream
@@ -98,8 +98,6 @@ class Asker:
                 return self._add_reply(reply, link)
             except (TimeoutError, Interrupted):
                 if stream.text:  # readers have seen it, so it is kept
-                    if not self._brief.budgets:  # or its reservation is charged
-                        self._task.spend(Spend(self._brief.agent.name, model.name))
                     self._add_reply(Reply(model=model.name, text=stream.text, cut_short=True), link)
                 raise
             except ModelError as error:
@@ -119,6 +117,9 @@ class Asker:
             with spans.chat(self._task.ticket, model.name) as note_reply:
                 reply = await self._in_time(self._connect(model).complete(request, sink))
                 note_reply(reply)
+        except (TimeoutError, Interrupted):
+            metered.break_off()
+            raise
         except ModelError as error:
             metered.fail(error)
             if error.code in _STALLS:

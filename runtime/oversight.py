@@ -73,6 +73,8 @@ class UsageRow(BaseModel):
     output_tokens: int
     cost_usd: float
     estimated_calls: int
+    uncharged_calls: int = 0
+    """Calls of hosted models that used tokens and added nothing to `cost_usd`, as those with no price do."""
 
 
 class RateView(BaseModel):

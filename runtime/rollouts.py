@@ -88,6 +88,8 @@ class Tally(BaseModel):
     """By trait: `failures`, `denials`, `fuses` or `tool:NAME`."""
     sessions_with: dict[str, int] = {}
     cost: float = 0
+    unpriced: int = 0
+    """Runs with a model call whose cost is not known."""
     cost_by_cost: float = 0
     """This and the next two are sums, over sessions, of products of a session's totals."""
     cost_by_runs: float = 0

@@ -25,7 +25,9 @@ class Usage(BaseModel, frozen=True):
     cost_usd: Annotated[float, AfterValidator(lambda cost: round(cost, 9))] = 0
     """Of the models that have a price."""
     estimated_calls: int = 0
-    """Model calls that were cut off under a budget, and are counted at all that they had reserved."""
+    """Model calls that broke off, so that their tokens are an estimate."""
+    unpriced_calls: int = 0
+    """Model calls whose cost is not known, and so is not in `cost_usd`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,6 +36,7 @@ class MeteredCall:
         self._brief = brief
         self._store = store
         self._model = model
+        self._request: Request | None = None
         self._counted: tuple[str, int] | None = None
 
     async def open(self, request: Request, wait: Wait) -> Request:
@@ -43,11 +44,7 @@ class MeteredCall:
         if await self._store.rates.hold_back(self._model):
             tokens = _likely_tokens(request)
             request = replace(request, throttle=lambda key: self._take_rates(key, tokens))
-        if not self._brief.budgets:
-            return request
-        await self._task.record_spends()
-        reservation = self._reservation(request)
-        cap = await self._reserve(reservation, wait)
+        self._request, reservation, cap = request, None, 0
 
         async def before_retry(error: ModelError, seconds: float) -> bool:
             nonlocal cap
@@ -56,20 +53,38 @@ class MeteredCall:
             elif not await request.before_retry(error, seconds):
                 return False
             if error.code in _MAY_BE_BILLED:
-                cap = await self._reserve(replace(reservation, output=cap), lambda pause: pause)
+                self.break_off()
+                if reservation:
+                    cap = await self._reserve(replace(reservation, output=cap), lambda pause: pause)
             return True
 
+        if not self._brief.budgets:
+            return replace(request, before_retry=before_retry)
+        await self._task.record_spends()
+        reservation = self._reservation(request)
+        cap = await self._reserve(reservation, wait)
         return replace(request, max_tokens=cap, latest_cap=lambda: cap, before_retry=before_retry)
 
     async def settle(self, tokens: Tokens) -> None:
-        cost = self._model.cost_of(tokens) or 0
-        self._task.spend(Spend(self._brief.agent.name, self._model.name, tokens.input, tokens.output, cost))
+        self._spend(tokens)
         if self._counted and (more := tokens.input + tokens.output - self._counted[1]) > 0:
             await self._store.rates.add_tokens(self._model, self._counted[0], more)
 
     def fail(self, error: ModelError) -> None:
-        if self._brief.budgets and error.code not in _MAY_BE_BILLED:
+        if error.code in _MAY_BE_BILLED:
+            self.break_off()
+        elif self._brief.budgets:
             self._task.spend(Spend(self._brief.agent.name, self._model.name, calls=0))
+
+    def break_off(self) -> None:
+        """Counts an attempt whose tokens nobody will tell. Under a budget, its reservation is charged."""
+        if self._request and not self._brief.budgets:
+            self._spend(Tokens(input=_likely_tokens(self._request)), estimated=True)
+
+    def _spend(self, tokens: Tokens, *, estimated: bool = False) -> None:
+        cost = self._model.cost_of(tokens)
+        spend = Spend(self._brief.agent.name, self._model.name, tokens.input, tokens.output, cost or 0)
+        self._task.spend(replace(spend, estimated=estimated, unpriced=cost is None))
 
     async def _take_rates(self, key: str, tokens: int) -> float:
         key = hashlib.sha256(key.encode()).hexdigest()[:8]

@@ -133,6 +133,8 @@ class Spend:
     output: int = 0
     cost: float = 0
     calls: int = 1
+    estimated: bool = False
+    unpriced: bool = False
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,9 @@ def add_up(
 ) -> list[UsageRow]:
     groups = [lines.c[name] for name in dict.fromkeys(by)]
     sums = [sql.func.coalesce(sql.func.sum(lines.c[name]), 0).label(name) for name in (*_COUNTS, "cost_usd")]
+    is_uncharged = (lines.c.cost_usd == 0) & (lines.c.input_tokens > 0) & ~lines.c.model.startswith("local:")
+    uncharged = sql.func.sum(sql.case((is_uncharged, lines.c.model_calls), else_=0))
+    sums.append(sql.func.coalesce(uncharged, 0).label("uncharged_calls"))
     query = sql.select(*groups, *sums).where(lines.c.day.between(since or date.min, until or date.max))
     if tenant is not None:
         query = query.where(lines.c.tenant == tenant)

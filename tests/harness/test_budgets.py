@@ -1,6 +1,7 @@
 """Budgets and cost. The model is a scripted HTTP server."""
 
 import json
+import math
 import threading
 from datetime import UTC, datetime, timedelta
 
@@ -8,6 +9,9 @@ import pytest
 from harness_kit import Bank, completion, http, web_server
 
 from triga import Agent, DefinitionError, Limits, Model, Quota, RequestError, Team
+from triga.cli.lines import summary
+from triga.evals.page import _change
+from triga.evals.scoring import shown
 from triga.runtime.models import client as model_client
 
 ROOMY = {"turns": 100, "tool_calls": 100}
@@ -232,3 +236,25 @@ def test_usage_adds_up_by_any_of_its_groups_and_outlives_its_runs(start):
     assert (
         'triga_input_tokens_total{model="compat:m",tenant="acme"} 3000.0' in http(client).get("/metrics").text
     )
+
+
+def test_with_no_budget_an_attempt_that_broke_off_is_still_counted(start, monkeypatch):
+    monkeypatch.setattr(model_client, "FIRST_BACKOFF", 0.001)
+    answers = [(200, b'{"choi'), (503, b""), (200, completion("Done"))]
+    with web_server(lambda *_: answers.pop(0)) as url:
+        usage = start(clerk(), model=Model("compat:m", base_url=url, **PRICES)).run("Go").usage
+    assert (usage.model_calls, usage.estimated_calls, usage.unpriced_calls) == (2, 1, 0)
+    assert usage.input_tokens > 10
+    assert usage.cost_usd == pytest.approx((usage.input_tokens * 2 + 5 * 10) / 1e6)
+
+
+def test_a_model_with_no_price_is_not_reported_as_free(start):
+    with web_server(lambda *_: (200, completion("Done"))) as url:
+        client = start(clerk(), model=Model("compat:m", base_url=url))
+        run = client.run("Go")
+    assert run.usage.unpriced_calls == 1 and "1 call of unknown cost" in summary(run)
+    assert [row.uncharged_calls for row in client.admin.usage()] == [1]
+
+
+def test_an_eval_calls_an_unknown_cost_neither_better_nor_worse():
+    assert shown("cost_usd", math.nan) == "unknown" and _change("cost_usd", 0.5, math.nan) == ("", "")

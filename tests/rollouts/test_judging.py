@@ -82,3 +82,14 @@ def test_a_percentage_draws_its_share_and_keeps_it_when_it_widens():
     audiences = [Audience(percent=percent) for percent in (10, 30)]
     tenth, wider = ({n for n in range(5000) if each.admits(LOCAL, str(n))} for each in audiences)
     assert tenth < wider and 450 < len(tenth) < 550 and 1400 < len(wider) < 1600
+
+
+def test_a_cost_that_is_not_known_is_neither_shown_nor_passed():
+    def cost(old, new):
+        [found] = [each for each in compare(old, new, Thresholds()) if each.name == "cost"]
+        return found.baseline, found.candidate, found.verdict
+
+    free, dear = (tally(50, each).model_copy(update={"unpriced": 1}) for each in (0, 3))
+    assert cost(tally(50), free) == (1, None, "unwatched")
+    assert cost(dear, tally(50, 9)) == (None, 9, "unwatched")
+    assert cost(tally(50), dear) == (1, 3, "past")

@@ -13,7 +13,8 @@ export const moment = (time) => MOMENT.format(new Date(time));
 export const clip = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 
-export function money(usd) {
+export function money(usd, unpricedCalls = 0) {
+  if (unpricedCalls) return usd ? `${money(usd)} + ?` : "unknown";
   if (usd > 0 && usd < 0.0001) return "<$0.0001";
   return `$${usd.toFixed(usd > 0 && usd < 1 ? 4 : 2)}`;
 }

@@ -16,7 +16,7 @@ const COLUMNS = [
   ["Duration", runTime, "figure"],
   ["Tool calls", (run) => number(run.usage.tool_calls), "figure"],
   ["Tokens", (run) => compact(tokensOf(run.usage)), "figure"],
-  ["Cost", (run) => money(run.usage.cost_usd), "figure"],
+  ["Cost", (run) => money(run.usage.cost_usd, run.usage.unpriced_calls), "figure"],
 ];
 
 function goalOf(run) {

@@ -20,6 +20,7 @@ local function add_up(totals, spend)
   totals.output_tokens = (totals.output_tokens or 0) + spend.output
   totals.cost_usd = (totals.cost_usd or 0) + spend.cost
   if spend.estimated then totals.estimated_calls = (totals.estimated_calls or 0) + 1 end
+  if spend.unpriced then totals.unpriced_calls = (totals.unpriced_calls or 0) + 1 end
 end
 
 local function charge(run, spend)

@@ -24,7 +24,7 @@ const COLUMNS = [
   ["p95", (each) => latency(each.p95_ms), "figure"],
   ["Model calls", (each) => compact(each.model_calls), "figure"],
   ["Tokens", (each) => compact(tokensOf(each)), "figure"],
-  ["Cost", (each) => money(each.cost_usd), "figure"],
+  ["Cost", (each) => money(each.cost_usd, each.uncharged_calls), "figure"],
 ];
 
 export const agents = {

@@ -98,7 +98,7 @@ function header({ run, board, trouble, refresh }, dashboard) {
     "Model calls": number(run.usage.model_calls),
     "Tool calls": number(run.usage.tool_calls),
     Tokens: compact(tokensOf(run.usage)),
-    Cost: money(run.usage.cost_usd),
+    Cost: money(run.usage.cost_usd, run.usage.unpriced_calls),
   };
   return [
     h("div.crumbs", h("a", { href: link("runs") }, "Runs"), icon("chevron"), h("span.mono", run.id)),

@@ -26,7 +26,7 @@ export function taskPanel(task, state, choice, choose) {
     Agent: task.agent,
     Duration: taskTime(task),
     Tokens: `${number(task.inputTokens)} in, ${number(task.outputTokens)} out`,
-    Cost: money(task.cost),
+    Cost: task.cost > 0 && money(task.cost),
     Attempts: task.attempts > 1 && task.attempts,
     Needs: links(task.needs),
     "Part of": task.parent && links([task.parent]),
