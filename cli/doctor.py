@@ -105,9 +105,10 @@ def _files(settings: Settings) -> Iterator[Finding]:
 
 
 def _cluster(settings: Settings) -> Iterator[Finding]:
-    from ..cluster import address_of
+    from ..cluster import address_of, check_ray_auth
 
     address_of(settings)
+    check_ray_auth()
     if os.environ.get("RAY_AUTH_MODE") != "token":
         text = "Whoever reaches Ray's ports can run code. Set RAY_AUTH_MODE=token on every node, and here."
         yield Finding("warning", "cluster", text)

@@ -70,7 +70,9 @@ Requirements = Annotated[
 Gate = Annotated[Path | None, _option("gate", "DIR", "Ship nothing unless these golden cases pass.")]
 
 Percent = Annotated[float | None, _option("percent", "N", "This share of sessions.", variable=False)]
-Users = Annotated[list[str] | None, _option("user", "NAME", "Or TENANT/NAME. Repeatable.", variable=False)]
+Users = Annotated[
+    list[str] | None, _option("user", "NAME", "TENANT/NAME, if in one. Repeatable.", variable=False)
+]
 Scopes = Annotated[
     list[str] | None, _option("scope", "NAME", "Its holders, such as a group. Repeatable.", variable=False)
 ]
