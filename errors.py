@@ -6,15 +6,20 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from .secrecy import without_secrets
+
 
 class TrigaError(Exception):
-    """The base of every error that Triga raises. The message names the cause and the fix."""
+    """The base of every error that Triga raises. The message names the cause and the fix.
+
+    It often quotes another exception, so it loses any secret here, wherever it is then stored or sent.
+    """
 
     code = "error"
 
     def __init__(self, message: str, *, code: str | None = None) -> None:
-        super().__init__(message)
-        self.message = str(message)
+        self.message = without_secrets(str(message))
+        super().__init__(self.message)
         if code:
             self.code = str(code)
 

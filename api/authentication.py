@@ -8,6 +8,8 @@ from fastapi import Request
 
 from ..errors import Forbidden, Unavailable
 from ..runtime.folder_secrets import identity_in
+from ..secrecy import hiding
+from ..secret_patterns import is_credential
 from ..threads import consult
 from ..tools.identity import Identity
 from .oidc import Oidc, Verifier
@@ -67,14 +69,17 @@ def _token_in(request: Request) -> str:
 
 
 async def _ask_the_app(function: Any, request: Request) -> Identity | None:
-    try:
-        async with asyncio.timeout(_PATIENCE):
-            found = await consult(function, request)
-        if not isinstance(found, Identity | None):
-            raise TypeError(f"auth must return an Identity or None, not {type(found).__name__}")
-    except Forbidden:
-        raise
-    except Exception:
-        log.exception("The app's auth function failed")
-        raise Unavailable("The credentials could not be checked.", code="auth_unavailable") from None
+    # Its error may quote what the caller sent, which is often a token of no telling form.
+    sent = [*request.headers.items(), *request.query_params.items()]
+    with hiding(value for name, value in sent if is_credential(name, value)):
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                found = await consult(function, request)
+            if not isinstance(found, Identity | None):
+                raise TypeError(f"auth must return an Identity or None, not {type(found).__name__}")
+        except Forbidden:
+            raise
+        except Exception:
+            log.exception("The app's auth function failed")
+            raise Unavailable("The credentials could not be checked.", code="auth_unavailable") from None
     return found

@@ -51,7 +51,10 @@ def connection_to(url: str) -> AbstractConnection:
             return sentinel.connection_through(url, options)
         return ConnectionPool.from_url(url, **options).make_connection()
     except (ValueError, TypeError) as error:
-        raise Unavailable(f"The Redis URL is not valid: {error}") from None
+        # A password that holds one of those is cut there and read as the port, which the error quotes.
+        bad_port = "Its port is no number. Percent-encode any /, ? or # in its password."
+        why = bad_port if "integer" in str(error) or "int()" in str(error) else error
+        raise Unavailable(f"The Redis URL is not valid: {why}") from None
 
 
 def without_password(url: str) -> str:

@@ -24,7 +24,7 @@ def connection_through(url: str, options: dict[str, Any]) -> AbstractConnection:
         for found in (urlsplit(f"//{h}") for h in hosts.split(","))
     ]
     if not service or not all(host for host, _ in sentinels):
-        raise ValueError("it must look like redis+sentinel://:password@host:26379,host:26379/service")
+        raise ValueError("it must look like redis+sentinel://[:PASSWORD@]host:26379,host:26379/service")
     given: dict[str, Any] = dict(
         parse_url(f"{parts.scheme.removesuffix(SUFFIX)}://{login}{at}-/{database}?{parts.query}")
     )

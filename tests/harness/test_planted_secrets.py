@@ -10,17 +10,35 @@ import sqlite3
 from typing import Annotated
 from urllib.parse import quote
 
+import httpx
+import pytest
 import redis
 from harness_kit import completion, web_server
 from pydantic import AfterValidator
 from support.service import until
 
-from triga import Agent, App, Approval, Context, Model, OpenApi, Team, ToolError, Verdict, secrecy, tool
+from triga import (
+    Agent,
+    App,
+    Approval,
+    Context,
+    Model,
+    OpenApi,
+    Pool,
+    Team,
+    ToolError,
+    Unavailable,
+    Verdict,
+    secrecy,
+    tool,
+)
 from triga.runtime.models import failures, held_keys
 from triga.runtime.policy.redaction import Redaction
 from triga.runtime.settings import read_settings
+from triga.runtime.store.link import connection_to
 from triga.runtime.telemetry import spans
 from triga.stack import embedded
+from triga.testing import ScriptedModel, TestApp
 from triga.tools.identity import Identity
 
 # Neither a name nor a form gives these away, so each is found only by the path that it stands for.
@@ -150,7 +168,8 @@ def app_on(url, got):
         Model(f"compat:{name}", base_url=f"{url}/model", api_key=planted(f"{name}-key"))
         for name in ("broken", "well")
     ]
-    return App(team, typed, model=chain, interceptors=[policy, quoting_policy])
+    ruled = Agent("ruled", model=[chain[0], raise_from("model-rule"), lambda prompt: "Later"])
+    return App(team, typed, ruled, model=chain, interceptors=[policy, quoting_policy])
 
 
 def marks_in(content):
@@ -213,7 +232,7 @@ def plant_and_gather(tmp_path, monkeypatch, caplog):
         calls = {call.tool: call for task in run.tasks() for call in task.calls}
         assert len(calls) == 10 and ORDER in calls["plain"].error.message
 
-        runs = [run, unfit, fork]
+        runs = [run, unfit, fork, user.run("Hello", entry="ruled")]
         places["events"] = [event.data for each in runs for event in each.events()]
         places["runs and tasks"] = [(each.to_dict(), each.tasks()) for each in runs]
         places["decisions"], places["audit"] = decisions, client.admin.audit(limit=1000)
@@ -251,6 +270,37 @@ def test_without_the_guards_the_search_finds_each_path(tmp_path, monkeypatch, ca
     assert set().union(*found.values()) == {
         *("control", "added", "in-base-sixty-four", "variable", "tool", "tool-error", "cookie", "dsn"),
         *("reconcile", "interceptor", "approval-rule", "check", "validator", "provider", "header"),
-        *("function", "broken-key", "well-key", "malformed"),
+        *("function", "broken-key", "well-key", "malformed", "model-rule"),
     }
     assert {place for place, marks in found.items() if not marks} == {"alerts", "spans", "webhooks"}
+
+
+def test_a_start_that_fails_tells_no_secret(tmp_path, caplog):
+    @tool(pool="crm")
+    def find() -> str:
+        return ""
+
+    def lifespan():
+        raise failing("lifespan")
+
+    with pytest.raises(Unavailable, match=ORDER) as failed:
+        TestApp(App(Agent("a", tools=[find]), pools=[Pool("crm", lifespan=lifespan)], model=ScriptedModel()))
+    assert marks_in([failed.value.message, repr(failed.value), caplog.text]) == set()
+
+
+def test_an_auth_function_that_raises_logs_nothing_that_its_caller_sent(caplog):
+    def who(request):
+        raise KeyError(request.headers["authorization"].split()[1], request.cookies["visit"])
+
+    headers = {"Authorization": f"Bearer {planted('token')}", "Cookie": f"visit={planted('cookie')}"}
+    with TestApp(App(Agent("a"), auth=who, model=ScriptedModel())) as client:
+        answer = httpx.get(f"{client.url}/v1/runs", headers=headers, trust_env=False)
+    assert answer.status_code == 503 and "KeyError" in caplog.text
+    assert marks_in([answer.text, caplog.text]) == set()
+
+
+@pytest.mark.parametrize("scheme", ["redis", "redis+sentinel"])
+def test_a_password_that_breaks_its_url_is_not_quoted(scheme):
+    with pytest.raises(Unavailable, match="not valid") as failed:
+        connection_to(f"{scheme}://shop:{planted('password')}/x@127.0.0.1:1/0")
+    assert marks_in(failed.value) == set()
