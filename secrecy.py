@@ -19,6 +19,9 @@ _SHORTEST = 4
 _MOST_REMEMBERED = 2000  # a token that is made anew for each call must not fill the memory
 _PARTS = re.compile(r"(?:://[^:/]*:|=)([^@;,&=\s]{8,})")
 _ENCODED = re.compile(r"""(?<![^\s"'&?])(?=[^\s"'&?%]*+%[0-9A-Fa-f]{2})[^\s"'&?]++""")
+_LONGEST_REPORT = 4000
+_TELLS_OF_AN_ERROR = re.compile(r"error|exception|failed|could not|couldn't|unable to", re.IGNORECASE)
+_LETTER_BY_DIGIT = re.compile(r"[A-Za-z]\d|\d[A-Za-z]")
 _IN_A_SECRETS_NAME = re.compile("key|token|secret|pass|credential|webhook")
 
 _remembered: tuple[str, ...] = ()  # replaced and never changed, since other threads read it
@@ -27,8 +30,7 @@ _of_this_call: ContextVar[tuple[str, ...]] = ContextVar("secrets_of_this_call", 
 
 def without_secrets(text: str) -> str:
     """Ordinary data stays, such as an email address or an order number, so that the text is still of use."""
-    of_variables = (form for name, value in os.environ.items() for form in _forms_in_variable(name, value))
-    known = _longest_first([*_of_this_call.get(), *_remembered, *of_variables])
+    known = _longest_first([*_of_this_call.get(), *_remembered, *_forms_in_environment()])
 
     def cleaned(text: str, decodings: int) -> str:
         def decoded(word: re.Match[str]) -> str:
@@ -39,6 +41,25 @@ def without_secrets(text: str) -> str:
         return _ENCODED.sub(decoded, text) if decodings and "%" in text else text
 
     return cleaned(text, 2)
+
+
+def result_without_secrets(result: Any, text: str) -> Any:
+    """A result is data, and loses only known secrets, unless it reports an error that its tool has caught.
+
+    `text` is the result as a model would be shown it.
+    """
+    if (
+        isinstance(result, str)
+        and len(result) <= _LONGEST_REPORT
+        and _TELLS_OF_AN_ERROR.search(result, 0, 80)
+    ):
+        return without_secrets(result)
+    if isinstance(result, dict) and isinstance(result.get("error"), str):
+        result = result | {"error": without_secrets(result["error"])}
+    if not _LETTER_BY_DIGIT.search(text):
+        return result
+    # A weak password, such as "postgres", is also a word of ordinary results.
+    return hide(result, [form for form in _forms_in_environment() if form in text and looks_random(form)])
 
 
 def without_secret_forms(text: str) -> str:
@@ -118,6 +139,10 @@ def _spellings(secret: str) -> set[str]:
     encoded |= {base64.b64encode(each).decode() for each in (raw, *groups) if len(each) >= 9}
     escaped = {json.dumps(secret)[1:-1], repr(secret)[1:-1], secret.replace("/", "\\/"), html.escape(secret)}
     return {secret} | encoded | escaped
+
+
+def _forms_in_environment() -> list[str]:
+    return [form for name, value in os.environ.items() for form in _forms_in_variable(name, value)]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ..errors import ToolError, TrigaError
-from ..secrecy import forms_of, hide, hiding, without_secrets
+from ..secrecy import forms_of, hide, hiding, result_without_secrets, without_secrets
 from ..threads import in_thread
 from ..tools.context import Context
 from ..tools.definition import Tool
@@ -223,8 +223,10 @@ class ToolCallJob:
         return finish() if reading.unfinished else self._ended_with(value, reading.fault)
 
     def _ended_with(self, value: Any, fault: str | None) -> CallEnd:
-        if len(to_text(value)) > MAX_RESULT:
+        text = to_text(value)
+        if len(text) > MAX_RESULT:
             raise TooLarge
+        value = result_without_secrets(value, text)
         if fault is None:
             return CallEnd("returned", value)
         message = f"{self._tool.name} ran, but {fault}"

@@ -135,10 +135,10 @@ async def test_slow_uploads_hold_up_no_submit(url, tmp_path, monkeypatch):
     (path := tmp_path / "note.txt").write_text("Hello")
     arrived, let_go, save = threading.Semaphore(0), threading.Event(), FileStore.save
 
-    def save_slowly(*given):
+    def save_slowly(*given, **options):
         arrived.release()
         let_go.wait(60)
-        return save(*given)
+        return save(*given, **options)
 
     monkeypatch.setattr(FileStore, "save", save_slowly)
     async with AsyncClient(url) as client:

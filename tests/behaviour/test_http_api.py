@@ -36,6 +36,7 @@ def web_of(client):
 @pytest.fixture(scope="module")
 def web():
     with TestApp(an_app()) as client, web_of(client) as web:
+        web.owner = {"Authorization": f"Bearer {client._client._token}"}
         yield web
 
 
@@ -176,7 +177,9 @@ def test_every_route_refuses_a_query_parameter_that_it_does_not_have(web):
     paths = web.get("/openapi.json").json()["paths"] | {"/mcp": ["post"]}
     for path, methods in paths.items():
         for method in methods:
-            response = web.request(method, re.sub(r"{\w+}", "x", path), params={"colour": "red"})
+            response = web.request(
+                method, re.sub(r"{\w+}", "x", path), params={"colour": "red"}, headers=web.owner
+            )
             assert_problem(response, 422, "bad_request", "no query parameter 'colour'")
     assert_problem(web.get("/v1/runs?state=failed"), 422, "bad_request", "session, status")
 

@@ -222,9 +222,7 @@ def test_when_replans_run_out_the_run_fails_and_keeps_its_results(start, asked, 
 
 
 def test_an_uninspected_plan_answers_with_its_last_tasks(start):
-    client = start(
-        team(checks=[lambda ctx, output: "Never run"]), model=ScriptedModel(work, bad=lambda _: "")
-    )
+    client = start(team(), model=ScriptedModel(work, bad=lambda _: ""))
 
     def run(*tasks):
         return client.run("Go", plan=plan(*tasks, inspect=False))

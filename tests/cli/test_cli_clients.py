@@ -13,9 +13,9 @@ def url_of(served):
 
 def test_a_repeated_key_gives_the_same_run(served):
     first = served("submit", "Add", "--idempotency-key", "once", "--wait", "--json")
-    again = served(
-        "submit", "Add", "--idempotency-key", "once", "--url", url_of(served), "--data", "elsewhere"
-    )
+    token = served("keys", "create", "local", "--tenant", "local").out.strip()
+    by_url = ("--url", url_of(served), "--data", "elsewhere")
+    again = served("submit", "Add", "--idempotency-key", "once", *by_url, TRIGA_TOKEN=token)
     run = json.loads(first.out)
     assert (run["output"], again.out) == ("It is 3", run["id"] + "\n")
     assert "model is scripted" in first.err

@@ -5,7 +5,9 @@ import json
 from urllib.parse import quote
 
 import pytest
+from harness_kit import goal, results, use
 
+from triga import Agent, tool
 from triga.runtime.policy.rewrites import meaning_of, secrets_added
 from triga.secrecy import forms_of, hide, hiding, without_secrets
 
@@ -153,3 +155,20 @@ def test_only_credentials_among_added_values_are_hidden_and_may_change():
     ):
         assert "old-one" in secrets_added(own, changes)[0]
     assert secrets_added(own, {"account": "crm-4f9a1c77e0b2d6"}) == ["crm-4f9a1c77e0b2d6"]
+
+
+def test_an_error_that_a_tool_returns_is_cleaned_and_its_data_is_not(start, monkeypatch):
+    monkeypatch.setenv("CRM_TOKEN", "c7f1a9e3b5d2c8f4")
+    monkeypatch.setenv("PGPASSWORD", "postgres")
+    link = "https://crm.example/a?api_key=hunter2"
+    returned = [f"Request failed: {link}", {"error": link}, [OSError(link)], {"env": "T=c7f1a9e3b5d2c8f4"}]
+    kept = [link, "A postgres row, r2d2"]
+
+    @tool(effect="read")
+    def fetch(number: int) -> object:
+        return [*returned, *kept][number]
+
+    run = start(Agent("a", tools=[fetch])).run(goal(*(use("fetch", number=n) for n in range(6))))
+    *cleaned, first, second = results(run)
+    assert all("[credential]" in each and "hunter2" not in each and "c7f1" not in each for each in cleaned)
+    assert [first, second] == kept

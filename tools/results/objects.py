@@ -15,6 +15,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from ...secrecy import without_secrets
 from . import tables
 from .forms import HIDDEN, MAX_RESULT, Fetched, TooLarge, Unknown, record
 
@@ -169,7 +170,9 @@ _OPENERS: dict[str, Opener] = {
     "datetime.date datetime.time datetime.timedelta builtins.complex re.Pattern": to_jsonable_python,
     "decimal.Decimal fractions.Fraction uuid.UUID collections.UserString": str,
     "numpy.dtype polars.DataType pyarrow.DataType": str,
-    "builtins.BaseException": lambda error: without_addresses(f"{type(error).__name__}: {error}"),
+    "builtins.BaseException": lambda error: without_secrets(
+        without_addresses(f"{type(error).__name__}: {error}")
+    ),
     "builtins.memoryview": lambda view: view.tobytes() if view.itemsize == 1 else view.tolist(),
     "builtins.coroutine _asyncio.Future": lambda value: Unknown(unknown(value).what, "Await it"),
     "types.SimpleNamespace argparse.Namespace": lambda value: dict(vars(value)),
