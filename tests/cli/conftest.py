@@ -21,6 +21,7 @@ def served(tmp_path_factory):
     triga = _beside_the_app(tmp_path_factory.mktemp("served"))
     with triga.start("run", "shop.py", "Add", "--inline", "--keep") as stack:
         stack.wait_for("until Ctrl-C")
+        triga.token = triga("keys", "create", "local", "--tenant", "local").out.strip()
         yield triga
         stack.process.terminate()
         assert stack.finish().code == 0

@@ -13,9 +13,8 @@ def url_of(served):
 
 def test_a_repeated_key_gives_the_same_run(served):
     first = served("submit", "Add", "--idempotency-key", "once", "--wait", "--json")
-    token = served("keys", "create", "local", "--tenant", "local").out.strip()
     by_url = ("--url", url_of(served), "--data", "elsewhere")
-    again = served("submit", "Add", "--idempotency-key", "once", *by_url, TRIGA_TOKEN=token)
+    again = served("submit", "Add", "--idempotency-key", "once", *by_url, TRIGA_TOKEN=served.token)
     run = json.loads(first.out)
     assert (run["output"], again.out) == ("It is 3", run["id"] + "\n")
     assert "model is scripted" in first.err
@@ -36,7 +35,7 @@ def test_a_plan_that_cannot_run_is_refused(served):
 
 
 def test_a_live_run_is_shown_paused_resumed_and_cancelled(served):
-    with Client(url_of(served)) as client:
+    with Client(url_of(served), token=served.token) as client:
         run = client.submit("Wait", entry="waiter")
         wait_until(lambda: any(call.progress for task in run.tasks() for call in task.calls))
         [task] = json.loads(served("show", run.id, "--json").out)["tasks"]
@@ -55,7 +54,7 @@ def test_a_live_run_is_shown_paused_resumed_and_cancelled(served):
 
 
 def test_leaving_a_watch_leaves_the_run_alone(served):
-    with Client(url_of(served)) as client:
+    with Client(url_of(served), token=served.token) as client:
         run = client.submit("Wait", entry="waiter")
         with served.start("watch", run.id) as watch:
             watch.wait_for("at the gate")
@@ -67,7 +66,7 @@ def test_leaving_a_watch_leaves_the_run_alone(served):
 
 def test_a_wrong_run_or_answer_is_refused(served):
     served("show", "run_nope").assert_refused(2, "no run 'run_nope'")
-    with Client(url_of(served)) as client:
+    with Client(url_of(served), token=served.token) as client:
         [decision] = client.run("Pay", entry="payer").waiting_on
     served("decide", decision.id, "maybe").assert_refused(2, "happened", "retry")
 
@@ -82,7 +81,7 @@ def test_a_forks_changes_need_a_step(served):
 
 
 def test_runs_are_listed_by_each_filter(served):
-    with Client(url_of(served)) as client:
+    with Client(url_of(served), token=served.token) as client:
         run = client.run("Add for Oslo", session="filtered", label="north")
         [summary] = client.runs(session="filtered")
         fitting = {name: getattr(summary, name) for name in ("entry", "user", "tenant", "session", "label")}

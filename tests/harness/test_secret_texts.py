@@ -170,5 +170,7 @@ def test_an_error_that_a_tool_returns_is_cleaned_and_its_data_is_not(start, monk
 
     run = start(Agent("a", tools=[fetch])).run(goal(*(use("fetch", number=n) for n in range(6))))
     *cleaned, first, second = results(run)
-    assert all("[credential]" in each and "hunter2" not in each and "c7f1" not in each for each in cleaned)
+    assert all(
+        "[credential]" in each and "hunter2" not in each and "c7f1" not in each for each in map(str, cleaned)
+    )
     assert [first, second] == kept
