@@ -84,7 +84,7 @@ def _reconcile_enum(part: Schema) -> None:
         part["enum"] = [json.dumps(each) if isinstance(each, int | float) else each for each in choices]
     elif kind != "array":
         part["enum"] = [conform(each, {"type": kind}) for each in choices]
-        if all(isinstance(each, str) for each in part["enum"]):
+        if any(isinstance(each, str) for each in part["enum"]):
             del part["type"]
 
 

@@ -65,6 +65,7 @@ def fault(signature, value):
         ({"type": "any", "maxLength": 2.0, "minLength": -1}, [[], "ab"], ["abc"]),
         ({"type": "string", "enum": [1, True]}, ["1", "true"], ["2"]),
         ({"type": "integer", "enum": ["1", "2"]}, [1], [3]),
+        ({"type": "boolean", "enum": ["true", "auto"]}, [True, "auto"], [False]),
         ({"type": "array", "enum": ["a", "b"]}, [["a", "b"]], [["c"]]),
         ({"properties": {"a": TEXT | {"required": True}, "b": TEXT}}, [{"a": "x"}], [{"b": "x"}]),
         ({"properties": {"a": "integer", "b": None}, "required": ["a", "a"]}, [{"a": 1}], [{"a": "x"}]),

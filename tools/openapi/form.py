@@ -67,8 +67,7 @@ class Form:
         flat = as_parameters(shape | {"type": "object"})
         # Only a parameter of its own can take a file.
         has_files = self._is_multipart() and any(map(_as_file, flat["properties"].values()))
-        is_empty = not flat["properties"] and shape.get("additionalProperties") is False
-        if has_files or is_empty or (_is_plain(shape) and flat["properties"]):
+        if has_files or (_is_plain(shape) and flat["properties"]):
             self._add_fields(flat, encodings)
             return
         self.add(Slot(place="body", name="body"), shape | {"type": "object"}, is_required)

@@ -10,6 +10,8 @@ from ..keywords import mended
 from ..references import References, Unusable
 from .request import FORM, MULTIPART, essence, is_json, takes_json
 
+_PLAIN_JSON = re.compile(r"application/json(;\s*charset=[^;]*)?", re.IGNORECASE)
+
 
 def is_binary(shape: Any) -> bool:
     shape = without_null(shape)
@@ -52,10 +54,11 @@ def _rank(kind: str, schema: Any, references: References) -> tuple[int, str] | N
             return (8, kind) if base == FORM and not is_list else None
         has_files = any(map(_holds_file, shape.get("properties", {}).values()))
         return 4 if (base == MULTIPART) == has_files else 5, kind
+    is_model = isinstance(schema, dict) and "$ref" in schema and not is_binary(shape)
+    if base in ("*/*", "application/*", "") and (is_model or not is_raw):
+        return 6, "application/json"
     if is_raw and not base.startswith("multipart/"):
         return 6, kind or "*/*"
-    if base in ("*/*", "application/*", ""):
-        return 6, "application/json"
     is_unstructured = not is_list and not shape.keys() & {"properties", "oneOf", "anyOf"}
     return (7, kind) if takes_json(base) or (is_unstructured and not base.startswith("multipart/")) else None
 
@@ -69,11 +72,7 @@ def accepted(kinds: Iterable[str]) -> str:
 
     Some servers read the API's version from it.
     """
-    usable = [
-        kind.strip() for kind in kinds if is_json(kind) and "*" not in kind and HEADER_VALUE.fullmatch(kind)
-    ]
-    if not usable or any(
-        re.fullmatch(r"application/json(;\s*charset=[^;]*)?", k, re.IGNORECASE) for k in usable
-    ):
+    usable = [kind.strip() for kind in kinds if is_json(kind) and "*" not in kind]
+    if not usable or any(map(_PLAIN_JSON.fullmatch, usable)) or not HEADER_VALUE.fullmatch(usable[0]):
         return ""
     return f"{usable[0]}, */*;q=0.5"

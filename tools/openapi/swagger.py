@@ -24,7 +24,8 @@ def upgraded(parameter: dict[str, Any]) -> dict[str, Any]:
 def body_of(parameters: list[dict[str, Any]], consumes: list[str]) -> dict[str, Any]:
     """The `requestBody` that those parameters stand for."""
     for each in (each for each in reversed(parameters) if each["in"] == "body"):
-        return each | {"content": {kind: {"schema": each.get("schema")} for kind in consumes or ["*/*"]}}
+        media = {"schema": each.get("schema")}
+        return each | {"content": dict.fromkeys(consumes or ["application/json"], media)}
     fields = {str(each["name"]): each for each in parameters if each["in"] == "formData"}
     if not fields:
         return {}
