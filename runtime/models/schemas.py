@@ -2,12 +2,15 @@
 
 import functools
 import hashlib
+import itertools
 import re
 from typing import Any
 
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _MAPPED_NAME = re.compile(r".*_[0-9a-f]{12}")
 _DEFINITIONS = ("$defs", "definitions")
+_MOST_INLINED = 200
+"""Definitions that refer to each other would be copied once for each path through them."""
 
 
 @functools.lru_cache(1024)
@@ -58,6 +61,7 @@ def inline_references(schema: dict[str, Any], *, prefix: str = "") -> dict[str, 
     if not definitions:
         return schema
     recursive: list[str] = []
+    inlined = itertools.count()
 
     def new_name(reference: str) -> str:
         return prefix + reference.rpartition("/")[2]
@@ -71,7 +75,7 @@ def inline_references(schema: dict[str, Any], *, prefix: str = "") -> dict[str, 
         reference = node.get("$ref")
         if not isinstance(reference, str) or reference not in definitions:
             return expanded
-        if reference in within:
+        if reference in within or next(inlined) >= _MOST_INLINED:
             if reference not in recursive:
                 recursive.append(reference)
             return expanded | {"$ref": f"#/$defs/{new_name(reference)}"}
