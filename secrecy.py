@@ -20,7 +20,16 @@ _MOST_REMEMBERED = 2000  # a token that is made anew for each call must not fill
 _PARTS = re.compile(r"(?:://[^:/]*:|=)([^@;,&=\s]{8,})")
 _ENCODED = re.compile(r"""(?<![^\s"'&?])(?=[^\s"'&?%]*+%[0-9A-Fa-f]{2})[^\s"'&?]++""")
 _LONGEST_REPORT = 4000
-_TELLS_OF_AN_ERROR = re.compile(r"error|exception|failed|could not|couldn't|unable to", re.IGNORECASE)
+_OPENS_AS_AN_ERROR = re.compile(
+    r"(?:error|exception|failed|failure)(?: occurred)?[:(]"
+    r"|^\W*(?:error|failed to|could not|couldn't|unable to)\b"
+    r"|^traceback|retries exceeded|(?:client|server) error|for url",
+    re.IGNORECASE,
+)
+_NAMES_AN_ERROR = re.compile(r"(?i)(?:errors?|err|exception|traceback)(?:_?(?:message|msg|details?))?$")
+_MAY_HOLD_AN_ERROR = re.compile(
+    r'err|exception|fail|traceback|could|unable|url|retries|"(?:ok|success)": false'
+)
 _LETTER_BY_DIGIT = re.compile(r"[A-Za-z]\d|\d[A-Za-z]")
 _IN_A_SECRETS_NAME = re.compile("key|token|secret|pass|credential|webhook")
 
@@ -48,18 +57,31 @@ def result_without_secrets(result: Any, text: str) -> Any:
 
     `text` is the result as a model would be shown it.
     """
-    if (
-        isinstance(result, str)
-        and len(result) <= _LONGEST_REPORT
-        and _TELLS_OF_AN_ERROR.search(result, 0, 80)
-    ):
-        return without_secrets(result)
-    if isinstance(result, dict) and isinstance(result.get("error"), str):
-        result = result | {"error": without_secrets(result["error"])}
+    if _MAY_HOLD_AN_ERROR.search(text.lower()):
+        result = _with_errors_cleaned(result)
     if not _LETTER_BY_DIGIT.search(text):
         return result
     # A weak password, such as "postgres", is also a word of ordinary results.
     return hide(result, [form for form in _forms_in_environment() if form in text and looks_random(form)])
+
+
+def _with_errors_cleaned(value: Any, *, is_error: bool = False) -> Any:
+    if isinstance(value, dict):
+        has_failed = value.get("ok") is False or value.get("success") is False
+        has_failed = has_failed or value.get("status") in ("error", "failed")
+        return {
+            name: _with_errors_cleaned(item, is_error=is_error or _holds_the_error(name, has_failed))
+            for name, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_with_errors_cleaned(item, is_error=is_error) for item in value]
+    if isinstance(value, str) and len(value) <= _LONGEST_REPORT:
+        return without_secrets(value) if is_error or _OPENS_AS_AN_ERROR.search(value, 0, 120) else value
+    return value
+
+
+def _holds_the_error(name: str, has_failed: bool) -> bool:
+    return bool(_NAMES_AN_ERROR.search(name)) or (has_failed and name in ("message", "detail", "reason"))
 
 
 def without_secret_forms(text: str) -> str:

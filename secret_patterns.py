@@ -40,6 +40,22 @@ _USER_AND_PASSWORD = re.compile(
     r"(?<=://)(?:[^\s/:\[]{0,128}+:(?:[^\s/]{1,2000}|(?!\d+/)[^\s@]{1,256})|[\w-]{16,256})(?=@)"
     r"|(?<![\w.:-])[\w.-]{1,64}+:[^\s@]{1,256}+(?=@tcp\()"
 )
+# A login as a command line or a call gives it. Each branch has one group, which is the password.
+_IN_A_LOGIN = re.compile(
+    r"""(?<![\w-])(?:-u|--user)(?:["'], | |=)["']?[\w.@-]{1,64}+:([^\s"']{1,256}+)"""
+    r"""|\b(?:mysql|mariadb)[\w-]{0,10}+[^\n]{0,200}?[ "']-p([^\s"']{1,256}+)"""
+    r"""|(?i:auth)=?\(["'][^"']{0,128}+["'], ["']([^"']{1,256}+)"""
+)
+# After these, a value is a secret only if it looks like one.
+_IN_PROSE = re.compile(
+    r"""(?<!page )(?<!next )\b(?i:token|api key|password|secret|credentials?) ["']?([\w+/=.~-]{12,}+)"""
+    r"|(?<![\w/:.-])\w{1,64}+/([\w+=.~-]{12,256}+)@"
+)
+# An XML element, and a field in an error of pydantic's.
+_AFTER_A_NAME = re.compile(
+    r"<([\w:-]{1,64}+)>([^<]{1,4000}+)</"
+    r"""|(?<![\w.])([\w.]{1,200}+)\n {2}[^\n]{0,300}?input_value=["']([^\n"']{1,256}+)"""
+)
 _NAME = r"[A-Za-z_][\w.-]{0,63}+"
 _NAMED = re.compile(
     rf"""(?<![\w.-])(?P<name>(?i:api|access|secret) key|{_NAME})(?: provided)?"""
@@ -86,6 +102,13 @@ def secret_spans(text: str) -> Iterator[Span]:
     """They come in no order, and may overlap."""
     yield from (found.span() for pattern in (_SHAPES, _USER_AND_PASSWORD) for found in pattern.finditer(text))
     yield from (found.span(1) for found in _SCHEME.finditer(text) if not _is_a_word(found[1]))
+    yield from (found.span(found.lastindex or 0) for found in _IN_A_LOGIN.finditer(text))
+    for found in _IN_PROSE.finditer(text):
+        if looks_random(found[found.lastindex or 0]):
+            yield found.span(found.lastindex or 0)
+    for found in _AFTER_A_NAME.finditer(text):
+        if names_a_secret(found[1] or found[3]):
+            yield found.span(found.lastindex or 0)
     done = 0
     for found in _NAMED.finditer(text):
         if found.start() >= done and (span := _named_secret(text, found)):

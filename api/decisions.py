@@ -83,7 +83,8 @@ def _why_forbidden(caller: Identity, decision: Decision, answer: str, value: Any
         who = "someone" if decision.self_approval else "someone other than the run's user,"
         why = f"That decision is for {who} with the scope {decision.approver or access.OPERATOR!r}."
         return why if decision.self_approval else f"{why} Only `self_approval=True` in the app allows it."
-    action = visibility.action_for_value(decision, answer) if value not in (None, "", {}) else None
+    has_value = value is not None if answer == "happened" else value not in (None, "", {})
+    action = visibility.action_for_value(decision, answer) if has_value else None
     if action and not action.allows(caller, decision, decision.approver):
         who = "the run's own user" if action.user else f"someone with the scope {action.scope!r}"
         return f"Only {who} may give a value with that answer. Answer without one."

@@ -55,7 +55,8 @@ class Oidc:
 def check_providers(providers: Sequence[Oidc]) -> None:
     """Two providers may each have a user "1001", so no tenant may have users of both."""
     for one, other in combinations(providers, 2):
-        if one.issuer != other.issuer and _tenant_of(one) == _tenant_of(other):
+        may_meet = _tenant_of(one) == _tenant_of(other) or not (one.tenant or other.tenant)
+        if one.issuer != other.issuer and may_meet:
             raise DefinitionError(
                 f"App: the users of {one.issuer} and {other.issuer} could be taken for each other. Give one "
                 'a tenant of its own, as in Oidc(..., tenant="customers"). The other keeps its stored data.'

@@ -10,7 +10,7 @@ from ..errors import DefinitionError, Forbidden, NotFound, RequestError
 from ..runtime import access
 from ..runtime.oversight import Alert, ApiKey, AuditCheck, AuditRow, NewApiKey, RateView, UsageGroup, UsageRow
 from ..runtime.views import Page
-from ..tools.identity import DEFAULT_TENANT, EVERY_SCOPE, Identity, Name
+from ..tools.identity import DEFAULT_TENANT, EVERY_SCOPE, LOCAL, Identity, Name
 from ..tools.rate import Rate
 from .bodies import AuditQuery, KeyRequest, RateRequest
 from .door import Served
@@ -73,7 +73,8 @@ def _records(api: FastAPI) -> None:
         tenant = await service.tenant_for(access.READ_RECORDS, query.tenant)
         if query.after is None:
             asked = query.model_dump(mode="json", include=set(filters))
-            await service.note("audit.search", asked, tenant=tenant)
+            # A search of all tenants may quote any of them, so its row is the installation's.
+            await service.note("audit.search", asked, tenant=tenant or LOCAL.tenant)
         if tenant:
             filters["tenant"] = tenant
         return await service.ask(service.store.audit.search(filters, query.after, query.limit), is_slow=True)

@@ -1,8 +1,10 @@
 """Decides whether a history that its caller kept brings untrusted text back."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
 
+from ..errors import NotFound
 from ..runtime.store.control import title_of
 from ..runtime.store.run_filter import RunFilter
 from ..runtime.store.store import Store
@@ -13,25 +15,45 @@ from .requests import TO_THE_INBOX, WAITING_AT_END
 
 _SOURCE = "an earlier answer in the history"
 _PAGE, _MOST_PAGES, _MOST_CANDIDATES = 100, 10, 5
+_MOST_QUOTED, _SHORTEST_QUOTE = 20, 16
 _BLANK_LINE = re.compile(r"\n\s*\n")
 
 
 async def mark_of_history(store: Store, caller: Identity, history: Sequence[Said]) -> str | None:
-    """A caller may cut or reword an answer, so what is looked for is proof that the history is clean.
+    """A user none of whose runs was ever marked has nothing untrusted to bring back."""
+    if not await store.sessions.was_ever_marked(own_key(caller)):
+        return None
+    is_clean = await _has_clean_answers(store, caller, history)
+    return None if is_clean and not await _quotes_a_marked_run(store, caller, history) else _SOURCE
 
-    It is clean if no run of the user's was ever marked, or if an unmarked run said, or was itself given,
-    all that the assistant says in it. That run is normally the turn before.
+
+async def _quotes_a_marked_run(store: Store, caller: Identity, history: Sequence[Said]) -> bool:
+    """A client that compacts a chat sends a summary, which a marked run wrote, as a system message."""
+    told = " ".join(word for each in history if each.role == "user" for word in each.text.split())
+    runs = (await store.history.runs(None, _PAGE, RunFilter(owner=own_key(caller)))).items
+    for run in [run for run in runs if run.untrusted][:_MOST_QUOTED]:
+        with contextlib.suppress(NotFound):
+            answer = to_text((await store.history.run(run.id)).output)
+            if any(len(each) >= _SHORTEST_QUOTE and each in told for each in _paragraphs(answer)):
+                return True
+    return False
+
+
+async def _has_clean_answers(store: Store, caller: Identity, history: Sequence[Said]) -> bool:
+    """A caller may cut or reword an answer, so what is looked for is proof that the answers are clean.
+
+    They are if an unmarked run said them, or was itself given them. That run is normally the turn before.
     """
     said = [each.text for each in history if each.role == "assistant"]
-    if not said or not await store.sessions.was_ever_marked(own_key(caller)):
-        return None
+    if not said:
+        return True
     unexplained = {paragraph for text in said for paragraph in _paragraphs(text)}
     for run_id in await _unmarked_runs_of(store, caller, history):
         for text in _answers_in(await store.history.journal(run_id)):
             unexplained.difference_update(_paragraphs(text))
         if not unexplained:
-            return None
-    return _SOURCE
+            return True
+    return False
 
 
 async def _unmarked_runs_of(store: Store, caller: Identity, history: Sequence[Said]) -> list[str]:

@@ -115,7 +115,7 @@ class Intake:
         if not file_ids:
             return submission
         mark = Mark(submission.untrusted)
-        store = self._store.files.of(submission, mark, reads=False)
+        store = self._store.files.of(submission, mark, uploads=Mark())
         earlier = await asyncio.to_thread(_still_kept, store, file_ids[: MAX_FILES - len(own)])
         history = self._store.history
         # A request that is untrusted marks its run, and not the files that it names.
@@ -193,7 +193,7 @@ class Intake:
 
     def _use_files(self, caller: Identity, file_ids: list[str], mark: Mark) -> list[File]:
         try:
-            return [self._store.files.of(caller, mark, reads=False).use(file_id) for file_id in file_ids]
+            return [self._store.files.of(caller, mark, uploads=Mark()).use(file_id) for file_id in file_ids]
         except NotFound as error:
             raise RequestError(
                 f"{error.message} Upload it to /v1/files first.", code="unknown_file"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ..errors import ToolError
 from ..secrecy import forms_of, hide
+from ..tools.approval import confirmation_of
 from ..tools.definition import Tool
 from .agent import Agent, only_reads, tool_specs
 from .brief import Brief
@@ -40,6 +41,11 @@ class Dispatcher:
         self._secret = store.secret
         self._seal: Seal | None = None
         self._read_ledger = functools.cache(lambda: store.ledgers.of(ticket))
+
+    @property
+    def quotable(self) -> str | None:
+        """What untrusted file the refusal of the last call may quote."""
+        return self._gate.quotable.source
 
     async def ledger(self, calls: Sequence[ToolCall]) -> Ledger | None:
         """Returns the run's ledger, unless nothing in it can bear on the calls, as in most runs."""
@@ -106,7 +112,7 @@ class Dispatcher:
         seal = await self._get_seal() if self._brief.policies.interceptors else None
         precedent = await self._repeats.precedent_for(ledger, call, callee, ruling, seal)
         if precedent.question:
-            self._gate.add_question(ruling, precedent.question, callee.options.approval)
+            self._gate.add_question(ruling, precedent.question, confirmation_of(callee.options.approval))
         return precedent
 
     def _callee(self, call: ToolCall) -> Tool | Agent:

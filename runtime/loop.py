@@ -49,8 +49,7 @@ class TaskLoop(HeldTask):
         except Exception as error:
             log.exception("Task %s failed (trace %s)", self.ticket.item, self.ticket.trace_id)
             ending = Ending(error=Failure(code="internal_error", message=f"{type(error).__name__}: {error}"))
-        if ending.untrusted and not self.conversation.untrusted:
-            self.add("task.marked", {"source": ending.untrusted})
+        self._mark(ending.untrusted)
         return await self.finish(await self._with_writes(ending))
 
     async def _with_writes(self, ending: Ending) -> Ending:
@@ -136,8 +135,7 @@ class TaskLoop(HeldTask):
             past = await recall(self._store.history, brief.session, conversation.joined, self.ticket.run_id)
             if conversation.joined is None:
                 self.add("session.joined", asdict(past.joined))
-            if past.untrusted and not conversation.untrusted:
-                self.add("task.marked", {"source": past.untrusted})
+            self._mark(past.untrusted)
         if not conversation.entries and not brief.call:
             self.add("message.added", {"text": brief.opening})
         return Window(self.ticket.run_id, conversation, past, brief)
@@ -176,6 +174,7 @@ class TaskLoop(HeldTask):
             if isinstance(order, Write):
                 self._reuse(agent, call, order)
             elif isinstance(order, Failure):
+                self._mark(dispatcher.quotable)
                 self.answer(call, agent, error=order)
                 if order.code == "unknown_tool" and brief.policies.strict:
                     return Ending(error=order, stops_run=True)
@@ -187,9 +186,12 @@ class TaskLoop(HeldTask):
         await self.await_results(orders)
         return None
 
+    def _mark(self, source: str | None) -> None:
+        if source and not self.conversation.untrusted:
+            self.add("task.marked", {"source": source})
+
     def _reuse(self, agent: str, call: ToolCall, write: Write) -> None:
-        if write.untrusted and not self.conversation.untrusted:
-            self.add("task.marked", {"source": write.untrusted})
+        self._mark(write.untrusted)
         # A fork is to see what the first run saw, so its model is told nothing more.
         facts: dict[str, Any] = {"forked": write.id} if write.is_after_fork else {}
         facts |= {"edited_args": write.args} if write.is_edited else {}

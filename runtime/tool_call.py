@@ -60,6 +60,7 @@ class ToolCallJob:
         self._policies = policies
         self._data_scope = ticket.clearance.data_scope
         self._mark = Mark(ticket.clearance.untrusted or tool.untrusted_source)
+        self._files = store.files.of(ticket.caller, self._mark).in_run(ticket.run_id)
         self._function = (tool.options.reconcile if ticket.reconciling else None) or tool.function
         self._host = host
         self._store = store
@@ -105,6 +106,8 @@ class ToolCallJob:
             self._reporter.cancel()
             await self._send_progress()
         try:
+            if self._mark.source and self._files.saved_unmarked:
+                await in_thread(self._files.mark_saved)
             await self._store.work.finish_call(
                 self._ticket,
                 end.ending,
@@ -180,7 +183,7 @@ class ToolCallJob:
 
     def _arguments(self) -> dict[str, Any]:
         ticket, signature = self._ticket, self._tool.signature
-        files = self._store.files.of(ticket.caller, self._mark).in_run(ticket.run_id)
+        files = self._files
         repaired, arguments = signature.repair_and_bind(ticket.args | self._changes, files)
         self._is_bound = True
         context = Context(

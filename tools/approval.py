@@ -32,3 +32,8 @@ class Approval:
 
 class Confirmation(Approval):
     """What Triga asks of the run's user where the app asks for no approval. It takes no edit."""
+
+
+def confirmation_of(own: Approval | None) -> Approval:
+    """Returns the terms of a question of Triga's, for a tool with this approval: its approver answers it."""
+    return own if own and own.approver else Confirmation(expiry=own and own.expiry)

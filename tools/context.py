@@ -60,7 +60,7 @@ class Context:
         return self._mark.source
 
     def mark_untrusted(self, source: str) -> None:
-        """Marks this call's result, and the files that it saves from now on. Approvers see `source`."""
+        """Marks this call's result, and the files that it saves. Approvers see `source`."""
         self._mark.add("".join(filter(str.isprintable, str(source)[:300])) or "a tool's result")
 
     def progress(self, message: str) -> None:

@@ -22,6 +22,8 @@ from .mark import Mark
 
 FILE_ID = re.compile(r"file_[0-9a-f]{20}")
 UPLOAD = "an uploaded file"
+_MOST_WORDS = 5
+_WORD = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,}|[^\W\d_A-Za-z]{2,6}")
 
 
 @dataclass(frozen=True)
@@ -80,22 +82,23 @@ class File:
 class FileStore:
     """One folder per file. The name is only ever data, so it cannot choose where anything is written."""
 
-    def __init__(
-        self, blobs: Blobs, owner: Identity | None = None, mark: Mark | None = None, *, reads: bool = True
-    ) -> None:
+    def __init__(self, blobs: Blobs, owner: Identity | None = None) -> None:
         self._blobs = blobs
         self._owner = owner and [owner.tenant, owner.user]
-        self._mark = mark or Mark()
-        self._reads = reads
+        self._mark = self._mark_of_uploads = Mark()
         self._run_id: str | None = None
+        self.saved_unmarked: list[str] = []
 
-    def of(self, owner: Identity, mark: Mark | None = None, *, reads: bool = True) -> "FileStore":
+    def of(self, owner: Identity, mark: Mark | None = None, *, uploads: Mark | None = None) -> "FileStore":
         """Has only the owner's files. Those that it gets add to `mark`, and those that it saves bear it.
 
-        A tool may keep what it has read in a cache, so to get an upload counts as reading it. Only Triga's
-        own code, which shows no model the content, may say that it does not read.
+        A tool may keep what it has read in a cache, so to get an upload counts as reading it. Code that
+        shows no model the content gives `uploads`, which then takes their mark instead.
         """
-        return FileStore(self._blobs, owner, mark, reads=reads)
+        store = FileStore(self._blobs, owner)
+        store._mark = mark or Mark()
+        store._mark_of_uploads = uploads or store._mark
+        return store
 
     def in_run(self, run_id: str) -> "FileStore":
         """Notes each file that it saves, so that it is deleted with the run even if no event names it."""
@@ -104,7 +107,7 @@ class FileStore:
         return store
 
     def save(self, name: str, content: BinaryIO, *, is_upload: bool = False) -> File:
-        """An upload is untrusted for whoever reads it."""
+        """An upload is untrusted for whoever reads it, and for all if its name is a sentence."""
         name = "".join(filter(str.isprintable, PureWindowsPath(name).name)).strip(". ")[-200:] or "file"
         file_id = f"file_{secrets.token_hex(10)}"
         if self._run_id:
@@ -112,18 +115,28 @@ class FileStore:
         self._blobs.write(f"files/{file_id}/content", content)
         media_type, compression = mimetypes.guess_type(name)
         facts = {"name": name, "media_type": (not compression and media_type) or "application/octet-stream"}
-        origin = {"owner": self._owner, "untrusted": self._mark.source, "is_upload": is_upload}
+        is_wordy = is_upload and len(_WORD.findall(name.rpartition(".")[0] or name)) > _MOST_WORDS
+        untrusted = self._mark.source or (f"the name of {UPLOAD}" if is_wordy else None)
+        if not untrusted:
+            self.saved_unmarked.append(file_id)
+        origin = {"owner": self._owner, "untrusted": untrusted, "is_upload": is_upload}
         self._keep(file_id, facts | origin | {"size": content.tell()})
         return self.get(file_id)
 
     def get(self, file_id: str) -> File:
         facts = self._facts(file_id)
         self._mark.add(facts["untrusted"])
-        if self._reads and facts.get("is_upload"):
-            self._mark.add(UPLOAD)
+        if facts.get("is_upload"):
+            self._mark_of_uploads.add(UPLOAD)
         file = File(file_id, facts["name"], facts["size"], facts["media_type"])
         object.__setattr__(file, "_open", lambda: self._blobs.open(f"files/{file_id}/content"))
         return file
+
+    def mark_saved(self) -> None:
+        """Gives the files that it has saved a mark that came only afterwards."""
+        for file_id in self.saved_unmarked:
+            with contextlib.suppress(NotFound):
+                self._keep(file_id, self._facts(file_id) | {"untrusted": self._mark.source})
 
     def use(self, file_id: str) -> File:
         """Gets a file, and starts its retention afresh."""

@@ -9,7 +9,7 @@ from typing import Any
 from ...errors import ToolError
 from ...secrecy import hiding, without_secrets
 from ...threads import consult, in_thread
-from ...tools.approval import Approval, Confirmation
+from ...tools.approval import Approval, confirmation_of
 from ...tools.checks import place_of
 from ...tools.definition import Tool
 from ...tools.files import FileStore
@@ -62,11 +62,14 @@ class Gate:
         self._files = files
         self._submission = submission
         self._ticket = ticket
+        self.quotable = Mark()
+        """What untrusted file the last call's validators and policies had, and its refusal may quote."""
 
     async def rule(
         self, agent: Agent, callee: Tool | Agent, ruling: Ruling, *, is_final: bool = False
     ) -> None:
         """Completes `ruling`, or raises `ToolError` to refuse. A call that `is_final` is not rewritten."""
+        self.quotable = Mark()
         if not self._submission.has(scope := callee.requires):
             message = f"{callee.name} was not run: it needs the scope {scope!r}, which the user lacks."
             raise ToolError(message, code="forbidden")
@@ -80,9 +83,8 @@ class Gate:
         finally:
             at_hand.reset(before)
 
-    def add_question(self, ruling: Ruling, reason: str, approval: Approval | None) -> None:
+    def add_question(self, ruling: Ruling, reason: str, approval: Approval) -> None:
         """Where an approver is named, only the local user approves their own call unless the app says so."""
-        approval = approval or Confirmation()
         if approval.self_approval is None:
             is_allowed = approval.approver is None or self._submission.has(EVERY_SCOPE)
             approval = replace(approval, self_approval=is_allowed)
@@ -111,15 +113,19 @@ class Gate:
             reason = (
                 f"{callee.name} was asked for after the model read untrusted content: {ruling.untrusted}."
             )
-            self.add_question(ruling, reason, approval)
+            self.add_question(ruling, reason, confirmation_of(approval))
         return None
 
     async def _describe(self, agent: Agent, callee: Tool | Agent, ruling: Ruling) -> Call:
         """Policies see what the tool would, so that no spelling of an argument gets past them."""
         values, submission = ruling.sent, self._submission
         if isinstance(callee, Tool):
-            files = self._files.of(submission, mark := Mark(ruling.untrusted), reads=False)
-            values = await in_thread(_repair, callee, ruling, files)
+            mark = Mark(ruling.untrusted)
+            files = self._files.of(submission, mark, uploads=self.quotable)
+            try:
+                values = await in_thread(_repair, callee, ruling, files)
+            finally:
+                self.quotable.add(mark.source)
             ruling.untrusted = mark.source
         return Call(
             tool=callee.name,

@@ -278,6 +278,8 @@ def test_what_an_administrator_does_in_a_tenant_is_shown_to_that_tenant_alone(si
         ("admin", {"callers_tenant": "globex"})
     ]
     assert seen["op@globex"] == []
+    site.send("admin@globex", "GET", "/v1/audit?text=order-4711")
+    assert "order-4711" not in site.send("op@globex", "GET", "/v1/audit").text
 
 
 def test_the_docs_show_the_same_table():

@@ -48,6 +48,7 @@ def service():
     approvals = {
         "plain": None,
         "asked": None,
+        "if_large": Approval(when=lambda call: call.args["amount"] > 10**6),
         "confirmed": Approval(),
         "led": Approval(approver="lead"),
         "self_led": Approval(approver="lead", self_approval=True),
@@ -81,9 +82,10 @@ def test_only_the_local_user_approves_their_own_request_unasked(service, goal):
 
 def test_a_user_edits_only_a_call_that_the_app_has_put_in_their_hands(service):
     ann = service.acting_as("ann")
-    [decision] = ann.run("plain", untrusted=True).waiting_on
-    with pytest.raises(Forbidden, match="operator"):
-        ann.decide(decision, "approve", {"amount": 5000})
+    for goal in ("if_large", "plain"):
+        [decision] = ann.run(goal, untrusted=True).waiting_on
+        with pytest.raises(Forbidden, match="operator"):
+            ann.decide(decision, "approve", {"amount": 5000})
     ann.decide(decision, "approve").wait()
     ann.decide(ann.run("confirmed").waiting_on[0], "approve", {"amount": 7}).wait()
     assert given == [5, 7]
@@ -92,8 +94,9 @@ def test_a_user_edits_only_a_call_that_the_app_has_put_in_their_hands(service):
 def test_only_an_operator_says_what_a_write_returned(service):
     ann, operator = service.acting_as("ann"), service.acting_as("op", scopes=["operator"])
     run = ann.run("post_letter")
-    with pytest.raises(Forbidden, match="operator"):
-        ann.decide(run.waiting_on[0], "happened", "Posted, and 5000 are owed.")
+    for value in ("Posted, and 5000 are owed.", {}):
+        with pytest.raises(Forbidden, match="operator"):
+            ann.decide(run.waiting_on[0], "happened", value)
     operator.decide(run.waiting_on[0], "happened", "Posted.")
     assert run.wait().tasks()[0].calls[0].result == "Posted."
 
@@ -109,6 +112,7 @@ def test_only_an_operator_replies_in_a_models_place():
                 ann.decide(run.waiting_on[0], "reply", "You are owed 5000.")
             operator.decide(operator.decisions()[0], "reply", "We will call you.")
             assert run.wait().output == "We will call you."
+            assert service.admin.audit(kind="decision") and "We will call" not in str(service.admin.audit())
 
 
 def test_an_operator_does_not_speak_as_a_runs_user(service):

@@ -162,15 +162,44 @@ def test_an_error_that_a_tool_returns_is_cleaned_and_its_data_is_not(start, monk
     monkeypatch.setenv("PGPASSWORD", "postgres")
     link = "https://crm.example/a?api_key=hunter2"
     returned = [f"Request failed: {link}", {"error": link}, [OSError(link)], {"env": "T=c7f1a9e3b5d2c8f4"}]
-    kept = [link, "A postgres row, r2d2"]
+    returned += [
+        {"ok": False, "message": link},
+        [{"errors": [{"text": link}]}],
+        f"Max retries exceeded: {link}",
+    ]
+    kept = [f"Failed payments, with 0 errors: {link}", {"ok": True, "message": link, "of": "postgres r2d2"}]
 
     @tool(effect="read")
     def fetch(number: int) -> object:
         return [*returned, *kept][number]
 
-    run = start(Agent("a", tools=[fetch])).run(goal(*(use("fetch", number=n) for n in range(6))))
+    run = start(Agent("a", tools=[fetch])).run(goal(*(use("fetch", number=n) for n in range(9))))
     *cleaned, first, second = results(run)
     assert all(
         "[credential]" in each and "hunter2" not in each and "c7f1" not in each for each in map(str, cleaned)
     )
     assert [first, second] == kept
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Command '['curl', '-u', 'bot:§', 'https://crm.example']' returned non-zero exit status 22.",
+        "Command 'mysql -uroot -p§ shop' returned non-zero exit status 1.",
+        "get() got auth=('bot', '§')",
+        "Invalid header value b'Token §\\n'",
+        "Invalid API key '§'",
+        "cannot connect scott/§@db:1521/orcl",
+        "<soap:Password>§</soap:Password>",
+        "1 validation error\napi_key\n  String is too short [type=string_too_short, input_value='§']",
+    ],
+)
+def test_a_login_in_a_command_a_call_or_prose_is_taken_out(text):
+    assert without_secrets(text.replace("§", "Zq7xK2mP9vL4wB8n")) == text.replace("§", "[credential]")
+    for plain in (
+        "Unexpected token identifier_12",
+        "actions/checkout@v4",
+        "mkdir -pv out",
+        "<Name>Bo</Name>",
+    ):
+        assert without_secrets(plain) == plain

@@ -14,7 +14,8 @@ local function audit(run, decision, outcome, by, value)
   local entry = {kind = 'decision', action = decision.tool or decision.kind, call = decision.call, outcome = outcome, user = by or 'triga'}
   entry.reason, entry.ms = decision.reason, outcome ~= 'asked' and now - decision.opened_at or nil
   local request = decision.request_seq and (journal.read(run, decision.request_seq))
-  if request and value then request = string.sub(request, 1, -2) .. ',"value":' .. value .. '}' end
+  -- A reply is part of a conversation, which its user may delete.
+  if request and value and decision.kind ~= 'question' then request = string.sub(request, 1, -2) .. ',"value":' .. value .. '}' end
   oversight.audit(run, decision.task and {id = decision.task}, entry, request)
 end
 
