@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api.async_client import AsyncClient, AsyncRun
-    from .api.client import Client, Run
-    from .api.oidc import Oidc
+    from .api.auth.oidc import Oidc
     from .app import App
+    from .client.async_client import AsyncClient, AsyncRun
+    from .client.sync_client import Client, Run
     from .collaboration.team import Team
-    from .collaboration.triggers import GoalStream, Schedule
+    from .control_plane.triggers import GoalStream, Schedule
     from .errors import (
         Conflict,
         DefinitionError,
@@ -23,24 +23,23 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from .runtime.agent import Agent
-    from .runtime.limits import Limits
+    from .runtime.context_strategy import ContextStrategy
+    from .runtime.limits import Limits, Quota
     from .runtime.memory.long_term import Memory
     from .runtime.memory.notes import Notes
     from .runtime.models.model import Model
     from .runtime.models.prompt import Prompt, call
     from .runtime.policy.argument_rule import ArgumentRule
-    from .runtime.policy.policies import Quota
-    from .runtime.policy.redaction import Redaction
     from .runtime.policy.verdicts import Call, Verdict
-    from .runtime.questions import ask_user
-    from .runtime.strategy import ContextStrategy
-    from .runtime.views import Decision, Event
+    from .runtime.redaction.redaction import Redaction
+    from .runtime.schema.questions import ask_user
+    from .runtime.schema.runs import Decision, Event
     from .tools.approval import Approval
     from .tools.context import Context
     from .tools.definition import tool
     from .tools.files import File
     from .tools.identity import Identity
-    from .tools.mcp_server import McpServer
+    from .tools.mcp.server import McpServer
     from .tools.openapi.api import OpenApi
     from .tools.outcome import Outcome
     from .tools.pool import Pool
@@ -50,44 +49,44 @@ _HOMES = {
     "App": "app",
     "Approval": "tools.approval",
     "ArgumentRule": "runtime.policy.argument_rule",
-    "AsyncClient": "api.async_client",
-    "AsyncRun": "api.async_client",
+    "AsyncClient": "client.async_client",
+    "AsyncRun": "client.async_client",
     "Call": "runtime.policy.verdicts",
-    "Client": "api.client",
+    "Client": "client.sync_client",
     "Conflict": "errors",
     "Context": "tools.context",
-    "ContextStrategy": "runtime.strategy",
-    "Decision": "runtime.views",
+    "ContextStrategy": "runtime.context_strategy",
+    "Decision": "runtime.schema.runs",
     "DefinitionError": "errors",
-    "Event": "runtime.views",
+    "Event": "runtime.schema.runs",
     "File": "tools.files",
     "Forbidden": "errors",
-    "GoalStream": "collaboration.triggers",
+    "GoalStream": "control_plane.triggers",
     "Identity": "tools.identity",
     "Limits": "runtime.limits",
-    "McpServer": "tools.mcp_server",
+    "McpServer": "tools.mcp.server",
     "Memory": "runtime.memory.long_term",
     "Model": "runtime.models.model",
     "NotFound": "errors",
     "Notes": "runtime.memory.notes",
-    "Oidc": "api.oidc",
+    "Oidc": "api.auth.oidc",
     "OpenApi": "tools.openapi.api",
     "Outcome": "tools.outcome",
     "Overloaded": "errors",
     "Pool": "tools.pool",
     "Prompt": "runtime.models.prompt",
-    "Quota": "runtime.policy.policies",
-    "Redaction": "runtime.policy.redaction",
+    "Quota": "runtime.limits",
+    "Redaction": "runtime.redaction.redaction",
     "RequestError": "errors",
-    "Run": "api.client",
+    "Run": "client.sync_client",
     "RunError": "errors",
-    "Schedule": "collaboration.triggers",
+    "Schedule": "control_plane.triggers",
     "Team": "collaboration.team",
     "ToolError": "errors",
     "TrigaError": "errors",
     "Unavailable": "errors",
     "Verdict": "runtime.policy.verdicts",
-    "ask_user": "runtime.questions",
+    "ask_user": "runtime.schema.questions",
     "call": "runtime.models.prompt",
     "tool": "tools.definition",
 }

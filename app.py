@@ -8,23 +8,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal
 
-from .api.oidc import Oidc, check_providers
-from .collaboration.blueprint import Blueprint, Entry
-from .collaboration.triggers import Trigger
+from .api.auth.oidc import Oidc, check_providers
+from .control_plane.triggers import Trigger
+from .control_plane.versions.blueprint import Blueprint, Entry
 from .errors import DefinitionError
-from .runtime.limits import Limits
+from .runtime.limits import Limits, Quota
 from .runtime.models.chain import Models, as_chain
-from .runtime.policy.policies import Policies, Quota
-from .runtime.policy.redaction import Redaction
+from .runtime.policy.policies import Policies
 from .runtime.policy.verdicts import Interceptor
+from .runtime.redaction.redaction import Redaction
 from .tools.checks import takes_one_argument
 from .tools.pool import Pool
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
 
-    from .api.async_client import AsyncRun
-    from .api.client import Client, Run
+    from .client.async_client import AsyncRun
+    from .client.sync_client import Client, Run
 
 Auth = Literal["keys"] | Oidc | Callable[[Any], Any]
 
@@ -74,7 +74,7 @@ class App:
         """Runs a local stack for as long as the block lasts. With `inline`, it has no Ray."""
         # Imported here, so that defining an app stays cheap in every worker that imports it.
         from .runtime.settings import read_settings
-        from .stack import one_off
+        from .stack.local import one_off
 
         settings = read_settings(data=data, executors=executors)
         with one_off(self._blueprint, self._address(), settings, inline=inline) as stack:
@@ -94,8 +94,8 @@ class App:
             workers: "ray" starts a local stack, and "inline" one without Ray. "cluster" starts none: it uses
                 the stores that the `TRIGA_*` variables name, on which `triga serve` runs the app.
         """
-        from .mounting import Mounted
         from .runtime.settings import read_settings
+        from .stack.mounted import Mounted
 
         if workers not in ("ray", "inline", "cluster") or not path.startswith("/"):
             raise DefinitionError(

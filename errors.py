@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from .secrecy import without_secrets
+from .secrecy.masking import without_secrets
 
 
 class TrigaError(Exception):

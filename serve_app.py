@@ -16,18 +16,19 @@ from ray import serve
 from ray.exceptions import RayActorError
 from ray.serve.schema import LoggingConfig
 
-from triga.actors.keeper import keep
 from triga.actors.launch import Launch
-from triga.actors.shells import ON_THE_HEAD, end_actors, runtime_env_of, start_supervisor
-from triga.api.assembly import build_api
-from triga.api.local_server import LocalServer
+from triga.actors.ray_launcher import runtime_env_of
+from triga.actors.supervisor.actor import ON_THE_HEAD, end_actors, start_supervisor
+from triga.api.application import build_api
+from triga.api.server import LocalServer
 from triga.api.service import Service
-from triga.cluster import prepare
-from triga.collaboration.loading import load_blueprint
+from triga.control_plane.shipping.loading import load_blueprint
 from triga.errors import DefinitionError
 from triga.runtime.settings import read_settings
 from triga.runtime.store.store import Store
-from triga.runtime.worker import DRAIN
+from triga.runtime.workers.worker import DRAIN
+from triga.stack.cluster import prepare
+from triga.stack.ray_host import keep
 
 _NAME = "triga"
 _QUIET = LoggingConfig(log_level=logging.WARNING, enable_access_log=False)

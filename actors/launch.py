@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..collaboration.loading import Parcel
-from ..collaboration.posts import Post
-from ..runtime.policy.logs import redact_logs
-from ..runtime.policy.redaction import Redaction
+from ..control_plane.shipping.loading import Parcel
+from ..control_plane.worker_groups import Post
+from ..runtime.redaction.logs import redact_logs
+from ..runtime.redaction.redaction import Redaction
 from ..runtime.settings import Settings
 from ..runtime.store.store import Address
 

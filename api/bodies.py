@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
-from ..collaboration.requests import MAX_GOAL, AnyJson
-from ..runtime.oversight import AuditKind
+from ..control_plane.requests import MAX_GOAL, AnyJson
+from ..runtime.schema.admin import AuditKind
 from ..tools.identity import Name, Scope
 
 MAX_WORKERS = 2000

@@ -4,15 +4,15 @@ import asyncio
 import functools
 from typing import Any
 
-from ..collaboration.release import Release
+from ..control_plane.release import Release
 from ..errors import Conflict, Forbidden, NotFound, RequestError, ToolError
 from ..runtime import access
 from ..runtime.policy.gate import bind
-from ..runtime.views import Decision, Page, RunView
+from ..runtime.schema.runs import Decision, Page, RunView
 from ..tools.definition import Tool
 from ..tools.identity import Identity
-from ..tools.listings import Offer
-from ..tools.schema_signature import SchemaSignature
+from ..tools.remote.listings import Offer
+from ..tools.remote.schema_signature import SchemaSignature
 from . import visibility
 from .service import Service
 

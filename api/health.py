@@ -6,9 +6,9 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..collaboration.release import Release
+from ..control_plane.release import Release
 from ..errors import Unavailable
-from ..runtime.store.roster import Survey
+from ..runtime.store.redis.worker_registry import Survey
 from ..tools.pool import ROLE_NAMES
 from .service import Service
 

@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..collaboration.requests import MAX_BODY
+from ..control_plane.requests import MAX_BODY
 from ..errors import (
     Conflict,
     Forbidden,

@@ -11,21 +11,21 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
-from ..collaboration.blueprint import Blueprint
-from ..collaboration.catalogue import EntryCard
-from ..collaboration.intake import Intake
-from ..collaboration.requests import RunRequest
-from ..collaboration.served_app import ServedApp
+from ..control_plane.catalogue import EntryCard
+from ..control_plane.intake import Intake
+from ..control_plane.requests import RunRequest
+from ..control_plane.served_app import ServedApp
+from ..control_plane.versions.blueprint import Blueprint
 from ..errors import Conflict, Forbidden, NotFound, Unavailable
 from ..runtime import access
 from ..runtime.access import Action, Whose
+from ..runtime.schema.run_filter import RunFilter
+from ..runtime.schema.runs import ENDED, Event, Failure, Page, RunSummary, RunView, TaskView
 from ..runtime.settings import Settings
-from ..runtime.store.attempts import Attempt
-from ..runtime.store.history import no_such_run
-from ..runtime.store.run_filter import RunFilter
+from ..runtime.store.redis.attempts import Attempt
+from ..runtime.store.redis.subscriptions import Topic
+from ..runtime.store.runs import no_such_run
 from ..runtime.store.store import Store
-from ..runtime.store.watch import Topic
-from ..runtime.views import ENDED, Event, Failure, Page, RunSummary, RunView, TaskView
 from ..tools.identity import LOCAL, Identity, own_key
 from . import visibility
 from .task_pages import page_of_tasks

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from ..errors import Forbidden
-from ..runtime.views import Event
+from ..runtime.schema.runs import Event
 
 KEEP_ALIVE = ":\n\n"
 

@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
+from ..runtime.schema.status import AgentFigures, NodeView, PoolView, StatusView, VersionView
 from .service import Service
-from .status_views import AgentFigures, NodeView, PoolView, StatusView, VersionView
 
 
 async def pools_of(service: Service) -> list[PoolView]:

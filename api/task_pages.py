@@ -1,8 +1,8 @@
 """One page of a run's tasks, folded from no more of its journal than that takes."""
 
-from ..runtime.board import Board
-from ..runtime.store.history import History
-from ..runtime.views import Event, Page, TaskView
+from ..runtime.schema.run_state import Board
+from ..runtime.schema.runs import Event, Page, TaskView
+from ..runtime.store.runs import History
 
 
 async def page_of_tasks(history: History, run_id: str, after: int, limit: int) -> Page[TaskView]:

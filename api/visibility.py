@@ -6,8 +6,8 @@ from pydantic import BaseModel
 
 from ..runtime import access
 from ..runtime.access import Action
-from ..runtime.policy.redaction import Redaction
-from ..runtime.views import Decision, RunView
+from ..runtime.redaction.redaction import Redaction
+from ..runtime.schema.runs import Decision, RunView
 from ..tools.identity import Identity
 
 M = TypeVar("M", bound=BaseModel)

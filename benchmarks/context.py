@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from triga import Agent, App, Limits, tool
-from triga.runtime.models.messages import Reply, Request, TextSink, ToolCall
-from triga.runtime.strategy import Kind
-from triga.runtime.summaries import longest_summary
-from triga.runtime.window import lines_of, tokens_in
+from triga.runtime.context.summaries import longest_summary
+from triga.runtime.context.window import lines_of, tokens_in
+from triga.runtime.context_strategy import Kind
+from triga.runtime.schema.messages import Reply, Request, TextSink, ToolCall
 from triga.testing import ScriptedModel, TestApp
 from triga.tools.results import to_text
 

@@ -14,7 +14,7 @@ from speed import steps_per_second
 from support.service import until
 
 from triga import AsyncClient
-from triga.runtime.store.keys import key
+from triga.runtime.store.redis.keys import key
 
 NOISE = 0.1  # Throughput within this share of what it was counts as the same.
 

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from triga.collaboration.judging import compare, reason_to_roll_back
-from triga.runtime.rollouts import Tally, Thresholds
+from triga.control_plane.canary_analysis import compare, reason_to_roll_back
+from triga.runtime.schema.rollouts import Tally, Thresholds
 
 HORIZON = 2000  # runs of the candidate
 

@@ -1,7 +1,7 @@
 """The app that a command was given."""
 
-from ..collaboration.blueprint import Blueprint
-from ..collaboration.loading import load_blueprint
+from ..control_plane.shipping.loading import load_blueprint
+from ..control_plane.versions.blueprint import Blueprint
 from ..runtime.models.chain import as_chain
 from .terminal import claim_stdout, say_model_is_scripted
 

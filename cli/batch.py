@@ -15,10 +15,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from ..api.async_client import AsyncClient
+from ..client.async_client import AsyncClient
 from ..errors import Forbidden, NotFound, Overloaded, RequestError, Unavailable
-from ..runtime.views import ENDED
-from ..tools.private_paths import make_file
+from ..runtime.schema.runs import ENDED
+from ..utils.private_paths import make_file
 from .batch_files import Row, read_batch
 from .outcome import FAILED, SUCCEEDED, WAITING
 from .places import Search

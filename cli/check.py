@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from ..collaboration.blueprint import Blueprint, Entry
 from ..collaboration.team import Team
+from ..control_plane.versions.blueprint import Blueprint, Entry
 from ..runtime.agent import Agent, tool_specs
 from ..runtime.models.chain import PERSON, Chain, name_of
 from .apps import check_models

@@ -8,12 +8,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ..actors.local_redis import server_at_hand
-from ..api.status_views import StatusView
-from ..collaboration.blueprint import Blueprint
+from ..control_plane.versions.blueprint import Blueprint
 from ..errors import Forbidden, TrigaError, Unavailable
+from ..runtime.schema.status import StatusView
 from ..runtime.settings import Settings, read_settings
 from ..runtime.store.checkup import check_database, durability_at
+from ..stack.local_redis import server_at_hand
 from ..tools import blobs
 from .apps import load_app
 from .places import Search
@@ -105,7 +105,7 @@ def _files(settings: Settings) -> Iterator[Finding]:
 
 
 def _cluster(settings: Settings) -> Iterator[Finding]:
-    from ..cluster import address_of, check_ray_auth
+    from ..stack.cluster import address_of, check_ray_auth
 
     address_of(settings)
     check_ray_auth()

@@ -11,8 +11,8 @@ from typing import Any
 
 from rich.text import Text
 
-from ..collaboration.blueprint import Blueprint
-from ..collaboration.loading import load_module, split_address
+from ..control_plane.shipping.loading import load_module, split_address
+from ..control_plane.versions.blueprint import Blueprint
 from ..errors import DefinitionError, RequestError
 from ..evals import Scorecard, add_case, replay, score
 from ..evals.junit import junit_xml

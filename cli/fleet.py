@@ -4,10 +4,10 @@ import re
 import time
 from pathlib import Path
 
-from ..api.client import Client
-from ..api.status_views import PoolView, StatusView
+from ..client.sync_client import Client
 from ..errors import RequestError, TrigaError, Unavailable
-from ..runtime.rollouts import Staging
+from ..runtime.schema.rollouts import Staging
+from ..runtime.schema.status import PoolView, StatusView
 from .places import Search
 from .terminal import answer, answer_json, answer_table, count, duration, say
 
@@ -37,8 +37,8 @@ def deploy(
     cases: Path | None,
     staging: Staging | None,
 ) -> None:
-    from ..collaboration.bundles import databases_in, names_in
-    from ..collaboration.release import bundled
+    from ..control_plane.release import bundled
+    from ..control_plane.shipping.bundles import databases_in, names_in
     from .apps import load_app
 
     blueprint = load_app(address, model)

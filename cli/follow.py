@@ -9,11 +9,11 @@ from typing import Self
 
 from rich.live import Live
 
-from ..api.async_client import AsyncClient
-from ..api.client import Run
-from ..runtime.board import Board
-from ..runtime.views import ENDED, Event
-from ..threads import LoopThread
+from ..client.async_client import AsyncClient
+from ..client.sync_client import Run
+from ..runtime.schema.run_state import Board
+from ..runtime.schema.runs import ENDED, Event
+from ..utils.threads import LoopThread
 from .lines import lines_for, summary
 from .terminal import console, say, say_model_is_scripted
 from .tree import Remarks, TaskTree

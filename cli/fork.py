@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..api.client import Run
+from ..client.sync_client import Run
 from ..errors import RequestError
-from ..runtime.board import Board
+from ..runtime.schema.run_state import Board
+from ..runtime.schema.runs import Event
 from ..runtime.settings import read_settings
-from ..runtime.views import Event
 from . import remote
 from .follow import Feed
 from .lines import call_text, speaker_of

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ..api.client import Client, Run
-from ..collaboration.requests import SESSION_ID, RunRequest
+from ..client.sync_client import Client, Run
+from ..control_plane.requests import SESSION_ID, RunRequest
 from ..errors import RequestError, explain
 
 

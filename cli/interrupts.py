@@ -6,7 +6,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
-from ..stack import Stack
+from ..stack.local import Stack
 
 _SHOW_CURSOR = b"\x1b[?25h"
 

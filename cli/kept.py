@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from ..errors import NotFound, RequestError
-from ..runtime.views import CallView, SessionView
+from ..runtime.schema.runs import CallView, SessionView
 from .goals import check_session_id
 from .lines import call_text
 from .places import Search

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from ..api.client import Run
-from ..runtime.board import Board
-from ..runtime.views import CallView, Event, RunSummary, TaskView
+from ..client.sync_client import Run
+from ..runtime.schema.run_state import Board
+from ..runtime.schema.runs import CallView, Event, RunSummary, TaskView
 from .terminal import count, duration, one_line
 
 _RULE = "rule:"

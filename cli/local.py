@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from ..api.client import Client, Run
-from ..collaboration.blueprint import Blueprint
+from ..client.sync_client import Client, Run
+from ..control_plane.versions.blueprint import Blueprint
 from ..errors import Unavailable
 from ..runtime.access import ADMIN
 from ..runtime.settings import Settings
-from ..stack import Stack, one_off, service
-from ..threads import start_thread
+from ..stack.local import Stack, one_off, service
+from ..utils.threads import start_thread
 from .apps import check_models
 from .follow import Follower
 from .goals import Goal

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-from ..api.client import Client, Run
+from ..client.sync_client import Client, Run
 from ..errors import NotFound, RequestError, Unavailable
-from ..runtime.views import Decision
+from ..runtime.schema.runs import Decision
 from ..tools.files import FILE_ID
 from .places import Place
 from .terminal import answer, answer_json, count, one_line, say, visible

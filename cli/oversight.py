@@ -7,9 +7,9 @@ from typing import Any, TextIO, TypeVar
 
 from pydantic import BaseModel
 
-from ..api.admin_client import Admin
+from ..client.admin import Admin
 from ..errors import RequestError
-from ..runtime.oversight import AuditRow
+from ..runtime.schema.admin import AuditRow
 from .places import Search
 from .terminal import answer, answer_json, answer_table, as_cell, count, say
 

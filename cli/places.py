@@ -8,15 +8,15 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..actors.data_folder import folders_with_data, url_of_running_stack
-from ..api.client import Client, Run
-from ..api.connection import DEFAULT_URL
+from ..client.connection import DEFAULT_URL
+from ..client.sync_client import Client, Run
 from ..errors import Forbidden, NotFound, TrigaError, Unavailable
-from ..runtime.folder_secrets import folder_secret, owner_token
 from ..runtime.settings import Settings, read_settings
-from ..threads import start_thread
+from ..runtime.store.folder_secrets import folder_secret, owner_token
+from ..stack.data_folder import folders_with_data, url_of_running_stack
 from ..tools.blobs import blobs_at
 from ..tools.identity import LOCAL
+from ..utils.threads import start_thread
 
 _LOCK_PATIENCE = 30  # seconds, for a stack that is starting or another command that is reading
 _PROBE_PATIENCE = 2
@@ -108,7 +108,7 @@ class Search:
         with contextlib.ExitStack() as exits:
             while not (url := url_of_running_stack(folder)):
                 # Imported here, so that the client of a service pays for no store.
-                from ..stack import store_only
+                from ..stack.local import store_only
                 from .interrupts import Interrupts
 
                 # The user's own Redis goes with the data folder itself, and would refuse a side folder.

@@ -4,9 +4,9 @@ import os
 import select
 import sys
 
-from ..api.client import Client, Run
+from ..client.sync_client import Client, Run
 from ..errors import Conflict
-from ..runtime.views import Decision
+from ..runtime.schema.runs import Decision
 from .outcome import describe_call
 from .terminal import claim_stdout, console, one_line, say
 

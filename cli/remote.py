@@ -6,10 +6,10 @@ from typing import Any, get_args
 
 from rich.text import Text
 
-from ..api.client import Run
+from ..client.sync_client import Run
 from ..errors import NotFound, RequestError
-from ..runtime.board import Board
-from ..runtime.views import ENDED, RunStatus, RunSummary
+from ..runtime.schema.run_state import Board
+from ..runtime.schema.runs import ENDED, RunStatus, RunSummary
 from .follow import Feed, Follower
 from .goals import Goal, json_or_text
 from .lines import seconds_between

@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ..api.admin_client import Admin
-from ..api.status_views import RolloutView
+from ..client.admin import Admin
 from ..errors import RequestError, explain
-from ..runtime.rollouts import Measure, Staging, Thresholds
+from ..runtime.schema.rollouts import Measure, Staging, Thresholds
+from ..runtime.schema.status import RolloutView
 from .places import Search
 from .terminal import answer, answer_json, answer_table, one_line
 

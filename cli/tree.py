@@ -9,8 +9,8 @@ from datetime import datetime
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from ..runtime.board import Board
-from ..runtime.views import CallView, Event, TaskView
+from ..runtime.schema.run_state import Board
+from ..runtime.schema.runs import CallView, Event, TaskView
 from .lines import call_text, gaps_of, is_for_a_person, note_on, purpose_of, remark_on, seconds_between
 from .terminal import count, duration, one_line
 

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 from rich.text import Text
 
-from ..api.client import Run
-from ..runtime.board import Board
-from ..runtime.views import ENDED, Event, TaskView
+from ..client.sync_client import Run
+from ..runtime.schema.run_state import Board
+from ..runtime.schema.runs import ENDED, Event, TaskView
 from .lines import call_text, error_in, gaps_of, is_for_a_person, note_on, speaker_of, summary, tokens_of
 from .terminal import duration, one_line
 

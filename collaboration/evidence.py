@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from ..runtime.agent import Agent
-from ..runtime.board import Board
-from ..runtime.views import CallView, TaskView
-from ..runtime.window import fair_share
-from .assignment import Assignment, paragraphs, planned_tasks
-from .earlier_work import EDITED, earlier_work
-from .excerpts import Excerpts, quote, size_of
+from ..runtime.context.window import fair_share
+from ..runtime.schema.run_state import Board
+from ..runtime.schema.runs import CallView, TaskView
+from .map_reduce import condensed
 from .plans import name_of
+from .prompts.earlier_work import EDITED, earlier_work
+from .prompts.excerpts import Excerpts, quote, size_of
 from .short_plans import findings_of
-from .spreading import condensed
+from .task_context import Assignment, paragraphs, planned_tasks
 
 _LONGEST_CALL = 2000  # bytes of a call's arguments, and of its result
 _SHORTEST = 200

@@ -5,21 +5,21 @@ from dataclasses import replace
 from functools import partial
 
 from ..runtime.agent import Agent
-from ..runtime.brief import Brief
-from ..runtime.models.messages import ToolCall
+from ..runtime.context.task_config import Brief
+from ..runtime.context.window import fair_share
 from ..runtime.output import Unfit
-from ..runtime.store.orders import Ending
-from ..runtime.views import Failure
-from ..runtime.window import fair_share
-from ..threads import in_thread
+from ..runtime.schema.commands import Ending
+from ..runtime.schema.messages import ToolCall
+from ..runtime.schema.runs import Failure
 from ..tools.results import to_text
-from .assignment import Assignment
-from .earlier_work import earlier_work
-from .excerpts import size_of
+from ..utils.threads import in_thread
+from .map_reduce import condensed, spread
 from .plans import name_of
+from .prompts.earlier_work import earlier_work
+from .prompts.excerpts import size_of
 from .references import fill_in
 from .short_plans import findings_of
-from .spreading import condensed, spread
+from .task_context import Assignment
 
 _FOR_AN_ITEM = 2000  # bytes of the goal and of the input, which may hold every item
 _SHORTEST_RESULT = 300

@@ -7,21 +7,21 @@ import re
 from typing import Any
 
 from ..errors import DefinitionError, ToolError
-from ..runtime.board import Board
-from ..runtime.brief import Brief
-from ..runtime.outages import is_beyond_a_plan
+from ..runtime.context.task_config import Brief
+from ..runtime.loop.outages import is_beyond_a_plan
 from ..runtime.output import Output, Unfit, object_schema, read_object
-from ..runtime.store.orders import Ending
-from ..runtime.views import Failure, TaskView
-from ..secrecy import without_secrets
-from ..threads import in_thread
+from ..runtime.schema.commands import Ending
+from ..runtime.schema.run_state import Board
+from ..runtime.schema.runs import Failure, TaskView
+from ..secrecy.masking import without_secrets
 from ..tools.checks import place_of
 from ..tools.context import Context
 from ..tools.files import Files
 from ..tools.results import to_text
-from .assignment import Assignment, planned_tasks
+from ..utils.threads import in_thread
 from .evidence import record_of
 from .plans import name_of, planning
+from .task_context import Assignment, planned_tasks
 from .team import Check
 
 log = logging.getLogger(__name__)
@@ -115,7 +115,7 @@ async def _judge_failures(assignment: Assignment, board: Board, failed: list[Tas
         if task.error and (task.id in ids or (task.is_item and task.parent in ids))
     }
     for (agent, code), error in causes.items():
-        if agent not in assignment.blueprint.agents:  # the run was moved to a version without it
+        if agent not in assignment.definitions.agents:  # the run was moved to a version without it
             continue
         chain = assignment.chain_of(assignment.agent_named(agent))
         if await is_beyond_a_plan(code, chain, assignment.store.breakers):

@@ -7,18 +7,18 @@ from pydantic import ValidationError
 
 from ..errors import explain
 from ..runtime.agent import Agent, only_reads, summary_of, tool_specs
-from ..runtime.board import Board
-from ..runtime.brief import Brief
+from ..runtime.context.task_config import Brief
 from ..runtime.models.schemas import inline_references
 from ..runtime.output import Unfit, object_schema, read_object
-from ..runtime.store.orders import Ending
-from ..runtime.views import Failure, TaskView
+from ..runtime.schema.commands import Ending
+from ..runtime.schema.run_state import Board
+from ..runtime.schema.runs import Failure, TaskView
 from ..tools.identity import Identity
 from . import short_plans
-from .assignment import Assignment, planned_tasks
 from .evidence import record_of
-from .excerpts import quote
 from .plans import Plan, tasks_of
+from .prompts.excerpts import quote
+from .task_context import Assignment, planned_tasks
 from .team import Team
 
 _DUTY = """\

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from ..runtime.limits import Seconds
 from ..runtime.output import Unfit, read_object
-from ..runtime.store.orders import NewTask
-from ..runtime.views import Event, TaskSpec, TaskView
+from ..runtime.schema.commands import NewTask
+from ..runtime.schema.runs import Event, TaskSpec, TaskView
 from .references import names_in
 
 MAX_TASKS = 1000

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from ..runtime.agent import Agent, summary_of, tool_specs
 from ..runtime.output import Unfit, object_schema
-from ..runtime.store.orders import NewTask
-from ..runtime.views import TaskView
+from ..runtime.schema.commands import NewTask
+from ..runtime.schema.runs import TaskView
 from ..tools.identity import Identity
-from .excerpts import quote
 from .plans import Plan, PlannedTask, name_of
+from .prompts.excerpts import quote
 
 REPLAN = "Name only the tools that close these gaps."
 _MOST_STEPS = 12

@@ -8,16 +8,16 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..api.client import Client, Run
 from ..app import App
-from ..collaboration.blueprint import Blueprint
-from ..collaboration.first_version import first_names
+from ..client.sync_client import Client, Run
 from ..collaboration.plans import plan_given_in
+from ..control_plane.versions.blueprint import Blueprint
+from ..control_plane.versions.first_version import first_names
 from ..errors import RequestError
-from ..runtime.conversation import Joined
-from ..runtime.sessions import Past, past_of, recall
-from ..runtime.store.orders import Submission
-from ..runtime.views import ENDED, Event, RunSummary
+from ..runtime.context.session_history import Past, past_of, recall
+from ..runtime.journal.conversation import Joined
+from ..runtime.schema.commands import Submission
+from ..runtime.schema.runs import ENDED, Event, RunSummary
 from ..tools.files import FILE_ID
 from .case import FORMAT, Case, Expectation, KeptFile
 from .case_files import write_case

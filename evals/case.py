@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field, JsonValue, model_validator
 
 from ..collaboration.plans import Plan
-from ..collaboration.requests import MAX_GOAL
+from ..control_plane.requests import MAX_GOAL
 from ..runtime.limits import Limits
-from ..runtime.views import REFUSALS, Failure
+from ..runtime.schema.runs import REFUSALS, Failure
 from ..tools.files import FILE_ID
 from ..tools.identity import Name, Scope
 

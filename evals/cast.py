@@ -8,23 +8,23 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ..collaboration.assignment import Assignment
-from ..collaboration.blueprint import Blueprint
 from ..collaboration.executor import execute
 from ..collaboration.inspector import inspect_run
 from ..collaboration.planner import plan
-from ..collaboration.posts import Post, new_worker_id, posts_of
+from ..collaboration.task_context import Assignment
+from ..control_plane.versions.blueprint import Blueprint
+from ..control_plane.worker_groups import Post, new_worker_id, posts_of
 from ..errors import ToolError
 from ..runtime.agent import Agent
-from ..runtime.brief import Brief
+from ..runtime.context.task_config import Brief
 from ..runtime.models.chain import Chain
-from ..runtime.pool_worker import PoolWorker
-from ..runtime.store.orders import CallTicket, Ending, TaskTicket
-from ..runtime.store.roster import Member
+from ..runtime.schema.commands import CallTicket, Ending, TaskTicket
+from ..runtime.store.redis.worker_registry import Member
 from ..runtime.store.store import Store
-from ..runtime.task_worker import TaskWorker
-from ..runtime.tool_call import CallEnd, ToolCallJob
-from ..runtime.worker import Job, Worker
+from ..runtime.workers.pool_worker import PoolWorker
+from ..runtime.workers.task_worker import TaskWorker
+from ..runtime.workers.tool_call import CallEnd, ToolCallJob
+from ..runtime.workers.worker import Job, Worker
 from ..tools.definition import Tool
 from ..tools.pool import DEFAULT_POOL, Pool
 from .case import NO_RECORDING, Call

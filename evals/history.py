@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ..runtime import conversation
-from ..runtime.conversation import Entry, Place, messages_of
-from ..runtime.models.messages import Reply, ToolCall, ToolResult, UserMessage
-from ..runtime.sessions import Past
+from ..runtime.context.session_history import Past
+from ..runtime.journal import conversation
+from ..runtime.journal.conversation import Entry, Place, messages_of
+from ..runtime.schema.messages import Reply, ToolCall, ToolResult, UserMessage
 from .case import Case, PastCall, PastMessage
 
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Any, Generic, TypeVar
 
-from ..collaboration.blueprint import Blueprint
-from ..runtime import call_identity
-from ..runtime.questions import ask_user
+from ..control_plane.versions.blueprint import Blueprint
+from ..runtime.journal import call_identity
+from ..runtime.schema.questions import ask_user
 from ..tools.definition import Tool
 
 T = TypeVar("T")

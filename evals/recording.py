@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..runtime.large_results import READ_RESULT
-from ..runtime.views import Event
+from ..runtime.schema.runs import Event
 from .case import Approval, Call, Error, Task, Tokens, Turn
 
 Reveal = Callable[[str], dict[str, Any]]

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..app import App
-from ..collaboration.blueprint import Blueprint
+from ..control_plane.versions.blueprint import Blueprint
 from ..errors import DefinitionError
-from ..runtime.views import Failure
+from ..runtime.schema.runs import Failure
 from .case import Case, Error
 from .case_files import read_cases, write_case
 from .differences import Difference, Replayed, differences, prompt_changes

@@ -14,14 +14,14 @@ from statistics import fmean
 from typing import Any
 
 from ..app import App
-from ..collaboration.blueprint import Blueprint
+from ..control_plane.versions.blueprint import Blueprint
 from ..errors import DefinitionError
 from ..runtime.large_results import READ_RESULT
 from ..runtime.models.chain import Models, as_chain
-from ..runtime.views import Failure
-from ..threads import LoopThread, consult
+from ..runtime.schema.runs import Failure
 from ..tools.checks import place_of, takes_one_argument
 from ..tools.results import to_text
+from ..utils.threads import LoopThread, consult
 from .case import Call, Case, Error, Task
 from .case_files import read_cases
 from .matching import identity_of

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..runtime.conversation import Conversation, Entry, messages_of
+from ..runtime.journal.conversation import Conversation, Entry, messages_of
 from ..runtime.large_results import READ_RESULT
-from ..runtime.models.messages import Request, UserMessage
-from ..runtime.policy.redaction import Redaction
-from ..runtime.views import Event, TaskSpec
+from ..runtime.redaction.redaction import Redaction
+from ..runtime.schema.messages import Request, UserMessage
+from ..runtime.schema.runs import Event, TaskSpec
 from .case import OfferedTool, Prompt
 from .stage import Performance
 

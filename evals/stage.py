@@ -11,18 +11,18 @@ from dataclasses import dataclass
 from io import BytesIO
 from typing import Any, TypeVar
 
-from ..actors.duties.timers import Timers
+from ..actors.supervisor.timers import Timers
 from ..api.service import Service
-from ..collaboration.blueprint import Blueprint
-from ..collaboration.posts import model_posts, new_worker_id, worker_for
-from ..collaboration.requests import RunRequest
+from ..control_plane.requests import RunRequest
+from ..control_plane.versions.blueprint import Blueprint
+from ..control_plane.worker_groups import model_posts, new_worker_id, worker_for
 from ..errors import RequestError
 from ..runtime.models.chain import Chain
-from ..runtime.models.local.wire import scratch
-from ..runtime.policy.rewrites import Seal
+from ..runtime.models.local.protocol import scratch
+from ..runtime.redaction.rewrites import Seal
+from ..runtime.schema.runs import ENDED, Event, Failure, RunView, Said
 from ..runtime.settings import Settings
-from ..runtime.views import ENDED, Event, Failure, RunView, Said
-from ..stack import BareStore, bare_store, check_start
+from ..stack.local import BareStore, bare_store, check_start
 from ..testing.harness import isolated_settings
 from ..testing.scripted_model import ScriptedModel
 from ..tools.files import FILE_ID

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from ..runtime.policy.redaction import Redaction
+from ..runtime.redaction.redaction import Redaction
 from .case import Case
 
 # The fields that a user, a model or a tool writes.

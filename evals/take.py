@@ -5,14 +5,14 @@ from collections import defaultdict
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
-from ..collaboration.blueprint import Blueprint
+from ..control_plane.versions.blueprint import Blueprint
 from ..errors import ModelError
-from ..runtime.models.messages import ModelSource, Reply, Request, TextSink, Tokens, ToolCall
-from ..runtime.policy.rewrites import Changes, Seal, secrets_added
-from ..runtime.store.orders import CallTicket
-from ..runtime.views import Decision
-from ..runtime.window import lines_of, tokens_in
-from ..secrecy import hide
+from ..runtime.context.window import lines_of, tokens_in
+from ..runtime.redaction.rewrites import Changes, Seal, secrets_added
+from ..runtime.schema.commands import CallTicket
+from ..runtime.schema.messages import ModelSource, Reply, Request, TextSink, Tokens, ToolCall
+from ..runtime.schema.runs import Decision
+from ..secrecy.masking import hide
 from ..tools.results import to_text
 from .case import NO_RECORDING, Approval, Call, Case, Task
 from .history import past_in

@@ -8,13 +8,13 @@ from ..tools.checks import check_name
 from ..tools.definition import Tool, tools_in
 from ..tools.identity import LOCAL, Identity, check_scope
 from ..tools.rate import Rate
-from ..tools.remote import RemoteTools
+from ..tools.remote.source import RemoteTools
+from .context_strategy import ContextStrategy, Kind
 from .large_results import READ_RESULT
 from .limits import Limits
 from .models.chain import Models, as_chain
-from .models.messages import ToolSpec
 from .output import Output
-from .strategy import ContextStrategy, Kind
+from .schema.messages import ToolSpec
 
 _DELEGATION = {
     "type": "object",

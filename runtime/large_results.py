@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from ..errors import ToolError
-from .models.messages import ToolResult, ToolSpec
+from .schema.messages import ToolResult, ToolSpec
 
 READ_RESULT = ToolSpec(
     "read_result",

@@ -52,3 +52,20 @@ def combine(*layers: Limits | None, asked: dict[str, Any] | None = None) -> Limi
         if value is not None and (getattr(limits, name) is None or value < getattr(limits, name))
     }
     return limits.model_copy(update=lowered)
+
+
+class Quota(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """One tenant's share of an installation."""
+
+    weight: float = Field(default=1, ge=0.01, le=1000)
+    """The turns that it takes in a queue for each turn of a tenant of weight 1."""
+    queued: int = Field(default=20_000, ge=1)
+    """Runs that may wait to start, after which its goals are refused."""
+    daily_tokens: int | None = Field(default=None, ge=0)
+    daily_cost_usd: float | None = Field(default=None, ge=0)
+
+    def __init__(self, **quota: Any) -> None:
+        try:
+            super().__init__(**quota)
+        except ValidationError as error:
+            raise DefinitionError(f"Quota: {explain(error)}") from None

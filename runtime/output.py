@@ -10,11 +10,11 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ..errors import DefinitionError, explain
+from ..tools.arguments.schema import UNUSABLE_TYPE, schema_of
+from ..tools.arguments.validators import without_own_validators
 from ..tools.files import FileStore
 from ..tools.results import to_json_value
-from ..tools.schema import UNUSABLE_TYPE, schema_of
-from ..tools.validators import without_own_validators
-from .views import Event
+from .schema.runs import Event
 
 
 class Unfit(Exception):

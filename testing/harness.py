@@ -7,12 +7,12 @@ import tempfile
 import threading
 from collections.abc import Sequence
 
-from ..api.client import Client
 from ..app import App
+from ..client.sync_client import Client
 from ..errors import DefinitionError
 from ..runtime.models.chain import Models, as_chain
 from ..runtime.settings import Settings, read_settings
-from ..stack import one_off
+from ..stack.local import one_off
 from ..tools.identity import DEFAULT_TENANT, LOCAL, Identity
 
 _running: set["TestApp"] = set()

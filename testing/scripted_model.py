@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import ModelError
-from ..runtime.models.messages import Reply, Request, TextSink, Tokens
 from ..runtime.models.prompt import Prompt, as_reply
-from ..threads import consult
+from ..runtime.schema.messages import Reply, Request, TextSink, Tokens
+from ..utils.threads import consult
 
 
 class ScriptedModel:

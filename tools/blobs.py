@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 from ..errors import Unavailable
-from .private_paths import restrict, restrict_entries
+from ..utils.private_paths import restrict, restrict_entries
 
 AWAY = "files_unavailable"
 _SECRETS = ("owner-key", "audit-key", "mask-key", "store-id")

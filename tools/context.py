@@ -8,11 +8,11 @@ from pydantic import AfterValidator, BaseModel
 
 from .connections import Connections
 from .files import Files
-from .mark import Mark
+from .taint import Mark
 
 if TYPE_CHECKING:
-    from ..runtime.memory.reach import Reach
-    from ..runtime.views import TaskView
+    from ..runtime.memory.store_access import Reach
+    from ..runtime.schema.runs import TaskView
 
 
 class Usage(BaseModel, frozen=True):

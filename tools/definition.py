@@ -10,16 +10,16 @@ from pydantic.alias_generators import to_snake
 
 from ..errors import DefinitionError
 from .approval import Approval
+from .arguments.signature import Signature
 from .checks import check_tool_name, is_positive, place_of
 from .identity import check_scope
 from .outcome import Outcome
 from .pool import DEFAULT_POOL
 from .rate import Rate
-from .signature import Signature
 
 if TYPE_CHECKING:
-    from .remote import RemoteTools
-    from .schema_signature import SchemaSignature
+    from .remote.schema_signature import SchemaSignature
+    from .remote.source import RemoteTools
 
 Effect = Literal["read", "idempotent", "write"]
 Reconcile = Callable[..., Outcome | Any | None]

@@ -18,7 +18,7 @@ from pydantic_core import core_schema
 from ..errors import NotFound, RequestError
 from .blobs import Blobs
 from .identity import Identity, own_key
-from .mark import Mark
+from .taint import Mark
 
 FILE_ID = re.compile(r"file_[0-9a-f]{20}")
 UPLOAD = "an uploaded file"

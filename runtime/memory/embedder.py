@@ -11,7 +11,7 @@ from typing import Any
 
 from ...errors import DefinitionError
 from ...tools.checks import takes_one_argument
-from ..store.memories import Vector
+from ..schema.facts import Vector
 
 Embed = Callable[[list[str]], Any]
 """Returns a vector for each text. It may be async."""

@@ -12,7 +12,7 @@ from ...tools.identity import Identity
 from ..agent import Agent
 from . import default_embedder
 from .embedder import Embed, Embedder
-from .reach import Reach
+from .store_access import Reach
 
 MAX_FACTS = 10_000
 MAX_TEXT = 1000

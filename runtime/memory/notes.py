@@ -3,7 +3,7 @@
 from ...errors import ToolError
 from ...tools.context import Context
 from ...tools.definition import keeps_marks, tool
-from .reach import Reach
+from .store_access import Reach
 
 MAX_NOTES = 200
 MAX_NAME = 100

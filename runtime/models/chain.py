@@ -6,7 +6,7 @@ from typing import Any
 
 from ...errors import DefinitionError
 from ...tools.checks import takes_one_argument
-from .messages import ModelSource
+from ..schema.messages import ModelSource
 from .model import Model
 from .prompt import Prompt
 

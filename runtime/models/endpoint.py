@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from .messages import Tokens
+from ..schema.messages import Tokens
 
 Api = Literal["chat", "responses", "messages"]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from .messages import Message, Reply, Request, ToolCall, ToolResult, UserMessage
+from ..schema.messages import Message, Reply, Request, ToolCall, ToolResult, UserMessage
 from .schemas import portable_name
 
 M = TypeVar("M", Reply, ToolCall)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from .messages import ModelClient, Reply, Request, TextSink
+from ..schema.messages import ModelClient, Reply, Request, TextSink
 
 
 class InstructedClient:

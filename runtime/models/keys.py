@@ -9,9 +9,9 @@ from time import monotonic
 from typing import Any
 
 from ...errors import DefinitionError, ModelError
-from ...threads import consult
 from ...tools.checks import needs_arguments
-from .held_keys import hold
+from ...utils.threads import consult
+from ..redaction.provider_keys import hold
 
 KeySource = str | Callable[[], str | Awaitable[str]]
 ApiKey = KeySource | Sequence[KeySource] | Mapping[Any, float]

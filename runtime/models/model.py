@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 
 from ...errors import DefinitionError
 from ...tools.rate import Rate
+from ..redaction.provider_keys import hold
+from ..schema.messages import ModelClient, Tokens
 from .endpoint import PROVIDERS, Api, Endpoint, listed_cost, usual_window
-from .held_keys import hold
 from .instructed import InstructedClient
 from .keys import ApiKey, WeightedKeys, is_sendable, weigh
-from .local.source import PREFIX as LOCAL
-from .local.source import LocalModel
-from .messages import ModelClient, Tokens
+from .local.model import PREFIX as LOCAL
+from .local.model import LocalModel
 
 _TOOL_MODES = ("native", "prompted")
 
@@ -145,7 +145,7 @@ class Model:
             client = self.local.connect()
         else:
             # Imported here, so that defining an app does not pay for the HTTP libraries.
-            from .remote import connect
+            from .providers.connect import connect
 
             endpoint = self.endpoint()
             client = connect(endpoint, self._keys(endpoint))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from .messages import ModelClient, Reply, Request, TextSink, UserMessage
+from ..schema.messages import ModelClient, Reply, Request, TextSink, UserMessage
 from .schemas import inline_references
 from .wire_json import as_text, decode_object, unfenced
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...tools.results import to_json_value, to_text
-from .messages import Reply, Request, TextSink, ToolCall, ToolResult
+from ..schema.messages import Reply, Request, TextSink, ToolCall, ToolResult
 
 NOT_REPEATED = (
     "\n[This run had made that very call already, so it was not made again, and this is its result. "

@@ -9,8 +9,17 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from ..schema.messages import (
+    Message,
+    ModelClient,
+    Reply,
+    Request,
+    TextSink,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from .loose_json import is_cut_off, loose_object
-from .messages import Message, ModelClient, Reply, Request, TextSink, ToolCall, ToolResult, UserMessage
 from .native import state_output_schema, without_fence
 from .schemas import inline_references
 from .wire_json import as_text, decode_object, is_unterminated

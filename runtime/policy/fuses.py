@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 
 from ...tools.definition import Tool
 from ..agent import Agent
-from ..call_identity import identity_of
-from ..conversation import Conversation
+from ..journal.call_identity import identity_of
+from ..journal.conversation import Conversation
 from ..limits import Limits
-from ..models.messages import ToolCall
-from ..views import BLOWN, Failure
+from ..schema.messages import ToolCall
+from ..schema.runs import BLOWN, Failure
 
 _WARNINGS = 2  # turns in which a model may run into a fuse and go on
 

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...errors import ToolError
-from ...secrecy import hiding, without_secrets
-from ...threads import consult, in_thread
+from ...secrecy.masking import hiding, without_secrets
 from ...tools.approval import Approval, confirmation_of
 from ...tools.checks import place_of
 from ...tools.definition import Tool
 from ...tools.files import FileStore
 from ...tools.identity import EVERY_SCOPE
-from ...tools.mark import Mark
+from ...tools.taint import Mark
+from ...utils.threads import consult, in_thread
 from ..agent import Agent
-from ..store.orders import Submission, Ticket
-from .logs import at_hand
-from .rewrites import Changes, secrets_added
+from ..redaction.logs import at_hand
+from ..redaction.rewrites import Changes, secrets_added
+from ..schema.commands import Submission, Ticket
 from .verdicts import Call, DataScope, Interceptor, Verdict, narrowed
 
 log = logging.getLogger(__name__)

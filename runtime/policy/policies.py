@@ -2,33 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
-
-from ...errors import DefinitionError, explain
+from ...errors import DefinitionError
 from ...tools.checks import takes_one_argument
-from .redaction import Redaction
+from ..limits import Quota
+from ..redaction.redaction import Redaction
 from .verdicts import Interceptor
 
 ANY_TENANT = "*"
-
-
-class Quota(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """One tenant's share of an installation."""
-
-    weight: float = Field(default=1, ge=0.01, le=1000)
-    """The turns that it takes in a queue for each turn of a tenant of weight 1."""
-    queued: int = Field(default=20_000, ge=1)
-    """Runs that may wait to start, after which its goals are refused."""
-    daily_tokens: int | None = Field(default=None, ge=0)
-    daily_cost_usd: float | None = Field(default=None, ge=0)
-
-    def __init__(self, **quota: Any) -> None:
-        try:
-            super().__init__(**quota)
-        except ValidationError as error:
-            raise DefinitionError(f"Quota: {explain(error)}") from None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from ...errors import ToolError
 from ...tools.definition import Tool
 from ..agent import Agent
-from ..ledger import Ledger, Write
-from ..models.messages import ToolCall
+from ..journal.ledger import Ledger, Write
+from ..redaction.rewrites import Seal, meaning_of
+from ..schema.commands import TaskTicket
+from ..schema.messages import ToolCall
 from ..store.ledgers import Ledgers
-from ..store.orders import TaskTicket
 from .gate import Ruling
-from .rewrites import Seal, meaning_of
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ...tools.identity import Identity
-from ..oversight import ApiKey, NewApiKey
-from .history import AskArchive
-from .keys import key
-from .link import Link
+from ..schema.admin import ApiKey, NewApiKey
+from .redis.connection import Link
+from .redis.keys import key
+from .runs import AskArchive
 
 KEY_ID = re.compile(r"key_[0-9a-f]{12}")
 _TOKEN = re.compile(r"trg_([0-9a-f]{12})_[0-9a-f]{48}")
@@ -63,10 +63,10 @@ class ApiKeys:
 
     async def _table(self, action: str, *arguments: Any) -> Any:
         def ask(archive: Any) -> Any:
-            from . import key_table
+            from .sql import key_queries
 
             with archive.transaction() as database:
-                return getattr(key_table, action)(database, *arguments)
+                return getattr(key_queries, action)(database, *arguments)
 
         return await self._ask_archive(ask)
 

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal
 from ...errors import Forbidden
 from ...tools.identity import Identity
 from ..access import ADMIN
-from ..oversight import AuditCheck, AuditRow
-from ..policy.redaction import Redaction
-from ..views import DENIALS, Page
-from .history import AskArchive
-from .keys import key
-from .link import Link
+from ..redaction.redaction import Redaction
+from ..schema.admin import AuditCheck, AuditRow
+from ..schema.runs import DENIALS, Page
 from .payloads import Payloads
+from .redis.connection import Link
+from .redis.keys import key
+from .runs import AskArchive
 
 if TYPE_CHECKING:
-    from .audit_chain import Chain
+    from .sql.audit_chain import Chain
 
 _BATCH = 500
 _LONGEST_ARGS = 16_000
@@ -97,7 +97,7 @@ class Audit:
 
     async def calls_by_agent(self, since: float, tenant: str | None) -> dict[str, dict[str, Any]]:
         def add_up(archive: Any) -> dict[str, dict[str, Any]]:
-            from .audit_figures import calls_by_agent
+            from .sql.audit_totals import calls_by_agent
 
             return calls_by_agent(archive, since, time.time(), tenant)
 
@@ -134,7 +134,7 @@ class Audit:
 
     async def _ask(self, question: "Callable[[Chain], Any]") -> Any:
         def ask(archive: Any) -> Any:
-            from .audit_chain import Chain
+            from .sql.audit_chain import Chain
 
             return question(Chain(archive, self._secret("audit")))
 

@@ -1,7 +1,7 @@
 """Looks at the stores that the settings name, and changes nothing in them."""
 
 from ..settings import Settings
-from .durability import Durability
+from .redis.durability import Durability
 from .store import Address, Store
 
 
@@ -16,7 +16,7 @@ async def durability_at(settings: Settings) -> Durability:
 
 
 def check_database(url: str) -> None:
-    from .archive import Archive
+    from .sql.archive import Archive
 
     archive = Archive(url, migrate=False)
     try:

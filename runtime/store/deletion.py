@@ -16,19 +16,19 @@ from typing import TYPE_CHECKING, Any
 from ...errors import Conflict
 from ...tools.files import FILE_ID, FileStore
 from ...tools.identity import Identity, own_key
+from ..schema.runs import RunSummary
 from ..telemetry import spans
-from ..views import RunSummary
 from .audit import Audit
-from .history import BATCH, History, no_such_run, no_such_session
 from .ids import RUN_ID, created_at
-from .keys import key
-from .link import Link
 from .payloads import Payloads
+from .redis.connection import Link
+from .redis.keys import key
 from .run_links import links_of
+from .runs import BATCH, History, no_such_run, no_such_session
 from .scrubber import Scrubber
 
 if TYPE_CHECKING:
-    from .archive import Archive
+    from .sql.archive import Archive
 
 _STOPPING_PATIENCE = 10  # seconds, for the last calls of a run that has ended
 
@@ -211,10 +211,10 @@ class Deletion:
 
     async def _ask(self, question: Callable[[Any, Any], Any]) -> Any:
         def ask(archive: "Archive") -> Any:
-            from . import deletion_tables  # on the thread, and only when needed: it is slow to import
+            from .sql import deletion_queries  # on the thread, and only when needed: it is slow to import
 
             with archive.transaction() as database:
-                return question(deletion_tables, database)
+                return question(deletion_queries, database)
 
         return await self._history.ask_archive(ask)
 

@@ -10,7 +10,7 @@ from io import BytesIO
 
 from ...errors import Unavailable
 from ...tools.blobs import Blobs
-from .link import Link
+from .redis.connection import Link
 
 _FILE = "store-id"
 
@@ -52,7 +52,7 @@ class Installation:
 
     def _read_stores(self) -> tuple[str, bool]:
         """The ID that the stores make up, and whether the archive has yet to get its tables."""
-        from .archive import Archive  # SQLAlchemy is slow to import, and most workers never need it
+        from .sql.archive import Archive  # SQLAlchemy is slow to import, and most workers never need it
 
         archive = Archive(self._database_url, migrate=False)
         try:

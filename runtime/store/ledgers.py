@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 from ...errors import Unavailable
-from ..ledger import Ledger, Write
-from ..views import Fork
-from .history import History
-from .link import Link
-from .orders import TaskTicket
+from ..journal.ledger import Ledger, Write
+from ..schema.commands import TaskTicket
+from ..schema.runs import Fork
+from .redis.connection import Link
+from .runs import History
 
 _KEPT = 32
 

@@ -1,27 +1,15 @@
 """Long-term memory, which lies in the archive's database."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from ...tools.identity import Identity
-from ..memory.fact import FACT_ID, Fact
-from ..views import Page
-from .history import AskArchive
+from ..schema.facts import FACT_ID, Fact, Outcome, Vector
+from ..schema.runs import Page
+from .runs import AskArchive
 
 if TYPE_CHECKING:
-    from .archive import Archive
-
-Outcome = Literal["added", "known", "deleted", "full"]
-"""`deleted`: an earlier attempt at the same call stored it, and it has been deleted since."""
-
-
-@dataclass(frozen=True)
-class Vector:
-    embedder: str
-    """Only vectors of one embedder are compared, and they all have one size."""
-    values: list[float]
-    """Of length 1, so that an inner product is a cosine."""
+    from .sql.archive import Archive
 
 
 class Memories:
@@ -75,9 +63,9 @@ class Memories:
 
     async def _ask(self, question: Callable[[Any, Any], Any]) -> Any:
         def ask(archive: "Archive") -> Any:
-            from . import fact_tables  # on the thread, and only when needed: it is slow to import
+            from .sql import fact_queries  # on the thread, and only when needed: it is slow to import
 
             with archive.transaction() as database:
-                return question(fact_tables, database)
+                return question(fact_queries, database)
 
         return await self._ask_archive(ask)

@@ -12,8 +12,8 @@ from typing import Any
 
 from ...errors import Unavailable
 from ...tools.blobs import AWAY, Blobs
-from ..models.held_keys import without_keys
-from ..views import Event
+from ..redaction.provider_keys import without_keys
+from ..schema.runs import Event
 from .ids import RUN_ID, created_at
 
 log = logging.getLogger(__name__)

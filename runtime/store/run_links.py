@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...tools.files import FILE_ID
 from ...tools.identity import own_key
-from ..views import RunSummary
+from ..schema.runs import RunSummary
 from .payloads import Payloads
 
 

@@ -11,9 +11,9 @@ import time
 
 from redis.exceptions import ResponseError
 
-from .history import AskArchive
-from .keys import key
-from .link import Link
+from .redis.connection import Link
+from .redis.keys import key
+from .runs import AskArchive
 
 log = logging.getLogger(__name__)
 

@@ -13,33 +13,33 @@ from ...errors import Unavailable
 from ...tools import blobs
 from ...tools.blobs import blobs_at
 from ...tools.files import FileStore
-from ..folder_secrets import folder_secret
-from .accounts import Accounts
-from .alerts import Alerts
 from .api_keys import ApiKeys
-from .attempts import Attempts
 from .audit import Audit
-from .breakers import Breakers
-from .control import Control
 from .deletion import Deletion
-from .durability import Durability, durability_of
-from .fleet import Fleet
-from .history import History
+from .folder_secrets import folder_secret
+from .fork_prefixes import Legacies
 from .installation import Installation
-from .keys import key
 from .ledgers import Ledgers
-from .legacies import Legacies
-from .link import AWAY, SILENCE, Link, connection_to, without_password
 from .memories import Memories
-from .notes import RunNotes
 from .payloads import Payloads
-from .rates import Rates
-from .roster import Inbox, Member, Roster
-from .schedules import Bookmarks
-from .session_store import SessionStore
-from .watch import Subscriber
-from .webhooks import Webhooks
-from .work import Work
+from .redis.alerts import Alerts
+from .redis.attempts import Attempts
+from .redis.breakers import Breakers
+from .redis.connection import AWAY, SILENCE, Link, connection_to, without_password
+from .redis.control import Control
+from .redis.durability import Durability, durability_of
+from .redis.keys import key
+from .redis.notes import RunNotes
+from .redis.rates import Rates
+from .redis.releases import Fleet
+from .redis.schedules import Bookmarks
+from .redis.subscriptions import Subscriber
+from .redis.webhooks import Webhooks
+from .redis.work import Work
+from .redis.worker_registry import Inbox, Member, Roster
+from .runs import History
+from .sessions import SessionStore
+from .usage import Accounts
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,10 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from ...errors import TrigaError
-from ..board import Board
-from ..policy.redaction import Redaction
-from ..store.orders import Ticket
-from ..views import Event, RunSummary, TaskView
+from ..redaction.redaction import Redaction
+from ..schema.commands import Ticket
+from ..schema.run_state import Board
+from ..schema.runs import Event, RunSummary, TaskView
 from .ids import read_traceparent, span_id
 
 _REDACTION = Redaction()  # a model chooses a task's ID

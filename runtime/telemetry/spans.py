@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ..models.messages import Reply
-from ..store.orders import CallTicket, Ticket
-from ..views import Event, RunSummary
+from ..schema.commands import CallTicket, Ticket
+from ..schema.messages import Reply
+from ..schema.runs import Event, RunSummary
 
 if TYPE_CHECKING:
     from .export import Exporter

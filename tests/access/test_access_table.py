@@ -11,13 +11,13 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from triga import Agent, App, Approval, Client, Forbidden, Memory, Schedule, Team, call, tool
-from triga.api.assembly import build_api
+from triga.api.application import build_api
+from triga.api.auth.middleware import name_of
+from triga.api.auth.route_access import PUBLIC, ROUTES
 from triga.api.bodies import ForkRequest
-from triga.api.door import name_of
-from triga.api.local_server import LocalServer
-from triga.api.route_access import PUBLIC, ROUTES
+from triga.api.server import LocalServer
 from triga.api.service import Service
-from triga.collaboration.requests import RunRequest
+from triga.control_plane.requests import RunRequest
 from triga.runtime import access
 from triga.testing import ScriptedModel, TestApp
 from triga.tools.identity import Identity

@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from triga import Agent, App, Identity, call, tool
-from triga.api import door
+from triga.api.auth import middleware
 from triga.testing import ScriptedModel, TestApp
 
 reached, released = threading.Event(), threading.Event()
@@ -103,7 +103,7 @@ def test_a_long_answer_stops_with_its_credentials(service, way, change):
 
 
 def test_a_body_that_was_held_back_does_not_act_by_a_key_that_has_ended(service, monkeypatch):
-    monkeypatch.setattr(door, "_SLOW_BODY", 0)
+    monkeypatch.setattr(middleware, "_SLOW_BODY", 0)
     key, api_keys = service.admin.create_key("op", scopes=["operator"]), service._stack._store.api_keys
 
     def body():

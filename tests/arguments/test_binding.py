@@ -10,9 +10,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictInt
 
 from triga import Agent, DefinitionError, Pool, ToolError, tool
 from triga.tools.blobs import blobs_at
-from triga.tools.conform import conform
 from triga.tools.definition import tools_in
 from triga.tools.files import FileStore
+from triga.tools.json_schema.conform import conform
 
 NO_FILES = FileStore(blobs_at("nowhere"))
 

@@ -14,9 +14,9 @@ from pydantic_core import to_jsonable_python
 
 from triga import ToolError
 from triga.tools.blobs import blobs_at
-from triga.tools.conform import conform
 from triga.tools.definition import tools_in
 from triga.tools.files import FileStore
+from triga.tools.json_schema.conform import conform
 
 KEYS = ["city", "zip_code", "max_count", "is_open", "tags"]
 WORDS = ["red", "Dark Blue", "in_progress", "ÉTÉ", "x"]

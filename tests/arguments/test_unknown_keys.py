@@ -9,10 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from typing_extensions import TypedDict
 
 from triga import OpenApi, ToolError
-from triga.tools import patterns
 from triga.tools.blobs import blobs_at
 from triga.tools.definition import tools_in
 from triga.tools.files import FileStore
+from triga.tools.json_schema import patterns
 
 NO_FILES = FileStore(blobs_at("nowhere"))
 RIGHT, WRONG = {"region": "north"}, {"area": "north"}

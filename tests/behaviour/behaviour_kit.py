@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import closing
 
-from triga.runtime.models.messages import Reply
+from triga.runtime.schema.messages import Reply
 from triga.testing import ScriptedModel
 
 PATIENCE = 30

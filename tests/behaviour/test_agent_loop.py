@@ -10,7 +10,7 @@ from behaviour_kit import Gate, Recorder, Streamer, events_of, results, tasks_by
 from pydantic import BaseModel, Field
 
 from triga import Agent, Limits, Model, Pool, RunError, tool
-from triga.runtime.models.messages import Reply, ToolCall
+from triga.runtime.schema.messages import Reply, ToolCall
 from triga.testing import ScriptedModel, call
 
 

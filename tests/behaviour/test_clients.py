@@ -32,9 +32,9 @@ from triga import (
     tool,
 )
 from triga.api.service import Service
-from triga.processes import birth_of
 from triga.testing import ScriptedModel, TestApp, call
 from triga.tools.files import FileStore
+from triga.utils.processes import birth_of
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +131,7 @@ def test_credentials_are_sent_for_a_proxy_to_check(token, sent):
 
 
 async def test_slow_uploads_hold_up_no_submit(url, tmp_path, monkeypatch):
-    monkeypatch.setattr("triga.api.connection._POSTED_AT_ONCE", 2)
+    monkeypatch.setattr("triga.client.connection._POSTED_AT_ONCE", 2)
     (path := tmp_path / "note.txt").write_text("Hello")
     arrived, let_go, save = threading.Semaphore(0), threading.Event(), FileStore.save
 

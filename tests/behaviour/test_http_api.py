@@ -326,7 +326,7 @@ def test_an_upload_of_the_wrong_form_is_told_the_right_one(web):
 
 
 def test_a_service_whose_workers_are_silent_is_alive_but_not_ready(web, monkeypatch):
-    monkeypatch.setattr("triga.runtime.store.roster._MISSED_BEATS", -1)
+    monkeypatch.setattr("triga.runtime.store.redis.worker_registry._MISSED_BEATS", -1)
     unready = web.get("/readyz")
     assert_problem(unready, 503, "not_ready", "execute, plan, inspect")
     assert (unready.headers["Retry-After"], web.get("/healthz").status_code) == ("1", 200)

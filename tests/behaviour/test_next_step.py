@@ -5,10 +5,10 @@ import copy
 import pytest
 
 from triga import Agent, Limits, tool
-from triga.runtime.conversation import Conversation
+from triga.runtime.journal.conversation import Conversation
 from triga.runtime.limits import combine
+from triga.runtime.loop.steps import AskModel, CallTools, Fail, Judge, next_step
 from triga.runtime.output import Unfit, read_object
-from triga.runtime.steps import AskModel, CallTools, Fail, Judge, next_step
 
 
 @tool(effect="read")

@@ -8,8 +8,8 @@ import pytest
 from behaviour_kit import Gate, Streamer, await_event, events_of, results, task, until
 
 from triga import Agent, AsyncClient, Conflict, NotFound, RequestError, RunError, Team, tool
-from triga.runtime.conversation import Conversation
-from triga.runtime.models.messages import Reply, ToolResult, UserMessage
+from triga.runtime.journal.conversation import Conversation
+from triga.runtime.schema.messages import Reply, ToolResult, UserMessage
 from triga.testing import ScriptedModel, call
 
 

@@ -4,8 +4,8 @@ import httpx
 import pytest
 
 from triga import Agent, App, Team, tool
-from triga.api import connection
-from triga.runtime.board import Board
+from triga.client import connection
+from triga.runtime.schema.run_state import Board
 from triga.testing import ScriptedModel, TestApp
 
 

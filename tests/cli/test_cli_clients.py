@@ -4,7 +4,7 @@ import signal
 from support.command_line import wait_until
 
 from triga import Client
-from triga.actors.data_folder import url_of_running_stack
+from triga.stack.data_folder import url_of_running_stack
 
 
 def url_of(served):

@@ -14,7 +14,7 @@ import pytest
 from support.command_line import EXECUTABLE, CommandLine
 
 from triga import Client
-from triga.actors.data_folder import url_of_running_stack
+from triga.stack.data_folder import url_of_running_stack
 
 PROMPT = "Your reply"
 

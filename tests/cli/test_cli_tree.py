@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 from rich.console import Console
 
 from triga.cli.tree import Remarks, TaskTree
-from triga.runtime.board import Board
-from triga.runtime.views import Event
+from triga.runtime.schema.run_state import Board
+from triga.runtime.schema.runs import Event
 
 NOW = datetime.now(UTC)
 

@@ -17,7 +17,7 @@ import s3fs
 from support.postgres import temporary_postgres
 from support.service import DRILL_APP, until
 
-from triga.processes import MARK, kill_marked
+from triga.utils.processes import MARK, kill_marked
 
 HEAD = "10.77.0.1"
 BIN = Path(sys.executable).parent

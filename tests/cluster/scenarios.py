@@ -13,7 +13,7 @@ from cluster_kit import BIN, HEAD, ip
 from support.service import Served, until
 
 from triga import Client
-from triga.processes import MARK
+from triga.utils.processes import MARK
 
 ROOT = Path(__file__).parents[2]
 FAKE_HEAD = "f" * 51 + "00000"

@@ -14,9 +14,9 @@ from support.service import until
 
 from triga import Agent, App, Unavailable, call
 from triga.runtime.settings import Settings
-from triga.runtime.store import link
 from triga.runtime.store.checkup import durability_at
-from triga.stack import one_off
+from triga.runtime.store.redis import connection
+from triga.stack.local import one_off
 from triga.testing import ScriptedModel
 
 pytestmark = pytest.mark.skipif(not shutil.which("redis-server"), reason="redis-server is not installed")
@@ -126,9 +126,9 @@ async def test_a_redis_behind_sentinels_needs_a_replica_unless_told_otherwise(se
 
 
 async def test_a_replica_that_comes_after_the_start_is_waited_for_until_it_is_gone(servers, monkeypatch):
-    monkeypatch.setattr(link, "_COUNT_REPLICAS_EVERY", 0)
+    monkeypatch.setattr(connection, "_COUNT_REPLICAS_EVERY", 0)
     primary = servers(port := free_port())
-    ours = link.Link(f"redis://:word@127.0.0.1:{port}", Settings().redis_replicas)
+    ours = connection.Link(f"redis://:word@127.0.0.1:{port}", Settings().redis_replicas)
     try:
         await ours.send("SET", "goal", "first")
         replica = servers(free_port(), f"replicaof 127.0.0.1 {port}")

@@ -5,9 +5,9 @@ import os
 import pytest
 
 from triga import DefinitionError
-from triga.actors.duties.scaling import Load, Scaler
-from triga.collaboration import bundles
-from triga.collaboration.posts import Post
+from triga.control_plane.autoscaling import Load, Scaler
+from triga.control_plane.shipping import bundles
+from triga.control_plane.worker_groups import Post
 
 
 def scaler(capacity=10, concurrency=None):

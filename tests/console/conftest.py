@@ -6,8 +6,8 @@ from fastapi import FastAPI
 from playwright.sync_api import expect, sync_playwright
 
 from triga import Client
-from triga.api.assembly import build_api
-from triga.api.local_server import LocalServer
+from triga.api.application import build_api
+from triga.api.server import LocalServer
 from triga.api.service import Service
 from triga.testing import TestApp
 

@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from triga import Agent, App, Approval, Context, File, Team, ToolError, ask_user, tool
-from triga.runtime.models.messages import Tokens
+from triga.runtime.schema.messages import Tokens
 from triga.testing import ScriptedModel, call
 
 MARKUP = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"

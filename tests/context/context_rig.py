@@ -8,19 +8,19 @@ import time
 import httpx
 from support.redis_server import RedisServer
 
-from triga.api.assembly import build_api
+from triga.api.application import build_api
 from triga.api.decisions import decide
-from triga.api.local_server import LocalServer
+from triga.api.routes.sessions import Sessions
+from triga.api.server import LocalServer
 from triga.api.service import Service
-from triga.api.sessions import Sessions
-from triga.collaboration.posts import new_worker_id, posts_of, worker_for
-from triga.collaboration.requests import RunRequest
+from triga.control_plane.requests import RunRequest
+from triga.control_plane.worker_groups import new_worker_id, posts_of, worker_for
 from triga.errors import ModelError
-from triga.runtime.models.messages import Tokens
+from triga.runtime.context.window import lines_of, tokens_in
+from triga.runtime.schema.messages import Tokens
+from triga.runtime.schema.runs import ENDED
 from triga.runtime.settings import Settings
 from triga.runtime.store.store import Address, Store
-from triga.runtime.views import ENDED
-from triga.runtime.window import lines_of, tokens_in
 from triga.testing import ScriptedModel
 from triga.tools.identity import LOCAL
 

@@ -8,7 +8,7 @@ import pytest
 from triga import Agent, App, Conflict, Context, File, NotFound, ask_user
 from triga.runtime.settings import Settings
 from triga.runtime.store import scrubber
-from triga.stack import one_off
+from triga.stack.local import one_off
 from triga.testing import ScriptedModel, call
 from triga.tools.identity import Identity
 
@@ -46,7 +46,7 @@ def stack(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, one_off(app._blueprint, None, settings, inline=True) as stack:
         patch.setattr(scrubber, "GAP", 0)
         patch.setattr(scrubber, "_REST", 0)
-        patch.setattr("triga.api.deletion._SCRUB_PATIENCE", None)
+        patch.setattr("triga.api.routes.deletion._SCRUB_PATIENCE", None)
         yield stack
 
 

@@ -9,7 +9,7 @@ from support.model_server import ModelServer, document, refusal, says
 
 from triga import Agent, App, DefinitionError, Model, call, tool
 from triga.errors import ModelError
-from triga.runtime.store import breakers
+from triga.runtime.store.redis import breakers
 from triga.tools.identity import Identity
 
 ACME, OTHER = Identity(user="u", tenant="acme"), Identity(user="u", tenant="other")

@@ -7,9 +7,9 @@ from context_rig import Fake, down, texts_of
 
 from triga import Agent, Approval, Conflict, Context, ask_user, call, tool
 from triga.api.decisions import decide
-from triga.collaboration.requests import RunRequest
+from triga.control_plane.requests import RunRequest
 from triga.tools.identity import LOCAL
-from triga.tools.mark import Mark
+from triga.tools.taint import Mark
 
 
 @tool(effect="read")

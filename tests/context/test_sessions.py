@@ -7,7 +7,7 @@ import pytest
 from context_rig import Fake, Gate, texts_of
 
 from triga import Agent, Conflict, NotFound, ask_user, call
-from triga.api.sessions import Sessions
+from triga.api.routes.sessions import Sessions
 from triga.tools.identity import LOCAL, Identity
 
 

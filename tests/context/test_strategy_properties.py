@@ -13,8 +13,8 @@ from support.api_rules import assert_accepted
 from triga import Agent, Approval, Limits, Team, ToolError, call, tool
 from triga.api.decisions import decide
 from triga.errors import ModelError
-from triga.runtime.models.messages import Reply, ToolCall, ToolResult
-from triga.runtime.window import lines_of
+from triga.runtime.context.window import lines_of
+from triga.runtime.schema.messages import Reply, ToolCall, ToolResult
 from triga.testing import ScriptedModel
 
 SEEDS, RUNS = range(8), 12

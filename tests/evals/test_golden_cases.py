@@ -10,7 +10,7 @@ from triga.errors import DefinitionError, RequestError
 from triga.evals import add_case, golden_tests, replay, score
 from triga.evals.case_files import read_case
 from triga.evals.junit import junit_xml
-from triga.runtime.window import Window
+from triga.runtime.context.window import Window
 from triga.testing import ScriptedModel
 
 

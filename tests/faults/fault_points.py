@@ -9,9 +9,9 @@ import os
 import signal
 from pathlib import Path
 
-from triga.runtime.store.archive import Archive
-from triga.runtime.store.keys import key
-from triga.runtime.store.link import Link
+from triga.runtime.store.redis.connection import Link
+from triga.runtime.store.redis.keys import key
+from triga.runtime.store.sql.archive import Archive
 
 # Their changes are to the roster, or come of an earlier fault: an undisturbed run has none of them.
 _NOT_OF_A_RUN = (

@@ -21,16 +21,16 @@ import fault_app
 import uvloop
 from fault_points import World, add_points
 
-from triga.actors.duties import archiver
-from triga.actors.duties.reaper import Reaper
-from triga.actors.duties.staffing import Staffing
 from triga.actors.launch import Launch
-from triga.actors.supervisor import Supervisor
-from triga.actors.watch import LocalWatch
-from triga.collaboration.posts import Post, posts_of, worker_for
-from triga.processes import birth_of
+from triga.actors.process_monitor import LocalWatch
+from triga.actors.supervisor import archiver
+from triga.actors.supervisor.reaper import Reaper
+from triga.actors.supervisor.reconciler import Staffing
+from triga.actors.supervisor.supervisor import Supervisor
+from triga.control_plane.worker_groups import Post, posts_of, worker_for
 from triga.runtime.settings import Settings
 from triga.runtime.store.store import Address, Store
+from triga.utils.processes import birth_of
 
 
 async def order(nursery, **wish):

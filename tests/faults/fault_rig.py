@@ -15,14 +15,14 @@ from fault_processes import address_of, order
 from support.redis_proxy import RedisProxy
 from support.redis_server import RedisServer
 
-from triga.api.assembly import build_api
-from triga.api.local_server import LocalServer
+from triga.api.application import build_api
+from triga.api.server import LocalServer
 from triga.api.service import Service
-from triga.collaboration.requests import RunRequest
-from triga.processes import birth_of
+from triga.control_plane.requests import RunRequest
+from triga.runtime.schema.runs import ENDED
 from triga.runtime.settings import Settings
 from triga.runtime.store.store import Store
-from triga.runtime.views import ENDED
+from triga.utils.processes import birth_of
 
 POOL = "pool:default"
 _PATIENCE = 40

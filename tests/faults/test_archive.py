@@ -15,10 +15,11 @@ from support.postgres import postgres_available, temporary_postgres
 
 from triga import Quota
 from triga.errors import Conflict, NotFound, Unavailable
-from triga.runtime.store import archive, migrations, tables
-from triga.runtime.store.orders import NewTask, Submission
+from triga.runtime.schema.commands import NewTask, Submission
+from triga.runtime.schema.runs import Failure, TaskSpec
+from triga.runtime.store import migrations
+from triga.runtime.store.sql import archive, tables
 from triga.runtime.store.store import Address, Store
-from triga.runtime.views import Failure, TaskSpec
 
 LARGE = 200_000
 

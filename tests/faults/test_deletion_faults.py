@@ -6,12 +6,12 @@ from io import BytesIO
 import pytest
 from test_archive import LARGE, cancelled_run, database, execute, postgres  # noqa: F401
 
-from triga.actors.duties.archiver import Archiver
-from triga.collaboration.requests import RunRequest
+from triga.actors.supervisor.archiver import Archiver
+from triga.control_plane.requests import RunRequest
 from triga.errors import NotFound
+from triga.runtime.schema.runs import Failure, Fork
 from triga.runtime.store import scrubber
-from triga.runtime.store.archive import Archive
-from triga.runtime.views import Failure, Fork
+from triga.runtime.store.sql.archive import Archive
 from triga.tools.identity import LOCAL
 
 

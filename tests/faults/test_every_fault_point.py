@@ -5,7 +5,7 @@ from collections import Counter
 from fault_points import add_points
 from fault_rig import until
 
-from triga.runtime.board import Board
+from triga.runtime.schema.run_state import Board
 
 
 class ServiceDied(Exception):

@@ -3,8 +3,8 @@
 from fault_app import blueprint
 from fault_rig import leaked_keys, until
 
-from triga.runtime.store.orders import Ending, NewCall, Progress
-from triga.runtime.store.roster import Member
+from triga.runtime.schema.commands import Ending, NewCall, Progress
+from triga.runtime.store.redis.worker_registry import Member
 
 OLD, NEW = blueprint.version, "0" * 12
 

@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-from triga.actors.watch import fate_of
-from triga.processes import birth_of, is_alive, kill_tree
+from triga.actors.process_monitor import fate_of
+from triga.utils.processes import birth_of, is_alive, kill_tree
 
 WORKER = """
 import subprocess, sys

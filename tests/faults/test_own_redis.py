@@ -8,9 +8,9 @@ from fastapi import FastAPI
 from support.redis_server import RedisServer
 
 from triga import Agent, App, DefinitionError, Unavailable
-from triga.cluster import prepare
 from triga.runtime.settings import Settings
 from triga.runtime.store.store import Address, Store
+from triga.stack.cluster import prepare
 from triga.testing import ScriptedModel
 
 app = App(Agent("desk"), model=ScriptedModel("Hello"))

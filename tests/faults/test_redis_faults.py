@@ -4,7 +4,7 @@ import pytest
 from fault_app import TIMEOUT, goal, think, use
 from fault_rig import POOL, until
 
-from triga.runtime.store.scripts import script
+from triga.runtime.store.redis.scripts import script
 
 EVERYONE = ["plan", "execute", "inspect", POOL, "supervisor", "service"]
 

@@ -8,11 +8,11 @@ from fault_app import blueprint
 from fault_rig import leaked_keys, until
 
 from triga import Model
-from triga.runtime.questions import Question
-from triga.runtime.store import scripts
-from triga.runtime.store.orders import Ending, NewCall, NewTask, Progress, Reservation, Spend
-from triga.runtime.store.roster import Member
-from triga.runtime.views import TaskSpec
+from triga.runtime.schema.commands import Ending, NewCall, NewTask, Progress, Reservation, Spend
+from triga.runtime.schema.questions import Question
+from triga.runtime.schema.runs import TaskSpec
+from triga.runtime.store.redis import scripts
+from triga.runtime.store.redis.worker_registry import Member
 from triga.tools.rate import Rate
 
 CHANGES = {

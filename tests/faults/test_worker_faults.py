@@ -7,7 +7,7 @@ import pytest
 from fault_app import delegate, think, use
 from fault_rig import POOL, until
 
-from triga.processes import birth_of
+from triga.utils.processes import birth_of
 
 
 async def test_a_tool_far_longer_than_a_lease_is_dispatched_once(rig):

@@ -10,8 +10,8 @@ from support.postgres import postgres_available, temporary_postgres
 
 from triga import Agent, App
 from triga.runtime.settings import Settings
-from triga.runtime.store.link import Link
-from triga.stack import one_off
+from triga.runtime.store.redis.connection import Link
+from triga.stack.local import one_off
 from triga.testing import ScriptedModel
 
 

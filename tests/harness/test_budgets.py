@@ -12,7 +12,7 @@ from triga import Agent, DefinitionError, Limits, Model, Quota, RequestError, Te
 from triga.cli.lines import summary
 from triga.evals.page import _change
 from triga.evals.scoring import shown
-from triga.runtime.models import client as model_client
+from triga.runtime.models.providers import client as model_client
 
 ROOMY = {"turns": 100, "tool_calls": 100}
 PRICES = {"input_price": 2, "output_price": 10}

@@ -8,8 +8,8 @@ from harness_kit import Bank, goal, obey, use
 from support.service import until
 
 from triga import Agent, Conflict, Team, Verdict, tool
-from triga.runtime.legacy import Legacy
-from triga.runtime.views import Fork
+from triga.runtime.journal.fork_prefix import Legacy
+from triga.runtime.schema.runs import Fork
 from triga.testing import ScriptedModel
 
 

@@ -1,7 +1,7 @@
 import asyncio
 import threading
 
-from triga.threads import MOST_THREADS, consult
+from triga.utils.threads import MOST_THREADS, consult
 
 
 async def test_a_function_that_hangs_keeps_a_bounded_number_of_threads_and_holds_up_no_other():

@@ -29,7 +29,7 @@ from triga import (
     Unavailable,
     tool,
 )
-from triga.api import oidc
+from triga.api.auth import oidc
 
 PROBES = {"/healthz", "/readyz"}
 

@@ -9,7 +9,7 @@ from harness_kit import Bank, completion, web_server
 from support.service import until
 
 from triga import Agent, Limits, Model, Team
-from triga.runtime import outages
+from triga.runtime.loop import outages
 
 PLAN = json.dumps({"tasks": [{"id": "one", "agent": "a", "instruction": "Pay"}]})
 

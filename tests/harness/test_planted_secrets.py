@@ -32,12 +32,13 @@ from triga import (
     secrecy,
     tool,
 )
-from triga.runtime.models import failures, held_keys
-from triga.runtime.policy.redaction import Redaction
+from triga.runtime.models.providers import failures
+from triga.runtime.redaction import provider_keys
+from triga.runtime.redaction.redaction import Redaction
 from triga.runtime.settings import read_settings
-from triga.runtime.store.link import connection_to
+from triga.runtime.store.redis.connection import connection_to
 from triga.runtime.telemetry import spans
-from triga.stack import embedded
+from triga.stack.local import embedded
 from triga.testing import ScriptedModel, TestApp
 from triga.tools.identity import Identity
 
@@ -263,8 +264,8 @@ def test_without_the_guards_the_search_finds_each_path(tmp_path, monkeypatch, ca
     monkeypatch.setattr(secrecy, "secret_spans", lambda text: [])
     monkeypatch.setattr(secrecy, "_without", lambda text, known: text)
     monkeypatch.setattr(failures, "_without_key", lambda text, key: text)
-    monkeypatch.setattr(held_keys, "_held", frozenset())
-    monkeypatch.setattr(held_keys, "_SHORTEST", 1000)
+    monkeypatch.setattr(provider_keys, "_held", frozenset())
+    monkeypatch.setattr(provider_keys, "_SHORTEST", 1000)
     monkeypatch.setattr(Redaction, "_spans", lambda *_: [])
     found = {place: marks_in(each) for place, each in plant_and_gather(tmp_path, monkeypatch, caplog).items()}
     assert set().union(*found.values()) == {

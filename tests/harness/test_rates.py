@@ -10,8 +10,8 @@ from support.service import until
 
 from triga import Agent, Limits, Model, NotFound, Overloaded, Pool, Quota, RequestError, Team, tool
 from triga.api.service import Service
-from triga.collaboration.requests import RunRequest
-from triga.runtime.store import scripts
+from triga.control_plane.requests import RunRequest
+from triga.runtime.store.redis import scripts
 from triga.testing import ScriptedModel
 from triga.tools.identity import Identity
 from triga.tools.rate import Rate

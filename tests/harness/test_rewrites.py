@@ -9,7 +9,7 @@ from harness_kit import codes, goal, obey, results, use
 
 from triga import Agent, App, Approval, Team, Verdict, tool
 from triga.evals import add_case, replay
-from triga.runtime.dispatch import Dispatcher
+from triga.runtime.loop.dispatch import Dispatcher
 from triga.testing import ScriptedModel, TestApp
 
 OLD, NEW = "first-open-sesame", "second-open-sesame"

@@ -8,8 +8,8 @@ import pytest
 from harness_kit import goal, results, use
 
 from triga import Agent, tool
-from triga.runtime.policy.rewrites import meaning_of, secrets_added
-from triga.secrecy import forms_of, hide, hiding, without_secrets
+from triga.runtime.redaction.rewrites import meaning_of, secrets_added
+from triga.secrecy.masking import forms_of, hide, hiding, without_secrets
 
 WITH_A_SECRET = [
     "401 Client Error: Unauthorized for url: https://crm.example/v1/find?api_key=§&name=Bo",

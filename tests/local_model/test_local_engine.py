@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from triga import Agent, App, Model
 from triga.errors import ModelError
 from triga.runtime.models.local.host import Hosting
-from triga.runtime.models.local.wire import Order
+from triga.runtime.models.local.protocol import Order
 from triga.testing import TestApp
 
 CAPITAL = "What is the capital of France?"

@@ -12,8 +12,8 @@ import pytest
 from triga import Model
 from triga.errors import ModelError
 from triga.runtime.models.local.host import Host
-from triga.runtime.models.local.wire import Step, scratch
-from triga.runtime.models.messages import Reply, Request, Tokens, ToolSpec, UserMessage
+from triga.runtime.models.local.protocol import Step, scratch
+from triga.runtime.schema.messages import Reply, Request, Tokens, ToolSpec, UserMessage
 
 ASK = Request("Be brief.", [UserMessage("Hello")])
 END = Step(tokens=Tokens(input=5, output=2))

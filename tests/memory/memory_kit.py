@@ -6,9 +6,9 @@ import zlib
 
 from triga import Agent, App, Limits, call
 from triga.api.service import Service
-from triga.collaboration.requests import RunRequest
+from triga.control_plane.requests import RunRequest
 from triga.runtime.settings import Settings
-from triga.stack import one_off
+from triga.stack.local import one_off
 from triga.testing import ScriptedModel
 from triga.tools.identity import Identity
 

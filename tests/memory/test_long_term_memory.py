@@ -8,7 +8,7 @@ from memory_kit import forget, recall, remember
 
 from triga import AsyncClient, Identity, NotFound
 from triga.runtime.memory import long_term
-from triga.runtime.store.memories import Vector
+from triga.runtime.schema.facts import Vector
 
 # Model-written, before any of them was tried. No query shares a word with its fact.
 QUERIES = {

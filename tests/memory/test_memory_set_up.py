@@ -16,7 +16,7 @@ from support.postgres import postgres_available, temporary_postgres
 from triga import DefinitionError, Memory, Notes, Unavailable
 from triga.runtime.memory import default_embedder
 from triga.runtime.memory.embedder import Embedder
-from triga.runtime.store.archive import Archive
+from triga.runtime.store.sql.archive import Archive
 
 APP = """
 from memory_kit import app_of

@@ -4,7 +4,7 @@ import pytest
 from memory_kit import desk_for, goal, obey
 
 from triga import Agent, App, Limits, Notes, Team, ask_user, call
-from triga.runtime.store.keys import key
+from triga.runtime.store.redis.keys import key
 from triga.testing import ScriptedModel
 
 LIST = "list_notes", {}

@@ -1,9 +1,9 @@
 import pytest
 from support.model_server import ModelServer
 
-from triga.runtime.models import client
 from triga.runtime.models.endpoint import PROVIDERS
 from triga.runtime.models.model import Model
+from triga.runtime.models.providers import client
 
 
 @pytest.fixture(autouse=True)

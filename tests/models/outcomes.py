@@ -10,7 +10,7 @@ import pytest
 from support.model_server import QUESTION, Sink
 
 from triga.errors import ModelError
-from triga.runtime.models.messages import Reply
+from triga.runtime.schema.messages import Reply
 
 
 def cases(file, name, keep=lambda case: True):

@@ -9,7 +9,7 @@ from support.model_server import QUESTION, Sink
 
 from triga.errors import DefinitionError
 from triga.runtime.models.model import Model
-from triga.runtime.models.transport import proxy_for
+from triga.utils.proxies import proxy_for
 
 KEY = "sk-not-a-real-key"
 

@@ -10,7 +10,7 @@ import pytest
 from support.model_server import DONE, QUESTION, Answer, Sink, delta, document, event, refusal, says
 
 from triga.errors import ModelError
-from triga.runtime.models import client, transport
+from triga.runtime.models.providers import client, transport
 
 KEY = "sk-not-a-real-key"
 HALF = delta(content="It is")

@@ -26,7 +26,7 @@ from pydantic import TypeAdapter
 from support.api_rules import MODELS, RULES, assert_accepted, body_for
 from support.model_server import CITY, QUESTION, TOOLS, Answer, Sink, refusal
 
-from triga.runtime.models.messages import Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
+from triga.runtime.schema.messages import Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
 
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
 REASONS = Answer(

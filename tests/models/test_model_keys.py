@@ -15,8 +15,8 @@ from support.model_server import QUESTION, Sink, refusal, says
 
 from triga.errors import DefinitionError
 from triga.runtime.models import keys
-from triga.runtime.models.messages import UserMessage
 from triga.runtime.models.model import Model
+from triga.runtime.schema.messages import UserMessage
 
 A, B, C = (f"sk-not-real-{letter * 4}" for letter in "abc")
 SPENT = refusal(429, code="insufficient_quota")

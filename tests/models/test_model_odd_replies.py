@@ -26,7 +26,7 @@ from api_events import (
 from outcomes import failure_of, outcome, splits
 from support.model_server import DONE, QUESTION, Answer, Sink, document, event
 
-from triga.runtime.models.messages import Tokens
+from triga.runtime.schema.messages import Tokens
 
 OSLO, QUITO, HALF, REST = '{"city":"Oslo"}', '{"city":"Quito"}', '{"city":', '"Oslo"}'
 TEXT = "ø\u2028😀"

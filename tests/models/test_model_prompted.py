@@ -5,8 +5,8 @@ import pytest
 from jsonschema import Draft202012Validator
 from support.model_server import CITY, QUESTION, Answer, Sink, delta, says
 
-from triga.runtime.models.messages import Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
 from triga.runtime.models.prompted import to_prompted
+from triga.runtime.schema.messages import Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
 
 CALL = '{"tool": "lookup", "arguments": {"city": "Oslo"}}'
 

@@ -13,11 +13,11 @@ from support.api_rules import assert_accepted, body_for
 from support.model_server import CITY, QUESTION, TOOLS, Answer, Sink, document, refusal
 
 from triga.errors import DefinitionError, ModelError
-from triga.runtime.models import client
-from triga.runtime.models.closed_schema import closed_schema
-from triga.runtime.models.messages import Request, ToolSpec, UserMessage
 from triga.runtime.models.model import Model
+from triga.runtime.models.providers import client
+from triga.runtime.models.providers.anthropic_schema import closed_schema
 from triga.runtime.models.schemas import portable_name
+from triga.runtime.schema.messages import Request, ToolSpec, UserMessage
 
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
 

@@ -11,7 +11,7 @@ from outcomes import cases, failure_of, outcome, splits
 from support.api_rules import assert_accepted
 from support.model_server import QUESTION, Answer, Sink
 
-from triga.runtime.models.messages import Request, ToolResult, UserMessage
+from triga.runtime.schema.messages import Request, ToolResult, UserMessage
 
 
 @pytest.mark.parametrize("case", cases("wire_cases.jsonl", "name"))

@@ -3,7 +3,7 @@ import json
 import pytest
 from support.model_server import DONE, QUESTION, Answer, Sink, delta, document, event, fragment, says, usage
 
-from triga.runtime.models.messages import Reply, Tokens
+from triga.runtime.schema.messages import Reply, Tokens
 
 OSLO, QUITO = '{"city":"Oslo"}', '{"city":"Quito"}'
 ONE = [("lookup", {"city": "Oslo"})]

@@ -7,8 +7,8 @@ from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 from support.model_server import CITY, DONE, QUESTION, TOOLS, Answer, Sink, delta, fragment, refusal, says
 
-from triga.runtime.models.messages import Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
 from triga.runtime.models.schemas import inline_references, portable_name
+from triga.runtime.schema.messages import Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from remote_kit import KEY, MODEL, Web, make, one, until
 
 from triga import Agent, App, McpServer
 from triga.testing import TestApp
-from triga.tools.mcp_link import Exchange
-from triga.tools.mcp_stdout import Stdout
+from triga.tools.mcp.session import Exchange
+from triga.tools.mcp.stdout import Stdout
 
 ODD = [sys.executable, odd_mcp.__file__]
 PEM = "-----BEGIN KEY-----\nfirst-line-of-the-key\nsecond-line-of-the-key\n-----END KEY-----"

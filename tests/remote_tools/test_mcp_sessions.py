@@ -9,9 +9,9 @@ import pytest
 from remote_kit import Web, until
 
 from triga import Agent, App, Approval, DefinitionError, McpServer, tool
-from triga.processes import birth_of
 from triga.testing import ScriptedModel, TestApp, call
-from triga.tools import mcp_sessions
+from triga.tools.mcp import session_pool
+from triga.utils.processes import birth_of
 
 PLAIN = [sys.executable, plain_mcp.__file__]
 LOCKING = (
@@ -127,7 +127,7 @@ def test_at_the_limit_a_user_waits_for_anothers_run_to_end(users):
 
 
 def test_a_run_whose_session_made_room_is_told_before_anything_is_sent(users, monkeypatch):
-    monkeypatch.setattr(mcp_sessions, "_RESERVED_FOR", 0)
+    monkeypatch.setattr(session_pool, "_RESERVED_FOR", 0)
     waiting = users[0].run(goal("single_pid", "pause", "single_pid", "single_pid"))
     assert made(users[1], "single_pid").status == "succeeded"
     first, _, told, again = go_on(users[0], waiting)
@@ -135,7 +135,7 @@ def test_a_run_whose_session_made_room_is_told_before_anything_is_sent(users, mo
 
 
 def test_a_session_with_a_call_under_way_is_never_closed(users, monkeypatch, tmp_path):
-    monkeypatch.setattr(mcp_sessions, "_RESERVED_FOR", 0)
+    monkeypatch.setattr(session_pool, "_RESERVED_FOR", 0)
     note = tmp_path / "pid"
     busy = users[0].submit(goal(("full_hang", {"note": str(note)})))
     until(lambda: note.exists() and note.read_text())

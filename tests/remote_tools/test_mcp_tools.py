@@ -11,9 +11,9 @@ import pytest
 from remote_kit import KEY, MODEL, Web, make, one, until
 
 from triga import Agent, App, DefinitionError, McpServer
-from triga.collaboration.loading import Parcel, load_blueprint
-from triga.processes import birth_of
+from triga.control_plane.shipping.loading import Parcel, load_blueprint
 from triga.testing import TestApp
+from triga.utils.processes import birth_of
 
 PLAIN = [sys.executable, plain_mcp.__file__]
 TRUSTED = {"*": {"untrusted": False}}

@@ -10,10 +10,10 @@ from jsonschema import Draft202012Validator
 from triga import OpenApi, ToolError
 from triga.tools.blobs import blobs_at
 from triga.tools.files import FileStore
-from triga.tools.json_schema import Unusable, as_parameters, simplified
-from triga.tools.keywords import NOTES, OF_LIST, OF_NAMED, OF_ONE
-from triga.tools.listings import Offer
-from triga.tools.schema_signature import SchemaSignature
+from triga.tools.json_schema.keywords import NOTES, OF_LIST, OF_NAMED, OF_ONE
+from triga.tools.json_schema.normalize import Unusable, as_parameters, simplified
+from triga.tools.remote.listings import Offer
+from triga.tools.remote.schema_signature import SchemaSignature
 
 NO_FILES = FileStore(blobs_at("nowhere"))
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}

@@ -26,8 +26,8 @@ from support.postgres import postgres_available, temporary_postgres
 from support.redis_server import free_port
 
 from triga import ToolError
-from triga.runtime.write_errors import effect_of
-from triga.tools.remote import Reported
+from triga.runtime.workers.write_errors import effect_of
+from triga.tools.remote.source import Reported
 
 PATIENT, HASTY = 10, 0.05
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from triga.collaboration.judging import _evidence_of_rise, compare, reason_to_roll_back
-from triga.runtime.rollouts import Audience, Tally, Thresholds
+from triga.control_plane.canary_analysis import _evidence_of_rise, compare, reason_to_roll_back
+from triga.runtime.schema.rollouts import Audience, Tally, Thresholds
 from triga.tools.identity import LOCAL
 
 benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "rollbacks.py"))

@@ -9,13 +9,13 @@ from support.staged_site import Site
 
 from triga import Agent, App, Approval, Conflict, Forbidden, Redaction, RequestError, call, tool
 from triga.cli.rollouts import audience_of, staging_of
-from triga.collaboration.intake import Intake
-from triga.collaboration.requests import RunRequest
-from triga.collaboration.served_app import ServedApp
+from triga.control_plane.intake import Intake
+from triga.control_plane.requests import RunRequest
+from triga.control_plane.served_app import ServedApp
 from triga.evals.adding import add_case
-from triga.runtime.models.messages import Tokens
-from triga.runtime.store.scripts import script
-from triga.runtime.views import DENIALS
+from triga.runtime.schema.messages import Tokens
+from triga.runtime.schema.runs import DENIALS
+from triga.runtime.store.redis.scripts import script
 from triga.testing import ScriptedModel
 from triga.tools.identity import LOCAL
 

@@ -13,9 +13,9 @@ import pytest
 from support.service import DRILL_APP, TRIGA, clean_environment, is_dead, until
 
 from triga import Agent, App, DefinitionError, Pool, Unavailable, tool
-from triga.actors.local_redis import find_server
-from triga.processes import MARK
+from triga.stack.local_redis import find_server
 from triga.testing import ScriptedModel, call
+from triga.utils.processes import MARK
 
 OWN_NETWORK = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
 ADDRESS = re.compile(r'inet_addr\("([^"]+)"\)|inet_pton\(AF_INET6, "([^"]+)"')

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from io import BytesIO
 
-from triga.collaboration import bundles
-from triga.collaboration.read_only import remove_tree
+from triga.control_plane.shipping import bundles
+from triga.control_plane.shipping.read_only import remove_tree
 from triga.tools.blobs import blobs_at
 
 TRIES = """

@@ -10,10 +10,10 @@ import pytest
 from support.service import until
 
 from triga import Agent, App, Approval, Memory, Notes, RequestError, Team, ask_user, call, tool
-from triga.collaboration import kept_code
-from triga.collaboration.loading import Parcel, load_module
+from triga.control_plane.shipping import snapshots
+from triga.control_plane.shipping.loading import Parcel, load_module
 from triga.testing import ScriptedModel
-from triga.tools import signature
+from triga.tools.arguments import signature
 from triga.tools.blobs import blobs_at
 
 STORED = Path(__file__).with_name("served-0.1.0")
@@ -98,7 +98,7 @@ def test_kept_code_has_its_own_helpers_and_words_and_the_real_files(bank):
     bank.write("parts/names.py", 'NAME = "first"')
     bank.write("rules.py", "from parts.names import NAME")
     blueprint = bank.load()._blueprint
-    name = kept_code.keep(Parcel.of(blueprint, "bank.py"), blobs_at(bank.data), bank.data)
+    name = snapshots.keep(Parcel.of(blueprint, "bank.py"), blobs_at(bank.data), bank.data)
     bank.write("prompt.txt", "Be kind.")
     bank.write("bank.py", "raise SystemExit")
     (bank.folder / "rules.py").unlink()

@@ -18,8 +18,8 @@ from stored_app import app
 from triga import Limits
 from triga.evals import add_case
 from triga.runtime.settings import read_settings
-from triga.runtime.store.keys import key as key_of
-from triga.stack import one_off
+from triga.runtime.store.redis.keys import key as key_of
+from triga.stack.local import one_off
 
 CENTURY = 100 * 365 * 86400  # beyond what a user may set, so that nothing here ever expires
 

@@ -12,9 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from triga.collaboration.loading import load_blueprint
+from triga.control_plane.shipping.loading import load_blueprint
 from triga.runtime.settings import read_settings
-from triga.stack import service
+from triga.stack.local import service
 
 CENTURY = 100 * 365 * 86400  # beyond what a user may set, so that nothing here ever expires
 

@@ -8,10 +8,10 @@ import re
 from functools import cache
 from itertools import pairwise
 
-from triga.runtime.models.messages import Reply, ToolResult, UserMessage
 from triga.runtime.models.model import Model
-from triga.runtime.models.remote import DIALECTS
+from triga.runtime.models.providers.connect import DIALECTS
 from triga.runtime.models.wire_json import encode
+from triga.runtime.schema.messages import Reply, ToolResult, UserMessage
 
 MODELS = ("compat:m", "deepseek:m", "gemini:m", "openai:m", "anthropic:m")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from triga.runtime.models.messages import Request, ToolSpec, UserMessage
+from triga.runtime.schema.messages import Request, ToolSpec, UserMessage
 
 CITY = {
     "type": "object",

@@ -37,7 +37,7 @@ class RedisServer:
     def start(self) -> None:
         program = shutil.which("valkey-server") or shutil.which("redis-server")
         if program is None:
-            from triga.actors.local_redis import find_server
+            from triga.stack.local_redis import find_server
 
             program = find_server()
         settings = ["--port", "0", "--unixsocket", str(self.socket), "--save", "", "--logfile", "redis.log"]

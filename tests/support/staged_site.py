@@ -11,11 +11,11 @@ import httpx
 from support.service import until
 
 from triga import stack
-from triga.actors.inline import InlineCrew
-from triga.collaboration import bundles
-from triga.collaboration.posts import worker_for
-from triga.collaboration.release import Code, Release
-from triga.runtime.rollouts import Staging
+from triga.actors.inline_launcher import InlineCrew
+from triga.control_plane.release import Code, Release
+from triga.control_plane.shipping import bundles
+from triga.control_plane.worker_groups import worker_for
+from triga.runtime.schema.rollouts import Staging
 from triga.runtime.settings import Settings
 from triga.tools.identity import Identity
 

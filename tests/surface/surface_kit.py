@@ -16,11 +16,11 @@ from starlette.routing import WebSocketRoute
 import triga
 import triga.evals
 import triga.testing
-from triga.api.admin_client import Admin, AsyncAdmin
-from triga.api.assembly import build_api
+from triga.api.application import build_api
 from triga.cli.main import cli
-from triga.processes import MARK
+from triga.client.admin import Admin, AsyncAdmin
 from triga.runtime.settings import Settings
+from triga.utils.processes import MARK
 
 ROOT = Path(triga.__file__).parent
 _SOURCE = ("actors", "api", "cli", "collaboration", "evals", "runtime", "testing", "tools")

@@ -13,7 +13,7 @@ from support.service import until
 from ways_kit import gates, paid
 
 from triga import Event
-from triga.api.narration import Narration
+from triga.api.compat.chat_text import Narration
 
 
 @pytest.fixture(scope="module")

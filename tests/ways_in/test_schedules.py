@@ -7,9 +7,9 @@ import pytest
 from ways_kit import desk, gates
 
 from triga import DefinitionError, GoalStream, Identity, Schedule
-from triga.actors.duties.scheduler import Scheduler
-from triga.collaboration.intake import Intake
-from triga.collaboration.served_app import ServedApp
+from triga.actors.supervisor.scheduler import Scheduler
+from triga.control_plane.intake import Intake
+from triga.control_plane.served_app import ServedApp
 
 
 class Clockwork:

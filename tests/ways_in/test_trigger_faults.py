@@ -11,16 +11,16 @@ from support.redis_server import RedisServer
 from ways_kit import desk
 
 from triga import Agent, App, GoalStream, Quota, Schedule, Unavailable
-from triga.actors.duties import signed_posts
-from triga.actors.duties.run_webhooks import RunWebhooks
-from triga.actors.duties.scheduler import Scheduler
-from triga.actors.duties.signed_posts import SignedPosts
-from triga.actors.duties.stream_reader import StreamReader
-from triga.collaboration.intake import Intake
-from triga.collaboration.served_app import ServedApp
-from triga.runtime.store.goal_streams import GoalStreams
-from triga.runtime.store.keys import key
-from triga.runtime.store.webhooks import RunNotice
+from triga.actors.supervisor import webhook_sender
+from triga.actors.supervisor.run_webhooks import RunWebhooks
+from triga.actors.supervisor.scheduler import Scheduler
+from triga.actors.supervisor.stream_reader import StreamReader
+from triga.actors.supervisor.webhook_sender import SignedPosts
+from triga.control_plane.intake import Intake
+from triga.control_plane.served_app import ServedApp
+from triga.runtime.store.redis.goal_streams import GoalStreams
+from triga.runtime.store.redis.keys import key
+from triga.runtime.store.redis.webhooks import RunNotice
 from triga.testing import ScriptedModel, TestApp
 
 
@@ -143,7 +143,7 @@ async def test_a_webhooks_url_is_not_logged(service, caplog):
 
 
 def test_a_receiver_that_hangs_holds_up_no_other_however_much_it_is_owed(service, monkeypatch):
-    monkeypatch.setattr(signed_posts, "_TIMEOUT", 200)
+    monkeypatch.setattr(webhook_sender, "_TIMEOUT", 200)
     stack, store = service._stack, service._stack._store
     with socket.create_server(("127.0.0.1", 0)) as hung, socket.create_server(("127.0.0.1", 0)) as well:
         urls = [f"http://127.0.0.1:{each.getsockname()[1]}" for each in (hung, well)]

@@ -10,7 +10,7 @@ import pytest
 from support.service import until
 
 from triga import Agent, App, Approval, ContextStrategy, RequestError, Team, ToolError, tool
-from triga.runtime.store.link import Link
+from triga.runtime.store.redis.connection import Link
 from triga.testing import ScriptedModel, TestApp
 
 
@@ -173,7 +173,7 @@ def test_a_worker_that_is_lost_between_any_two_batches_costs_no_item_and_repeats
         return answer
 
     monkeypatch.setattr(Link, "run", lose_the_task)
-    monkeypatch.setattr("triga.collaboration.spreading._GROUP", 2)
+    monkeypatch.setattr("triga.collaboration.map_reduce._GROUP", 2)
     assert submit(start(), listing(220), triage(), TOTAL).wait().output == str(sum(range(220)))
     assert (sorted(desk.triaged), set(losses)) == (list(range(220)), {1, 2})
 

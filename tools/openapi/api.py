@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
 from ...errors import DefinitionError, ToolError, Unavailable
-from ...threads import in_thread
+from ...utils.threads import in_thread
 from ..context import Context
-from ..credentials import Values
-from ..json_schema import Unusable
-from ..listings import Offer
-from ..remote import (
+from ..json_schema.normalize import Unusable
+from ..remote.credentials import Values
+from ..remote.listings import Offer
+from ..remote.source import (
     CONNECT_TIMEOUT,
     MAX_RESPONSE,
     RemoteTools,

@@ -5,7 +5,7 @@ import re
 from datetime import date
 from typing import Any
 
-from ..json_schema import Unusable
+from ..json_schema.normalize import Unusable
 
 MAX_DOCUMENT = 64 * 1024 * 1024
 _MOST_VALUES = 5_000_000

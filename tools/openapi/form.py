@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from ..conform import Schema
-from ..json_schema import as_parameters
-from ..keywords import NOTES, has_flag
-from ..remote import free_name, parameter_stem
+from ..json_schema.conform import Schema
+from ..json_schema.keywords import NOTES, has_flag
+from ..json_schema.normalize import as_parameters
+from ..remote.source import free_name, parameter_stem
 from .media import is_binary, without_null
 from .request import FORM, MULTIPART, STYLES, Route, Slot, essence, is_json, takes_json
 

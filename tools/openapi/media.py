@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ..conform import Schema
-from ..credentials import HEADER_VALUE
-from ..keywords import mended
-from ..references import References, Unusable
+from ..json_schema.conform import Schema
+from ..json_schema.keywords import mended
+from ..json_schema.references import References, Unusable
+from ..remote.credentials import HEADER_VALUE
 from .request import FORM, MULTIPART, essence, is_json, takes_json
 
 _PLAIN_JSON = re.compile(r"application/json(;\s*charset=[^;]*)?", re.IGNORECASE)

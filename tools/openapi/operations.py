@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..conform import Schema
-from ..credentials import HEADER_NAME
 from ..definition import Effect
-from ..json_schema import Schemas
-from ..keywords import has_flag
-from ..listings import Offer
-from ..references import Unusable
+from ..json_schema.conform import Schema
+from ..json_schema.keywords import has_flag
+from ..json_schema.normalize import Schemas
+from ..json_schema.references import Unusable
+from ..remote.credentials import HEADER_NAME
+from ..remote.listings import Offer
 from . import swagger
 from .form import Form, slot_of
 from .media import accepted, best_media

@@ -12,10 +12,10 @@ from urllib.parse import quote, unquote
 
 from pydantic import BaseModel
 
-from ..binding import refusal
-from ..credentials import HEADER_VALUE
+from ..arguments.binding import refusal
 from ..files import File
-from ..remote import MAX_RESPONSE
+from ..remote.credentials import HEADER_VALUE
+from ..remote.source import MAX_RESPONSE
 
 FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"

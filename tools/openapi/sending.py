@@ -10,9 +10,9 @@ from typing import Any
 
 import httpx
 
-from ..credentials import unlogged_urls
 from ..files import File
-from ..remote import CONNECT_TIMEOUT, UNPROXIED, never_sent, too_large, unanswered
+from ..remote.credentials import unlogged_urls
+from ..remote.source import CONNECT_TIMEOUT, UNPROXIED, never_sent, too_large, unanswered
 from .request import Part, Request, encoded, essence
 
 _MOST_REDIRECTS = 5

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..conform import Schema
-from ..keywords import has_flag, mended
+from ..json_schema.conform import Schema
+from ..json_schema.keywords import has_flag, mended
 from .request import FORM, MULTIPART, essence
 
 _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}

@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from ...secrecy import without_secrets
+from ...secrecy.masking import without_secrets
 from . import tables
 from .forms import HIDDEN, MAX_RESULT, Fetched, TooLarge, Unknown, record
 

@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
 from ....errors import ModelError
-from ..messages import Reply, Request, TextSink
+from ...schema.messages import Reply, Request, TextSink
 from ..wire_json import mend
-from .wire import LONGEST_LINE, Order, Step, line_of, socket_folder
+from .protocol import LONGEST_LINE, Order, Step, line_of, socket_folder
 
 if TYPE_CHECKING:
-    from .source import LocalModel
+    from .model import LocalModel
 
 _LOOK_EVERY = 0.1
 _RETRY_AFTER = 0.5

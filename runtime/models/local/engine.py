@@ -21,9 +21,9 @@ import transformers
 from jinja2 import TemplateError
 
 from ....errors import DefinitionError, ModelError
-from ..messages import Tokens
+from ...schema.messages import Tokens
+from .protocol import Order, Step
 from .weights import first_line
-from .wire import Order, Step
 
 DEFAULT_MAX_TOKENS = 2048
 _LEAST_ROOM = 32  # tokens; with fewer, the history had better be compacted

@@ -14,10 +14,10 @@ from typing import Protocol
 import psutil
 
 from ....errors import DefinitionError, ModelError
-from ..messages import Tokens
-from .source import LocalModel
+from ...schema.messages import Tokens
+from .model import LocalModel
+from .protocol import LONGEST_LINE, Order, Step, line_of, socket_folder
 from .weights import fetch, first_line
-from .wire import LONGEST_LINE, Order, Step, line_of, socket_folder
 
 log = logging.getLogger(__name__)
 

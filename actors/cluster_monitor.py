@@ -1,0 +1,69 @@
+"""The watch of a cluster. A process is looked at on its own node, by a Ray task."""
+
+import asyncio
+import contextlib
+import time
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from ..runtime.store.redis.worker_registry import MemberState
+from .process_monitor import Fate, fate_of
+
+_SUSPECT_AFTER = 1.5  # seconds of silence; a worker beats each second
+_LOOK_EVERY = 0.3
+_PATIENCE = 10
+_look: Any = ray.remote(num_cpus=0, max_retries=0)(fate_of)
+
+
+class ClusterWatch:
+    def __init__(self) -> None:
+        self._here = ray.get_runtime_context().get_node_id()
+        self._looking: dict[tuple[str, bool], asyncio.Task[None]] = {}
+        self._found: dict[str, tuple[Fate, float]] = {}
+
+    def fate(self, worker: MemberState) -> Fate:
+        if worker.node == self._here:
+            return fate_of(worker.pid, worker.born)
+        self._found = {id: found for id, found in self._found.items() if time.monotonic() - found[1] < 2}
+        if worker.silent_for > _SUSPECT_AFTER:
+            self._begin(worker, kill=False)
+        return self._found.get(worker.id, ("alive", 0))[0]
+
+    def kill(self, worker: MemberState) -> None:
+        if worker.node == self._here:
+            fate_of(worker.pid, worker.born, kill=True)
+        else:
+            self._begin(worker, kill=True)
+
+    async def nodes(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "id": node["NodeID"],
+                "address": node["NodeManagerAddress"],
+                "resources": {
+                    name: n for name, n in node["Resources"].items() if not name.startswith("node:")
+                },
+            }
+            for node in await asyncio.to_thread(ray.nodes)
+            if node["Alive"]
+        ]
+
+    def _begin(self, worker: MemberState, *, kill: bool) -> None:
+        if (key := (worker.id, kill)) not in self._looking:
+            self._looking[key] = asyncio.create_task(self._look_at(worker, kill))
+            self._looking[key].add_done_callback(lambda _: self._looking.pop(key))
+
+    async def _look_at(self, worker: MemberState, kill: bool) -> None:
+        with contextlib.suppress(RayError, TimeoutError):  # Ray has yet to give its node up
+            async with asyncio.timeout(_PATIENCE):
+                fate: Fate = "lost"
+                if any(node["id"] == worker.node for node in await self.nodes()):
+                    there = NodeAffinitySchedulingStrategy(worker.node, soft=False)
+                    fate = await _look.options(scheduling_strategy=there).remote(
+                        worker.pid, worker.born, kill=kill
+                    )
+                self._found[worker.id] = fate, time.monotonic()
+        await asyncio.sleep(_LOOK_EVERY)

@@ -1,0 +1,10 @@
+"""The Inspector actor, which checks a team's work."""
+
+from .worker_actor import WorkerShell
+
+
+class Inspector(WorkerShell):
+    """Claims tasks from the `inspect` queue, and either gives the run's answer or asks for a replan.
+
+    The rule for replans is in `collaboration/inspector.py`.
+    """

@@ -1,0 +1,41 @@
+"""Finds out what has become of a worker's process, and kills it. Neither waits for more than a moment."""
+
+import socket
+from typing import Any, Literal, Protocol
+
+from ..runtime.store.redis.worker_registry import MemberState
+from ..utils.processes import is_alive, is_frozen, kill_orphans, kill_tree
+
+Fate = Literal["alive", "frozen", "dead", "lost"]
+"""A `lost` process is out of reach. It may be dead, or it may still be at work."""
+
+
+class Watch(Protocol):
+    def fate(self, worker: MemberState) -> Fate: ...
+
+    def kill(self, worker: MemberState) -> None: ...
+
+    async def nodes(self) -> list[dict[str, Any]]: ...
+
+
+def fate_of(pid: int, born: str, *, kill: bool = False) -> Fate:
+    if kill:
+        kill_tree(pid, born)
+    if is_alive(pid, born):
+        return "frozen" if is_frozen(pid) else "alive"
+    kill_orphans(pid, born)  # or one could still write after `reconcile` has looked
+    return "dead"
+
+
+class LocalWatch:
+    """For a stack on one machine. Another host is one that the data has been moved from."""
+
+    def fate(self, worker: MemberState) -> Fate:
+        return fate_of(worker.pid, worker.born) if worker.host == socket.gethostname() else "lost"
+
+    def kill(self, worker: MemberState) -> None:
+        if worker.host == socket.gethostname():
+            kill_tree(worker.pid, worker.born)
+
+    async def nodes(self) -> list[dict[str, Any]]:
+        return []

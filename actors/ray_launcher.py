@@ -1,0 +1,114 @@
+"""Starts and drains workers as Ray actors."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+import ray
+from ray.exceptions import RayActorError, RayError
+
+from ..control_plane.release import NOT_KEPT, Release
+from ..control_plane.shipping import snapshots
+from ..control_plane.shipping.bundles import UNLOADABLE
+from ..control_plane.worker_groups import MODEL, Post
+from ..errors import Unavailable
+from ..tools.blobs import Blobs
+from .dashboard_tasks import SHOWN_AT_ONCE
+from .executor import Executor
+from .inspector import Inspector
+from .launch import Launch
+from .model_host import ModelHost
+from .planner import Planner
+from .tool_pool import ToolPool
+
+NAMESPACE = "triga"
+SUPERVISOR = "supervisor"
+
+
+_SHELLS = {"plan": Planner, "execute": Executor, "inspect": Inspector, "pool": ToolPool, "model": ModelHost}
+_ACTORS: dict[str, Any] = {kind: ray.remote(shell) for kind, shell in _SHELLS.items()}
+
+
+class RayCrew:
+    def __init__(self, launch: Launch, blobs: Blobs) -> None:
+        self._launch = launch
+        self._blobs = blobs
+
+    async def hire(self, post: Post, worker_id: str, release: Release | None) -> None:
+        """On a cluster that is full, the actor stays pending, which makes Ray's autoscaler add a node."""
+        launch = await self._launch_of(release) if release else self._launch
+        options = {"name": worker_id, "namespace": NAMESPACE, "lifetime": "detached", **self._needs(post)}
+        actor = (
+            _ACTORS[post.queue.partition(":")[0]]
+            .options(**options, max_concurrency=SHOWN_AT_ONCE + 4, runtime_env=runtime_env_of(launch))
+            .remote()
+        )
+        try:
+            error = await actor.start.remote(launch, post, worker_id)
+        except RayError as cause:
+            lines = str(cause).strip().splitlines()
+            said = next((line for line in reversed(lines) if "ERROR:" in line), lines[-1]).strip()
+            error = Unavailable(f"The worker {worker_id} died as it started: {said}")
+        except asyncio.CancelledError:
+            if self._launch.on_cluster:  # or it would stay pending, and hold a node
+                ray.kill(actor)
+            raise
+        if error:
+            ray.kill(actor)
+            raise error
+
+    async def _launch_of(self, release: Release) -> Launch:
+        launch = replace(self._launch, redaction=release.redaction)
+        assert launch.parcel
+        if release.code:
+            return replace(launch, parcel=release.parcel(), requirements=release.code.requirements)
+        if release.is_run_by(launch.version):
+            return replace(launch, parcel=replace(launch.parcel, version=release.version))
+        if not release.kept:
+            raise Unavailable(NOT_KEPT, code=UNLOADABLE)
+        if not {MODEL + key for key in release.local_models} <= {post.queue for post in launch.posts}:
+            raise Unavailable("It needs a local model that the app no longer names.", code=UNLOADABLE)
+        where = self._blobs, launch.settings.data
+        parcel = await asyncio.to_thread(snapshots.fetch, release.kept, release.version, *where)
+        return replace(launch, parcel=parcel)
+
+    async def drain(self, grace: float) -> None:
+        async def drain_one(name: str) -> None:
+            with contextlib.suppress(RayActorError, ValueError):
+                await ray.get_actor(name, NAMESPACE).drain.remote(grace)  # pyright: ignore
+
+        names = _worker_names()
+        hosts = {name for name in names if name.startswith(MODEL)}
+        await asyncio.gather(*map(drain_one, names - hosts))
+        await asyncio.gather(*map(drain_one, hosts))  # last, since work in hand may still call them
+
+    def _needs(self, post: Post) -> dict[str, Any]:
+        resources, cpus = dict(post.resources), 0.0
+        if self._launch.on_cluster:
+            cpus = round(self._launch.settings.executor_cpus / (1 if post.queue == "execute" else 5), 3)
+        elif resources:
+            for name, amount in resources.items():
+                if amount > (has := ray.cluster_resources().get(name, 0)):
+                    raise Unavailable(f"The {post.queue} needs {amount:g} {name}, and this Ray has {has:g}.")
+        return {
+            "num_cpus": resources.pop("CPU", cpus),
+            "num_gpus": resources.pop("GPU", 0),
+            "memory": resources.pop("memory", None),
+            "resources": resources,
+        }
+
+
+def runtime_env_of(launch: Launch) -> dict[str, Any]:
+    return {"pip": list(launch.requirements)} if launch.requirements else {}
+
+
+def _worker_names() -> set[str]:
+    found: Any = ray.util.list_named_actors(all_namespaces=True)
+    return {actor["name"] for actor in found if actor["namespace"] == NAMESPACE} - {SUPERVISOR}
+
+
+def _kill_actors(names: set[str]) -> None:
+    for name in names:
+        with contextlib.suppress(ValueError):
+            ray.kill(ray.get_actor(name, NAMESPACE))

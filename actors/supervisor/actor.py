@@ -1,0 +1,59 @@
+"""The Ray actor that the supervisor runs in."""
+
+import asyncio
+import os
+from typing import Any
+
+import ray
+
+from ...errors import TrigaError
+from ...runtime.store.store import Store
+from ..cluster_monitor import ClusterWatch
+from ..launch import Launch
+from ..process_monitor import LocalWatch
+from ..ray_launcher import NAMESPACE, SUPERVISOR, RayCrew, _kill_actors, _worker_names
+from .supervisor import Supervisor
+
+ON_THE_HEAD = {"node:__internal_head__": 0.001}
+
+
+class SupervisorShell:
+    """Ray restarts it, and the constructor then takes up its duties again."""
+
+    async def __init__(self, launch: Launch) -> None:  # pyright: ignore[reportGeneralTypeIssues]
+        launch.move_in()
+        self._store, watch = Store(launch.address), ClusterWatch() if launch.on_cluster else LocalWatch()
+        self._supervisor = Supervisor(launch, self._store, RayCrew(launch, self._store.blobs), watch)
+        self._starting = asyncio.create_task(self._start())
+
+    async def _start(self) -> None:
+        # An actor that a predecessor was still hiring will never be told to start.
+        known = {worker.id for worker in (await self._store.roster.survey()).workers}
+        _kill_actors(_worker_names() - known)
+        await self._supervisor.start()
+
+    async def started(self) -> TrigaError | None:
+        try:
+            await self._starting
+        except TrigaError as error:
+            return error
+        return None
+
+    async def pid(self) -> int:
+        return os.getpid()
+
+    async def stop(self, grace: float) -> None:
+        await self._supervisor.stop(grace)
+
+
+def start_supervisor(launch: Launch) -> Any:
+    """It replaces any that an earlier service left on the cluster, and takes over that one's workers."""
+    _kill_actors({SUPERVISOR})
+    actor: Any = ray.remote(SupervisorShell)
+    options = {"name": SUPERVISOR, "namespace": NAMESPACE, "lifetime": "detached", "max_restarts": -1}
+    return actor.options(**options, num_cpus=0, resources=ON_THE_HEAD).remote(launch)
+
+
+def end_actors() -> None:
+    _kill_actors({SUPERVISOR})
+    _kill_actors(_worker_names())

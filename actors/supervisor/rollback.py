@@ -1,0 +1,16 @@
+"""Rolls back a candidate that has shown itself worse than the current version."""
+
+from ...control_plane.canary_analysis import measures_of, reason_to_roll_back
+from ...runtime.store.redis.releases import Fleet
+
+
+class Rollback:
+    every = 1.0
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+
+    async def tick(self) -> None:
+        rollout = await self._fleet.rollout()
+        if rollout and rollout.state == "active" and (reason := reason_to_roll_back(measures_of(rollout))):
+            await self._fleet.steer_rollout("roll_back", rollout, reason=reason, alert=True)

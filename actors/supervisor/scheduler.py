@@ -1,0 +1,78 @@
+"""Fires the schedules of the current version.
+
+A firing is submitted under an idempotency key of its time, and only then noted. So neither a crash between
+the two nor a second supervisor can lose or repeat it.
+"""
+
+import contextlib
+from datetime import datetime, timedelta
+from itertools import takewhile
+
+from ...control_plane.intake import Intake
+from ...control_plane.served_app import ServedApp
+from ...control_plane.triggers import Schedule
+from ...errors import Conflict, NotFound, RequestError, Unavailable
+from ...runtime.schema.runs import ENDED
+from ...runtime.store.redis.schedules import Bookmark
+from ...runtime.store.store import Store
+
+
+class Scheduler:
+    every = 0.5
+
+    def __init__(self, store: Store, app: ServedApp, intake: Intake) -> None:
+        self._store = store
+        self._app = app
+        self._intake = intake
+
+    async def tick(self) -> None:
+        await self.fire_what_is_due(await self._store.now())
+
+    async def fire_what_is_due(self, now: datetime) -> None:
+        schedules = (await self._app.current()).catalogue.schedules
+        bookmarks = await self._store.bookmarks.all()
+        for name in bookmarks.keys() - {schedule.name for schedule in schedules}:
+            await self._store.bookmarks.put(name, None)
+        for schedule in schedules:
+            times, old = f"{schedule.cron} {schedule.timezone}", bookmarks.get(schedule.name)
+            run_id = old and old.run_id
+            if old and old.times == times:
+                if next(schedule.times_after(old.through), datetime.max.replace(tzinfo=now.tzinfo)) > now:
+                    continue
+                try:
+                    run_id = await self._fire(schedule, old, now) or run_id
+                except Unavailable:  # a full queue: it is tried again for as long as it may be late
+                    continue
+            await self._store.bookmarks.put(schedule.name, Bookmark(times=times, through=now, run_id=run_id))
+
+    async def _fire(self, schedule: Schedule, bookmark: Bookmark, now: datetime) -> str | None:
+        earliest = max(bookmark.through, now - timedelta(seconds=schedule.catch_up))
+        due = max(takewhile(lambda each: each <= now, schedule.times_after(earliest)), default=None)
+        run_id = due and await self._submit(schedule, due, bookmark.run_id)
+        # Only now, or each try at a full queue would tell of it again.
+        if (first := next(schedule.times_after(bookmark.through))) != due:
+            await self._alert(schedule, f"missed one or more times, from {first:%Y-%m-%d %H:%M} UTC")
+        return run_id
+
+    async def _submit(self, schedule: Schedule, due: datetime, last_run: str | None) -> str | None:
+        if not schedule.overlap and await self._is_going(last_run):
+            return await self._alert(schedule, f"skipped a time, since {last_run} has not ended")
+        origin = f"schedule {schedule.name}"
+        try:
+            run = await self._intake.accept(
+                schedule.caller, schedule.request(due), key=f"{origin} {due.isoformat()}", origin=origin
+            )
+        except Conflict:  # it has fired already, with the goal of an earlier version
+            return None
+        except RequestError as error:
+            return await self._alert(schedule, f"was refused: {error.message.rstrip('.')}")
+        return run if isinstance(run, str) else run.id
+
+    async def _is_going(self, run_id: str | None) -> bool:
+        with contextlib.suppress(NotFound):
+            return run_id is not None and (await self._store.history.run(run_id)).status not in ENDED
+        return False
+
+    async def _alert(self, schedule: Schedule, what: str) -> None:
+        message = f"The schedule {schedule.name} {what}."
+        await self._store.alerts.raise_one("schedule", message, tenant=schedule.caller.tenant)

@@ -1,0 +1,107 @@
+"""Runs the background duties. It keeps nothing that matters, so it may die at any moment."""
+
+import asyncio
+import contextlib
+import logging
+from typing import Protocol
+
+from ...control_plane.intake import Intake
+from ...control_plane.served_app import ServedApp
+from ...errors import TrigaError
+from ...runtime.store.redis.goal_streams import GoalStreams
+from ...runtime.store.store import Store
+from ...runtime.telemetry import spans
+from ..launch import Launch
+from ..process_monitor import Watch
+from .alerting import AlertLog, AlertWebhook
+from .archiver import Archiver
+from .cluster_status import Census
+from .group_reconciler import Crew
+from .reaper import Reaper
+from .reconciler import Staffing
+from .rollback import Rollback
+from .run_webhooks import RunWebhooks
+from .scheduler import Scheduler
+from .stranded_runs import Versions
+from .stream_reader import StreamReader
+from .timeout_enforcer import Enforcer
+from .timers import Timers
+
+log = logging.getLogger(__name__)
+
+_WAIT_FOR_ROOM = 30  # seconds, after which a service starts while Ray is still adding nodes
+
+
+class Duty(Protocol):
+    every: float
+
+    async def tick(self) -> None: ...
+
+
+class Supervisor:
+    def __init__(self, launch: Launch, store: Store, crew: Crew, watch: Watch) -> None:
+        self._patience = _WAIT_FOR_ROOM if launch.on_cluster else None
+        self._crew = crew
+        self._reaper = Reaper(store.roster, watch, launch.settings.lease)
+        self._staffing = Staffing(store, crew, launch)
+        self._archiver = Archiver(store, launch.settings)
+        self._duties: list[Duty] = [
+            self._reaper,
+            Timers(store.roster),
+            Enforcer(store.roster, watch),
+            self._archiver,
+            AlertLog(store.alerts, launch.settings),
+        ]
+        if launch.settings.alert_webhook:
+            self._duties.append(AlertWebhook(store.alerts, launch.settings))
+        if launch.settings.webhook_hosts:
+            self._duties.append(RunWebhooks(store, launch.settings))
+        self._streams = GoalStreams(launch.settings.stream_redis or launch.address.redis_url)
+        self._versions = Versions(store, launch, self._staffing)
+        if launch.is_service:
+            self._duties += Census(store.fleet, watch, self._staffing, self._versions), Rollback(store.fleet)
+            app = ServedApp(store.fleet, None, follows_deploys=True)
+            intake = Intake(store, app, launch.settings)
+            self._duties += Scheduler(store, app, intake), StreamReader(self._streams, app, intake)
+        self._running: dict[Duty, asyncio.Task[None]] = {}
+
+    async def start(self) -> None:
+        """Returns once every post is filled. If that fails it raises, and goes on trying."""
+        await self._reaper.tick()
+        self._running = {duty: asyncio.create_task(_keep_doing(duty)) for duty in self._duties}
+        try:
+            await self._staffing.fill(self._patience)
+            with contextlib.suppress(TrigaError):  # so that the first caller sees which runs cannot go on
+                await self._staffing.tick()
+                await self._versions.look()
+        finally:
+            for duty in (self._staffing, self._versions):
+                self._running[duty] = asyncio.create_task(_keep_doing(duty))
+
+    async def stop(self, grace: float, *, archive: bool = True) -> None:
+        """Deadlines are enforced to the last. Whatever is left unfinished goes on at the next start."""
+        for duty, task in self._running.items():
+            if isinstance(duty, Staffing | Scheduler | StreamReader):
+                task.cancel()
+        self._staffing.stop()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace + 3):
+                await self._crew.drain(grace)
+        for task in self._running.values():
+            task.cancel()
+        await asyncio.gather(*self._running.values(), return_exceptions=True)
+        await self._streams.aclose()
+        if archive or spans.run_observer():
+            with contextlib.suppress(TimeoutError, TrigaError):
+                await asyncio.wait_for(self._archiver.archive(0), 5)
+        spans.flush()
+
+
+async def _keep_doing(duty: Duty) -> None:
+    while True:
+        try:
+            await duty.tick()
+        except Exception as error:
+            log.error("%s: %s", type(duty).__name__, error, exc_info=not isinstance(error, TrigaError))
+            await asyncio.sleep(2)
+        await asyncio.sleep(duty.every)

@@ -1,0 +1,23 @@
+"""Fires deadlines, call timeouts and decision expiries."""
+
+import asyncio
+
+from ...runtime.store.redis.worker_registry import Roster
+
+_OUTAGE = 1.0
+
+
+class Timers:
+    every = 0.1
+
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+
+    async def tick(self) -> None:
+        try:
+            async with asyncio.timeout(_OUTAGE):
+                await self._roster.fire_timers()
+        except TimeoutError:
+            # A call that ended during an outage gets a moment to say so, before it is found to be late.
+            await self._roster.survey()
+            await asyncio.sleep(_OUTAGE)

@@ -1,0 +1,72 @@
+"""The Ray actor that every kind of worker runs in."""
+
+import asyncio
+import logging
+import os
+import signal
+import threading
+from typing import Any
+
+import ray
+
+from ..control_plane.worker_groups import Post, worker_for
+from ..errors import TrigaError
+from ..runtime.store.store import Store
+from ..runtime.telemetry import spans
+from ..runtime.workers.worker import DRAIN, Worker
+from ..utils.processes import mark_descendants
+from ..utils.threads import LoopThread
+from .dashboard_tasks import Mirror
+from .launch import Launch
+
+log = logging.getLogger(__name__)
+
+
+class WorkerShell:
+    """Never restarted: the supervisor hires a successor, under a new ID.
+
+    It has no async method: Ray builds an async actor off the main thread, where it cannot catch SIGTERM.
+    """
+
+    def __init__(self) -> None:
+        self._me = ray.get_runtime_context().current_actor
+        self._mirror = Mirror(lambda name, key: self._me.mirror.options(name=name).remote(key))
+        self._thread = LoopThread("worker")
+        self._worker: Worker[Any] | None = None
+        signal.signal(signal.SIGTERM, lambda *_: self._begin_drain(DRAIN))
+
+    def start(self, launch: Launch, post: Post, worker_id: str) -> TrigaError | None:
+        """Returns why it could not. Raised, the error would arrive wrapped in a traceback."""
+        assert launch.parcel
+        launch.move_in()
+        mark_descendants()
+        try:
+            self._store, lease = Store(launch.address), launch.settings.lease
+            blueprint, node = launch.parcel.open(self._store.blobs), ray.get_runtime_context().get_node_id()
+            self._worker = worker_for(post, worker_id, blueprint, self._store, lease, node)
+            self._worker.observer = self._mirror.show
+            running = self._thread.call(self._worker.start())
+        except TrigaError as error:
+            return error
+        self._thread.loop.call_soon_threadsafe(running.add_done_callback, self._end)
+        return None
+
+    def mirror(self, key: int) -> None:
+        self._mirror.follow(key)
+
+    def drain(self, grace: float) -> None:
+        """Ends only with the actor."""
+        self._begin_drain(grace)
+        threading.Event().wait()
+
+    def _begin_drain(self, grace: float) -> None:
+        if self._worker is None:
+            os._exit(0)
+        self._thread.loop.call_soon_threadsafe(self._worker.drain, grace)
+        self._thread.submit(self._store.roster.retire(self._worker.member.id))  # so a successor is hired now
+
+    def _end(self, running: asyncio.Task[None]) -> None:
+        if error := running.exception():
+            log.error("The worker failed", exc_info=error)
+        spans.flush()
+        ray.kill(self._me)

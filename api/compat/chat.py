@@ -1,0 +1,145 @@
+"""Each entry as a model, for any client of OpenAI's Chat Completions."""
+
+import asyncio
+import math
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Header, Request, Response
+from fastapi.responses import JSONResponse
+
+from ...control_plane.catalogue import EntryCard
+from ...control_plane.requests import RunRequest
+from ...errors import NotFound, RunError, TrigaError
+from ...runtime.schema.runs import ENDED, RunView
+from ...runtime.store.redis.attempts import Attempt
+from ...tools.identity import Identity, own_key
+from ..auth.middleware import Served
+from ..service import Service
+from ..sse import KEEP_ALIVE, EventStream, frame
+from . import run_answers
+from .chat_bodies import ChatRequest
+from .chat_text import Narration
+
+
+def add_chat_routes(api: FastAPI) -> None:
+    @api.get("/v1/models", tags=["chat"])
+    async def list_models(service: Served) -> dict[str, Any]:
+        """The entries that the caller may use."""
+        return {"object": "list", "data": [_as_model(entry) for entry in await service.entries()]}
+
+    @api.get("/v1/models/{name}", tags=["chat"])
+    async def get_model(service: Served, name: str) -> dict[str, Any]:
+        return _as_model(await _entry(service, name))
+
+    @api.post(
+        "/v1/chat/completions", tags=["chat"], responses={200: {"content": {EventStream.media_type: {}}}}
+    )
+    async def complete_chat(
+        service: Served,
+        request: Request,
+        body: ChatRequest,
+        idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+        traceparent: Annotated[str | None, Header()] = None,
+        retries: Annotated[int | None, Header(alias="X-Stainless-Retry-Count", ge=0, le=10**6)] = None,
+    ) -> Response:
+        """The last message is the goal. Without an `Idempotency-Key`, a disconnect stops the run.
+
+        A request that is marked as a retry, as OpenAI's clients mark theirs, joins its first attempt's run.
+        """
+        entry, asked = await _entry(service, body.model), body.as_run_request()
+        attempt = None if idempotency_key else await _begin_attempt(service, asked, retries or 0)
+        if decision := run_answers.decision_named_in(asked.history[-1].text) if asked.history else None:
+            run = await run_answers.take_up(service, decision, asked.goal)
+        else:
+            key = attempt.key if attempt else idempotency_key
+            run = await service.submit(asked, key=key, traceparent=traceparent, origin="chat")
+        # A client that counts its retries makes none once it has the headers, which a stream sends at once.
+        may_retry = retries is not None and not body.stream
+        if_cut = None if idempotency_key else lambda: service.abandon(run.id, attempt if may_retry else None)
+        if body.stream:
+            speaker = entry.name if entry.answers_in_text and not entry.team else None
+            narration = Narration(speaker, after_decision=decision)
+            return EventStream(
+                _chunks(service, run, narration, bool(body.stream_options.include_usage)), if_cut
+            )
+        if ended := await _unless_cut(request, service, run):
+            return JSONResponse(_completion(ended, service.caller))
+        if if_cut:
+            if_cut()
+        return Response(status_code=499)  # nobody reads it
+
+
+async def _begin_attempt(service: Service, asked: RunRequest, number: int) -> Attempt:
+    request = own_key(service.caller, asked.model_dump_json())
+    return await service.ask(service.store.attempts.begin(request, number))
+
+
+async def _entry(service: Service, name: str) -> EntryCard:
+    entries = {entry.name: entry for entry in await service.entries()}
+    if name not in entries:
+        raise NotFound(
+            f"There is no model {name!r:.80}. There are: {', '.join(entries)}.", code="unknown_entry"
+        )
+    return entries[name]
+
+
+def _as_model(entry: EntryCard) -> dict[str, Any]:
+    return {"id": entry.name, "object": "model", "created": 0, "owned_by": "triga"}
+
+
+async def _unless_cut(request: Request, service: Service, run: RunView) -> RunView | None:
+    waiting, cut = (
+        asyncio.create_task(service.get(run.id, wait=math.inf)),
+        asyncio.ensure_future(request.receive()),
+    )
+    try:
+        await asyncio.wait([waiting, cut], return_when=asyncio.FIRST_COMPLETED)
+        return waiting.result() if waiting.done() else None
+    finally:
+        waiting.cancel()
+        cut.cancel()
+
+
+def _completion(run: RunView, caller: Identity) -> dict[str, Any]:
+    message = {"role": "assistant", "content": _answer(run, caller), "refusal": None}
+    choice = {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
+    return _head(run, "chat.completion") | {"choices": [choice], "usage": _usage(run)}
+
+
+async def _chunks(
+    service: Service, run: RunView, narration: Narration, with_usage: bool
+) -> AsyncGenerator[str]:
+    head = _head(run, "chat.completion.chunk")
+
+    def chunk(finish_reason: str | None = None, **delta: str) -> str:
+        return frame(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
+
+    yield chunk(role="assistant", content="")
+    try:
+        async with aclosing(run_answers.follow(service, run, deltas=True)) as batches:
+            async for batch in batches:
+                text = "".join(map(narration.hear, batch))
+                yield chunk(content=text) if text else KEEP_ALIVE
+        run = await service.get(run.id, wait=math.inf)
+        last = chunk(content=narration.close(_answer(run, service.caller))) + chunk("stop")
+    except TrigaError as error:
+        last = frame({"error": {"message": error.message, "type": error.code, "code": error.code}})
+    usage = frame(head | {"choices": [], "usage": _usage(run)}) if with_usage else ""
+    yield f"{last}{usage}data: [DONE]\n\n"
+
+
+def _answer(run: RunView, caller: Identity) -> str:
+    if run.status in ENDED and run.error:
+        raise RunError(f"Run {run.id} {run.status}: {run.error.message}", code=run.error.code)
+    return run_answers.answer_of(run, caller)
+
+
+def _head(run: RunView, kind: str) -> dict[str, Any]:
+    return {"id": run.id, "object": kind, "created": int(run.created_at.timestamp()), "model": run.entry}
+
+
+def _usage(run: RunView) -> dict[str, int]:
+    prompt, completion = run.usage.input_tokens, run.usage.output_tokens
+    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}

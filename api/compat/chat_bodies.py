@@ -1,0 +1,74 @@
+"""What Triga reads of a Chat Completions request. The app chooses its own models' settings and tools."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from ...control_plane.requests import RunRequest
+from ...errors import RequestError, explain
+
+
+class ChatPart(BaseModel):
+    type: str
+    text: str = ""
+
+
+class ChatMessage(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[ChatPart] | None = None
+
+    @property
+    def parts(self) -> list[ChatPart]:
+        if isinstance(self.content, list):
+            return self.content
+        return [ChatPart(type="text", text=self.content or "")]
+
+    @property
+    def is_tool_result(self) -> bool:
+        return self.role in ("tool", "function")
+
+    @property
+    def text(self) -> str:
+        """A chat may have begun with another model, which had tools or could see images."""
+        text = "\n".join(
+            part.text if part.type == "text" else f"[A part of the type {part.type!r:.40} is left out.]"
+            for part in self.parts
+        )
+        return f"[The result of a tool that another model called:]\n{text}" if self.is_tool_result else text
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool | None = None
+
+
+class ChatRequest(BaseModel):
+    model: str = Field(description="The agent or team.")
+    messages: list[ChatMessage] = Field(min_length=1, max_length=10_000)
+    stream: bool | None = None
+    stream_options: Annotated[StreamOptions, BeforeValidator(lambda given: given or {})] = StreamOptions()
+    n: Literal[1] | None = None
+    tool_choice: Literal["auto", "none"] | None = Field(
+        default=None, description="No tool of yours is called."
+    )
+
+    def as_run_request(self) -> RunRequest:
+        """A caller's system message counts as the user's words, and so cannot outrank the agent's own."""
+        *earlier, last = self.messages
+        if last.role != "user":
+            raise RequestError("The last message must be the user's: it is the goal.")
+        if other := next((part.type for part in last.parts if part.type != "text"), None):
+            raise RequestError(
+                f"The last message may hold only text, not {other!r:.40}. Send files through /v1/runs."
+            )
+        history: list[dict[str, Any]] = [
+            {"role": "assistant" if message.role == "assistant" else "user", "text": message.text}
+            for message in earlier
+            if message.text.strip()
+        ]
+        untrusted = any(message.is_tool_result for message in earlier)
+        try:
+            return RunRequest.model_validate(
+                {"goal": last.text, "entry": self.model, "history": history, "untrusted": untrusted}
+            )
+        except ValidationError as error:
+            raise RequestError(explain(error)) from None

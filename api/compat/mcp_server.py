@@ -1,0 +1,109 @@
+"""Each entry as a tool of an MCP server. It keeps no session, so any replica can answer any request."""
+
+import asyncio
+import math
+from contextlib import aclosing
+from importlib.metadata import version
+from typing import Any
+
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from pydantic import BaseModel, Field, ValidationError
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
+
+from ...control_plane.requests import MAX_BODY, RunRequest
+from ...errors import RequestError, TrigaError, explain
+from ...runtime.schema.runs import RunView
+from ..service import Service
+from . import run_answers
+
+_VERSION = version("triga")
+
+
+class _Arguments(BaseModel, extra="forbid"):
+    goal: str = Field(
+        description="What is to be done, with every fact that it needs. Or the reply to a question."
+    )
+    session: str = Field(default="", description="Calls that give the same name are one conversation.")
+    waiting: str = Field(
+        default="", description="To go on after a result that ended in [Waiting: ID], that ID."
+    )
+
+
+class McpEndpoint:
+    """Serves one request, for the caller that `service` acts for."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._header_key: str | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._header_key = Headers(scope=scope).get("idempotency-key") or None
+        server = Server("triga", version=_VERSION, on_list_tools=self._list, on_call_tool=self._call)
+        manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=MAX_BODY)
+        async with manager.run():
+            await manager.handle_request(scope, receive, send)
+
+    async def _list(self, context: ServerRequestContext[Any], params: Any) -> types.ListToolsResult:
+        schema = _Arguments.model_json_schema() | {"title": "Goal"}
+        return types.ListToolsResult(
+            tools=[
+                types.Tool(
+                    name=entry.name,
+                    description=entry.description or f"Gives a goal to {entry.name}, and returns its answer.",
+                    input_schema=schema,
+                )
+                for entry in await self._service.entries()
+            ]
+        )
+
+    async def _call(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        try:
+            key = self._key_of(params)
+            run = await self._see_out(context, await self._begin(params, key), may_retry=key is not None)
+        except TrigaError as error:
+            return types.CallToolResult(content=[types.TextContent(text=error.message)], is_error=True)
+        return types.CallToolResult(
+            content=[types.TextContent(text=run_answers.answer_of(run, self._service.caller))],
+            structured_content=run.model_dump(
+                mode="json", include={"id", "trace_id", "status", "output", "error"}
+            ),
+            is_error=run.error is not None,
+        )
+
+    def _key_of(self, params: types.CallToolRequestParams) -> str | None:
+        """MCP itself cannot mark a retry: each client counts its requests' IDs from the same start."""
+        key = (params.meta or {}).get("idempotency_key", self._header_key)
+        if key is not None and not (isinstance(key, str) and 0 < len(key) <= 255):
+            raise RequestError("An idempotency key is a text of 1 to 255 characters.")
+        return key
+
+    async def _begin(self, params: types.CallToolRequestParams, key: str | None) -> RunView:
+        try:
+            given = _Arguments.model_validate(params.arguments or {})
+            request = RunRequest(goal=given.goal, entry=params.name, session=given.session or None)
+        except ValidationError as error:
+            raise RequestError(explain(error)) from None
+        if given.waiting:
+            return await run_answers.take_up(self._service, given.waiting, given.goal)
+        traceparent = (params.meta or {}).get("traceparent", "")
+        return await self._service.submit(request, key=key, traceparent=str(traceparent), origin="mcp")
+
+    async def _see_out(self, context: ServerRequestContext[Any], run: RunView, *, may_retry: bool) -> RunView:
+        try:
+            async with aclosing(run_answers.follow(self._service, run)) as batches:
+                async for batch in batches:
+                    if started := [
+                        event for event in batch if event.type in ("task.started", "tool.started")
+                    ]:
+                        what = started[-1].data.get("tool") or started[-1].task
+                        await context.session.report_progress(started[-1].seq or 0, message=what)
+            return await self._service.get(run.id, wait=math.inf)
+        except asyncio.CancelledError:
+            if not may_retry:
+                self._service.abandon(run.id)
+            raise

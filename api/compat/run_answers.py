@@ -1,0 +1,53 @@
+"""A run as one answer, for callers that know nothing of runs: chat clients and MCP clients."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from ...control_plane.requests import TO_THE_INBOX, WAITING_AT_END
+from ...runtime.schema.runs import ENDED, Event, RunView
+from ...tools.identity import Identity
+from ...tools.results import to_text
+from .. import decisions, visibility
+from ..service import Service
+
+_WAITING = "[Waiting: {}]"
+
+
+async def follow(service: Service, run: RunView, *, deltas: bool = False) -> AsyncGenerator[list[Event]]:
+    """The run's events from its start, until it ends or waits for a person."""
+    undecided: set[str] = set()
+    async with aclosing(service.events(run, 0, deltas=deltas)) as batches:
+        async for batch in batches:
+            yield batch
+            for event in batch:
+                if event.type.startswith("decision."):
+                    undecided ^= {event.data["decision"]}
+            if undecided and (await service.get(run.id)).status == "waiting":
+                return
+
+
+async def take_up(service: Service, decision_id: str, reply: str) -> RunView:
+    """Goes back to a run that waited. Only a question is answered here: an approval takes its own route."""
+    run = await service.get(decision_id.partition(".")[0])
+    decision = next((each for each in run.waiting_on if each.id == decision_id), None)
+    if decision and decision.kind == "question" and visibility.is_asked(service.caller, decision):
+        return await decisions.decide(service, decision_id, "reply", reply)
+    return run
+
+
+def decision_named_in(answer: str) -> str | None:
+    found = WAITING_AT_END.search(answer[-200:])
+    return found and found[1]
+
+
+def answer_of(run: RunView, caller: Identity) -> str:
+    """Its output, why it has none, or what it waits for."""
+    if run.status in ENDED or not run.waiting_on:
+        return run.error.message if run.error else to_text(run.output)
+    for decision in run.waiting_on:
+        if decision.kind == "question" and visibility.is_asked(caller, decision):
+            return f"{decision.reason}\n\n{_WAITING.format(decision.id)}"
+    decision = run.waiting_on[0]
+    why = "No model can answer." if decision.is_in_models_place else decision.reason
+    said = f"{why}\n\n{TO_THE_INBOX}"
+    return f"{said}\n\n{_WAITING.format(decision.id)}"

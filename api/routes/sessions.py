@@ -1,0 +1,78 @@
+"""Reading and deleting sessions."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from fastapi import FastAPI, Path
+
+from ...control_plane.requests import SESSION_ID
+from ...runtime.context.session_history import exchange_in
+from ...runtime.journal.conversation import Conversation
+from ...runtime.schema.messages import Reply, ToolResult
+from ...runtime.schema.runs import MessageView, SessionView
+from ...runtime.store.runs import BATCH, no_such_session
+from ...tools.identity import own_key
+from ..auth.middleware import Served
+from ..service import Service
+from .deletion import carry_out
+
+SessionId = Annotated[str, Path(pattern=SESSION_ID)]
+
+
+class Sessions:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._history = service.store.history
+
+    async def read(self, session_id: str) -> SessionView:
+        run_ids = await self._runs(session_id)
+        messages: list[MessageView] = []
+        for start in range(0, len(run_ids), BATCH):
+            journals = await self._service.ask(self._history.journals(run_ids[start : start + BATCH]))
+            for run_id, journal in journals.items():
+                messages += _views(run_id, exchange_in(run_id, journal))
+        return SessionView(id=session_id, runs=run_ids, messages=messages)
+
+    async def delete(self, session_id: str) -> None:
+        service = self._service
+        await carry_out(service, service.store.deletion.delete_session(service.caller, session_id))
+
+    async def _runs(self, session_id: str) -> list[str]:
+        session = own_key(self._service.caller, session_id)
+        live = await self._service.ask(self._history.unarchived_runs_of(session))
+        ended = await self._service.ask(self._history.ended_runs_of(session))
+        if not (
+            run_ids := list(dict.fromkeys([*(run.id for run in ended), *sorted(run.id for run in live)]))
+        ):
+            raise no_such_session(session_id)
+        return run_ids
+
+
+def _views(run_id: str, conversation: Conversation) -> Iterator[MessageView]:
+    turns = conversation.turns
+    unanswered = {call.id for call in turns[-1].unanswered} if turns else set()
+    for message in conversation.history():
+        if isinstance(message, Reply):
+            calls = [{"id": call.id, "tool": call.name, "args": call.arguments} for call in message.calls]
+            yield MessageView(
+                run_id=run_id, role="assistant", text=message.text, calls=calls, cut_short=message.cut_short
+            )
+        elif isinstance(message, ToolResult):
+            if message.call.id not in unanswered:
+                yield MessageView(
+                    run_id=run_id, role="tool", text=message.text, call=message.call.id, failed=message.failed
+                )
+        else:
+            yield MessageView(run_id=run_id, role="user", text=message.text)
+
+
+def add_session_routes(api: FastAPI) -> None:
+    @api.get("/v1/sessions/{session_id}", tags=["sessions"])
+    async def get_session(service: Served, session_id: SessionId) -> SessionView:
+        """Every message, whole, whatever a context strategy has shown the model."""
+        return await Sessions(service).read(session_id)
+
+    @api.delete("/v1/sessions/{session_id}", status_code=204, tags=["sessions"])
+    async def delete_session(service: Served, session_id: SessionId) -> None:
+        """Deletes the session with its runs, their forks and the files that only they used."""
+        await Sessions(service).delete(session_id)

@@ -1,0 +1,188 @@
+"""The clients' side of HTTP: requests, and problems turned back into Triga's errors."""
+
+import asyncio
+import contextlib
+import functools
+import math
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+from httpx_aiohttp import AiohttpTransport
+from pydantic import TypeAdapter
+
+from ..errors import Conflict, Forbidden, NotFound, Overloaded, RequestError, Unavailable
+from ..utils.proxies import proxy_for
+
+T = TypeVar("T")
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+LONG_POLL = 30.0
+_POSTED_AT_ONCE = 100  # until each has its headers: thousands that connected together would time out
+_LARGEST_PAGE = 1000
+_KINDS = {401: Forbidden, 403: Forbidden, 404: NotFound, 409: Conflict, 429: Overloaded}
+_adapter = functools.cache(TypeAdapter)
+
+# Held here until they are closed, or the garbage collector could reach one first and complain.
+_open_pools: dict[httpx.AsyncClient, asyncio.AbstractEventLoop] = {}
+
+
+@dataclass(frozen=True)
+class _Pool:
+    client: httpx.AsyncClient
+    lifetime: AsyncGenerator[None]
+    posting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_POSTED_AT_ONCE))
+    uploading: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_POSTED_AT_ONCE))
+    """An upload has its headers only once all of it is sent, so uploads take turns apart from the rest."""
+
+
+class Connection:
+    """It has a pool of sockets for each event loop that uses it, and need not be closed."""
+
+    def __init__(self, url: str, token: str | None) -> None:
+        given = _checked_url(url)
+        # A proxy in front may want a password. The transport refuses one that is still in the URL.
+        self._url = given.copy_with(userinfo=b"")
+        self._auth = (given.username, given.password) if given.userinfo and not token else None
+        self._where = f"{self._url.scheme}://{self._url.netloc.decode()}"
+        self._proxy = proxy_for(self._url)
+        self._headers = {"Authorization": f"Bearer {header_value('The token', token)}"} if token else None
+        self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
+        self._is_closed = False
+        self.on_read: Callable[[Any], Awaitable[None]] | None = None
+        """Is shown each answer before the caller gets it."""
+
+    async def fetch(self, kind: type[T], method: str, *path: str, **options: Any) -> T:
+        async with self.stream(method, *path, **options) as response:
+            return await self.read(kind, response)
+
+    async def read(self, kind: type[T], response: httpx.Response) -> T:
+        await response.aread()
+        try:
+            answer: Any = _adapter(kind).validate_python(response.json())
+        except ValueError:
+            raise Unavailable(f"What answers at {self._where} is not Triga. Correct the URL.") from None
+        if self.on_read:
+            await self.on_read(answer)
+        return answer
+
+    async def collect(
+        self, route: str | tuple[str, ...], kind: type[Any], query: dict[str, Any], limit: float = math.inf
+    ) -> list[Any]:
+        """The first items of a list, over as many pages as it takes."""
+        path = (route,) if isinstance(route, str) else route
+        items: list[Any] = []
+        while len(items) < limit:
+            page = await self.fetch(
+                kind, "GET", *path, params=query | {"limit": min(_LARGEST_PAGE, limit - len(items))}
+            )
+            items += page.items
+            if not page.next:
+                break
+            query = query | {"after": page.next}
+        return items
+
+    @contextlib.asynccontextmanager
+    async def stream(self, method: str, *path: str, **options: Any) -> AsyncIterator[httpx.Response]:
+        if strays := [part for part in path if "/" in part or not part.strip(".")]:
+            raise NotFound(f"Nothing has the id {strays[0]!r:.80}.")
+        route = "/v1/" + "/".join(quote(part, safe="", errors="replace") for part in path)
+        try:
+            pool = await self._pool()
+            turns = pool.uploading if "files" in options else pool.posting
+            async with turns if method == "POST" else contextlib.nullcontext():
+                response = await pool.client.send(
+                    pool.client.build_request(method, route, **options), stream=True
+                )
+            async with contextlib.aclosing(response):
+                if not response.is_success:
+                    await response.aread()
+                    raise self._error_in(response)
+                yield response
+        except httpx.TransportError as error:
+            raise Unavailable(
+                f"Triga does not answer at {self._where}. Run `triga serve APP`, or correct the URL.",
+                code="service_unreachable",
+            ) from error
+
+    async def aclose(self) -> None:
+        self._is_closed = True
+        if found := self._pools.pop(asyncio.get_running_loop(), None):
+            await found.lifetime.aclose()
+        self._pools.clear()  # any others are closed by their own loops
+
+    async def _pool(self) -> _Pool:
+        if self._is_closed:
+            raise RequestError(
+                "This client is closed. To steer a run, keep it open: `with app.start() as client`."
+            )
+        loop = asyncio.get_running_loop()
+        if loop not in self._pools:
+            for ended in [old for old in self._pools if old.is_closed()]:
+                self._pools.pop(ended, None)
+            # httpx's own pool slows down with the square of the requests in flight.
+            limits = httpx.Limits(max_connections=None, keepalive_expiry=4)
+            pool = httpx.AsyncClient(
+                base_url=self._url,
+                auth=self._auth,
+                headers=self._headers,
+                timeout=httpx.Timeout(LONG_POLL + 30, connect=5),
+                transport=AiohttpTransport(limits=limits, proxy=self._proxy),
+            )
+            self._pools[loop] = _Pool(pool, _lifetime(pool))
+            await anext(self._pools[loop].lifetime)
+        return self._pools[loop]
+
+    def _error_in(self, response: httpx.Response) -> Exception:
+        status = response.status_code
+        if not response.headers.get("content-type", "").startswith("application/problem+json"):
+            if status in (401, 403):
+                message = f"{self._where} refused the credentials ({status}). Correct the token or the URL."
+                return Forbidden(message, code="unauthorized")
+            return Unavailable(
+                f"{self._where} answered {status}, and not as Triga does. Is it still starting?"
+            )
+        problem = response.json()
+        kind = Unavailable if status >= 500 else _KINDS.get(status, RequestError)
+        return kind(problem.get("detail", ""), code=problem.get("code"))
+
+
+async def _lifetime(pool: httpx.AsyncClient) -> AsyncGenerator[None]:
+    """An event loop closes a generator when it is dropped, and when the loop itself ends."""
+    _open_pools[pool] = asyncio.get_running_loop()
+    try:
+        yield
+    finally:
+        await pool.aclose()
+        del _open_pools[pool]
+
+
+async def close_pools() -> None:
+    """Closes every pool on the running loop, for a loop that is never ended."""
+    loop = asyncio.get_running_loop()
+    await asyncio.gather(*(pool.aclose() for pool, home in list(_open_pools.items()) if home is loop))
+
+
+def query_of(**given: Any) -> dict[str, Any]:
+    return {
+        name: value.isoformat() if isinstance(value, date) else value
+        for name, value in given.items()
+        if value is not None
+    }
+
+
+def header_value(what: str, value: str) -> str:
+    if not (isinstance(value, str) and value.isascii() and value.isprintable()):
+        raise RequestError(f"{what} must be a string of printable ASCII, with no line break.")
+    return value
+
+
+def _checked_url(url: str) -> httpx.URL:
+    with contextlib.suppress(httpx.InvalidURL, ValueError):
+        parsed = httpx.URL(url)
+        if parsed.scheme in ("http", "https") and parsed.host and 0 <= (parsed.port or 0) < 2**16:
+            return parsed
+    raise RequestError(f"The service's URL must look like {DEFAULT_URL}, not {url.rpartition('@')[2]!r:.80}.")

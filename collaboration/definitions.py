@@ -1,0 +1,170 @@
+"""An app's agents, teams, pools, models and policies, checked as a whole."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..errors import DefinitionError
+from ..runtime.agent import Agent, check_types, with_sub_agents
+from ..runtime.limits import Limits
+from ..runtime.models.chain import Chain
+from ..runtime.models.model import Model
+from ..runtime.policy.argument_rule import ArgumentRule
+from ..runtime.policy.policies import Policies
+from ..runtime.schema.messages import ModelSource, Tokens
+from ..runtime.schema.questions import ask_user
+from ..tools.definition import Tool
+from ..tools.pool import DEFAULT_POOL, Pool
+from ..tools.rate import Rate
+from .team import Team
+
+Entry = Agent | Team
+"""What a goal can be submitted to."""
+
+
+class Definitions:
+    """Holds all that the Planner, the Executor and the Inspector need to know of an app."""
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        model: Chain | None,
+        pools: Sequence[Pool],
+        limits: Limits | None,
+        policies: Policies,
+    ) -> None:
+        if not entries or not all(isinstance(entry, Entry) for entry in entries):
+            raise DefinitionError("App takes one Agent or Team or more, each as an argument of its own.")
+        check_types("App", pools=(pools, list | tuple), limits=(limits, Limits | None))
+        if not all(isinstance(pool, Pool) for pool in pools):
+            raise DefinitionError("App: pools must be a list of Pool.")
+        self.entries: dict[str, Entry] = _by_name("entries", entries)
+        self.agents: dict[str, Agent] = _by_name("agents", list(self._agents_at_work()))
+        self.model = model
+        self.override: Chain | None = None
+        """A model that stands in for every other."""
+        self.limits = limits
+        self.pools = self._pools_in_use({DEFAULT_POOL.name: DEFAULT_POOL} | _by_name("pools", pools))
+        self.policies = policies
+        self._check_policies()
+
+    @property
+    def teams(self) -> list[Team]:
+        return [entry for entry in self.entries.values() if isinstance(entry, Team)]
+
+    def model_of(self, agent: Agent) -> Chain:
+        if model := self.override or agent.model or self.model:
+            return model
+        raise DefinitionError(
+            f'{agent.name!r} has no model. Give the App one, such as model="openai:gpt-5", or pass --model.'
+        )
+
+    def summariser_of(self, agent: Agent) -> Chain | None:
+        return agent.context.model and (self.override or agent.context.model)
+
+    def models(self) -> list[ModelSource]:
+        return list(dict.fromkeys(model for chain in self._chains() for model in chain.models))
+
+    def model_named(self, name: str) -> ModelSource:
+        """One of the app's own, with its settings, or else a new one. Each worker has one client for it."""
+        return next((model for model in self.models() if model.name == name), None) or _other_model(name)
+
+    def guarded_models(self) -> list[ModelSource]:
+        """Those that have a breaker, since something can take their place."""
+        return [model for chain in self._chains() if chain.has_fallback for model in chain.models]
+
+    def check_models(self) -> None:
+        for model in self.models():
+            model.check()
+        budgets = [
+            limits.cost_usd for limits in (self.limits, *(e.limits for e in self.entries.values())) if limits
+        ]
+        budgets += [quota.daily_cost_usd for quota in self.policies.quotas.values()]
+        if any(cost is not None for cost in budgets) and (fault := self.unpriced()):
+            raise DefinitionError(fault)
+
+    def hold_keys(self) -> None:
+        """Every process reads the models' keys, so that it knows them if a tool or a user should give one."""
+        for model in self.models():
+            if isinstance(model, Model) and not model.local:
+                with contextlib.suppress(DefinitionError):  # a node that only runs tools needs none
+                    model.check()
+
+    def unpriced(self) -> str | None:
+        """Why a limit on cost could not be kept, if it could not."""
+        for model in self.models():
+            if model.cost_of(Tokens(input=1, output=1)) is None:
+                return (
+                    f"A cost limit needs the price of every model, and {model.name} has none. "
+                    "Pass Model(..., input_price=, output_price=), or limit tokens."
+                )
+        return None
+
+    def rates(self) -> dict[str, Rate | None]:
+        """All that can be given a rate, with what the app declares."""
+        rates = {f"entry:{name}": entry.rate for name, entry in self.entries.items()}
+        for tool in self.tools():
+            if rates.setdefault(f"tool:{tool.name}", tool.rate) != tool.rate:
+                raise DefinitionError(f"Two tools named {tool.name!r} have different rates. Rename one.")
+        return rates
+
+    def _check_policies(self) -> None:
+        self.rates()
+        for rule in self.policies.interceptors:
+            if isinstance(rule, ArgumentRule):
+                rule.check(self.tools())
+        for name, agent in self.agents.items():
+            has_budget = agent.limits and (agent.limits.tokens or agent.limits.cost_usd)
+            if (has_budget or agent.rate) and self.entries.get(name) is not agent:
+                raise DefinitionError(
+                    f"Agent {name!r} is no entry, and a budget or a rate holds for a whole run. "
+                    "Set it on the App or on the entry."
+                )
+
+    def _chains(self) -> Iterator[Chain]:
+        leaders = [agent for team in self.teams for agent in (team.planner, team.inspector)]
+        for agent in (*self.agents.values(), *leaders):
+            yield from filter(None, (self.model_of(agent), self.summariser_of(agent)))
+
+    def _agents_at_work(self) -> Iterator[Agent]:
+        for entry in self.entries.values():
+            if isinstance(entry, Agent):
+                yield from with_sub_agents(entry)
+                continue
+            leaders = [agent for agent in (entry.planner, entry.inspector) if agent.tools]
+            for agent in (*entry.agents.values(), *leaders):
+                yield from with_sub_agents(agent)
+
+    def tools(self) -> Iterator[Tool]:
+        return (
+            tool
+            for agent in self.agents.values()
+            for tool in agent.tools.values()
+            if isinstance(tool, Tool) and tool.function is not ask_user
+        )
+
+    def _pools_in_use(self, known: dict[str, Pool]) -> dict[str, Pool]:
+        for tool in self.tools():
+            if tool.options.pool not in known:
+                raise DefinitionError(
+                    f"Tool {tool.name!r} ({tool.place}) names the pool {tool.options.pool!r}, "
+                    f"but the App has only: {', '.join(known)}. Add it with App(pools=[Pool(...)])."
+                )
+        return {tool.options.pool: known[tool.options.pool] for tool in self.tools()}
+
+
+@functools.cache
+def _other_model(name: str) -> Model:
+    if (model := Model(name)).local:
+        raise DefinitionError(f"{name} is not hosted here. A local model must be one that the app names.")
+    model.check()
+    return model
+
+
+def _by_name(kind: str, things: Sequence[Any]) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for thing in things:
+        if named.setdefault(thing.name, thing) is not thing:
+            raise DefinitionError(f"The App has two {kind} named {thing.name!r}. Rename one.")
+    return named

@@ -1,0 +1,195 @@
+"""One claimed task in its setting: what all three roles start from."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from ..errors import DefinitionError
+from ..runtime.agent import Agent
+from ..runtime.context.task_config import Brief
+from ..runtime.context.window import BYTES_PER_TOKEN
+from ..runtime.journal.ledger import Ledger
+from ..runtime.limits import Limits, combine
+from ..runtime.models.chain import Chain
+from ..runtime.models.model import Model
+from ..runtime.schema.commands import Budgets, Ending, TaskTicket
+from ..runtime.schema.messages import Tokens
+from ..runtime.schema.run_state import Board
+from ..runtime.schema.runs import TaskView
+from ..runtime.store.ids import created_at
+from ..runtime.store.store import Store
+from ..tools.files import FileStore
+from ..tools.identity import own_key
+from ..tools.taint import Mark
+from .definitions import Definitions
+from .plans import name_of
+from .prompts.excerpts import Excerpts
+from .team import Team
+
+T = TypeVar("T")
+
+_FOR_OTHERS_WORK = 0.5  # of a window
+
+
+@dataclass(frozen=True)
+class Assignment:
+    definitions: Definitions
+    store: Store
+    ticket: TaskTicket
+    excerpts: Excerpts = field(default_factory=Excerpts)
+    """What has been cut for the task's prompt."""
+    mark: Mark = field(default_factory=Mark)
+    """What untrusted thing the app's checks have read, and so may have quoted in a gap."""
+
+    @property
+    def entry(self) -> Agent | Team:
+        return _named("entry", self.definitions.entries, self.ticket.submission.entry)
+
+    @property
+    def team(self) -> Team:
+        teams = {team.name: team for team in self.definitions.teams}
+        return _named("team", teams, self.ticket.submission.entry)
+
+    def agent_named(self, name: str) -> Agent:
+        return _named("agent", self.definitions.agents, name)
+
+    def chain_of(self, agent: Agent) -> Chain:
+        return self._stand_in() or self.definitions.model_of(agent)
+
+    def plans_in_short(self) -> bool:
+        """Unless the team says, a Planner's model that has no tool calls of its own is taken to be small."""
+        if self.team.short_plans is not None:
+            return self.team.short_plans
+        model = self.chain_of(self.team.planner).models[0]
+        return isinstance(model, Model) and model.is_prompted
+
+    def window_of(self, agent: Agent) -> int:
+        """Returns the tokens that every model of the agent takes."""
+        return min(agent.context.window_of(model.window) for model in self.chain_of(agent).models)
+
+    def room_of(self, agent: Agent) -> int:
+        """Returns the bytes of other tasks' work that the agent's prompt may hold."""
+        return round(self.window_of(agent) * BYTES_PER_TOKEN * _FOR_OTHERS_WORK)
+
+    def limits(self, agent: Agent | None = None) -> Limits:
+        """The run's limits, or those of a task of the given agent."""
+        submission, timeout = self.ticket.submission, self.ticket.spec.timeout
+        asked = dict(submission.limits)
+        if timeout:
+            asked["timeout"] = min(timeout, asked.get("timeout", timeout))
+        return combine(self.definitions.limits, self.entry.limits, agent and agent.limits, asked=asked)
+
+    def brief(
+        self,
+        agent: Agent,
+        opening: Iterable[str],
+        *,
+        duty: str = "",
+        reply_schema: dict[str, Any] | None = None,
+        judge: Callable[[str], Awaitable[Ending]] | None = None,
+    ) -> Brief:
+        submission, spec = self.ticket.submission, self.ticket.spec
+        # A planned or delegated task has an instruction that must be clear by itself.
+        looks_back = spec.role != "execute" or not (spec.instruction or spec.tool)
+        session = submission.fork.session if submission.fork else submission.session
+        return Brief(
+            agent,
+            self.chain_of(agent),
+            self.limits(agent),
+            self.definitions.policies,
+            submission,
+            self._budgets(),
+            paragraphs([duty, self._today(), agent.instructions]),
+            paragraphs(opening),
+            reply_schema,
+            judge,
+            None if self._stand_in() else self.definitions.summariser_of(agent),
+            own_key(submission, session) if looks_back and session else None,
+            submission.history if looks_back else (),
+            sources=self.excerpts.whole,
+            agents=self.definitions.agents,
+        )
+
+    def _today(self) -> str:
+        """The day of the goal, so that "last week" means the same to every task, however late it runs."""
+        fork = self.ticket.submission.fork
+        day = datetime.fromtimestamp(created_at(fork.run_id if fork else self.ticket.run_id), UTC)
+        return f"Today is {day:%A, %Y-%m-%d} (UTC)."
+
+    def _stand_in(self) -> Chain | None:
+        if not ((fork := self.ticket.submission.fork) and fork.model):
+            return None
+        model = self.definitions.model_named(fork.model)
+        if model.cost_of(Tokens(input=1, output=1)) is None and any(
+            "cost" in b for b in self._budgets().values()
+        ):
+            raise DefinitionError(f"This run has a cost limit, and {model.name} has no price.")
+        return Chain((model,))
+
+    def _budgets(self) -> Budgets:
+        limits, quota = self.limits(), self.definitions.policies.quota_of(self.ticket.submission.tenant)
+        given = {
+            "run": {"tokens": limits.tokens, "cost": limits.cost_usd},
+            "tenant": {"tokens": quota.daily_tokens, "cost": quota.daily_cost_usd},
+        }
+        return {
+            whose: budget
+            for whose, most in given.items()
+            if (budget := {unit: amount for unit, amount in most.items() if amount is not None})
+        }
+
+    @property
+    def files(self) -> FileStore:
+        return self.store.files.of(self.ticket.submission, self.mark).in_run(self.ticket.run_id)
+
+    def attachments(self, limit: int | None = None) -> list[str]:
+        """Returns the run's input and files for a prompt, each in at most `limit` bytes if that is given."""
+        submission = self.ticket.submission
+        files = "\n".join(
+            f"- {file['name']} (id {file['id']}){', from an earlier message' if file.get('earlier') else ''}"
+            for file in submission.files
+        )
+        parts = [("input", "Input: ", submission.input_text), ("files", "Files:\n", files)]
+        return [
+            title + (self.excerpts.show(name, text, limit) if limit else text)
+            for name, title, text in parts
+            if text
+        ]
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the task's opening message has been recorded, and so will not be written again."""
+        return any(event.type == "message.added" for event in self.ticket.conversation)
+
+    async def ledger(self) -> Ledger:
+        return await self.store.ledgers.of(self.ticket).read()
+
+    async def results_of_needs(self) -> dict[str, Any]:
+        """By the names that the plan gives them. A need that failed has None."""
+        endings = await self.store.work.read_endings(self.ticket.run_id, self.ticket.spec.needs)
+        return {name_of(event.task or ""): event.data.get("output") for event in endings}
+
+    async def board(self) -> Board:
+        board = Board(await self.store.history.journal(self.ticket.run_id))
+        if fork := self.ticket.submission.fork:
+            legacy = await self.store.legacies.of(self.ticket.run_id, fork)
+            board.tasks |= {id: task for id, task in legacy.subtasks().items() if id not in board.tasks}
+            for task in board.tasks.values():
+                task.items = task.items or ((ended := legacy.ending_of(task)) and ended.items) or None
+        return board
+
+
+def _named(kind: str, things: Mapping[str, T], name: str) -> T:
+    if name not in things:
+        message = f"The run needs the {kind} {name!r}, which the version that it was moved to does not have."
+        raise DefinitionError(message, code="version_mismatch")
+    return things[name]
+
+
+def planned_tasks(board: Board) -> dict[str, TaskView]:
+    return {id: task for id, task in board.tasks.items() if task.role == "execute" and not task.parent}
+
+
+def paragraphs(parts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, parts))

@@ -1,0 +1,255 @@
+"""Turns a request into a run. Every way in ends here."""
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+import json
+from collections.abc import Awaitable, Callable, Iterable
+
+from ..collaboration.plans import Plan, planning, tasks_of
+from ..errors import Forbidden, NotFound, RequestError
+from ..runtime.access import GIVE_PLAN, REQUEST_FIELDS
+from ..runtime.limits import combine
+from ..runtime.output import Unfit
+from ..runtime.schema.commands import NewTask, Submission
+from ..runtime.schema.runs import Decision, Fork, RunView, TaskSpec
+from ..runtime.settings import Settings
+from ..runtime.store.redis.control import Superseded
+from ..runtime.store.store import Store
+from ..runtime.telemetry.ids import read_traceparent, trace_id_for
+from ..tools.files import File, FileStore
+from ..tools.identity import Identity, own_key
+from ..tools.results import to_text
+from ..tools.taint import Mark
+from .catalogue import EntryCard
+from .history_taint import mark_of_history
+from .requests import MAX_FILES, RunRequest
+from .served_app import ServedApp
+from .version_router import Choice
+
+_Submit = Callable[[Choice], Awaitable[RunView | str | Superseded]]
+
+
+class Intake:
+    def __init__(self, store: Store, app: ServedApp, settings: Settings) -> None:
+        self._store = store
+        self._app = app
+        self._settings = settings
+
+    async def accept(
+        self,
+        caller: Identity,
+        request: RunRequest,
+        *,
+        key: str | None = None,
+        traceparent: str | None = None,
+        origin: str | None = None,
+        fork: Fork | None = None,
+        version: str | None = None,
+    ) -> RunView | str:
+        """Returns the new run, or the ID of the one that `key` has already, or whose question this answers.
+
+        `version` pins a new run to one.
+        """
+        if request.webhook:
+            self._settings.check_webhook(str(request.webhook))
+        mark = Mark("the request" if request.untrusted else None)
+        files = await asyncio.to_thread(self._use_files, caller, request.files, mark) if request.files else []
+        submission = Submission(
+            **dict(caller),
+            entry=request.entry or "",  # the default differs between versions
+            goal=request.goal,
+            input=request.input,
+            files=[file.describe() for file in files],
+            limits=request.limits.model_dump(exclude_unset=True) if request.limits else {},
+            traceparent=traceparent if read_traceparent(traceparent) else None,
+            session=request.session,
+            label=request.label,
+            untrusted=mark.source,
+            history=request.history,
+            origin=origin,
+            fork=fork,
+        )
+        fingerprint = await asyncio.to_thread(_fingerprint, submission, request.plan, files) if key else ""
+        if request.history and not submission.untrusted:  # no part of the fingerprint, since it can change
+            untrusted = await mark_of_history(self._store, caller, request.history)
+            submission = submission.model_copy(update={"untrusted": untrusted})
+        if request.session:
+            session = own_key(caller, request.session)
+            if answered := await self._answer_question(session, submission, request, key, fingerprint):
+                return answered
+            submission = await self._with_earlier_files(session, submission)
+        submit = functools.partial(self._submit, submission, request, key, fingerprint)
+        try:
+            return await (self._pin(submit, version) if version else self._place(submit, submission))
+        except RequestError:  # it may have been right for the version that took it the first time
+            if key and (earlier := await self._store.control.run_of_key(submission, key, fingerprint)):
+                return earlier
+            raise
+
+    async def _answer_question(
+        self, session: str, message: Submission, request: RunRequest, key: str | None, fingerprint: str
+    ) -> str | None:
+        """Returns the ID of the run whose question the message has answered, if there was one for it."""
+        if request.plan:
+            return None
+        runs = await self._store.history.unarchived_runs_of(session)
+        question = _open_question(run for run in runs if request.entry in (None, run.entry))
+        if question is None:
+            return None
+        is_answered = await self._store.sessions.answer(
+            question,
+            _as_reply(message),
+            message,
+            webhook=str(request.webhook) if request.webhook else None,
+            idempotency_key=key,
+            fingerprint=fingerprint,
+        )
+        return question.run_id if is_answered else None
+
+    async def _with_earlier_files(self, session: str, submission: Submission) -> Submission:
+        """They follow the message's own, and are no part of its fingerprint."""
+        own = {file["id"] for file in submission.files}
+        file_ids = [id for id in await self._store.sessions.file_ids(session) if id not in own]
+        if not file_ids:
+            return submission
+        mark = Mark(submission.untrusted)
+        store = self._store.files.of(submission, mark, uploads=Mark())
+        earlier = await asyncio.to_thread(_still_kept, store, file_ids[: MAX_FILES - len(own)])
+        history = self._store.history
+        # A request that is untrusted marks its run, and not the files that it names.
+        for run in [*await history.unarchived_runs_of(session), *await history.ended_runs_of(session)]:
+            mark.add(run.untrusted)
+        files = [*submission.files, *(file.describe() | {"earlier": True} for file in earlier)]
+        return submission.model_copy(update={"files": files, "untrusted": mark.source})
+
+    async def _pin(self, submit: _Submit, version: str) -> RunView | str:
+        while True:  # until it is taken, or found to be no longer served
+            answer = await submit(Choice((await self._app.release(version)).catalogue, is_pinned=True))
+            if not isinstance(answer, Superseded):
+                return answer
+
+    async def _place(self, submit: _Submit, submission: Submission) -> RunView | str:
+        lineup = self._app.last_known or await self._app.lineup()
+        while True:
+            try:
+                answer = await submit(lineup.choose(submission))
+            except RequestError:  # it may be right for a version that this process has not yet heard of
+                stale, lineup = lineup, await self._app.lineup()
+                if lineup is stale:
+                    raise
+                continue
+            if not isinstance(answer, Superseded):
+                return answer
+            if answer.seat:
+                lineup.note_seat(submission, answer.seat)
+            else:
+                lineup = await self._app.lineup()
+
+    async def _submit(
+        self, submission: Submission, request: RunRequest, key: str | None, fingerprint: str, choice: Choice
+    ) -> RunView | str | Superseded:
+        app = choice.app
+        entry = app.entry(request.entry)
+        if not submission.has(entry.requires):
+            raise await self._store.audit.refusal(submission, entry.requires, f"submit {entry.name}")
+        await self._check_fields(submission, request, entry)
+        tasks = _first_tasks(entry, request.plan)
+        if submission.limits.get("cost_usd") and app.unpriced:
+            raise RequestError(app.unpriced)
+        submission = submission.model_copy(update={"entry": entry.name})
+        return await self._store.control.submit(
+            submission,
+            tasks,
+            version=app.version,
+            launched=(self._app.launched or app.version) if self._app.follows_deploys else None,
+            is_pinned=choice.is_pinned,
+            revision=choice.revision,
+            rollout=choice.rollout,
+            trace_id=trace_id_for(submission.traceparent),
+            deadline=combine(entry.limits, asked=submission.limits).deadline,
+            decision_expiry=self._settings.decision_expiry,
+            quota=app.quota_of(submission.tenant),
+            rate=entry.rate,
+            webhook=str(request.webhook) if request.webhook else None,
+            idempotency_key=key,
+            fingerprint=fingerprint,
+            by_default=request.entry is None,
+        )
+
+    async def _check_fields(self, caller: Identity, request: RunRequest, entry: EntryCard) -> None:
+        for name, value in request:
+            action = REQUEST_FIELDS[name]
+            if not value or action.reach(caller):
+                continue
+            if action is GIVE_PLAN and (not entry.team or entry.team.accepts_plans):
+                continue
+            refusal = await self._store.audit.refusal(caller, action.scope, action.name)
+            message = f"The request's {name} is refused. {refusal.message}"
+            if action is GIVE_PLAN:
+                message += " To let any user call its tools directly, give the Team accepts_plans=True."
+            raise Forbidden(message)
+
+    def _use_files(self, caller: Identity, file_ids: list[str], mark: Mark) -> list[File]:
+        try:
+            return [self._store.files.of(caller, mark, uploads=Mark()).use(file_id) for file_id in file_ids]
+        except NotFound as error:
+            raise RequestError(
+                f"{error.message} Upload it to /v1/files first.", code="unknown_file"
+            ) from None
+
+
+def _open_question(runs: Iterable[RunView]) -> Decision | None:
+    """The first that the newest run has put to its user."""
+    for run in sorted(runs, key=lambda run: run.id, reverse=True):
+        for decision in run.waiting_on:
+            if decision.kind == "question" and not decision.is_in_models_place:
+                return decision
+    return None
+
+
+def _as_reply(message: Submission) -> str:
+    parts = [message.goal]
+    if message.input is not None:
+        parts.append(f"Input: {to_text(message.input)}")
+    if message.files:
+        parts.append("Files:\n" + "\n".join(f"- {file['name']} (id {file['id']})" for file in message.files))
+    return "\n\n".join(parts)
+
+
+def _still_kept(store: FileStore, file_ids: list[str]) -> list[File]:
+    files = []
+    for file_id in file_ids:
+        with contextlib.suppress(NotFound):
+            files.append(store.use(file_id))
+    return files
+
+
+def _first_tasks(entry: EntryCard, plan: Plan | None) -> list[NewTask]:
+    if not entry.team:
+        if plan:
+            raise RequestError(
+                f"{entry.name!r} is a lone agent, and only a team takes a plan.", code="bad_plan"
+            )
+        return [NewTask(TaskSpec(id=entry.name, agent=entry.name, answers="whole"), vital=True)]
+    try:
+        return tasks_of(plan, entry.team, 1, {}) if plan else [planning(entry.team, 1)]
+    except Unfit as fault:
+        raise RequestError(f"The plan cannot run. {fault}", code="bad_plan") from None
+
+
+def _fingerprint(submission: Submission, plan: Plan | None, files: list[File]) -> str:
+    """Files count by name and content, since a caller that tries again uploads them again."""
+    unsaid = {"entry", "files", "traceparent", "scopes", "key_id"}
+    said = submission.model_dump(exclude=unsaid, exclude_defaults=True)
+    facts = [said, plan and plan.model_dump(exclude_defaults=True), [_identity(file) for file in files]]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _identity(file: File) -> tuple[str, str]:
+    digest = hashlib.sha256()
+    with file.open() as content:
+        while chunk := content.read(2**20):
+            digest.update(chunk)
+    return file.name, digest.hexdigest()

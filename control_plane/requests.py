@@ -1,0 +1,73 @@
+"""What a caller asks for, by whichever way it comes in."""
+
+import math
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, HttpUrl, model_validator
+
+from ..collaboration.plans import Plan
+from ..runtime.limits import Limits
+from ..runtime.schema.runs import Said
+
+MAX_BODY = 8 * 2**20
+MAX_GOAL = 1_000_000
+MAX_FILES = 1000
+MAX_NESTING = 64
+SESSION_ID = r"^[A-Za-z0-9_][A-Za-z0-9_.:@+=-]{0,199}$"
+LABEL = r"^[\w][\w .:/-]{0,63}$"
+WAITING_AT_END = re.compile(r"\[Waiting: (run_[0-9a-f]{1,60}\.\d{1,9})\]\s*$")
+"""How an answer to a chat or MCP client ends, if its run waits for a person."""
+TO_THE_INBOX = "A person must decide this in the console's inbox. Ask again then, for the outcome."
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _not_blank(goal: str) -> str:
+    if not goal.strip():
+        raise ValueError("Say what is to be done; it is empty")
+    return goal
+
+
+def _storable(value: Any, depth: int = 0) -> Any:
+    """Python's parser lets through more than JSON has, and than the journal can keep exactly."""
+    if isinstance(value, dict | list):
+        if depth == MAX_NESTING:
+            raise ValueError(f"It is nested more than {MAX_NESTING} deep")
+        for inner in (*value, *value.values()) if isinstance(value, dict) else value:
+            _storable(inner, depth + 1)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("It holds NaN or an infinite number")
+    elif isinstance(value, str) and _SURROGATE.search(value):
+        raise ValueError("It holds half of a surrogate pair")
+    return value
+
+
+AnyJson = Annotated[Any, AfterValidator(lambda value: _storable(value))]
+
+
+class RunRequest(BaseModel, extra="forbid"):
+    goal: Annotated[str, Field(max_length=MAX_GOAL), AfterValidator(_not_blank)]
+    entry: str | None = Field(default=None, description="The agent or team. By default, the app's first.")
+    input: AnyJson = Field(default=None, description="Any JSON, which every task is shown beside the goal.")
+    files: list[str] = Field(default=[], max_length=MAX_FILES, description="IDs from POST /v1/files.")
+    session: str | None = Field(
+        default=None, pattern=SESSION_ID, description="Runs that share one are one conversation."
+    )
+    plan: Annotated[Plan | None, BeforeValidator(lambda value: _storable(value))] = Field(
+        default=None, description="Tasks for a team, in place of its Planner's."
+    )
+    limits: Limits | None = Field(default=None, description="These can only lower the app's.")
+    label: str | None = Field(
+        default=None, pattern=LABEL, description="The business line that it is billed to."
+    )
+    untrusted: bool = Field(default=False, description="The goal or the input holds a stranger's words.")
+    history: list[Said] = Field(
+        default=[], max_length=10_000, description="Earlier messages, for a caller that keeps them itself."
+    )
+    webhook: HttpUrl | None = Field(default=None, description="It is told when the run ends or waits.")
+
+    @model_validator(mode="after")
+    def _has_one_past(self) -> Self:
+        if self.session and self.history:
+            raise ValueError("A session has a history of its own. Give session or history, not both")
+        return self

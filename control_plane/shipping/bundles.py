@@ -1,0 +1,123 @@
+"""An app's folder as one archive, by which any node can run exactly that code."""
+
+import contextlib
+import hashlib
+import os
+import re
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from io import BytesIO
+from pathlib import Path
+
+from ...errors import DefinitionError, Unavailable
+from ...tools.blobs import Blobs
+from .read_only import SQLITE, remove_tree, seal
+
+UNLOADABLE = "version_mismatch"
+"""The code of an error which says that a version's code cannot be had or loaded."""
+MAX_BYTES = 100 * 2**20
+MAX_FILES = 20_000
+# Whatever a .gitignore says. Hidden files take in .env, .git, .ssh and Triga's own data.
+_NEVER = [".*", "*.env", "*.pem", "*.key", "__pycache__/", "*.pyc", "node_modules/", "*.egg-info/"]
+_NOT_CODE = ("pyvenv.cfg", "owner-key", "stack.json")  # by which an environment and a data folder are known
+# The app may need these, so they are refused aloud and not left out.
+_CREDENTIALS = re.compile(
+    r"(.*[-_.])?(credentials?|creds|secrets?|client_secret.*|service[-_]?account.*)"
+    r"\.(json|ya?ml|toml|ini|cfg|conf|txt)|credentials|kubeconfig|token\.(json|pickle|txt)"
+    r"|.*\.(p12|pfx|jks|keytab|ppk|tfstate)",
+    re.IGNORECASE,
+)
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:\s|\\[rn]){1,40}[A-Za-z0-9+/]{40}")
+
+
+def pack(folder: Path) -> bytes:
+    """The same files always give the same bytes."""
+    packed, size = BytesIO(), 0
+    with zipfile.ZipFile(packed, "w") as archive:
+        for number, (path, is_asked_for) in enumerate(_files_in(folder), 1):
+            if (size := size + path.stat().st_size) > MAX_BYTES or number > MAX_FILES:
+                raise DefinitionError(
+                    f"{folder} holds over {MAX_BYTES // 2**20} MiB or {MAX_FILES:,} files, at {path.name}. "
+                    "List what the app does not need in .gitignore, or give it a folder of its own."
+                )
+            entry = zipfile.ZipInfo(path.relative_to(folder).as_posix())
+            content = path.read_bytes()
+            if not is_asked_for and (_CREDENTIALS.fullmatch(path.name) or _PRIVATE_KEY.search(content)):
+                raise DefinitionError(
+                    f"{path} seems to hold credentials, and would be copied to the file store and to every "
+                    f"node. List it in .gitignore, or to ship it all the same, list !{entry.filename} there."
+                )
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
+
+
+def name_of(bundle: bytes) -> str:
+    return hashlib.sha256(bundle).hexdigest()
+
+
+def names_in(bundle: bytes) -> list[str]:
+    return zipfile.ZipFile(BytesIO(bundle)).namelist()
+
+
+def databases_in(bundle: bytes) -> list[str]:
+    archive = zipfile.ZipFile(BytesIO(bundle))
+    return [name for name in archive.namelist() if archive.open(name).read(len(SQLITE)) == SQLITE]
+
+
+def read(blobs: Blobs, name: str) -> bytes:
+    try:
+        bundle = blobs.read(f"bundles/{name}")
+    except OSError as error:
+        raise Unavailable(
+            f"The app's code cannot be read from the file store: {error}", code=UNLOADABLE
+        ) from None
+    if name_of(bundle) != name:
+        raise Unavailable("The app's code in the file store has been changed.", code=UNLOADABLE)
+    return bundle
+
+
+def unpack(blobs: Blobs, name: str, beneath: Path) -> Path:
+    """Once for each node. A folder appears only when it is whole, and is read-only."""
+    folder = beneath / name[:20]
+    if not folder.is_dir():
+        bundle = read(blobs, name)
+        beneath.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=beneath))
+        zipfile.ZipFile(BytesIO(bundle)).extractall(draft)
+        seal(draft)
+        with contextlib.suppress(OSError):  # another worker was first
+            os.rename(draft, folder)
+            folder.chmod(0o555)
+        remove_tree(draft)
+    return folder
+
+
+def _files_in(root: Path) -> Iterator[tuple[Path, bool]]:
+    """Yields each file, and whether a `!` line of a .gitignore asks for it."""
+    from pathspec import GitIgnoreSpec
+
+    never = GitIgnoreSpec.from_lines(_NEVER)
+
+    def rules_in(folder: Path) -> list[tuple[Path, GitIgnoreSpec]]:
+        if not (own := folder / ".gitignore").is_file():
+            return []
+        return [(folder, GitIgnoreSpec.from_lines(own.read_text(errors="replace").splitlines()))]
+
+    def walk(folder: Path, rules: list[tuple[Path, GitIgnoreSpec]]) -> Iterator[tuple[Path, bool]]:
+        rules = [*rules, *rules_in(folder)]
+        for path in sorted(folder.iterdir()):
+            slash = "/" * path.is_dir()
+            is_ignored = {s.check_file(f"{path.relative_to(base)}{slash}").include for base, s in rules}
+            if path.is_symlink() or True in is_ignored:
+                continue
+            if path.is_file():
+                yield path, False in is_ignored
+            elif slash and not any((path / sign).exists() for sign in _NOT_CODE):
+                yield from walk(path, rules)
+
+    if any((root / sign).exists() for sign in _NOT_CODE):
+        raise DefinitionError(f"{root} is a data folder or an environment. Give the app a folder of its own.")
+    top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
+    above = [folder for folder in root.parents if folder.is_relative_to(top)]
+    return walk(root, [(root, never), *(rule for folder in above for rule in rules_in(folder))])

@@ -1,0 +1,208 @@
+"""Finds an app by its address, and carries it to other processes."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import pickle
+import sys
+import traceback
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import ModuleType
+
+from platformdirs import user_cache_path
+
+from ...errors import DefinitionError, TrigaError
+from ...runtime.models.chain import as_chain
+from ...tools.blobs import Blobs
+from ...tools.remote.listings import Listing, carried
+from ...utils.processes import MARK
+from ..versions.blueprint import Blueprint
+from ..versions.digests import Wording, restore_wording, wording_of
+from ..versions.first_version import first_names
+from ..versions.sources import Sources
+from . import bundles
+from .bundles import UNLOADABLE
+from .read_only import refuse_writes_into
+
+is_loading: ContextVar[bool] = ContextVar("is_loading", default=False)
+"""True while an app's module is being imported, when it must not start runs of its own."""
+
+
+_ON_DISK = Sources({}, {})
+
+
+def split_address(address: str) -> tuple[str, str]:
+    """`address` is `file.py`, `file.py:name` or `module:name`."""
+    where, _, name = address.rpartition(":")
+    return (address, "") if address.endswith(".py") or not where else (where, name)
+
+
+def home_of(address: str) -> Path:
+    """The folder from which the app at that address is imported."""
+    where = split_address(address)[0]
+    return Path(where).absolute().parent if where.endswith(".py") else Path.cwd()
+
+
+def _within_home(address: str) -> str:
+    where, name = split_address(address)
+    where = Path(where).name if where.endswith(".py") else where
+    return f"{where}:{name}" if name else where
+
+
+def load_blueprint(address: str, root: Path | None = None, sources: Sources = _ON_DISK) -> Blueprint:
+    """`root` stands in for the current folder."""
+    where, name = split_address(address)
+    before = set(sys.modules)
+    module = load_module(where, root, sources)
+    apps = {
+        key: blueprint
+        for key, value in vars(module).items()
+        if isinstance(blueprint := inspect.getattr_static(value, "_blueprint", None), Blueprint)
+    }
+    chosen = name or ("app" if len(set(apps.values())) != 1 else next(iter(apps)))
+    if chosen in apps:
+        # Reading imports would miss a module that the app imported by a name that it computed.
+        apps[chosen].modules += [module.__name__, *sys.modules.keys() - before]
+        return apps[chosen]
+    if not apps:
+        raise DefinitionError(f"{where} defines no App. Add one at its top level: app = App(...).")
+    fault = f"has no App named {name!r}" if name else "has several apps"
+    raise DefinitionError(f"{where} {fault}. Choose from: {', '.join(f'{where}:{key}' for key in apps)}.")
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """An app on its way to a worker: by address where it has one, else by value."""
+
+    address: str | None
+    pickled: bytes | None
+    search_path: list[str]
+    code_digest: str
+    version: str
+    model: str | None = None
+    """Replaces every model of an app that has an address."""
+    bundle: str | None = None
+    sources: Sources = _ON_DISK
+    listings: dict[str, Listing] = field(default_factory=dict)
+    home: str | None = None
+    """The folder from which an app that runs in place is imported."""
+    wording: Wording = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, blueprint: Blueprint, address: str | None) -> "Parcel":
+        import cloudpickle
+
+        try:
+            pickled = None if address else cloudpickle.dumps(blueprint)
+        except Exception as error:
+            raise DefinitionError(
+                f"The app cannot be sent to its workers: {error}. Open connections in a Pool's lifespan, "
+                "or define the app at the top of a module, and import that."
+            ) from error
+        search_path = [str(Path(folder).absolute()) for folder in sys.path]
+        model = blueprint.override and blueprint.override.name
+        listings = {source.key: source.listing for source in blueprint.remote_sources()}
+        within = address and _within_home(address)
+        parcel = cls(within, pickled, search_path, blueprint.code_digest, blueprint.version, model)
+        if not address:
+            return replace(parcel, listings=listings)
+        return replace(
+            parcel,
+            listings=listings,
+            sources=Sources.loaded_from(home_of(address)) | blueprint.sources,
+            home=str(home_of(address)),
+            wording=wording_of(list(blueprint.entries.values())),
+        )
+
+    def open(self, blobs: Blobs) -> Blueprint:
+        before = carried.set(self.listings)
+        try:
+            blueprint = self._open(blobs)
+        except DefinitionError as error:
+            raise DefinitionError(error.message, code=UNLOADABLE) from error
+        finally:
+            carried.reset(before)
+        blueprint.version = self.version
+        return blueprint
+
+    def _open(self, blobs: Blobs) -> Blueprint:
+        sys.path[:] = dict.fromkeys([*self.search_path, *sys.path])
+        if self.address is None:
+            loading = is_loading.set(True)
+            try:
+                return pickle.loads(self.pickled or b"")
+            finally:
+                is_loading.reset(loading)
+        self.sources.install()
+        root = Path(self.home) if self.home else None
+        if self.bundle:
+            root = bundles.unpack(
+                blobs, self.bundle, Path(os.environ.get(MARK) or user_cache_path("triga"), "code")
+            )
+            refuse_writes_into(root)
+        blueprint = load_blueprint(self.address, root, self.sources)
+        if not self._has_tools_of(blueprint):
+            raise DefinitionError(
+                f"{self.address} now defines other agents or tools than when its version began. "
+                "A file, a variable or a library that it reads has changed."
+            )
+        restore_wording(list(blueprint.entries.values()), self.wording)
+        blueprint.override = as_chain(self.model)
+        return blueprint
+
+    def _has_tools_of(self, blueprint: Blueprint) -> bool:
+        if blueprint.code_digest == self.code_digest:
+            return True
+        return bool(self.bundle) and first_names(blueprint).code_digest == self.code_digest
+
+
+def load_module(where: str, root: Path | None = None, sources: Sources = _ON_DISK) -> ModuleType:
+    root = root or Path.cwd()
+    path = root / where
+    is_file = where.endswith(".py") or "/" in where
+    if is_file and not (str(path) in sources.texts or (path.is_file() and path.suffix == ".py")):
+        raise DefinitionError(
+            f"There is no Python file {where}. APP is file.py, file.py:name or module:name."
+        )
+    folder = str(path.parent if is_file else root)
+    sys.path[:] = dict.fromkeys([folder, *sys.path])
+    loading = is_loading.set(True)
+    try:
+        return _import_file(path, sources) if is_file else importlib.import_module(where)
+    except (Exception, SystemExit) as error:
+        raise DefinitionError(_explain(where, error)) from error
+    finally:
+        is_loading.reset(loading)
+
+
+def _import_file(path: Path, sources: Sources) -> ModuleType:
+    name = path.stem.replace(".", "_")
+    if known := sys.modules.get(name):
+        if getattr(known, "__file__", None) == str(path):
+            return known
+        name = f"triga_app_{name}"  # the file shares its name with a module that is in use
+    spec = sources.spec_of(name, str(path))
+    assert spec and spec.loader, "every .py file has a loader"
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _explain(where: str, error: BaseException) -> str:
+    if isinstance(error, SyntaxError):
+        place = f"{error.filename}:{error.lineno}" if error.filename and error.lineno else where
+        return f"{place}: {error.msg}"
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    if not frames:
+        return f"{where!r} cannot be imported ({error}). APP is file.py, file.py:name or module:name."
+    what = error.message if isinstance(error, TrigaError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, ImportError) and "no known parent package" in what:
+        what += ". Name the app by its module, as in package.module:app."
+    return f"{frames[-1].filename}:{frames[-1].lineno}: {what}"

@@ -1,0 +1,63 @@
+"""Records the version with which a stack starts, so that later stacks can finish its runs."""
+
+import asyncio
+from pathlib import Path
+
+from ..runtime.store.redis.releases import Fleet
+from ..runtime.store.store import Store
+from .release import Release
+from .shipping import snapshots
+from .shipping.loading import Parcel
+from .versions.blueprint import Blueprint
+from .versions.first_version import first_names
+
+
+async def record_version(
+    store: Store, blueprint: Blueprint, parcel: Parcel | None, data: Path, *, edition: str | None
+) -> None:
+    """A service gives the `edition` of its files, and may become current. A one-off stack gives None."""
+    fleet, release = store.fleet, Release.of(blueprint)
+    if parcel and parcel.address:
+        release.kept = await asyncio.to_thread(snapshots.keep, parcel, store.blobs, data)
+    elif earlier := await _release(fleet, release.version):  # the same app, started by its address
+        release.kept = earlier.kept
+    formerly = await _adopt_first_runs(fleet, blueprint, release)
+    body = release.model_dump_json()
+    if edition is not None:
+        await fleet.steer("start", release.version, body=body, edition=edition, formerly=formerly)
+        return
+    await fleet.steer("keep", release.version, body=body)
+    target = await fleet.target()
+    for version in set(target.versions) - {release.version, *target.runs}:
+        await fleet.steer("drop", version)
+
+
+async def _adopt_first_runs(fleet: Fleet, blueprint: Blueprint, release: Release) -> str | None:
+    """Gives this code to the runs that Triga 0.1.0 stored for the same app, and returns its name for the app.
+
+    A version is adopted once, so that a later edit which the old name did not cover cannot pass for it.
+    """
+    target, unclaimed = await fleet.target(), set()
+    for version in filter(None, {target.current, *target.runs}):
+        stored = await _release(fleet, version)
+        if not stored or stored.arguments is None:
+            unclaimed.add(version)
+        elif stored.same_as == release.version and stored.kept != release.kept:
+            await _adopt(fleet, version, release)
+    if not unclaimed:
+        return None
+    name = first_names(blueprint).version
+    if name in unclaimed:
+        await _adopt(fleet, name, release)
+    return name
+
+
+async def _adopt(fleet: Fleet, name: str, release: Release) -> None:
+    adopted = release.model_copy(deep=True)
+    adopted.catalogue.version, adopted.same_as = name, release.version
+    await fleet.steer("keep", name, body=adopted.model_dump_json())
+
+
+async def _release(fleet: Fleet, version: str) -> Release | None:
+    body = await fleet.release(version)
+    return Release.model_validate_json(body) if body else None

@@ -1,0 +1,73 @@
+"""Chooses a goal's version, from what one process last heard. The store refuses a choice that is stale."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from ..runtime.schema.commands import Submission
+from ..runtime.schema.rollouts import Rollout
+from ..tools.identity import Identity, own_key
+from .catalogue import Catalogue, EntryCard
+from .release import Release
+
+_SEATS_KEPT = 100_000
+
+
+@dataclass(frozen=True)
+class Choice:
+    app: Catalogue
+    revision: str | None = None
+    rollout: str | None = None
+    """The one whose comparison the run counts in."""
+    is_pinned: bool = False
+
+
+@dataclass
+class Lineup:
+    current: Release
+    candidate: Release | None = None
+    rollout: Rollout | None = None
+    _seats: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def revision(self) -> str | None:
+        return self.rollout.revision if self.rollout else None
+
+    def choose(self, goal: Submission) -> Choice:
+        old, entry = self.current.catalogue, goal.entry or None
+        if not (self.candidate and self.rollout):
+            return Choice(old)
+        new, session = self.candidate.catalogue, goal.session and own_key(goal, goal.session)
+        if not _has(old, entry):
+            is_open = self._admits(goal, own_key(goal)) or (session and self._admits(goal, session))
+            return Choice(new if is_open else old, self.revision)
+        if goal.fork or not _has(new, entry):
+            return Choice(old, self.revision)
+        if session and session in self._seats:
+            is_new = self._seats[session] == new.version
+        else:
+            is_new = self._admits(goal, session or secrets.token_hex(8))
+        return Choice(new if is_new else old, self.revision, self.rollout.id)
+
+    def note_seat(self, goal: Submission, version: str) -> None:
+        """The store knows the session to be on another version than the audience would now give it."""
+        if len(self._seats) >= _SEATS_KEPT:
+            self._seats.clear()
+        self._seats[own_key(goal, goal.session or "")] = version
+
+    def entries_for(self, caller: Identity) -> list[EntryCard]:
+        old = self.current.catalogue
+        new = (
+            self.candidate.catalogue.entries
+            if self.candidate and self._admits(caller, own_key(caller))
+            else []
+        )
+        entries = old.entries + [entry for entry in new if not _has(old, entry.name)]
+        return [entry for entry in entries if caller.has(entry.requires)]
+
+    def _admits(self, caller: Identity, lot: str) -> bool:
+        assert self.rollout
+        return self.rollout.audience.admits(caller, self.rollout.version + lot)
+
+
+def _has(app: Catalogue, entry: str | None) -> bool:
+    return any(entry in (None, each.name) for each in app.entries)

@@ -1,0 +1,94 @@
+"""An app's definitions, together with what makes them a version that can be served."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from ...collaboration.definitions import Definitions, Entry
+from ...collaboration.team import Team
+from ...runtime.limits import Limits, combine
+from ...runtime.models.chain import Chain
+from ...runtime.models.model import Model
+from ...runtime.policy.policies import ANY_TENANT, Policies
+from ...runtime.schema.messages import rate_names
+from ...tools.definition import Tool
+from ...tools.pool import Pool
+from ...tools.remote.source import RemoteTools
+from ..catalogue import Catalogue, EntryCard
+from ..triggers import GoalStream, Schedule, Trigger, check_triggers
+from .digests import code_digest_of, digest_of, modules_of, wording_of
+from .imports import sources_reached_from
+from .sources import Sources
+
+
+class Blueprint(Definitions):
+    """Adds an app's authentication, triggers, source files and version to its definitions."""
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        model: Chain | None,
+        pools: Sequence[Pool],
+        limits: Limits | None,
+        policies: Policies,
+        auth: Sequence[Any],
+        triggers: Sequence[Trigger] = (),
+        modules: Sequence[str] = (),
+    ) -> None:
+        """`modules` are those that define the app, beginning with the one that called `App`."""
+        super().__init__(entries, model, pools, limits, policies)
+        self.auth = auth
+        """The ways in which the API tells who calls. With none, everyone is the local user."""
+        check_triggers(triggers, {name: entry.requires for name, entry in self.entries.items()})
+        self.triggers = triggers
+        self.modules = list(modules)
+        self.code_digest = code_digest_of(entries)
+
+    @functools.cached_property
+    def sources(self) -> Sources:
+        """The app's own Python files, as they were when this was first read."""
+        modules = {*self.modules, *modules_of(list(self.entries.values()))}
+        return sources_reached_from(modules, self.modules[0].partition(".")[0] if self.modules else "")
+
+    @functools.cached_property
+    def version(self) -> str:
+        """Changes with the app's Python files, its agents and their words, and never with Triga."""
+        return digest_of(self.code_digest, wording_of(list(self.entries.values())), self.sources.contents)
+
+    def catalogue(self) -> Catalogue:
+        rates = self.rates()
+        for model in self.models():
+            if isinstance(model, Model) and not model.local:  # the others have no key
+                rates |= zip(rate_names(model), model.rates, strict=True)
+        entries = [
+            EntryCard(
+                name=name,
+                requires=entry.requires,
+                rate=entry.rate,
+                limits=combine(self.limits, entry.limits),
+                team=entry.card if isinstance(entry, Team) else None,
+                description=entry.description,
+                answers_in_text=entry.output.kind is str,
+            )
+            for name, entry in self.entries.items()
+        ]
+        quotas = {tenant: self.policies.quota_of(tenant) for tenant in (ANY_TENANT, *self.policies.quotas)}
+        return Catalogue(
+            version=self.version,
+            entries=entries,
+            quotas=quotas,
+            rates=rates,
+            unpriced=self.unpriced(),
+            schedules=[each for each in self.triggers if isinstance(each, Schedule)],
+            streams=[each for each in self.triggers if isinstance(each, GoalStream)],
+        )
+
+    def remote_sources(self) -> list[RemoteTools]:
+        return list(dict.fromkeys(tool.source for tool in self.tools() if tool.source))
+
+    def argument_schemas(self) -> dict[str, dict[str, Any]]:
+        """The schema of each tool's arguments, by agent and tool."""
+        return {
+            agent.name: {name: t.signature.schema for name, t in agent.tools.items() if isinstance(t, Tool)}
+            for agent in self.agents.values()
+        }

@@ -1,0 +1,115 @@
+"""A session's earlier messages. They are stored once, in the journals of its runs, and read from there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...tools.results import to_text
+from ..journal.conversation import Compaction, Conversation, Entry, Joined, Place, Turn
+from ..schema.messages import Reply, UserMessage
+from ..schema.runs import Event, Said
+from ..store.runs import History
+from .unfinished_runs import note_on
+
+_READ_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Past:
+    joined: Joined = field(default_factory=Joined)
+    summary: str | None = None
+    """What stands for the entries that a context strategy has left out, if it has."""
+    entries: list[tuple[Place, Entry]] = field(default_factory=list)
+    untrusted: str | None = None
+    """A mark stays for good, since summaries and replies pass on what the model has read."""
+
+
+def past_of(history: Sequence[Said]) -> Past:
+    """A caller's own record. Each of the user's messages begins an exchange, as a run would in a session."""
+    entries: list[tuple[Place, Entry]] = []
+    for said in history:
+        if said.role == "user" or not entries:  # providers refuse a conversation that the model begins
+            text = said.text if said.role == "user" else "[The conversation begins.]"
+            entries.append((Place(f"history.{len(entries)}", 0), UserMessage(text)))
+        if said.role == "assistant":
+            exchange, position = entries[-1][0]
+            entries.append((Place(exchange, position + 1), Turn(Reply(model="", text=said.text))))
+    return Past(entries=entries)
+
+
+def exchange_in(run_id: str, journal: Sequence[Event]) -> Conversation:
+    """What a run adds to its session: all of a lone agent's conversation, or a team's goal and answer."""
+    submitted, ending = journal[0].data, _ending(journal)
+    task = next((event.task for event in journal if event.type == "session.joined"), None)
+    exchange = Conversation(event for event in journal if task and event.task == task)
+    if task == submitted["entry"]:
+        return exchange
+    # It is a team's run, or one that has recorded nothing yet.
+    exchange.entries = [UserMessage(submitted["goal"])]
+    if "output" in ending:
+        exchange.entries.append(Turn(Reply(model="", text=to_text(ending["output"]))))
+    if compaction := exchange.compaction:  # the Planner's own turns are no part of the session
+        exchange.compaction = Compaction(compaction.summary, compaction.kept | {run_id: 1})
+    return exchange
+
+
+async def recall(history: History, session: str, joined: Joined | None, own_run: str) -> Past:
+    """Reads back only as far as the last compaction. A resumed task passes where it joined."""
+    # These are read first, so that a run which ends meanwhile is among the ones or the others.
+    live = [] if joined else await history.unarchived_runs_of(session)
+    runs = await history.ended_runs_of(session)
+    run_ids = [run.id for run in runs]
+    if joined is None:
+        begun = {run.id for run in live if run.status in ("running", "waiting")} - {own_run, *run_ids}
+        unfinished = await history.journals(sorted(begun))
+        lengths = {run_id: len(journal) for run_id, journal in unfinished.items()}
+        joined = Joined(run_ids[-1] if run_ids else None, lengths)
+    else:
+        journals = await history.journals(sorted(joined.unfinished))
+        unfinished = {run_id: journal[: joined.unfinished[run_id]] for run_id, journal in journals.items()}
+    counts: dict[str | None, int] = {run_id: n for n, run_id in enumerate(run_ids, 1)}
+    run_ids = run_ids[: counts.get(joined.after, 0)]
+
+    # A compaction stands for the runs that had ended when its own began. A parked run may have been
+    # overtaken since, so the one that stands for most need not be the last to end.
+    exchanges: dict[str, Conversation] = {}
+    compaction, covered, unread = None, 0, len(run_ids)
+    while unread > covered:
+        batch = run_ids[max(covered, unread - _READ_AT_ONCE) : unread]
+        unread -= len(batch)
+        exchanges |= (found := await _read(history, batch))
+        for exchange in reversed(found.values()):
+            seen = counts.get(exchange.joined and exchange.joined.after, 0)
+            if exchange.compaction and seen >= covered:
+                compaction, covered = exchange.compaction, seen
+
+    shown = Compaction("", dict.fromkeys(run_ids[covered:], 1) | (compaction.kept if compaction else {}))
+    exchanges |= await _read(history, [id for id in run_ids if id in shown.kept and id not in exchanges])
+    entries = [
+        (Place(run_id, position), entry)
+        for run_id in run_ids
+        if run_id in exchanges
+        for position, entry in enumerate(exchanges[run_id].entries)
+        if shown.keeps(Place(run_id, position))
+    ]
+    # Their places are not their runs', or a compaction that kept a note would count as keeping that run.
+    entries += [(Place(f"{id}.note", 0), UserMessage(note_on(journal))) for id, journal in unfinished.items()]
+    marks = [run.untrusted for run in runs[: len(run_ids)]]
+    marks += [e.data["source"] for journal in unfinished.values() for e in journal if e.type == "task.marked"]
+    untrusted = next(filter(None, marks), None)
+    return Past(joined, compaction.summary if compaction else None, entries, untrusted)
+
+
+async def _read(history: History, run_ids: Sequence[str]) -> dict[str, Conversation]:
+    exchanges = {}
+    for run_id, journal in (await history.journals(run_ids)).items():
+        exchanges[run_id] = exchange_in(run_id, journal)
+        if error := _ending(journal).get("error"):  # or a model may take up what its user has cancelled
+            exchanges[run_id].entries.append(
+                UserMessage(f"[That request ended unanswered: {error['code']}.]")
+            )
+    return exchanges
+
+
+def _ending(journal: Sequence[Event]) -> dict[str, Any]:
+    return next((event.data for event in reversed(journal) if event.type == "run.finished"), {})

@@ -1,0 +1,167 @@
+"""What a model is shown of a conversation, and where to cut it when that is too much. It has no I/O.
+
+Between two cuts the messages only grow at their end, so a provider's cache of their start stays warm.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
+from itertools import takewhile
+
+from ...tools.results import to_text
+from ..agent import tool_specs
+from ..journal.conversation import Conversation, Entry, Place, Turn, messages_of
+from ..large_results import READ_RESULT, outline
+from ..schema.messages import Message, Reply, ToolResult, ToolSpec, UserMessage
+from .session_history import Past
+from .task_config import Brief
+
+BYTES_PER_TOKEN = 3.5  # on the safe side for prose and for JSON; an overflow error corrects the rest
+_FULL_AT = 0.75  # the rest is for the reply
+_KEPT = 0.4  # of the room that there is, so that cuts are rare
+_WORTH_A_CUT = 0.1
+_SMALLEST_GUESS = 1000  # tokens, of a window that has overflowed
+_SMALLEST_RESULT, _LARGEST_RESULT = 600, 48_000  # characters
+
+
+def tokens_in(text: str) -> int:
+    return round(len(text.encode(errors="replace")) / BYTES_PER_TOKEN) + 4
+
+
+def fair_share(lengths: Sequence[int], total: int, *, least: int) -> int:
+    """The length to which the longest must be cut, for all to fit in `total`."""
+    for left, length in zip(range(len(lengths), 0, -1), sorted(lengths), strict=True):
+        if length * left > total:
+            return max(least, total // left)
+        total -= length
+    return max([least, *lengths])
+
+
+@dataclass(frozen=True)
+class _Shown:
+    place: Place
+    messages: list[Message]
+    tokens: int
+    needs_reader: bool
+
+
+@dataclass(frozen=True)
+class Cut:
+    kept: dict[str, int]
+    """As in a `Compaction`."""
+    dropped: list[Message]
+    window: int
+    """The tokens that the model is now believed to take."""
+
+
+class Window:
+    def __init__(self, run_id: str, conversation: Conversation, past: Past, brief: Brief) -> None:
+        # By the smallest window of the chain, so that a result is shown alike to every model in it.
+        smallest = min(brief.agent.context.window_of(model.window) for model in brief.chain.models)
+        self.result_limit = max(_SMALLEST_RESULT, min(_LARGEST_RESULT, round(smallest * 0.8)))
+        """The characters of one result that are shown whole: under a quarter of the window."""
+        self._turn_limit = round(smallest * 1.6)  # for the results of parallel calls together
+        self._tools = tool_specs(brief.agent, brief.caller)
+        fixed = [brief.instructions, brief.reply_schema, [astuple(tool) for tool in self._tools]]
+        self._fixed_tokens = tokens_in(to_text(fixed))
+        self._goal = Place(run_id, 0)
+        self._conversation = conversation
+        self._past = past
+        self._sources = brief.sources
+        self._shown: list[_Shown] = []
+
+    @property
+    def summary(self) -> str | None:
+        compaction = self._conversation.compaction
+        return compaction.summary if compaction else self._past.summary
+
+    def readable(self) -> dict[str, str]:
+        """Returns all that `read_result` can read, by name."""
+        turns = (entry for _, entry in self._everything() if isinstance(entry, Turn))
+        return dict(self._sources) | {
+            id: result.text for turn in turns for id, result in turn.results.items()
+        }
+
+    def lines(self) -> Iterator[str]:
+        """Of all that the task has, shown or not."""
+        return lines_of([message for _, entry in self._everything() for message in messages_of(entry)])
+
+    def tools(self) -> list[ToolSpec]:
+        needs_reader = self._sources or any(shown.needs_reader for shown in self._kept())
+        return [*self._tools, READ_RESULT] if needs_reader else self._tools
+
+    def messages(self) -> tuple[list[Message], int]:
+        """The messages, and where among them the task's goal is."""
+        kept = self._kept()
+        parts = [(shown.place, shown.messages) for shown in kept]
+        if self.summary is not None:
+            note = "[Earlier messages are left out.]" + (self.summary and f" What they held:\n{self.summary}")
+            is_cut_after_goal = len(kept) > 1 and kept[1].place.position > 1
+            parts.insert(int(is_cut_after_goal), (Place("", 0), [UserMessage(note)]))
+        before_goal = takewhile(lambda part: part[0] != self._goal, parts)
+        return [message for _, part in parts for message in part], sum(len(part) for _, part in before_goal)
+
+    def cut(self, window: int, *, forced: bool = False) -> Cut | None:
+        """Where to cut, if that is needed and would help. The goal and the newest entry always stay."""
+        kept, fixed = self._kept(), self._fixed_tokens + tokens_in(self.summary or "")
+        goals = {shown.place.run_id: shown.tokens for shown in kept if shown.place.position == 0}
+        size = sum(shown.tokens for shown in kept) - goals[self._goal.run_id]
+        room = window * _FULL_AT - fixed - goals[self._goal.run_id]
+        # A task that is resumed just after a cut must not cut again, where an undisturbed one did not.
+        is_fitted = (self._conversation.fitted_to or math.inf) <= window
+        if not forced and (size <= room or is_fitted):
+            return None
+        first = _first_kept(kept, goals, min(size, room) * _KEPT)
+        leaving = (s for s in kept[:first] if s.place != Place(kept[first].place.run_id, 0))
+        if sum(shown.tokens for shown in leaving) <= (0 if forced else window * _WORTH_A_CUT):
+            return None
+        places = [shown.place for shown in kept[first:]]
+        starts = {run: 1 for run, _ in places} | {run: n for run, n in reversed(places) if n}
+        if forced:
+            window = min(window, max(_SMALLEST_GUESS, fixed + size))
+        return Cut(starts, [message for shown in kept[:first] for message in shown.messages], window)
+
+    def _everything(self) -> list[tuple[Place, Entry]]:
+        own = enumerate(self._conversation.entries)
+        return [*self._past.entries, *((Place(self._goal.run_id, n), entry) for n, entry in own)]
+
+    def _kept(self) -> list[_Shown]:
+        """A model is asked only when every entry is complete, so each is measured once."""
+        self._shown += (self._show(*placed) for placed in self._everything()[len(self._shown) :])
+        compaction = self._conversation.compaction
+        return [shown for shown in self._shown if not compaction or compaction.keeps(shown.place)]
+
+    def _show(self, place: Place, entry: Entry) -> _Shown:
+        first, *rest = messages_of(entry)
+        results = [message for message in rest if isinstance(message, ToolResult)]
+        lengths = [min(len(result.text), self.result_limit) for result in results]
+        limit = min(self.result_limit, fair_share(lengths, self._turn_limit, least=_SMALLEST_RESULT))
+        messages = [first, *(outline(result, limit) for result in results)]
+        # A model that is paging through a result keeps the tool, though the outline has been cut.
+        needs_reader = any(len(r.text) > limit or r.call.name == READ_RESULT.name for r in results)
+        return _Shown(place, messages, sum(map(tokens_in, lines_of(messages))), needs_reader)
+
+
+def _first_kept(kept: Sequence[_Shown], goals: dict[str, int], allowed: float) -> int:
+    """An earlier run of which anything stays keeps its goal too, so its last entry pays for that."""
+    taken = 0
+    for index in reversed(range(len(kept))):
+        run_id, position = kept[index].place
+        is_newest = index == len(kept) - 1
+        taken += kept[index].tokens if position else 0
+        taken += 0 if is_newest or run_id == kept[index + 1].place.run_id else goals[run_id]
+        if taken > allowed and not is_newest:
+            return index + 1
+    return 0
+
+
+def lines_of(messages: Sequence[Message]) -> Iterator[str]:
+    for message in messages:
+        if isinstance(message, Reply):
+            if message.text:
+                yield f"Assistant: {message.text}"
+            yield from (f"Assistant calls {call.name}({to_text(call.arguments)})" for call in message.calls)
+        elif isinstance(message, ToolResult):
+            yield f"{message.call.name} {'fails' if message.failed else 'returns'}: {message.text}"
+        else:
+            yield f"User: {message.text}"

@@ -1,0 +1,343 @@
+"""What a run remembers across its tasks: its writes, its denials and its tools' failures. It has no I/O.
+
+It is folded from the journal, so it needs no record of its own, and holds for a run of any age.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from ...errors import ToolError
+from ...tools.definition import Tool
+from ..redaction.rewrites import Seal, meaning_of
+from ..schema.runs import DENIALS, REFUSALS, Event, TaskSpec
+from .call_identity import identity_of, identity_without_prose
+from .conversation import Approved
+
+# Many items in a row may earn one answer, such as "already cancelled", from a tool that is well.
+_WEIGHT_OF_AN_ITEMS_ANSWER = 0.1
+_WORD = re.compile(r"\w+")
+
+
+@dataclass
+class RecordedCall:
+    task: TaskSpec
+    root: TaskSpec
+    """The planned task or the item that `task` works for. It is `task` itself, unless that is a sub-agent."""
+    tool: str
+    args: dict[str, Any]
+    asked: Any
+    """The arguments as the model gave them, before a repair or an approver changed them."""
+    replaced: Sequence[str] = field(default=(), kw_only=True)
+    sealed: str | None = field(default=None, kw_only=True)
+    """What policies put in place of the arguments that are named in `replaced`."""
+
+
+@dataclass
+class Denial(RecordedCall):
+    reason: str
+
+
+@dataclass
+class Write(RecordedCall):
+    """A `write` or `idempotent` call that was handed to its pool."""
+
+    id: str
+    effect: str
+    idempotency_key: str
+    is_edited: bool
+    """An approver changed its arguments."""
+    is_inherited: bool = False
+    """It was made by a run that this one was forked from."""
+    is_after_fork: bool = False
+    is_taken_over: bool = False
+    """It came after the fork, and a call of the fork has been given its result."""
+    outcome: dict[str, Any] | None = None
+    """The data of its `tool.finished` or `tool.settled` event."""
+    untrusted: str | None = None
+
+    def is_beneath(self, spec: TaskSpec) -> bool:
+        """Returns whether that task of this run made it, or a sub-agent of that task."""
+        return f"{self.task.id}.".startswith(f"{spec.id}.") and not self.is_inherited
+
+    @property
+    def was_made(self) -> bool:
+        return self.outcome is not None and not self.outcome.get("error")
+
+    @property
+    def is_part_of_the_run(self) -> bool:
+        """What the first run did after the fork is none of the fork's past, until the fork does it too."""
+        return (self.was_made or self.is_in_doubt) and (self.is_taken_over or not self.is_after_fork)
+
+    @property
+    def result(self) -> Any:
+        return (self.outcome or {}).get("result")
+
+    @property
+    def error(self) -> dict[str, Any]:
+        return (self.outcome or {}).get("error") or {}
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether it failed in a way that may have come after its effect."""
+        # A `write` that timed out is given this error only once it is known not to have happened.
+        timed_out = self.effect == "idempotent" and self.error.get("code") == "tool_timeout"
+        return timed_out or bool(self.error.get("may_have_happened"))
+
+
+@dataclass
+class _Streak:
+    """The failures of one tool since its last success."""
+
+    count: float = 0
+    message: str = ""
+    round: int = 0
+
+    def in_round(self, round: int, limit: int) -> int:
+        """Returns the count, less what gives a new plan one trial call."""
+        return int(self.count if round <= self.round else min(self.count, limit - 1))
+
+
+C = TypeVar("C", bound=RecordedCall)
+
+
+@dataclass
+class _Calls(Generic[C]):
+    """The recorded calls of one tool. They are indexed when asked, since that takes the tool's schema."""
+
+    all: list[C] = field(default_factory=list)
+    _indexes: dict[Any, tuple[int, defaultdict[str, list[C]]]] = field(default_factory=dict)
+
+    def like(
+        self, tool: Tool, spellings: list[Any], seal: Seal | None, identify: Callable[..., str] = identity_of
+    ) -> list[C]:
+        indexed, index = self._indexes.get((tool.signature, identify), (0, defaultdict(list)))
+        for call in self.all[indexed:]:
+            changes = seal.open(call.sealed) if seal and call.sealed else None
+            sent = meaning_of(call.args, changes or {})
+            for identity in {identify(tool, args) for args in (call.args, call.asked, sent)}:
+                index[identity].append(call)
+        self._indexes[tool.signature, identify] = len(self.all), index
+        found = (call for args in spellings for call in index.get(identify(tool, args), ()))
+        return list({id(call): call for call in found}.values())
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.through = 0
+        """The number of the last event that has been folded in."""
+        self.writes: list[Write] = []
+        self.denials: list[Denial] = []
+        self.denied_in: set[int] = set()
+        """The rounds in which a call was not made for want of an approval."""
+        self.upset: set[str] = set()
+        """The tasks in or beneath which a call was denied, or a write failed or was changed by a person."""
+        self._by_item: defaultdict[str | None, list[RecordedCall]] = defaultdict(list)
+        self._specs: dict[str, TaskSpec] = {}
+        self._marks: dict[str, str] = {}
+        self._asked: dict[tuple[str, str], Any] = {}
+        self._requested: dict[tuple[str, str], Write] = {}
+        self._inherited: dict[str, Write] = {}
+        self._edited: set[tuple[str, str]] = set()
+        self._rewrites: dict[tuple[str, str], dict[str, Any]] = {}
+        self._approvals: dict[str, dict[str, Any]] = {}
+        self._writes: defaultdict[str, _Calls[Write]] = defaultdict(_Calls[Write])
+        self._denials: defaultdict[str, _Calls[Denial]] = defaultdict(_Calls[Denial])
+        self._doubts: defaultdict[str, dict[str, Write]] = defaultdict(dict)
+        self._streaks: dict[tuple[str, str], _Streak] = {}
+
+    def inherit(self, first: "Ledger", run_id: str, at: int) -> None:
+        """Takes in the writes of the run that this one was forked from at event `at`."""
+        for write in first.writes:
+            if not write.is_inherited:
+                write.is_inherited, write.is_after_fork = True, int(write.id) > at
+                write.id = f"{run_id}/{write.id}"
+        self.writes += first.writes
+        self._inherited = {write.id: write for write in first.writes}
+        for write in first.writes:
+            self._by_item[write.root.item].append(write)
+        # A fork goes on from `at`, so an equal write that came after that is the one that it means.
+        for write in sorted(first.writes, key=lambda write: not write.is_after_fork):
+            self._writes[write.tool].all.append(write)
+
+    def apply(self, event: Event) -> None:
+        self.through, task, data = event.seq or self.through, event.task or "", event.data
+        match event.type:
+            case "task.created":
+                self._specs[task] = TaskSpec(**data)
+            case "task.marked":
+                self._marks[task] = data["source"]
+            case "model.replied":
+                self._asked |= {(task, call["id"]): call["arguments"] for call in data.get("calls", ())}
+            case "call.planned":
+                self._asked[task, "call00001"] = data["args"]
+            case "tool.requested" if "effect" in data and "inherited" not in data:
+                self._add_write(task, data)
+            case "tool.finished" | "tool.settled":
+                self._add_outcome(task, data)
+            case "call.rewritten":
+                self._rewrites[task, data["id"]] = data
+            case "decision.opened" if data["kind"] == "approval":
+                self._approvals[data["decision"]] = self._rewrites.pop((task, data["call"]), {}) | data
+            case "decision.closed" if data["decision"] in self._approvals:
+                self._add_answer(task, self._approvals.pop(data["decision"]), data)
+
+    def root_of(self, spec: TaskSpec) -> TaskSpec:
+        while spec.parent and not spec.is_item:
+            spec = self._specs[spec.parent]
+        return spec
+
+    def is_of_earlier_attempt(self, call: RecordedCall, spec: TaskSpec) -> bool:
+        """Tasks and items of one plan are each work of their own. A task and its sub-agents share theirs."""
+        if self._comes_before(call, spec) or (isinstance(call, Write) and call.is_inherited):
+            return True
+        return call.task.id != spec.id and call.root.id == self.root_of(spec).id
+
+    def earlier_calls(self, spec: TaskSpec) -> list[RecordedCall]:
+        """Returns the writes and denials of earlier attempts, but for an item not those of other items."""
+        item = self.root_of(spec).item
+        calls = (
+            [*self.writes, *self.denials] if item is None else [*self._by_item[None], *self._by_item[item]]
+        )
+        return [call for call in calls if self.is_of_earlier_attempt(call, spec)]
+
+    def equal_writes(self, tool: Tool, spellings: list[Any], seal: Seal | None) -> list[Write]:
+        """Returns the writes whose arguments, as asked for or as sent, equal one of `spellings`."""
+        return self._writes[tool.name].like(tool, spellings, seal)
+
+    def is_overtaken(self, write: Write, spec: TaskSpec) -> bool:
+        """Returns whether this work has made another write since, so that an equal call may be meant."""
+        root = self.root_of(spec)
+        return not write.is_inherited and any(
+            isinstance(later, Write)
+            and later.root.id in (root.id, *root.needs)
+            and (later.effect, later.task.round) == ("write", spec.round)
+            and (later.was_made and not later.is_inherited and later.task.id != write.task.id)
+            and int(later.id) > int(write.id)
+            for later in self._by_item[root.item]
+        )
+
+    def doubt_about(self, spec: TaskSpec, tool: Tool, equal: list[Write]) -> Write | None:
+        """Returns a write that may have happened, and that a call of `tool` by this task might repeat."""
+        own = [w for w in equal if w.task.id == spec.id or self.is_of_earlier_attempt(w, spec)]
+        if settled := [write for write in own if write.was_made or write.is_in_doubt]:
+            return settled[-1] if settled[-1].is_in_doubt else None
+        root, doubts = self.root_of(spec), self._doubts[tool.name]
+        if root.id in doubts or root.is_item:  # one item's doubt is no reason to ask about a thousand others
+            return doubts.get(root.id)
+        return next((write for write in doubts.values() if self._comes_before(write, spec)), None)
+
+    def denial_of(
+        self, spec: TaskSpec, tool: Tool, spellings: list[Any], seal: Seal | None, would_ask: bool
+    ) -> Denial | None:
+        """The task that was told why may reword its call. Another attempt is only putting it in new words."""
+        denials = self._denials[tool.name]
+        reworded = denials.like(tool, spellings, seal, identity_without_prose) if would_ask else []
+        found = denials.like(tool, spellings, seal)
+        found = found or [denial for denial in reworded if self.is_of_earlier_attempt(denial, spec)]
+        return found[-1] if found else None
+
+    def failures_of(self, spec: TaskSpec, tool: str, limit: int) -> int:
+        """Returns how often the tool has failed in a row, as far as that counts against this task."""
+        streaks = (self._streaks.get((scope, tool)) for scope in _fuse_scopes(self.root_of(spec)))
+        return max((streak.in_round(spec.round, limit) for streak in streaks if streak), default=0)
+
+    def _comes_before(self, call: RecordedCall, spec: TaskSpec) -> bool:
+        """Returns whether an earlier plan made the call, or an earlier step, which may have run ahead."""
+        is_of_earlier_step = call.root.is_step and call.root.id in self.root_of(spec).needs
+        return call.task.round < spec.round or is_of_earlier_step
+
+    def _facts(self, task: str, data: dict[str, Any]) -> dict[str, Any]:
+        """Returns the fields of a `RecordedCall`."""
+        spec, asked = self._specs[task], self._asked.get((task, data["call"]), data["args"])
+        return {
+            "task": spec,
+            "root": self.root_of(spec),
+            "tool": data["tool"],
+            "args": data["args"],
+            "asked": asked,
+            "replaced": data.get("replaced", ()),
+            "sealed": data.get("sealed"),
+        }
+
+    def _add_write(self, task: str, data: dict[str, Any]) -> None:
+        write = Write(
+            **self._facts(task, data),
+            id=str(self.through),
+            effect=data["effect"],
+            idempotency_key=data["idempotency_key"],
+            is_edited=(task, data["call"]) in self._edited,
+        )
+        self._requested[task, data["call"]] = write
+        self.writes.append(write)
+        self._by_item[write.root.item].append(write)
+        self._writes[write.tool].all.append(write)
+
+    def _add_answer(self, task: str, opened: dict[str, Any], closed: dict[str, Any]) -> None:
+        answer = Approved.of(opened, closed)
+        if answer.is_edited:
+            self._edited.add((task, opened["call"]))
+        if answer.denial and closed["answer"] != "withdrawn":
+            denial = Denial(**self._facts(task, opened), reason=answer.denial)
+            self.denials.append(denial)
+            self._denials[denial.tool].all.append(denial)
+            self._by_item[denial.root.item].append(denial)
+
+    def _add_outcome(self, task: str, data: dict[str, Any]) -> None:
+        spec, tool, error = self._specs[task], data["tool"], data.get("error") or {}
+        asked = self._asked.pop((task, data["call"]), None)
+        write = self._requested.get((task, data["call"]))
+        if error.get("code") in DENIALS or (write and (error or write.is_edited)):
+            self._note_upset(spec)
+        if write:
+            write.outcome, write.untrusted = data, self._marks.get(task)
+            if write.is_in_doubt:
+                self._doubts[tool][write.root.id] = write
+            elif write.was_made:  # whoever let it through has looked into what was in doubt
+                self._clear_doubts(write)
+        if data.get("forked") in self._inherited:
+            self._inherited[data["forked"]].is_taken_over = True
+        if error.get("code") == "approval_denied":
+            self.denied_in.add(spec.round)
+        if error.get("code") not in REFUSALS and "reused" not in data:
+            self._count(self.root_of(spec), tool, error, asked)
+
+    def _note_upset(self, spec: TaskSpec) -> None:
+        self.upset.add(spec.id)
+        if spec.parent and not spec.is_item:
+            self._note_upset(self._specs[spec.parent])
+
+    def _clear_doubts(self, write: Write) -> None:
+        doubts = self._doubts[write.tool]
+        doubts.pop(write.root.id, None)
+        if not write.root.is_item:
+            for root in [root for root, doubt in doubts.items() if self._comes_before(doubt, write.task)]:
+                del doubts[root]
+
+    def _count(self, root: TaskSpec, tool: str, error: dict[str, Any], args: Any) -> None:
+        for scope in _fuse_scopes(root):
+            streak = self._streaks.pop((scope, tool), _Streak())
+            if not error:
+                continue
+            # An error that changes with the call is the tool's feedback, or one item's own, and no outage.
+            is_an_answer, is_across_items = error["code"] == ToolError.code, root.is_item and not scope
+            message = _without_serials(error["message"], args)
+            is_new = (is_an_answer or is_across_items) and message != streak.message
+            weight = _WEIGHT_OF_AN_ITEMS_ANSWER if is_an_answer and is_across_items else 1
+            count = round(weight + (0 if is_new else streak.count), 1)
+            self._streaks[scope, tool] = _Streak(count, message, max(root.round, streak.round))
+
+
+def _without_serials(message: str, args: Any) -> str:
+    """Leaves out numbers that the call did not give, such as a request's ID or the time."""
+    given = set(_WORD.findall(str(args)))
+    return _WORD.sub(
+        lambda word: "" if re.search(r"\d", word[0]) and word[0] not in given else word[0], message
+    )
+
+
+def _fuse_scopes(root: TaskSpec) -> tuple[str, ...]:
+    """The empty scope is the whole run. A map of plain calls has `tolerate` in place of a shared fuse."""
+    return (root.id,) if root.is_item and root.tool else (root.id, "")

@@ -1,0 +1,132 @@
+"""A task in a worker's hands: its conversation, what is not yet recorded of it, and being told to stop."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Sequence
+from typing import Any, TypeVar
+
+from ...errors import TrigaError
+from ..journal.conversation import Conversation
+from ..schema.commands import Ending, NewApproval, NewCall, Notice, Outage, Progress, Spend, TaskTicket
+from ..schema.messages import ToolCall
+from ..schema.runs import Failure
+from ..store.redis.work import Work
+
+T = TypeVar("T")
+
+
+class Interrupted(Exception):
+    """The task is to be given back to the store, which knows whether to cancel or requeue it."""
+
+
+class Gone(Exception):
+    """The task is no longer this worker's. Nothing that it did from here on would count."""
+
+
+class TaskFailed(TrigaError):
+    """The task ends with this error."""
+
+
+class HeldTask:
+    def __init__(self, ticket: TaskTicket, work: Work) -> None:
+        self.ticket = ticket
+        self.conversation = Conversation(ticket.conversation)
+        self._work = work
+        self._unrecorded = Progress()
+        self._has_news = asyncio.Event()
+        self._interruptible: asyncio.Future[Any] | None = None
+        self._interrupted = self._leaving = False
+        self._lap = time.monotonic()
+
+    def hear(self, notice: Notice) -> None:
+        if notice.event:
+            self.conversation.apply(notice.event.type, notice.event.data)
+            self._has_news.set()
+        else:
+            self.interrupt()
+
+    def wind_down(self) -> None:
+        """Gives the task back at the next point where that wastes nothing."""
+        self._leaving = True
+        self._has_news.set()
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        self.wind_down()
+        if self._interruptible:
+            self._interruptible.cancel()
+
+    def leave_if_asked(self) -> None:
+        if self._leaving:
+            raise Interrupted
+
+    async def await_results(self, calls: Sequence[NewCall | NewApproval]) -> None:
+        while any(call.id not in self.conversation.turns[-1].results for call in calls):
+            self.leave_if_asked()
+            self._has_news.clear()
+            await self._has_news.wait()
+
+    async def within(self, seconds: float, step: Awaitable[T]) -> T:
+        """Only what passes through here can be interrupted. A change to the task's record never is."""
+        task = self._interruptible = asyncio.ensure_future(step)
+        if self._interrupted:
+            task.cancel()
+        try:
+            async with asyncio.timeout(seconds):
+                return await task
+        except asyncio.CancelledError:
+            if (current := asyncio.current_task()) and current.cancelling():
+                raise
+            raise Interrupted from None
+        finally:
+            self._interruptible = None
+
+    def add(self, kind: str, data: dict[str, Any]) -> None:
+        self.conversation.apply(kind, data)
+        self._unrecorded.events.append((kind, data))
+
+    def start_clock(self) -> None:
+        self._lap = time.monotonic()
+
+    def add_timed(self, kind: str, data: dict[str, Any]) -> None:
+        """Charges the event with the time since the last such, so that each second is counted once."""
+        started, self._lap = self._lap, time.monotonic()
+        self.add(kind, data | {"ms": round((self._lap - started) * 1000)})
+
+    def answer(
+        self, call: ToolCall, agent: str, result: Any = None, error: Failure | None = None, **more: Any
+    ) -> None:
+        """Answers a call that goes to no pool."""
+        request = {"call": call.id, "agent": agent, "tool": call.name, "args": call.arguments}
+        outcome = {"error": dict(error)} if error else {"result": result}
+        self.add("tool.requested", request)
+        self.add("tool.finished", {"call": call.id, "tool": call.name, "ms": 0} | outcome | more)
+        self._unrecorded.answered.append((request | more, error))
+
+    def alert(self, kind: str, message: str) -> None:
+        """The message leaves Triga unredacted, so it may hold only names that the app defines."""
+        self.add("alert.raised", {"kind": kind, "message": message})
+
+    def spend(self, spend: Spend) -> None:
+        self._unrecorded.spends.append(spend)
+
+    async def record_spends(self) -> None:
+        if self._unrecorded.spends:
+            await self.record()
+
+    async def record(self, calls: Sequence[NewCall | NewApproval] = ()) -> None:
+        progress, self._unrecorded = self._unrecorded, Progress()
+        if not await self._work.record_step(self.ticket, progress, calls):
+            raise Gone
+
+    async def give_back(self) -> None:
+        await self._work.record_step(self.ticket, self._unrecorded, release=True)
+
+    async def postpone(self, outage: Outage) -> None:
+        """Parks the task until its model may be back."""
+        error = {"code": outage.code, "message": outage.message}
+        self.add("task.postponed", {"model": outage.model, "error": error, "seconds": outage.ms / 1000})
+        await self._work.record_step(self.ticket, self._unrecorded, outage=outage)
+
+    async def finish(self, ending: Ending) -> None:
+        await self._work.finish_task(self.ticket, self._unrecorded, ending)

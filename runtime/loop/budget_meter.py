@@ -1,0 +1,148 @@
+"""Holds one task's model calls to their budgets and rates, and counts what they spend."""
+
+import asyncio
+import hashlib
+import random
+from collections.abc import Awaitable, Callable
+from dataclasses import astuple, replace
+
+from ...errors import ModelError
+from ...tools.results import to_text
+from ..context.task_config import Brief
+from ..context.window import lines_of, tokens_in
+from ..schema.commands import Reservation, Spend
+from ..schema.messages import ModelSource, Reply, Request, Tokens
+from ..store.store import Store
+from .active_task import Gone, HeldTask
+
+_USUAL_REPLY = 4096  # a call waits for other calls, rather than take a share below this
+_SHORTEST_REPLY = 256
+_TEMPLATE = 600  # tokens that a provider or prompted mode may add to a request
+_PER_LINE = 16
+# The provider may have done the work, and will bill it.
+_MAY_BE_BILLED = (
+    *("model_first_byte_timeout", "model_idle_timeout", "model_timeout"),
+    *("model_incomplete_reply", "model_bad_reply", "model_declined"),
+)
+
+Wait = Callable[[Awaitable[None]], Awaitable[None]]
+
+
+class MeteredCall:
+    """A reservation that is never settled is charged by the store, with all that it can have used."""
+
+    def __init__(self, task: HeldTask, brief: Brief, store: Store, model: ModelSource) -> None:
+        self._task = task
+        self._brief = brief
+        self._store = store
+        self._model = model
+        self._request: Request | None = None
+        self._counted: tuple[str, int] | None = None
+
+    async def open(self, request: Request, wait: Wait) -> Request:
+        """Returns the request to send. Raises `Gone` if a budget is spent, since that has ended the run."""
+        if await self._store.rates.hold_back(self._model):
+            tokens = _likely_tokens(request)
+            request = replace(request, throttle=lambda key: self._take_rates(key, tokens))
+        self._request, reservation, cap = request, None, 0
+
+        async def before_retry(error: ModelError, seconds: float) -> bool:
+            nonlocal cap
+            if request.before_retry is None:
+                await asyncio.sleep(seconds)
+            elif not await request.before_retry(error, seconds):
+                return False
+            if error.code in _MAY_BE_BILLED:
+                self.break_off()
+                if reservation:
+                    cap = await self._reserve(replace(reservation, output=cap), lambda pause: pause)
+            return True
+
+        if not self._brief.budgets:
+            return replace(request, before_retry=before_retry)
+        await self._task.record_spends()
+        reservation = self._reservation(request)
+        cap = await self._reserve(reservation, wait)
+        return replace(request, max_tokens=cap, latest_cap=lambda: cap, before_retry=before_retry)
+
+    async def settle(self, tokens: Tokens) -> None:
+        self._spend(tokens)
+        if self._counted and (more := tokens.input + tokens.output - self._counted[1]) > 0:
+            await self._store.rates.add_tokens(self._model, self._counted[0], more)
+
+    def fail(self, error: ModelError) -> None:
+        if error.code in _MAY_BE_BILLED:
+            self.break_off()
+        elif self._brief.budgets:
+            self._task.spend(Spend(self._brief.agent.name, self._model.name, calls=0))
+
+    def break_off(self) -> None:
+        """Counts an attempt whose tokens nobody will tell. Under a budget, its reservation is charged."""
+        if self._request and not self._brief.budgets:
+            self._spend(Tokens(input=_likely_tokens(self._request)), estimated=True)
+
+    def _spend(self, tokens: Tokens, *, estimated: bool = False) -> None:
+        cost = self._model.cost_of(tokens)
+        spend = Spend(self._brief.agent.name, self._model.name, tokens.input, tokens.output, cost or 0)
+        self._task.spend(replace(spend, estimated=estimated, unpriced=cost is None))
+
+    async def _take_rates(self, key: str, tokens: int) -> float:
+        key = hashlib.sha256(key.encode()).hexdigest()[:8]
+        self._counted = key, tokens
+        return await self._store.rates.take(self._model, key, tokens)
+
+    def _reservation(self, request: Request) -> Reservation:
+        model, input = self._model, _most_tokens(request, self._model)
+        cap = model.max_tokens or max(model.window - _likely_tokens(request) - _TEMPLATE, model.window // 4)
+        usual = model.max_tokens or _USUAL_REPLY
+        # After a reply that was cut off, a share of the same size would only be spent in vain again.
+        own = request.messages[request.opening :]
+        cut_off = [each.tokens.output for each in own if isinstance(each, Reply) and each.cut_short]
+
+        def cost(**tokens: int) -> float:
+            return self._model.cost_of(Tokens(input=input, **tokens)) or 0
+
+        return Reservation(
+            agent=self._brief.agent.name,
+            model=model.name,
+            input=input,
+            output=cap,
+            least=min(cap, _SHORTEST_REPLY),
+            enough=max(usual, 8 * max(cut_off, default=0)),
+            usual=usual,
+            input_cost=max(cost(), cost(cache_written=input)),
+            output_price=(cost(output=cap) - cost()) / cap,
+        )
+
+    async def _reserve(self, reservation: Reservation, wait: Wait) -> int:
+        """Waits while the calls of other tasks hold what this one needs."""
+        pause = 0.02
+        while (
+            cap := await self._store.work.reserve(self._task.ticket, reservation, self._brief.budgets)
+        ) == 0:
+            await wait(asyncio.sleep(random.uniform(pause, 2 * pause)))
+            pause = min(2 * pause, 0.5)
+        if cap is None:
+            raise Gone
+        return cap
+
+
+def _likely_tokens(request: Request) -> int:
+    return sum(map(tokens_in, [request.instructions, *lines_of(request.messages)]))
+
+
+def _most_tokens(request: Request, model: ModelSource) -> int:
+    """A bound, not an estimate: a token is a byte at least. What the model has counted is taken as that."""
+
+    def size(*texts: str) -> int:
+        return sum(len(text.encode(errors="replace")) + _PER_LINE for text in texts)
+
+    fixed = to_text([request.output_schema, list(map(astuple, request.tools))])
+    replies = [(n, m) for n, m in enumerate(request.messages) if isinstance(m, Reply)]
+    bound = size(request.instructions, model.instructions, fixed, *lines_of(request.messages))
+    bound += sum(reply.tokens.output for _, reply in replies if reply.provider_data)  # its reasoning
+    for position, reply in replies[-1:]:
+        if position > request.opening and reply.model == model.name and reply.tokens.input:
+            since = size(*lines_of(request.messages[position + 1 :]))
+            bound = min(bound, reply.tokens.input + reply.tokens.output + since)
+    return bound + _TEMPLATE

@@ -1,0 +1,244 @@
+"""The one loop of all three roles: pick the next step, do it, record it."""
+
+import functools
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+from ...errors import DefinitionError, ModelError, ToolError, Unavailable
+from ...secrecy.masking import without_secrets
+from ...tools.results import to_text
+from .. import large_results
+from ..context.session_history import past_of, recall
+from ..context.task_config import Brief, Role
+from ..context.window import Window
+from ..journal.ledger import Write
+from ..output import Unfit
+from ..policy.fuses import Fuses
+from ..schema.commands import Ending, NewApproval, TaskTicket
+from ..schema.messages import Reply, ToolCall
+from ..schema.runs import BLOWN, Failure
+from ..store.store import Store
+from .active_task import Gone, HeldTask, Interrupted, TaskFailed
+from .dispatch import Dispatcher, WrongEdit
+from .model_caller import Asker, Connect
+from .steps import AskModel, CallTools, Fail, Judge, next_step, timed_out
+
+log = logging.getLogger(__name__)
+
+
+class TaskLoop(HeldTask):
+    def __init__(self, ticket: TaskTicket, store: Store, role: Role, connect: Connect) -> None:
+        super().__init__(ticket, store.work)
+        self._store = store
+        self._role = role
+        self._connect = connect
+        self._had_ended = False
+
+    async def run(self) -> None:
+        try:
+            brief = await self._inherit() or await self._role(self.ticket)
+            ending = brief if isinstance(brief, Ending) else await self._work_through(brief)
+        except Gone:
+            return None
+        except Interrupted:
+            return await self.give_back()
+        except (ModelError, DefinitionError, Unavailable, TaskFailed) as error:
+            ending = Ending(error=Failure(code=error.code, message=error.message))
+        except Exception as error:
+            log.exception("Task %s failed (trace %s)", self.ticket.item, self.ticket.trace_id)
+            ending = Ending(error=Failure(code="internal_error", message=f"{type(error).__name__}: {error}"))
+        self._mark(ending.untrusted)
+        return await self.finish(await self._with_writes(ending))
+
+    async def _with_writes(self, ending: Ending) -> Ending:
+        """A sub-agent that fails gives its caller no account of what it did, so its error does."""
+        spec, error = self.ticket.spec, ending.error
+        if not (error and spec.depth) or self._had_ended or error.code == "fork_broken":
+            return ending
+        own = [w for w in (await self._store.ledgers.of(self.ticket).read()).writes if w.is_beneath(spec)]
+        made = [
+            f"{write.tool}({to_text(write.args)})" + (" (perhaps)" if write.is_in_doubt else "")
+            for write in own
+            if write.was_made or write.is_in_doubt
+        ]
+        message = (
+            f"{error.message} Before it failed, it had made these writes, which stand: {'; '.join(made)}"
+        )
+        return replace(ending, error=Failure(code=error.code, message=message)) if made else ending
+
+    async def _inherit(self) -> Ending | None:
+        """Takes over what the task had done, in a fork. A plan or a verdict is judged anew, for its tasks."""
+        ticket, conversation = self.ticket, self.conversation
+        if not (fork := ticket.submission.fork):
+            return None
+        legacy = await self._store.legacies.of(ticket.run_id, fork)
+        if not (conversation.entries or conversation.joined):
+            if notes := legacy.notes:
+                await self._store.notes.inherit(ticket.run_id, notes)
+            for kind, data in legacy.events_for(ticket.spec):
+                if kind != "task.marked" or not conversation.untrusted:
+                    self.add(kind, data)
+        if not (ended := legacy.ending_of(ticket.spec)):
+            return None
+        self._had_ended = True
+        if ended.error or ended.role == "execute":
+            return Ending(
+                output=ended.output, error=ended.error, answers=None if ended.error else ended.answers
+            )
+        return None
+
+    async def _work_through(self, brief: Brief) -> Ending:
+        window = await self._open(brief)
+        fuses = Fuses(self.conversation, brief.agent, brief.limits)
+        dispatcher = Dispatcher(self.ticket, self.conversation, brief, self._store)
+        call_tools = functools.partial(self._call_tools, brief, window, fuses, dispatcher)
+        if brief.call:
+            return await self._only_call(brief, brief.call, call_tools)
+        asker = Asker(self, brief, window, self._store, self._connect)
+        try:
+            while True:
+                self._hear_people()
+                match next_step(self.conversation, brief.agent, brief.limits):
+                    case AskModel(seconds_left):
+                        await asker.ask(seconds_left)
+                    case CallTools() as step:
+                        if ending := await call_tools(step):
+                            return ending
+                    case Judge(reply):
+                        if ending := await self._judge(brief, reply):
+                            return ending
+                    case Fail(error):
+                        return Ending(error=error)
+        except TimeoutError:
+            return Ending(error=timed_out(brief.limits))
+
+    async def _only_call(
+        self, brief: Brief, call: ToolCall, call_tools: Callable[[CallTools], Awaitable[Ending | None]]
+    ) -> Ending:
+        """It meets every policy, as a model's call would."""
+        if not self.conversation.turns:
+            self.add("call.planned", {"tool": call.name, "args": call.arguments})
+        turn = self.conversation.turns[0]
+        while calls := turn.unanswered:
+            if ending := await call_tools(CallTools(calls, brief.limits.timeout)):
+                return ending
+        [outcome] = turn.finished.values()
+        if error := outcome.get("error"):
+            return Ending(error=Failure(**error))
+        return Ending(output=outcome.get("result"), answers=self.ticket.spec.answers)
+
+    async def _open(self, brief: Brief) -> Window:
+        conversation, past = self.conversation, brief.past or past_of(brief.history)
+        if brief.session:
+            past = await recall(self._store.history, brief.session, conversation.joined, self.ticket.run_id)
+            if conversation.joined is None:
+                self.add("session.joined", asdict(past.joined))
+            self._mark(past.untrusted)
+        if not conversation.entries and not brief.call:
+            self.add("message.added", {"text": brief.opening})
+        return Window(self.ticket.run_id, conversation, past, brief)
+
+    def _hear_people(self) -> None:
+        """Adds what the run was resumed with, at a point where no call lacks its result."""
+        conversation = self.conversation
+        if conversation.turns and conversation.turns[-1].unanswered:
+            return
+        for event in self.ticket.messages:
+            if (decision := event.data["decision"]) not in conversation.heard:
+                text = f"The user paused the work, and resumed it saying: {to_text(event.data['value'])}"
+                self.add("message.added", {"text": text, "decision": decision})
+
+    async def _call_tools(
+        self, brief: Brief, window: Window, fuses: Fuses, dispatcher: Dispatcher, step: CallTools
+    ) -> Ending | None:
+        """Returns an ending if the model has gone too far."""
+        agent, spec = brief.agent.name, self.ticket.spec
+        ledger = await dispatcher.ledger(step.calls)
+        calls, blown = fuses.sort(
+            step.calls, lambda tool: ledger.failures_of(spec, tool, brief.limits.failures) if ledger else 0
+        )
+        if ending := self._refuse(agent, blown, fuses):
+            return ending
+        for call in calls:
+            if call.name == large_results.READ_RESULT.name:
+                self._read_result(agent, call, window)
+        orders = []
+        for call in (call for call in calls if call.name != large_results.READ_RESULT.name):
+            try:
+                order = await dispatcher.order_for(call, step.seconds_left, ledger)
+            except WrongEdit as fault:
+                self.add("approval.voided", {"call": call.id, "reason": f"The last edit was wrong. {fault}"})
+                continue
+            if isinstance(order, Write):
+                self._reuse(agent, call, order)
+            elif isinstance(order, Failure):
+                self._mark(dispatcher.quotable)
+                self.answer(call, agent, error=order)
+                if order.code == "unknown_tool" and brief.policies.strict:
+                    return Ending(error=order, stops_run=True)
+            else:
+                if isinstance(order, NewApproval) and order.rewrite:
+                    self.add("call.rewritten", {"id": call.id} | asdict(order.rewrite))
+                orders.append(order)
+        await self.record(orders)
+        await self.await_results(orders)
+        return None
+
+    def _mark(self, source: str | None) -> None:
+        if source and not self.conversation.untrusted:
+            self.add("task.marked", {"source": source})
+
+    def _reuse(self, agent: str, call: ToolCall, write: Write) -> None:
+        self._mark(write.untrusted)
+        # A fork is to see what the first run saw, so its model is told nothing more.
+        facts: dict[str, Any] = {"forked": write.id} if write.is_after_fork else {}
+        facts |= {"edited_args": write.args} if write.is_edited else {}
+        self.answer(call, agent, write.result, reused=write.task.id, **facts)
+
+    def _refuse(self, agent: str, blown: list[tuple[ToolCall, Failure]], fuses: Fuses) -> Ending | None:
+        for call, failure in blown:
+            self.answer(call, agent, error=failure)
+        if not blown:
+            return None
+        name, code = blown[0][0].name, blown[0][1].code
+        if not fuses.is_ignored:
+            self.alert("fuse", f"A fuse ({code}) stopped the calls of {agent} to {name}.")
+        has_tried = any(
+            result.call.name == name and c not in BLOWN for _, result, c in self.conversation.outcomes
+        )
+        if code == "tool_cut_off" and self.ticket.spec.is_item and not has_tried:
+            # Its work is undone through no fault of its own, which the map must not pass off as done.
+            return Ending(
+                error=Failure(code=code, message=f"{name} keeps failing, and was not called for this item.")
+            )
+        if not fuses.is_ignored:
+            return None
+        message = f"The model went on calling {name} after a fuse ({code}) had stopped it twice."
+        return Ending(error=Failure(code="fuse_ignored", message=message))
+
+    def _read_result(self, agent: str, call: ToolCall, window: Window) -> None:
+        try:
+            arguments = call.arguments if isinstance(call.arguments, dict) else {}
+            self.answer(call, agent, large_results.read(window.readable(), arguments, window.result_limit))
+        except ToolError as error:
+            self.answer(call, agent, error=Failure(code="bad_arguments", message=error.message))
+
+    async def _judge(self, brief: Brief, reply: Reply) -> Ending | None:
+        try:
+            if reply.cut_short:
+                raise Unfit("It was cut off before its end.")
+            if not reply.text.strip():
+                raise Unfit("It is empty.")
+            if brief.judge is None:
+                return Ending(output=reply.text, answers=self.ticket.spec.answers)
+            await self.record()  # a judge runs the user's code, which must not be able to cost the reply
+            return await self.within(brief.limits.timeout, brief.judge(reply.text))
+        except Unfit as fault:
+            if self._had_ended:  # a new plan would know nothing of the writes that were made under the old
+                message = f"This version cannot go on from the reply that {self.ticket.task_id} gave. {fault}"
+                return Ending(error=Failure(code="fork_broken", message=message))
+            text = f"Your reply cannot be used. {without_secrets(str(fault))} Reply again."
+            self.add("message.added", {"text": text})
+            return None

@@ -1,0 +1,27 @@
+"""Puts together the client of a model that is reached over HTTP."""
+
+from collections.abc import Callable
+
+from ...schema.messages import ModelClient
+from ..endpoint import Api, Endpoint
+from ..keys import WeightedKeys
+from ..native import NativeClient
+from ..prompted import PromptedClient
+from .anthropic_messages import AnthropicMessages
+from .chat_completions import ChatCompletions
+from .client import HttpClient
+from .dialect import Dialect
+from .responses import Responses
+
+DIALECTS: dict[Api, Callable[[Endpoint], Dialect]] = {
+    "chat": ChatCompletions,
+    "responses": Responses,
+    "messages": AnthropicMessages,
+}
+
+
+def connect(endpoint: Endpoint, keys: WeightedKeys) -> ModelClient:
+    client = HttpClient(endpoint, DIALECTS[endpoint.api](endpoint), keys)
+    if endpoint.prompted:
+        return PromptedClient(client)
+    return NativeClient(client, schema_with_tools=endpoint.provider.schema_with_tools)

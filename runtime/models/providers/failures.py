@@ -1,0 +1,180 @@
+"""Turns what went wrong into a `ModelError`: a stable code, the cause, the fix, and whether to retry."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from ....errors import ModelError
+from ....secrecy.masking import without_secrets
+from ..endpoint import Endpoint
+from ..wire_json import as_text, decode, mend
+
+# Code: (what happened, the fix, whether the same request may succeed later).
+_FAILURES = {
+    "model_unreachable": ("cannot be reached", "Check the URL, and that the server is running.", True),
+    "model_connect_timeout": ("accepted no connection in time", "Check the URL and the network.", True),
+    "model_first_byte_timeout": (
+        "did not start its reply in time",
+        "If the model is only slow, raise Model(first_byte_timeout=).",
+        True,
+    ),
+    "model_idle_timeout": (
+        "fell silent within its reply",
+        "If the model is only slow, raise Model(idle_timeout=).",
+        True,
+    ),
+    "model_timeout": ("did not finish in time", "Raise Model(timeout=), or lower max_tokens.", True),
+    "model_incomplete_reply": ("broke off its reply", "Try again, or add a fallback model.", True),
+    "model_bad_reply": (
+        "sent a reply that cannot be read",
+        "Check that the URL is that of the model's API; most end in /v1.",
+        True,
+    ),
+    "model_unavailable": ("failed or is overloaded", "Try again later, or add a fallback model.", True),
+    "model_rate_limited": ("is limiting requests", "Run fewer at once, or add a fallback model.", True),
+    "model_quota_spent": ("has no quota left", "Check the account's billing and limits.", False),
+    "model_key_refused": (
+        "refused access",
+        "Set {key_variable} or Model(api_key=) to a key that may use this model.",
+        False,
+    ),
+    "model_key_unavailable": ("got no key from its function", "Check the function in Model(api_key=).", True),
+    "model_not_found": (
+        "was not found",
+        "Check the model's name, and that the URL is that of its API; most end in /v1.",
+        False,
+    ),
+    "model_context_overflow": (
+        "cannot take a request this long",
+        "Shorten the input or the tools' results, or use a model with a larger context.",
+        False,
+    ),
+    "model_tools_unsupported": (
+        "takes no tool calls",
+        'Enable them on the server, or use Model(tool_mode="prompted") or TRIGA_TOOL_MODE=prompted.',
+        False,
+    ),
+    "model_bad_request": ("refused the request", "Check the model's options and the tools' schemas.", False),
+    "model_declined": ("declined to answer", "Reword the request, or use another model.", False),
+}
+
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size|too_many_prompt_tokens|maximum context length"
+    r"|prompt (is )?too long|range of input length|input token count.{0,40}exceeds"
+    r"|context size has been exceeded|exceeds? (the )?(available )?context (size|window|limit)"
+    r"|request_too_large"
+)
+_QUOTA = re.compile(
+    r"insufficient_quota|enforced_spend_limit_reached|perday|credit balance is too low|billing_error"
+    r"|reached your specified (workspace )?api usage limits|arrearage"
+)
+_POLICY = re.compile(r'"code": "(content_filter|data_inspection_failed|\w+_policy(_violation)?)"')
+_THROTTLE = re.compile(r"rate.?limit|throttl|resource_exhausted|too_many_requests")
+_BAD_KEY = re.compile(r"invalid_api_key|api_key_invalid|authentication_error|valid api key")
+_NO_MODEL = re.compile(r"model_not_found|model not exist|invalid_model\b|not a valid model")
+_NO_TOOLS = re.compile(r"does not support tools|enable-auto-tool-choice|requires --jinja")
+_OVER_LIMIT = re.compile(r"request too large.*?limit:? (\d+).*?requested:? (\d+)")
+_RETRY_DELAY = re.compile(r'"retrydelay": "(\d+(?:\.\d+)?)s"')
+_SECRET_NAME = re.compile("key|token|secret|sig|code|auth|pass", re.IGNORECASE)
+_LONGEST_QUOTE = 400
+
+
+def failure(endpoint: Endpoint, code: str, detail: str, key: str = "") -> ModelError:
+    happened, fix, retryable = _FAILURES[code]
+    fix = fix.format(key_variable=endpoint.provider.key_variable)
+    # The key is removed before the text is shortened, which could leave half of it.
+    detail = _without_key(mend(detail), key)
+    for name, value in parse_qsl(urlsplit(endpoint.base_url).query):
+        if _SECRET_NAME.search(name):
+            detail = _without_key(detail, value)
+    detail = " ".join(without_secrets(detail).split())[:_LONGEST_QUOTE].rstrip(".")
+    return ModelError(f"{endpoint.label} {happened} ({detail}). {fix}", code=code, retryable=retryable)
+
+
+def reported_failure(
+    endpoint: Endpoint, status: int, headers: Mapping[str, str], body: Any, key: str
+) -> ModelError:
+    """The error that a server reported. Under status 200, the status within the body decides."""
+    error = _error_object(body)
+    text = as_text(error).lower()
+    if status == 200:
+        status = _inner_status(error, text)
+    said = error.get("message") or error.get("detail") or (as_text(error) if error else "no explanation")
+    if 300 <= status < 400:
+        said = f"redirected to {headers.get('location', 'nowhere').partition('?')[0]}"
+    result = failure(endpoint, _classify(status, text), f"HTTP {status}: {said}", key)
+    result.retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), result.retryable)
+    result.retry_after = _retry_after(headers, text)
+    return result
+
+
+def _classify(status: int, text: str) -> str:
+    # DashScope gives a per-minute throttle the code that OpenAI gives an empty account.
+    if status == 402 or (_QUOTA.search(text) and "#token-limit" not in text):
+        return "model_quota_spent"
+    if status == 429:  # before overflow, since throttles also speak of too many tokens
+        sizes = _OVER_LIMIT.search(text)
+        never_fits = sizes and int(sizes[2]) > int(sizes[1])
+        return "model_context_overflow" if never_fits else "model_rate_limited"
+    if status == 413 or _OVERFLOW.search(text):
+        return "model_context_overflow"
+    if status in (401, 403) or _BAD_KEY.search(text):
+        return "model_key_refused"
+    if _NO_TOOLS.search(text):
+        return "model_tools_unsupported"
+    if status in (404, 405) or 300 <= status < 400 or _NO_MODEL.search(text):
+        return "model_not_found"
+    if status in (408, 409) or status >= 500:
+        return "model_unavailable"
+    return "model_declined" if _POLICY.search(text) else "model_bad_request"
+
+
+def _error_object(body: Any) -> dict[str, Any]:
+    if isinstance(body, str):
+        with suppress(ValueError):
+            body = decode(body)
+    if isinstance(body, list) and body:  # Google wraps it in an array
+        body = body[0]
+    if isinstance(body, dict):
+        body = body.get("error") or body
+    if isinstance(body, dict):
+        return body
+    return {"message": str(body)} if body else {}
+
+
+def _inner_status(error: dict[str, Any], text: str) -> int:
+    for field in ("status_code", "code", "status"):
+        if re.fullmatch(r"[45][0-9][0-9]", value := str(error.get(field))):
+            return int(value)
+    if _THROTTLE.search(text):
+        return 429
+    if "permission_error" in text:
+        return 403
+    if "not_found_error" in text:
+        return 404
+    return 400 if "invalid_request" in text or "invalid_prompt" in text or _POLICY.search(text) else 500
+
+
+def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
+    """The longest wait that the server names: Azure sends one second beside zero milliseconds."""
+    waits = [float(delay) for delay in _RETRY_DELAY.findall(text)]
+    with suppress(ValueError):
+        waits.append(float(headers.get("retry-after-ms", "")) / 1000)
+    if header := headers.get("retry-after"):
+        try:
+            waits.append(float(header))
+        except ValueError:
+            with suppress(ValueError, OverflowError):
+                waits.append(parsedate_to_datetime(header).timestamp() - time.time())
+    return max((wait for wait in waits if 0 <= wait < float("inf")), default=None)
+
+
+def _without_key(text: str, key: str) -> str:
+    if len(key) >= 8:
+        return text.replace(key, "[key]")
+    # A placeholder such as "x" must not be struck from every word that holds it.
+    return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text) if key else text

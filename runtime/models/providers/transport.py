@@ -1,0 +1,203 @@
+"""One attempt at a model call over HTTP, under its deadlines."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+
+import aiohttp
+import httpx
+from aiohttp.http import HttpProcessingError
+from httpx_aiohttp import AiohttpTransport
+from httpx_sse import EventSource
+
+from ....errors import ModelError
+from ....utils.proxies import proxy_for
+from ...schema.messages import Reply
+from ..endpoint import Endpoint
+from .dialect import DeclinedReply, Dialect, IncompleteReply, ReplyReader, ReportedError, Stage
+from .failures import failure, reported_failure
+
+CONNECT_TIMEOUT = 5.0
+PROBE_TIMEOUT = 10.0
+LARGEST_REPLY = 128 * 2**20
+
+# A whole reply is kept even if its stream never ends. The first wait is for the token counts. The second
+# is for the end of the body, without which the connection cannot be used again.
+_LINGER = {Stage.FINISHED: 5.0, Stage.CLOSED: 0.1}
+
+# The runtime bounds the calls in flight. Idle connections are dropped before uvicorn, behind many
+# model servers, drops them at 5 s: a request sent at that moment would be lost.
+_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=4)
+
+_NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
+# What reading a document of the wrong shape raises.
+_SHAPE_ERRORS = (ValueError, TypeError, AttributeError, LookupError)
+# A key that may call a model need not be allowed to list them.
+_NOT_PERMITTED = re.compile("scope|permission", re.IGNORECASE)
+_UNWELL = ("model_unavailable", "model_key_refused", "model_quota_spent")
+
+
+class Transport:
+    """It calls the httpx transport directly: `AsyncClient` adds cookies, redirects and a log line a call."""
+
+    def __init__(self, endpoint: Endpoint, dialect: Dialect) -> None:
+        self._endpoint = endpoint
+        self._dialect = dialect
+        base = httpx.URL(endpoint.base_url)
+        root = base.path.rstrip("/")
+        if root.endswith(dialect.path):
+            root = root.removesuffix(dialect.path)
+        elif endpoint.api == "messages" and not root.endswith("/v1"):
+            root += "/v1"  # gateways publish the URL for Anthropic's SDK, which adds this
+        self._url = base.copy_with(path=root + dialect.path)
+        self._list_url = base.copy_with(path=f"{root}/models")
+        self._http = AiohttpTransport(limits=_LIMITS, proxy=proxy_for(base))
+
+    async def exchange(
+        self, body: bytes, key: str, reader: ReplyReader, on_text: Callable[[str], None], deadline: float
+    ) -> Reply:
+        """Raises `ModelError`. `deadline` is on the event loop's clock."""
+        endpoint = self._endpoint
+        watch = _Watch(endpoint.first_byte_timeout, endpoint.idle_timeout, deadline)
+        # No cause is chained: aiohttp's errors carry the request's headers, and so the key.
+        try:
+            try:
+                async with watch.timer:
+                    await self._receive(body, key, reader, on_text, watch)
+            except _NETWORK_ERRORS as error:
+                if reader.stage is Stage.WRITING:
+                    raise self._network_failure(error, watch) from None
+            return reader.reply()
+        except ReportedError as error:
+            raise reported_failure(endpoint, 200, {}, error.payload, key) from None
+        except IncompleteReply as error:
+            raise failure(endpoint, "model_incomplete_reply", str(error), key) from None
+        except DeclinedReply as error:
+            raise failure(endpoint, "model_declined", str(error), key) from None
+        except _SHAPE_ERRORS as error:
+            raise failure(endpoint, "model_bad_reply", f"{watch.content_type}: {error}", key) from None
+
+    async def probe(self, key: str, deadline: float) -> None:
+        """Lists the models, which is free. A server that answers but has no such route counts as well."""
+        watch = _Watch(PROBE_TIMEOUT, PROBE_TIMEOUT, deadline)
+        try:
+            async with watch.timer:
+                response = await self._send("GET", self._list_url, key)
+                try:
+                    body = "" if response.is_success else await _read_body(response, watch)
+                finally:
+                    await response.aclose()
+        except (*_NETWORK_ERRORS, ValueError) as error:
+            if watch.timer.expired():
+                detail = f"a probe had no answer in {PROBE_TIMEOUT:g} s"
+                raise failure(self._endpoint, "model_unavailable", detail) from None
+            raise self._network_failure(error, watch) from None
+        status = response.status_code
+        if status >= 500 or (status >= 400 and not _NOT_PERMITTED.search(body)):
+            error = reported_failure(self._endpoint, status, response.headers, body, key)
+            # Cloud gateways answer 403 to any route that they do not have.
+            if status not in (403, 501) and error.code in _UNWELL:
+                raise error
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def _send(self, method: str, url: httpx.URL, key: str, body: bytes | None = None) -> httpx.Response:
+        headers = {
+            "content-type": "application/json",
+            "accept": "text/event-stream, application/json",
+            "user-agent": "triga",
+            **self._dialect.headers(key),
+        }
+        timeouts = {"timeout": {"connect": CONNECT_TIMEOUT}}
+        request = httpx.Request(method, url, headers=headers, content=body, extensions=timeouts)
+        return await self._http.handle_async_request(request)
+
+    async def _receive(
+        self, body: bytes, key: str, reader: ReplyReader, on_text: Callable[[str], None], watch: "_Watch"
+    ) -> None:
+        response = await self._send("POST", self._url, key, body)
+        try:
+            watch.content_type = response.headers.get("content-type", "no content type")
+            if not response.is_success:
+                said = ""
+                with suppress(*_NETWORK_ERRORS):  # the status says enough
+                    said = await _read_body(response, watch)
+                raise reported_failure(self._endpoint, response.status_code, response.headers, said, key)
+            if "text/event-stream" in watch.content_type.lower():
+                response.headers["content-type"] = "text/event-stream"  # httpx-sse minds the case
+                await _read_events(response, reader, on_text, watch)
+            else:
+                on_text(reader.read_document(await _read_body(response, watch)))
+        finally:
+            await response.aclose()
+
+    def _network_failure(self, error: Exception, watch: "_Watch") -> ModelError:
+        endpoint = self._endpoint
+        if watch.timer.expired():
+            if watch.at_deadline:
+                return failure(endpoint, "model_timeout", f"{endpoint.timeout:g} s")
+            if watch.started:
+                return failure(endpoint, "model_idle_timeout", f"nothing for {endpoint.idle_timeout:g} s")
+            return failure(endpoint, "model_first_byte_timeout", f"{endpoint.first_byte_timeout:g} s")
+        if isinstance(error, httpx.ConnectTimeout):
+            return failure(endpoint, "model_connect_timeout", f"{CONNECT_TIMEOUT:g} s")
+        cause = error.__cause__ if isinstance(error, httpx.HTTPError) else error
+        if isinstance(cause, aiohttp.ClientConnectorError):
+            return failure(endpoint, "model_unreachable", str(cause.os_error))
+        if isinstance(cause, aiohttp.ClientHttpProxyError):
+            return failure(endpoint, "model_unreachable", f"the proxy answered {cause.status}")
+        if isinstance(cause, aiohttp.ClientResponseError) or isinstance(error, httpx.DecodingError):
+            return failure(endpoint, "model_bad_reply", "it is not valid HTTP")
+        return failure(endpoint, "model_incomplete_reply", "the connection was lost")
+
+
+class _Watch:
+    """One timer for the first-byte, idle and total deadlines. Keep-alives do not move it."""
+
+    def __init__(self, first_byte_timeout: float, idle_timeout: float, deadline: float) -> None:
+        self._now = asyncio.get_running_loop().time
+        self._idle_timeout = idle_timeout
+        self._deadline = deadline
+        self.started = False
+        self.content_type = ""
+        self.timer = asyncio.timeout_at(min(deadline, self._now() + first_byte_timeout))
+
+    @property
+    def at_deadline(self) -> bool:
+        return self.timer.when() == self._deadline
+
+    def progress(self, stage: Stage) -> None:
+        self.started = True
+        if not self.timer.expired():
+            patience = min(self._idle_timeout, _LINGER.get(stage, self._idle_timeout))
+            self.timer.reschedule(min(self._deadline, self._now() + patience))
+
+
+async def _read_events(
+    response: httpx.Response, reader: ReplyReader, on_text: Callable[[str], None], watch: _Watch
+) -> None:
+    response.encoding = "utf-8-sig"  # whatever the header says, events are UTF-8 and may start with a BOM
+    async with aclosing(EventSource(response).aiter_sse()) as events:
+        async for event in events:
+            _check_size(response.num_bytes_downloaded)
+            text = reader.read_event(event.event, event.data)
+            if text is not None:
+                watch.progress(reader.stage)
+                on_text(text)
+
+
+async def _read_body(response: httpx.Response, watch: _Watch) -> str:
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        _check_size(len(body))
+        if not chunk.isspace():  # a queued request is padded with blank lines
+            watch.progress(Stage.WRITING)
+    return body.decode("utf-8-sig", "replace")
+
+
+def _check_size(size: int) -> None:
+    if size > LARGEST_REPLY:
+        raise ValueError(f"it is larger than {LARGEST_REPLY} bytes")

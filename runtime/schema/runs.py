@@ -1,0 +1,218 @@
+"""Runs, tasks, events and decisions as every reader sees them."""
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, Field
+
+from ...secrecy.masking import without_secrets
+from ...tools.context import Usage
+
+T = TypeVar("T")
+
+RunStatus = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
+TaskStatus = Literal["pending", "queued", "running", "waiting", "succeeded", "failed", "skipped", "cancelled"]
+Role = Literal["plan", "execute", "inspect"]
+
+ENDED = ("succeeded", "failed", "cancelled")
+
+BLOWN = ("tool_cut_off", "repeated_call")
+DENIALS = (*BLOWN, "forbidden", "denied", "policy_failed", "approval_denied", "unknown_tool", "depth_limit")
+REFUSALS = (*DENIALS, "bad_arguments", "rate_limited", "skipped")
+"""The errors of a call that never reached its tool."""
+ITEM = "The item: "
+"""Begins the last part of the instruction of a map's child."""
+
+
+class Failure(BaseModel):
+    code: str
+    message: Annotated[str, AfterValidator(without_secrets)]
+    """The error of every call, task and run passes through here, and leaves its secrets behind."""
+
+
+class Event(BaseModel):
+    v: int = 1
+    """The version of the journal's format."""
+    seq: int | None = None
+    """Rises by one within a run. Text deltas have none, since they are not journaled."""
+    type: str
+    task: str | None = None
+    at: datetime
+    data: dict[str, Any] = {}
+
+
+class Said(BaseModel, extra="forbid"):
+    role: Literal["user", "assistant"]
+    text: Annotated[str, Field(min_length=1)]
+
+
+class Fork(BaseModel):
+    """Where a run branches off another."""
+
+    run_id: str
+    at: int
+    session: str | None = None
+    """That run's. The fork is shown what that run saw of it, and adds nothing to it."""
+    model: str | None = None
+    """It stands in for every model of the app."""
+    replaces_result: bool = False
+    result: Any = None
+
+
+class Decision(BaseModel):
+    id: str
+    run_id: str
+    kind: str
+    reason: str
+    answers: list[str]
+    expires_at: datetime
+    user: str
+    """Whose run it is."""
+    tenant: str
+    approver: str | None = None
+    """The scope that is needed to answer. Without one, the run's user does."""
+    self_approval: bool = True
+    task: str | None = None
+    agent: str | None = None
+    tool: str | None = None
+    args: dict[str, Any] | None = None
+    idempotency_key: str | None = None
+    editable: bool = True
+    """False for an approval that the app did not ask for, whose user may not choose the call's arguments."""
+
+    @property
+    def is_in_models_place(self) -> bool:
+        """Whether it asks for the agent's words, as a model chain that ends in a person does."""
+        return self.kind == "question" and self.tool == "ask_person"
+
+
+class RunSummary(BaseModel):
+    id: str
+    trace_id: str
+    version: str
+    entry: str
+    title: str
+    """The start of the goal. The run's first event holds all of it."""
+    status: RunStatus
+    user: str
+    tenant: str
+    session: str | None = None
+    label: str | None = None
+    untrusted: str | None = None
+    """The first untrusted thing that any of its tasks was shown."""
+    error: Failure | None = None
+    usage: Usage
+    created_at: datetime
+    finished_at: datetime | None = None
+
+
+class RunView(RunSummary):
+    output: Any = None
+    waiting_on: list[Decision] = []
+
+
+class TaskSpec(BaseModel):
+    """What a task is to do, as its `task.created` event keeps it."""
+
+    id: str
+    role: Role = "execute"
+    agent: str
+    instruction: str = ""
+    needs: list[str] = []
+    expects: str = ""
+    timeout: float | None = None
+    optional: bool = False
+    tool: str | None = None
+    """If set, the task is one call of it, with `args`, and asks no model."""
+    args: dict[str, Any] = {}
+    each: str | None = None
+    """The task over whose list it maps."""
+    reduce: str | None = None
+    parallel: int = 50
+    tolerate: float = 0
+    is_item: bool = False
+    """It is one item, or one group, of its parent's."""
+    condenses: bool = False
+    """It is a group of a list that is too long for its parent, and shortens it with no tools."""
+    is_step: bool = False
+    """It is a step of a short plan. Unless it answers, what its calls return is its result."""
+    only_checks: bool = False
+    """It runs the team's checks on the output of a plan that has no Inspector, and asks no model."""
+    round: int = 1
+    """Which plan of the run it belongs to."""
+    supersedes: list[str] = []
+    parent: str | None = None
+    depth: int = 0
+    answers: Literal["whole", "part"] | None = None
+    """Whether its output is the run's output, or one key of it."""
+    data_scope: dict[str, list[Any]] = {}
+    """What the call that delegated it was narrowed to."""
+
+    @property
+    def follows_others(self) -> bool:
+        """Whether an earlier plan, a caller or an earlier step may have done some of its work."""
+        return self.round > 1 or self.depth > 0 or (self.is_step and bool(self.needs))
+
+    @property
+    def item(self) -> str | None:
+        """The text of the item that a child of a map was given. Any other task has None."""
+        return self.instruction.partition(f"\n\n{ITEM}")[2] if self.is_item else None
+
+
+class CallView(BaseModel):
+    id: str
+    tool: str
+    args: dict[str, Any] | str
+    status: Literal["queued", "running", "waiting", "unknown", "succeeded", "failed"] = "queued"
+    result: Any = None
+    error: Failure | None = None
+    progress: str | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    edited: bool = False
+    """An approver changed its arguments."""
+    replaced: list[str] = []
+    """The arguments for which a policy gave the tool other values."""
+    reused: str | None = None
+    """The task whose equal write gave it its result. It was not run itself."""
+
+
+class TaskView(TaskSpec):
+    status: TaskStatus = "pending"
+    attempts: int = 0
+    output: Any = None
+    error: Failure | None = None
+    superseded: bool = False
+    items: int | None = None
+    """How many items or groups it is spread over, in all its stages so far."""
+    untrusted: str | None = None
+    outage: Failure | None = None
+    """Why it waits for its model, while it does."""
+    calls: list[CallView] = []
+    created_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class MessageView(BaseModel):
+    run_id: str
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    calls: list[dict[str, Any]] = []
+    """An assistant's: the `id`, `tool` and `args` of each."""
+    cut_short: bool = False
+    call: str | None = None
+    """A tool's: the ID of the call that it answers."""
+    failed: bool = False
+
+
+class SessionView(BaseModel):
+    id: str
+    runs: list[str]
+    messages: list[MessageView]
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None = None
+    """Pass it as `after` for the following page."""

@@ -1,0 +1,46 @@
+"""Reads the stream of alerts, and remembers how far each way of telling them has got."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from ...schema.admin import Alert
+from .connection import Link
+from .keys import key
+
+_STREAM, _CURSORS = key("all", "alerts"), key("all", "cursors")
+_BATCH = 200
+
+
+class Alerts:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def raise_one(self, kind: str, message: str, **about: str) -> None:
+        """`about` has the `tenant`, and the `id` and `trace_id` of a run if there is one."""
+        await self._link.run("raise_alert", kind=kind, message=message, about=about)
+
+    async def newest(self, limit: int, base_url: str, tenant: str | None = None) -> list[Alert]:
+        alerts: list[Alert] = []
+        before = "+"
+        while len(alerts) < limit:
+            found = await self._link.send("XREVRANGE", _STREAM, before, "-", "COUNT", _BATCH)
+            batch = [_alert(id, flat, base_url) for id, flat in found]
+            alerts += [alert for alert in batch if tenant in (None, alert.tenant)]
+            if len(batch) < _BATCH:
+                break
+            before = f"({batch[-1].id}"
+        return alerts[:limit]
+
+    async def untold(self, reader: str, base_url: str) -> list[Alert]:
+        after = await self._link.send("HGET", _CURSORS, f"alerts:{reader}") or "0"
+        found = await self._link.send("XRANGE", _STREAM, f"({after}", "+", "COUNT", _BATCH)
+        return [_alert(id, flat, base_url) for id, flat in found]
+
+    async def note_told(self, reader: str, alert: Alert) -> None:
+        await self._link.run("set_fact", hash="cursors", field=f"alerts:{reader}", value=alert.id)
+
+
+def _alert(id: str, flat: list[str], base_url: str) -> Alert:
+    fields: dict[str, Any] = {name: value or None for name, value in zip(flat[::2], flat[1::2], strict=True)}
+    link = fields["run_id"] and f"{base_url.rstrip('/')}/v1/runs/{fields['run_id']}"
+    return Alert(id=id, at=datetime.fromtimestamp(int(id.partition("-")[0]) / 1000, UTC), link=link, **fields)

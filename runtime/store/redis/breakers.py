@@ -1,0 +1,67 @@
+"""A breaker for each tenant and model endpoint, shared by every worker."""
+
+import json
+import logging
+from collections.abc import Sequence
+from typing import Literal
+
+from ...schema.commands import Ticket
+from .connection import Link
+from .keys import key
+
+log = logging.getLogger(__name__)
+
+PROBE_EVERY = 30.0
+
+
+class Breakers:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._answered: set[str] = set()
+
+    async def note_answer(self, address: str) -> None:
+        """Remembers that the endpoint has given a reply, which tells its outages from a wrong set-up."""
+        if address not in self._answered:
+            await self._link.run("note_answer", address=address)
+            self._answered.add(address)
+
+    async def has_answered(self, addresses: Sequence[str]) -> bool:
+        fields = [f"answered {address}" for address in addresses]
+        return any(await self._link.send("HMGET", key("all", "cursors"), *fields))
+
+    async def open_among(self, tenant: str, addresses: Sequence[str]) -> set[str]:
+        found = await self._link.send("HMGET", key("all", "breakers"), *(_id(tenant, a) for a in addresses))
+        return {a for a, text in zip(addresses, found, strict=True) if text and json.loads(text).get("open")}
+
+    async def all_open(self) -> list[dict[str, str]]:
+        found = (await self._link.records(key("all", "breakers"))).values()
+        return [{"tenant": each["tenant"], "address": each["address"]} for each in found if each["open"]]
+
+    async def note(
+        self,
+        tenant: str,
+        address: str,
+        outcome: Literal["served", "failed", "probe_passed", "probe_failed"],
+        ticket: Ticket | None = None,
+    ) -> bool:
+        """Returns whether the breaker is now open."""
+        was_open, is_open = await self._link.run(
+            "note_outcome",
+            id=_id(tenant, address),
+            tenant=tenant,
+            address=address,
+            outcome=outcome,
+            run=ticket and ticket.run_id,
+            trace_id=ticket and ticket.trace_id,
+        )
+        if was_open and not is_open:
+            log.warning("The breaker of %s has shut again for tenant %s", address, tenant)
+        return is_open
+
+    async def claim_probes(self, addresses: Sequence[str]) -> dict[str, list[str]]:
+        """Those that are due, each with the tenants that are waiting to hear."""
+        return await self._link.run("claim_probes", addresses=addresses, every=round(PROBE_EVERY * 1000))
+
+
+def _id(tenant: str, address: str) -> str:
+    return json.dumps([tenant, address])

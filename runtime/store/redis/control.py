@@ -1,0 +1,147 @@
+"""The changes that callers make: submitting, steering and deciding."""
+
+import asyncio
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from ....errors import Conflict, Overloaded, RequestError
+from ....tools.identity import own_key
+from ....tools.rate import Rate
+from ...limits import Quota
+from ...schema.commands import NewTask, Submission
+from ...schema.runs import Failure, RunView
+from ..ids import RUN_ID, new_run_id
+from ..payloads import Payloads
+from .connection import Link
+from .keys import key
+from .work import pack_task
+
+KEY_KEPT_FOR = 24 * 3600
+_RESEND_WINDOW = 30
+
+
+@dataclass(frozen=True)
+class Superseded:
+    """The run was not taken, since its version was chosen by what no longer holds."""
+
+    seat: str | None
+    """The version that its session is on, if that is why."""
+
+
+class Control:
+    def __init__(self, link: Link, payloads: Payloads) -> None:
+        self._link = link
+        self._payloads = payloads
+
+    async def submit(
+        self,
+        submission: Submission,
+        tasks: Sequence[NewTask],
+        *,
+        version: str,
+        trace_id: str,
+        deadline: float,
+        decision_expiry: float,
+        quota: Quota,
+        rate: Rate | None = None,
+        webhook: str | None = None,
+        launched: str | None = None,
+        is_pinned: bool = False,
+        revision: str | None = None,
+        rollout: str | None = None,
+        idempotency_key: str | None = None,
+        fingerprint: str = "",
+        by_default: bool = False,
+    ) -> RunView | str | Superseded:
+        """Returns the new run, or the ID of the one that the key has already."""
+        run_id, session = new_run_id(), submission.session
+        run = {
+            "id": run_id,
+            "title": title_of(submission.goal),
+            "version": version,
+            "trace_id": trace_id,
+            "time_left": round(deadline * 1000),
+            "patience": round(decision_expiry * 1000),
+            "owner": own_key(submission),
+            "scopes": " ".join(submission.scopes),
+            "session_key": session and own_key(submission, session),
+            "weight": quota.weight,
+            "rate": rate and asdict(rate),
+            "webhook": webhook,
+            "rollout": rollout,
+        } | submission.model_dump(include={"entry", "user", "tenant", "key_id", "session", "label"})
+        answer = await self._link.run(
+            "submit",
+            run={name: value for name, value in run.items() if value is not None},
+            launched=launched,
+            pinned=is_pinned,
+            revision=revision,
+            most_queued=quota.queued,
+            untrusted=submission.untrusted,
+            # Without a caller's key, the run's own ID guards against a resend that outlasts the run.
+            key=own_key(submission, idempotency_key) if idempotency_key else run_id,
+            key_ttl=1000 * (KEY_KEPT_FOR if idempotency_key else _RESEND_WINDOW),
+            fingerprint=fingerprint,
+            by_default=by_default,
+            submitted=await self._payloads.pack(run_id, submission.model_dump(exclude_defaults=True)),
+            files=json.dumps([file["id"] for file in submission.files]),
+            tasks=[await pack_task(self._payloads, run_id, task) for task in tasks],
+        )
+        if answer.get("id") != run_id:
+            await asyncio.to_thread(self._payloads.remove, run_id)
+        if answer.get("full"):
+            raise Overloaded(f"{quota.queued:,} runs of this tenant are waiting to start. Try again shortly.")
+        if answer.get("conflict"):
+            raise Conflict(
+                f"That Idempotency-Key was used for a different request, {answer['id']}. Use a new key.",
+                code="idempotency_key_reused",
+            )
+        if answer.get("superseded"):
+            return Superseded(answer.get("seat"))
+        return RunView(**answer["run"]) if "run" in answer else answer["id"]
+
+    async def run_of_key(self, submission: Submission, idempotency_key: str, fingerprint: str) -> str | None:
+        """The ID of the run that the same request was given before."""
+        found = await self._link.send("GET", key("submitted", own_key(submission, idempotency_key)))
+        earlier = json.loads(found or "{}")
+        is_same_entry = (
+            earlier.get("entry") == submission.entry if submission.entry else earlier.get("by_default")
+        )
+        return earlier["id"] if is_same_entry and earlier["fingerprint"] == fingerprint else None
+
+    async def stop(self, run_id: str, status: Literal["cancelled", "failed"], error: Failure) -> None:
+        await self._link.run("steer_run", run=run_id, action="stop", status=status, error=error.model_dump())
+
+    async def steer(self, run_id: str, action: Literal["pause", "resume"], by: str) -> bool:
+        """Returns False if the run has ended, or is ending."""
+        return await self._link.run("steer_run", run=run_id, action=action, by=by) == "done"
+
+    async def ask_version(self, run_id: str, reason: str, version: str | None = None) -> None:
+        """Makes a run wait for a `version` decision, unless it has since left the given version."""
+        await self._link.run("ask_version", run=run_id, reason=reason[:4000], version=version)
+
+    async def withdraw_version(self, run_id: str) -> None:
+        """Closes a run's `version` decision, if it has one, since its code can be served again."""
+        await self._link.run("ask_version", run=run_id)
+
+    async def decide(self, run_id: str, decision_id: str, answer: str, value: Any, by: str) -> bool:
+        """Returns False if the decision is not open."""
+        if not RUN_ID.fullmatch(run_id):  # it is about to name a folder
+            return False
+        packed = None if value is None else await self._payloads.pack(run_id, value)
+        reply = await self._link.run(
+            "decide", run=run_id, decision=decision_id, answer=answer, by=by, value=packed
+        )
+        if reply["result"] == "refused":
+            offered = ", ".join(reply["answers"])
+            raise RequestError(f"{answer!r:.40} does not answer this decision. Answer with: {offered}.")
+        return reply["result"] == "done"
+
+
+def title_of(goal: str) -> str:
+    """It never ends within a word or a number, since part of a secret could not be told for one."""
+    text = " ".join(goal[:1000].split())
+    return text if len(text) <= 120 else re.sub(r"[\d ()+-]*[!-~]*$", "", text[:120]) or "…"

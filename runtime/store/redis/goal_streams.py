@@ -1,0 +1,44 @@
+"""Redis streams that other services write goals to. An entry stays pending until it has been answered."""
+
+import contextlib
+
+from redis.exceptions import ResponseError
+
+from ....errors import Unavailable
+from .connection import Link
+
+_GROUP, _CONSUMER = "triga", "supervisor"
+_BATCH = 50
+_REPLIES_KEPT = 100_000
+
+
+class GoalStreams:
+    def __init__(self, url: str) -> None:
+        self._link = Link(url)
+
+    async def read(self, stream: str) -> dict[str, dict[str, str]]:
+        """The oldest entries that have not been answered."""
+        try:
+            # A read of new ones that is resent skips those whose reply was lost. They are pending by then.
+            is_any = await self._read(stream, "0", 1) or await self._read(stream, ">", _BATCH)
+            return await self._read(stream, "0", _BATCH) if is_any else {}
+        except ResponseError as error:
+            if not str(error).startswith("NOGROUP"):
+                raise Unavailable(f"The stream {stream} cannot be read: {error}") from None
+        with contextlib.suppress(ResponseError):  # a resend finds it there
+            await self._link.send("XGROUP", "CREATE", stream, _GROUP, "0", "MKSTREAM")
+        return {}
+
+    async def answer(self, stream: str, entry: str, reply: dict[str, str]) -> None:
+        fields = [part for pair in ({"id": entry} | reply).items() for part in pair]
+        await self._link.send("XADD", f"{stream}:replies", "MAXLEN", "~", _REPLIES_KEPT, "*", *fields)
+        await self._link.send("XACK", stream, _GROUP, entry)
+
+    async def aclose(self) -> None:
+        await self._link.aclose()
+
+    async def _read(self, stream: str, after: str, count: int) -> dict[str, dict[str, str]]:
+        command = "XREADGROUP", "GROUP", _GROUP, _CONSUMER, "COUNT", count, "STREAMS", stream, after
+        [(_, entries)] = await self._link.send(*command) or [(stream, [])]
+        # One that was deleted while it was pending has no fields.
+        return {id: dict(zip((flat or [])[::2], (flat or [])[1::2], strict=True)) for id, flat in entries}

@@ -1,0 +1,112 @@
+"""What the installation is meant to run, versions and numbers of workers, and what it says of itself."""
+
+import asyncio
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from ...schema.rollouts import Rollout, Staging
+from .connection import Link
+from .keys import key
+
+_CURSORS = key("all", "cursors")
+
+
+class Target(BaseModel):
+    versions: list[str]
+    current: str | None = None
+    next: str | None = None
+    """One that is being deployed."""
+    candidate: str | None = None
+    """One that is being rolled out."""
+    visitor: str | None = None
+    """That of a one-off stack which found runs that it could not serve. They continue on it."""
+    is_served: bool = False
+    """Whether the last start was a service's, so that `current` is the app as it now is."""
+    revision: str | None = None
+    """Of the rollout."""
+    error: str | None = None
+    """Why the last deploy failed."""
+    runs: dict[str, int]
+    """Those in Redis, by version."""
+    scale: dict[str, tuple[int, int]]
+    """The least and the most workers, where an operator has set them."""
+
+
+class Fleet:
+    def __init__(self, link: Link, replicated: Link) -> None:
+        self._replicated = replicated
+        self._link = link
+
+    async def target(self) -> Target:
+        link = self._link
+        state, versions, runs, scale = await asyncio.gather(
+            link.send("HGET", _CURSORS, "releases"),
+            link.send("HKEYS", key("all", "releases")),
+            link.records(key("all", "versions")),
+            link.records(key("all", "scale")),
+        )
+        return Target(**json.loads(state or "{}"), versions=versions, runs=runs, scale=scale)
+
+    async def release(self, version: str) -> str | None:
+        return await self._link.send("HGET", key("all", "releases"), version)
+
+    async def steer(
+        self,
+        action: Literal["start", "keep", "visit", "propose", "admit", "refuse", "drop"],
+        version: str,
+        *,
+        body: str | None = None,
+        error: str | None = None,
+        edition: str = "",
+        formerly: str | None = None,
+        staging: Staging | None = None,
+    ) -> Literal["done", "rollout_under_way", "already_current"]:
+        return await self._replicated.run(
+            "steer_releases",
+            action=action,
+            version=version,
+            body=body,
+            error=error,
+            edition=edition,
+            formerly=formerly,
+            staging=staging and staging.model_dump_json(),
+        )
+
+    async def rollout(self) -> Rollout | None:
+        """The one that is under way, or else the last."""
+        found = await self._link.records(key("all", "rollout"))
+        if not (rollout := found.get("rollout")):
+            return None
+        tallies = {version: found.get(version, {}) for version in (rollout["baseline"], rollout["version"])}
+        return Rollout.model_validate(rollout | json.loads(rollout["staging"]) | {"tallies": tallies})
+
+    async def steer_rollout(
+        self,
+        action: Literal["widen", "promote", "roll_back"],
+        rollout: Rollout,
+        *,
+        staging: Staging | None = None,
+        reason: str | None = None,
+        alert: bool = False,
+    ) -> bool:
+        """Returns False, and changes nothing, if the rollout has ended or widened since it was read."""
+        answer = await self._replicated.run(
+            "steer_releases",
+            action=action,
+            revision=rollout.revision,
+            staging=staging and staging.model_dump_json(),
+            error=reason,
+            alert=alert,
+        )
+        return answer == "done"
+
+    async def scale(self, name: str, bounds: tuple[int, int] | None) -> None:
+        await self._replicated.run("set_fact", hash="scale", field=name, value=bounds and json.dumps(bounds))
+
+    async def note_census(self, census: dict[str, Any]) -> None:
+        await self._link.run("set_fact", hash="cursors", field="census", value=json.dumps(census))
+
+    async def census(self) -> dict[str, Any]:
+        return json.loads(await self._link.send("HGET", _CURSORS, "census") or "{}")

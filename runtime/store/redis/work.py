@@ -1,0 +1,270 @@
+"""The changes that workers make to tasks and calls."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, Literal
+
+from ....tools.approval import Confirmation
+from ....tools.context import Usage
+from ....tools.identity import Identity
+from ...redaction.provider_keys import without_keys
+from ...schema.commands import (
+    Budgets,
+    CallTicket,
+    Claim,
+    Clearance,
+    Ending,
+    Fan,
+    NewApproval,
+    NewCall,
+    NewTask,
+    Outage,
+    Progress,
+    Reservation,
+    Submission,
+    TaskTicket,
+    Ticket,
+)
+from ...schema.questions import Question
+from ...schema.runs import Event, Failure, TaskSpec
+from ..payloads import Payloads
+from .connection import Link
+from .keys import key
+
+_AT_ONCE = 50
+_SUBMISSIONS_KEPT = 8
+_LONGEST_ERROR = 4000
+
+
+async def pack_task(payloads: Payloads, run_id: str, task: NewTask) -> dict[str, Any]:
+    spec = task.spec
+    flags = {"optional": spec.optional, "always": task.always, "vital": task.vital}
+    packed = await payloads.pack(run_id, spec.model_dump(exclude_defaults=True) | {"role": spec.role})
+    return {"id": spec.id, "queue": spec.role, "needs": task.after, "spec": packed} | {
+        name: True for name, is_set in flags.items() if is_set
+    }
+
+
+class Work:
+    def __init__(self, link: Link, payloads: Payloads) -> None:
+        self._link = link
+        self._payloads = payloads
+        self._submissions: dict[str, Submission] = {}
+
+    async def claim_tasks(self, worker: str, number: int, room: int) -> Claim[TaskTicket]:
+        claim = await self._link.run("claim_tasks", worker=worker, number=number, room=room)
+        tickets = []
+        for found in claim["tickets"]:
+            submission, fan = await self._submission(found.pop("submitted")), found.pop("fan", None)
+            created, *conversation = await self._payloads.events(reversed(found.pop("conversation")))
+            found["messages"] = await self._payloads.events(found["messages"])
+            found |= {"spec": TaskSpec(**created.data), "fan": fan and Fan(**fan)}
+            tickets.append(TaskTicket(**found, submission=submission, conversation=conversation))
+        return Claim(tickets, claim["backlog"])
+
+    async def record_step(
+        self,
+        ticket: Ticket,
+        progress: Progress,
+        calls: Sequence[NewCall | NewApproval] = (),
+        *,
+        release: bool = False,
+        outage: Outage | None = None,
+    ) -> bool:
+        """Returns whether the task is still this worker's."""
+        answer = await self._link.run(
+            "record_step",
+            **await self._pack_progress(ticket, progress),
+            calls=[await self._pack_call(ticket.run_id, call) for call in calls],
+            release=release,
+            outage=outage and asdict(outage),
+        )
+        return answer == "held"
+
+    async def finish_task(self, ticket: Ticket, progress: Progress, ending: Ending) -> None:
+        await self._link.run(
+            "finish_task",
+            **await self._pack_progress(ticket, progress),
+            output=None if ending.error else await self._payloads.pack(ticket.run_id, ending.output),
+            error=_brief(ending.error),
+            answers=ending.answers,
+            tasks=[await pack_task(self._payloads, ticket.run_id, task) for task in ending.tasks],
+            run_error=_brief(ending.run_error),
+            stops_run=ending.stops_run,
+        )
+
+    async def reserve(self, ticket: Ticket, call: Reservation, budgets: Budgets) -> int | None:
+        """The cap on the reply; 0 if the call must wait; or None if the task is no longer this worker's."""
+        answer = await self._link.run(
+            "reserve", item=ticket.item, fence=ticket.fence, call=asdict(call), budgets=budgets
+        )
+        return None if answer == "gone" else answer
+
+    async def spread(self, ticket: Ticket, fan: dict[str, Any], items: Sequence[TaskSpec]) -> None:
+        """Afterwards the task is no longer this worker's."""
+        for start in range(0, len(items), _AT_ONCE):
+            packed = [
+                await pack_task(self._payloads, ticket.run_id, NewTask(s))
+                for s in items[start : start + _AT_ONCE]
+            ]
+            specs = [task["spec"] for task in packed]
+            if (
+                await self._link.run("spread", item=ticket.item, fence=ticket.fence, fan=fan, specs=specs)
+                != "held"
+            ):
+                return
+
+    async def read_endings(self, run_id: str, task_ids: Sequence[str]) -> list[Event]:
+        events: list[Event] = []
+        for start in range(0, len(task_ids), _AT_ONCE):
+            texts = await self._link.run("read_endings", run=run_id, tasks=task_ids[start : start + _AT_ONCE])
+            events += await self._payloads.events(texts)
+        return events
+
+    async def publish_text(self, run_id: str, event: Event) -> bool:
+        """Returns whether anyone was listening."""
+        text = without_keys(json.dumps(event.model_dump(mode="json")))
+        return await self._link.send("PUBLISH", key("text", run_id), text) > 0
+
+    async def start_calls(
+        self, worker: str, number: int, room: int, *, pool: str, concurrency: int
+    ) -> Claim[CallTicket]:
+        claim = await self._link.run(
+            "start_calls", worker=worker, number=number, room=room, pool=pool, concurrency=concurrency
+        )
+        tickets = []
+        for found in claim["tickets"]:
+            request = (await self._payloads.event(found["request"])).data
+            submission = found.get("submitted") and await self._submission(found["submitted"])
+            signed = [(approver, may_be_self) for approver, may_be_self in request.get("signed", ())]
+            ticket = CallTicket(
+                item=found["item"],
+                fence=found["fence"],
+                trace_id=found["trace_id"],
+                call_id=request["call"],
+                agent=request["agent"],
+                tool=request["tool"],
+                args=request["args"],
+                idempotency_key=request["idempotency_key"],
+                file_ids=json.loads(found["files"]),
+                usage=Usage(**found["usage"]),
+                caller=Identity(**found["caller"] | {"scopes": found["caller"]["scopes"].split()}),
+                clearance=Clearance(request.get("untrusted"), request.get("data_scope", {}), signed),
+                submission=submission,
+                reconciling=found.get("reconciling", False),
+                sealed=request.get("sealed"),
+            )
+            tickets.append(ticket)
+        return Claim(tickets, claim["backlog"])
+
+    async def finish_call(
+        self,
+        ticket: Ticket,
+        ending: Literal["returned", "lost", "not_happened"],
+        result: Any = None,
+        error: Failure | None = None,
+        untrusted: str | None = None,
+        *,
+        may_have_happened: bool = False,
+    ) -> None:
+        reason = _brief(error)
+        await self._link.run(
+            "finish_call",
+            item=ticket.item,
+            fence=ticket.fence,
+            ending=ending,
+            result=None if error else await self._payloads.pack(ticket.run_id, result),
+            error=reason | {"may_have_happened": True} if reason and may_have_happened else reason,
+            untrusted=untrusted,
+        )
+
+    async def report_progress(self, ticket: Ticket, message: str) -> None:
+        await self._link.run("report_progress", item=ticket.item, fence=ticket.fence, message=message)
+
+    async def _submission(self, text: str) -> Submission:
+        """The last few are kept, or each of a run's thousands of tasks would read its large input again."""
+        if not (found := self._submissions.pop(text, None)):
+            found = Submission(**(await self._payloads.event(text)).data)
+        self._submissions[text] = found
+        if len(self._submissions) > _SUBMISSIONS_KEPT:
+            del self._submissions[next(iter(self._submissions))]
+        return found
+
+    async def _pack_progress(self, ticket: Ticket, progress: Progress) -> dict[str, Any]:
+        events = [
+            {"type": kind, "data": await self._payloads.pack(ticket.run_id, data)}
+            | ({"facts": data} if kind in ("task.marked", "alert.raised") else {})  # Lua reads no payload
+            for kind, data in progress.events
+        ]
+        answered = [
+            {"id": request["call"], "tool": request["tool"][:200], "ms": 0}
+            | {"request": await self._payloads.pack(ticket.run_id, request)}
+            | ({"error": _brief(error)} if error else {})
+            for request, error in progress.answered
+        ]
+        spends = list(map(vars, progress.spends))
+        return {
+            "item": ticket.item,
+            "fence": ticket.fence,
+            "events": events,
+            "spends": spends,
+            "answered": answered,
+        }
+
+    async def _pack_approval(self, run_id: str, asked: NewApproval) -> dict[str, Any]:
+        terms = asked.approval
+        approval = {
+            "agent": asked.agent,
+            "args": await self._payloads.pack(run_id, asked.args),
+            "reason": asked.reason[:4000],
+            "approver": terms.approver,
+            "self_approval": terms.self_approval,
+            "editable": not isinstance(terms, Confirmation),
+            "patience": terms.expiry and max(1, round(terms.expiry * 1000)),
+        }
+        given = {name: value for name, value in approval.items() if value is not None}
+        return {"id": asked.id, "tool": asked.tool, "approval": given}
+
+    async def _pack_call(self, run_id: str, call: NewCall | NewApproval) -> dict[str, Any]:
+        if isinstance(call, NewApproval):
+            return await self._pack_approval(run_id, call)
+        if isinstance(call.callee, TaskSpec):
+            name = call.callee.agent
+            how = {"effect": "read", "child": await pack_task(self._payloads, run_id, NewTask(call.callee))}
+        elif isinstance(call.callee, Question):
+            name, how = call.callee.tool, {"effect": "read", "question": call.callee.text[:4000]}
+        else:
+            name, options = call.callee.name, call.callee.options
+            how = {
+                "effect": options.effect,
+                "pool": options.pool,
+                "timeout": max(1, round(call.timeout * 1000)),
+                "reconcilable": options.reconcile is not None,
+            }
+            extras = {
+                "rate": call.callee.rate and asdict(call.callee.rate),
+                "core": options.core,
+                "untrusted": call.callee.untrusted_source,
+                "guarded": call.is_guarded,
+                "approver": next((signer for signer in call.clearance.signed if signer[0]), None),
+            }
+            how |= {name: value for name, value in extras.items() if value}
+        request = {"call": call.id, "agent": call.agent, "tool": name, "args": call.args}
+        request["idempotency_key"] = call.idempotency_key
+        request |= {"effect": how["effect"]} if how["effect"] != "read" else {}
+        request |= {name: value for name, value in vars(call.clearance).items() if value}
+        request |= asdict(call.rewrite) if call.rewrite else {}
+        return {"id": call.id, "tool": name, "request": await self._payloads.pack(run_id, request)} | how
+
+
+def _brief(failure: Failure | None) -> dict[str, Any] | None:
+    """Errors live in records, which must stay small. The end of a long one often holds its point."""
+    if failure is None:
+        return None
+    message, half = failure.message, _LONGEST_ERROR // 2
+    if len(message) > _LONGEST_ERROR:
+        message = (
+            f"{message[: half - 50]} [{len(message) - 2 * half + 50} characters left out] {message[-half:]}"
+        )
+    return {"code": failure.code, "message": message}

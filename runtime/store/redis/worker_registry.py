@@ -1,0 +1,131 @@
+"""The workers that the store knows, and what each of them hears."""
+
+import asyncio
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+from redis.exceptions import ResponseError
+
+from ...schema.commands import Notice
+from ..payloads import Payloads
+from .connection import AWAY, SILENCE, Link, connection_to
+from .keys import key
+
+_MISSED_BEATS = 3.0
+
+
+class Member(BaseModel):
+    id: str
+    queue: str
+    version: str
+    capacity: int
+    host: str
+    pid: int
+    born: str
+    """With `pid`, names one process for all time."""
+    node: str = ""
+    """Ray's ID for its node."""
+    has_alone_queue: bool
+    """Whether work that is suspected of killing this worker can be given a process to itself."""
+
+
+class MemberState(Member):
+    silent_for: float
+    joined: int
+    holds: int
+    consuming: bool = False
+    retired: bool = False
+    stuck_for: float | None = None
+    """How long one of its calls has been told to stop."""
+
+    @property
+    def runs_tools(self) -> bool:
+        return self.queue.startswith("pool:")
+
+
+class Survey(BaseModel):
+    workers: list[MemberState]
+    depths: dict[str, int]
+    ages: dict[str, float]
+    """The seconds for which the head of each queue has waited."""
+    counts: dict[str, int]
+    runs: int
+
+    def at_work(self, version: str, queue: str) -> list[MemberState]:
+        return [w for w in self.workers if (w.version, w.queue) == (version, queue) and not w.retired]
+
+    def consumers(self, version: str, queue: str) -> list[MemberState]:
+        return [w for w in self.at_work(version, queue) if w.consuming and w.silent_for < _MISSED_BEATS]
+
+    def held(self, queue: str) -> int:
+        return sum(worker.holds for worker in self.workers if worker.queue in (queue, f"{queue}:alone"))
+
+
+class Roster:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    async def join(self, member: Member) -> None:
+        await self._link.run("join", worker=member.model_dump())
+
+    async def heartbeat(self, worker: str, *, consuming: bool, read_to: str) -> bool:
+        """Returns whether the worker is still wanted."""
+        return (
+            await self._link.run("heartbeat", worker=worker, consuming=consuming, read_to=read_to) == "work"
+        )
+
+    async def retire(self, worker: str) -> None:
+        await self._link.run("retire", worker=worker)
+
+    async def recover(self, worker: str, *, dead: bool, blamed: bool, unsure: bool = False) -> None:
+        while await self._link.run("recover", worker=worker, dead=dead, blamed=blamed, unsure=unsure):
+            pass
+
+    async def fire_timers(self) -> None:
+        while await self._link.run("fire_timers"):
+            pass
+
+    async def survey(self, version: str = "", queues: Sequence[str] = ()) -> Survey:
+        found = await self._link.run("survey", version=version, queues=queues)
+        return Survey(**found | {"workers": list(found["workers"])})
+
+
+class Disconnected(Exception):
+    """The inbox lost its connection. The next read makes a new one, and misses nothing."""
+
+
+class Inbox:
+    """Waits, on a connection of its own, for a worker's notices and for its queue's bell."""
+
+    def __init__(self, url: str, payloads: Payloads, member: Member) -> None:
+        self._connection = connection_to(url)
+        self._payloads = payloads
+        self._inbox = key("inbox", member.id)
+        self._bell = key("bell", f"{member.version}/{member.queue}")
+        self._positions = {self._inbox: "0-0", self._bell: "0-0"}
+
+    @property
+    def read_to(self) -> str:
+        return self._positions[self._inbox]
+
+    async def read(self, wait: float) -> tuple[list[Notice], bool]:
+        """The new notices, and whether the bell rang."""
+        block = ("BLOCK", round(wait * 1000)) if wait else ()
+        try:
+            async with asyncio.timeout(wait + SILENCE):
+                await self._connection.send_command(
+                    "XREAD", *block, "STREAMS", *self._positions, *self._positions.values()
+                )
+                streams = dict(await self._connection.read_response() or ())
+        except (*AWAY, ResponseError) as error:  # a primary that is demoted ends a blocked read so
+            await self._connection.disconnect(nowait=True)
+            raise Disconnected from error
+        self._positions |= {name: entries[-1][0] for name, entries in streams.items()}
+        notices = [
+            Notice(fence, kind, await self._payloads.event(event) if event else None)
+            for _, (_, fence, _, kind, _, event) in streams.get(self._inbox, ())
+        ]
+        return notices, self._bell in streams
+
+    async def aclose(self) -> None:
+        await asyncio.shield(self._connection.disconnect(nowait=True))

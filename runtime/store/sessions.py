@@ -1,0 +1,71 @@
+"""What a new message takes from its session: the files given so far, or a question to answer."""
+
+import asyncio
+import json
+import secrets
+
+from ...tools.identity import own_key
+from ..schema.commands import Submission
+from ..schema.runs import Decision
+from .payloads import Payloads
+from .redis.connection import Link
+from .redis.control import KEY_KEPT_FOR
+from .redis.keys import key
+from .runs import History
+
+_RESEND_WINDOW = 600
+
+
+class SessionStore:
+    def __init__(self, link: Link, payloads: Payloads, history: History) -> None:
+        self._link = link
+        self._payloads = payloads
+        self._history = history
+
+    async def was_ever_marked(self, owner: str) -> bool:
+        """Whether any run of that user has been shown untrusted content."""
+        return bool(await self._link.send("SISMEMBER", key("all", "marked"), owner))
+
+    async def file_ids(self, session: str) -> list[str]:
+        """Of the files that the session's runs were given, the newest first."""
+        run_ids = await self._link.send("SMEMBERS", key("session", session))
+        live = await asyncio.gather(*(self._link.send("HGET", key("run", id), "files") for id in run_ids))
+        given = {run_id: json.loads(ids) for run_id, ids in zip(run_ids, live, strict=True) if ids}
+        # The archive comes second, since a run is there before it leaves Redis.
+        for run_id, text in await self._history.ask_archive(lambda archive: archive.file_events(session)):
+            event = await self._payloads.event(text)
+            if event.type in ("run.submitted", "files.added"):  # a tool's result can hold the same words
+                given.setdefault(run_id, []).extend(file["id"] for file in event.data.get("files", ()))
+        return list(dict.fromkeys(id for run_id in sorted(given, reverse=True) for id in given[run_id]))
+
+    async def answer(
+        self,
+        question: Decision,
+        reply: str,
+        message: Submission,
+        *,
+        webhook: str | None,
+        idempotency_key: str | None,
+        fingerprint: str,
+    ) -> bool:
+        """The question's run also gets the message's files and mark.
+
+        Returns False, having changed nothing, if the question is closed or the key has been used.
+        """
+        run_id, files = question.run_id, message.files
+        outcome = await self._link.run(
+            "answer_in_session",
+            run=run_id,
+            decision=question.id,
+            by=message.user,
+            reply=await self._payloads.pack(run_id, reply),
+            untrusted=message.untrusted,
+            webhook=webhook,
+            files=await self._payloads.pack(run_id, {"files": files}) if files else None,
+            file_ids=[file["id"] for file in files],
+            key=own_key(message, idempotency_key) if idempotency_key else secrets.token_hex(16),
+            key_ttl=1000 * (KEY_KEPT_FOR if idempotency_key else _RESEND_WINDOW),
+            fingerprint=fingerprint,
+            by_default=not message.entry,
+        )
+        return outcome["answered"]

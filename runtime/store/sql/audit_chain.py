@@ -1,0 +1,155 @@
+"""The audit's table. Each row's hash covers the row before, under a key that the database does not have."""
+
+import hmac
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sql
+
+from ...schema.admin import AuditCheck, AuditRow
+from .archive import Archive, lock
+from .tables import audit as rows
+
+_SIGNED = [column.name for column in rows.columns if column.name != "hash"]
+_TRIM = "audit.trim"
+_AT_ONCE = 5000
+
+Head = dict[str, Any]
+"""The `seq` and `hash` of a row."""
+_ORIGIN: Head = {"seq": 0, "hash": ""}
+
+
+class Chain:
+    def __init__(self, archive: Archive, key: bytes) -> None:
+        self._archive = archive
+        self._key = key
+
+    def append(self, entries: Sequence[Mapping[str, Any]], known: Head | None) -> Head:
+        """Safe to repeat. It goes on from the `known` head if that is missing, so that the gap stays."""
+        with self._archive.transaction() as database:
+            lock(database, "audit")
+            return self._append(database, entries, known)
+
+    def search(self, filters: Mapping[str, Any], before: int | None, limit: int) -> list[AuditRow]:
+        query = rows.select().order_by(rows.c.seq.desc()).limit(limit)
+        for name, value in filters.items():
+            query = query.where(_condition(name, value))
+        with self._archive.transaction() as database:
+            found = database.execute(query.where(rows.c.seq < before) if before else query).mappings()
+            return [
+                AuditRow.model_validate({**row, "user": row["user_id"], "args": json.loads(row["args"])})
+                for row in found
+            ]
+
+    def verify(self, known: Head | None) -> AuditCheck:
+        while True:
+            check = self._verify(start := self._start(), known)
+            if check.intact or start == self._start():  # or rows were trimmed while they were being read
+                return check
+
+    def trim(self, cutoff: datetime, known: Head | None) -> Head | None:
+        """Removes old rows from the start, and adds a row that says where the chain now begins.
+
+        It stops at a fault, so that no row can be made to vanish by giving it an old date.
+        """
+        end, limit = (start := self._start()), cutoff.timestamp() * 1000
+        for row, fault in self._walk(start):
+            if fault or row["at"] >= limit:
+                break
+            end = {"seq": row["seq"], "hash": row["hash"]}
+        if end == start:
+            return None
+        entry = {"source": f"trim {end['seq']}", "at": round(datetime.now(UTC).timestamp() * 1000)}
+        entry |= {"kind": "action", "user": "triga", "tenant": "", "action": _TRIM, "outcome": "allowed"}
+        with self._archive.transaction() as database:
+            lock(database, "audit")
+            head = self._append(database, [entry | {"args": json.dumps(end)}], known)
+            database.execute(rows.delete().where(rows.c.seq <= end["seq"]))
+        return head
+
+    def _append(
+        self, database: sql.Connection, entries: Sequence[Mapping[str, Any]], known: Head | None
+    ) -> Head:
+        last = database.execute(
+            sql.select(rows.c.seq, rows.c.hash).order_by(rows.c.seq.desc()).limit(1)
+        ).first()
+        head = max(known or _ORIGIN, last._asdict() if last else _ORIGIN, key=lambda head: head["seq"])
+        by_source = {entry["source"]: entry for entry in entries}
+        kept = set(database.scalars(sql.select(rows.c.source).where(rows.c.source.in_(by_source))))
+        new = []
+        for entry in (entry for source, entry in by_source.items() if source not in kept):
+            row = {name: entry.get(name) for name in _SIGNED} | {
+                "seq": head["seq"] + 1,
+                "user_id": entry["user"],
+            }
+            head = {"seq": row["seq"], "hash": self._hash(head["hash"], row)}
+            new.append(row | head)
+        if new:
+            database.execute(rows.insert(), new)
+        return head
+
+    def _verify(self, start: Head, known: Head | None) -> AuditCheck:
+        head, fault = start, None
+        for row, fault in self._walk(start):
+            if not fault and known and row["seq"] == known["seq"] and row["hash"] != known["hash"]:
+                fault = f"Row {row['seq']} is not the one that was written."
+            if fault:
+                break
+            head = row
+        if not fault and known and known["seq"] > head["seq"]:
+            fault = _missing(head["seq"] + 1, known["seq"])
+        with self._archive.transaction() as database:
+            if stray := database.execute(sql.select(rows.c.seq).where(rows.c.seq <= start["seq"])).first():
+                fault = f"Row {stray.seq} lies before the start of the chain."
+        sound = head["seq"] - start["seq"]
+        return AuditCheck(
+            intact=not fault, rows=sound, fault=fault, last_seq=head["seq"], last_hash=head["hash"]
+        )
+
+    def _walk(self, head: Mapping[str, Any]) -> Iterator[tuple[Any, str | None]]:
+        """Each row after `head`, with what is wrong with it."""
+        while True:
+            query = rows.select().where(rows.c.seq > head["seq"]).order_by(rows.c.seq).limit(_AT_ONCE)
+            with self._archive.transaction() as database:
+                batch: Sequence[Any] = database.execute(query).mappings().all()
+            if not batch:
+                return
+            for row in batch:
+                if row["seq"] != head["seq"] + 1:
+                    yield row, _missing(head["seq"] + 1, row["seq"] - 1)
+                elif row["hash"] != self._hash(head["hash"], row):
+                    yield row, f"Row {row['seq']} was changed, or written under another audit key."
+                else:
+                    yield row, None
+                head = row
+
+    def _start(self) -> Head:
+        """The row that claims it is itself in the chain, so a forged one shows."""
+        trims = sql.select(rows.c.args).where(rows.c.action == _TRIM, rows.c.kind == "action")
+        with self._archive.transaction() as database:
+            said = database.scalar(trims.order_by(rows.c.seq.desc()).limit(1))
+        try:
+            return {"seq": int((start := json.loads(said or ""))["seq"]), "hash": str(start["hash"])}
+        except (TypeError, ValueError, KeyError):
+            return _ORIGIN
+
+    def _hash(self, previous: str, row: Mapping[str, Any]) -> str:
+        signed = json.dumps([previous, *(row[name] for name in _SIGNED)], default=repr)
+        return hmac.digest(self._key, signed.encode(), "sha256").hex()
+
+
+def _missing(first: int, last: int) -> str:
+    return f"Row {first} is missing." if first == last else f"Rows {first} to {last} are missing."
+
+
+def _condition(name: str, value: Any) -> sql.ColumnElement[bool]:
+    match name:
+        case "since":
+            return rows.c.at >= round(value.timestamp() * 1000)
+        case "until":
+            return rows.c.at < round(value.timestamp() * 1000)
+        case "text":
+            return sql.or_(*(rows.c[each].icontains(value, autoescape=True) for each in ("args", "reason")))
+    return rows.c["user_id" if name == "user" else name] == value

@@ -1,0 +1,149 @@
+"""Deletion in SQL. Each function works within one transaction. An `owner` is a user's `own_key`."""
+
+import itertools
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sql
+
+from ....tools.files import FILE_ID
+from ...schema.runs import RunSummary
+from ..payloads import Payloads
+from ..run_links import links_of
+from .archive import lock
+from .tables import events, links, runs, tombstones, unlinked
+
+_TOMBSTONES_KEPT = timedelta(days=7)
+_THIS_TOMBSTONE = tombstones.c.id == sql.bindparam("dead"), tombstones.c.owner == sql.bindparam("whose")
+
+_BATCH = 200
+
+
+def link_old_runs(database: sql.Connection, payloads: Payloads, owner: str | None) -> bool:
+    """Finds the links of some runs that were archived without them. Returns whether there were any."""
+    query = unlinked.select().limit(_BATCH)
+    found = {}
+    for row in database.execute(query.where(unlinked.c.owner == owner) if owner else query).all():
+        summary = database.scalar(sql.select(runs.c.summary).where(runs.c.id == row.run_id))
+        journal = sql.select(events.c.event).where(events.c.run_id == row.run_id).order_by(events.c.seq)
+        texts = database.scalars(journal).all()
+        found[row] = links_of(payloads, RunSummary.model_validate_json(summary), texts) if summary else ()
+    if found:
+        lock(database, runs.name)
+    for row, targets in found.items():
+        mark = unlinked.delete().where(unlinked.c.owner == row.owner, unlinked.c.run_id == row.run_id)
+        if database.execute(mark).rowcount and targets:  # or it has been linked or deleted meanwhile
+            database.execute(links.insert(), [{"target": each, "run_id": row.run_id} for each in targets])
+    return bool(found)
+
+
+def run_of(database: sql.Connection, owner: str, run_id: str) -> RunSummary | None:
+    summary = database.scalar(sql.select(runs.c.summary).where(runs.c.id == run_id, runs.c.owner == owner))
+    return RunSummary.model_validate_json(summary) if summary else None
+
+
+def in_session(database: sql.Connection, session: str) -> list[str]:
+    return list(database.scalars(sql.select(runs.c.id).where(runs.c.session == session)))
+
+
+def forks_of(database: sql.Connection, targets: Collection[str]) -> list[str]:
+    """Of the given runs and sessions, with the forks of those. Each comes before its first run."""
+    found: dict[str, None] = {}
+    while targets:
+        targets = [
+            run_id
+            for batch in _batches(targets)
+            for run_id in database.scalars(sql.select(links.c.run_id).where(links.c.target.in_(batch)))
+            if run_id not in found
+        ]
+        found |= dict.fromkeys(targets)
+    return list(reversed(found))
+
+
+def finished_before(database: sql.Connection, cutoff: datetime) -> list[str]:
+    return list(database.scalars(sql.select(runs.c.id).where(runs.c.finished_at < cutoff).limit(_BATCH)))
+
+
+def owners_and_files(
+    database: sql.Connection, run_ids: Sequence[str]
+) -> tuple[dict[str, str], list[tuple[str, str]]]:
+    """The owner of each of the runs that are there, and each run's ID with that of a file which it names."""
+    rows = database.execute(sql.select(runs.c.id, runs.c.owner).where(runs.c.id.in_(run_ids)))
+    owners = {row.id: row.owner for row in rows}
+    named = database.execute(links.select().where(links.c.run_id.in_(owners)))
+    return owners, [(row.run_id, row.target) for row in named if FILE_ID.fullmatch(row.target)]
+
+
+def bury(
+    database: sql.Connection, owners: Mapping[str, str], files: Iterable[tuple[str, str]], request: str | None
+) -> None:
+    """Puts tombstones in the place of runs, and of those files that no other run of their owner names."""
+    lock(database, runs.name)
+    for column in (events.c.run_id, links.c.run_id, runs.c.id):
+        database.execute(column.table.delete().where(column.in_(owners)))
+    dead = [*owners.items(), *((id, owner) for id, owner in files if not _is_used(database, owner, id))]
+    if rows := [{"dead": id, "whose": owner} for id, owner in dead]:
+        database.execute(tombstones.delete().where(*_THIS_TOMBSTONE), rows)
+        database.execute(tombstones.insert(), [{"id": id, "owner": o, "request": request} for id, o in dead])
+
+
+def take_out_of_session(database: sql.Connection, payloads: Payloads, session: str, run: RunSummary) -> None:
+    """Has the session's later runs and forks stop referring to a run, and drops their summaries.
+
+    Without those, the next run reads the remaining messages, and summarises them afresh.
+    """
+    lock(database, runs.name)
+    own = sql.select(runs.c.id).where(runs.c.session == session)
+    order = database.scalars(own.order_by(runs.c.finished_at, runs.c.id)).all()
+    before = next((first for first, second in itertools.pairwise(order) if second == run.id), None)
+    of_session = sql.union(own, sql.select(links.c.run_id).where(links.c.target == session))
+    later = sql.select(runs.c.id).where(runs.c.id.in_(of_session), runs.c.finished_at >= run.created_at)
+    is_summary = events.c.event.contains('"type":"context.compacted"')
+    names_it = events.c.event.contains('"type":"session.joined"') & events.c.event.contains(run.id)
+    query = events.select().where(events.c.run_id.in_(later), is_summary | names_it)
+    for row in database.execute(query).all():
+        event = json.loads(row.event)
+        if event["type"] == "context.compacted":
+            payloads.remove_behind(row.event)
+            kept = {name: value for name, value in event["data"].items() if name in ("strategy", "ms")}
+            event |= {"type": "context.erased", "data": kept}
+        elif event["type"] == "session.joined" and event["data"].get("after") == run.id:
+            event["data"]["after"] = before
+        else:  # a tool's result can hold the same words
+            continue
+        this = events.update().where(events.c.run_id == row.run_id, events.c.seq == row.seq)
+        database.execute(this.values(event=json.dumps(event, separators=(",", ":"))))
+
+
+def uncleared(database: sql.Connection, request: str | None) -> list[tuple[str, str]]:
+    """The ID and the owner of some runs and files that may still have something in the file store."""
+    query = sql.select(tombstones.c.id, tombstones.c.owner).where(tombstones.c.cleared_at.is_(None))
+    query = query.where(tombstones.c.request == request) if request else query
+    return [(row.id, row.owner) for row in database.execute(query.limit(_BATCH))]
+
+
+def is_unfinished(database: sql.Connection, owner: str, request: str) -> bool:
+    own = tombstones.c.cleared_at.is_(None), tombstones.c.owner == owner, tombstones.c.request == request
+    return database.scalar(sql.select(tombstones.c.id).where(*own).limit(1)) is not None
+
+
+def note_cleared(database: sql.Connection, cleared: Sequence[tuple[str, str]]) -> None:
+    lock(database, runs.name)
+    now = datetime.now(UTC)
+    rows = [{"dead": id, "whose": owner} for id, owner in cleared]
+    database.execute(tombstones.update().where(*_THIS_TOMBSTONE).values(cleared_at=now), rows)
+    database.execute(tombstones.delete().where(tombstones.c.cleared_at < now - _TOMBSTONES_KEPT))
+
+
+def _is_used(database: sql.Connection, owner: str, file_id: str) -> bool:
+    """Another user can write a file's ID, but cannot use the file."""
+    user = sql.select(runs.c.owner).where(runs.c.id == links.c.run_id).scalar_subquery()
+    query = sql.select(links.c.run_id).where(links.c.target == file_id, user == owner)
+    return database.scalar(query.limit(1)) is not None
+
+
+def _batches(ids: Iterable[str]) -> Iterator[list[str]]:
+    rest = iter(ids)
+    while batch := list(itertools.islice(rest, _BATCH)):
+        yield batch

@@ -1,0 +1,47 @@
+"""One member of a tool pool. It starts calls itself, so a call's fate never hangs on its Executor's."""
+
+from collections.abc import Mapping
+
+from ...tools.pool import Pool
+from ..agent import Agent
+from ..policy.policies import Policies
+from ..schema.commands import CallTicket, Claim
+from ..store.redis.worker_registry import Member
+from ..store.store import Store
+from .tool_call import ToolCallJob
+from .tool_host import ToolHost
+from .worker import Job, Worker
+
+
+class PoolWorker(Worker[CallTicket]):
+    def __init__(
+        self,
+        store: Store,
+        member: Member,
+        pool: Pool,
+        agents: Mapping[str, Agent],
+        policies: Policies,
+        *,
+        lease: float,
+    ) -> None:
+        super().__init__(store, member, lease=lease)
+        self._pool = pool
+        self._agents = agents
+        self._policies = policies
+        self._host = ToolHost(pool)
+
+    async def run(self) -> None:
+        try:
+            await self._host.open()
+            await super().run()
+        finally:
+            await self._host.close()
+
+    async def _claim(self, number: int, room: int) -> Claim[CallTicket]:
+        return await self._store.work.start_calls(
+            self.member.id, number, room, pool=self._pool.name, concurrency=self._pool.concurrency
+        )
+
+    def _job_for(self, ticket: CallTicket) -> tuple[str, Job]:
+        job = ToolCallJob(ticket, self._agents[ticket.agent], self._policies, self._host, self._store)
+        return f"tool {ticket.tool} {ticket.task_id}", job

@@ -1,0 +1,34 @@
+"""Probes the endpoints that are in use or tripped. The store gives each probe to just one worker."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+from ...errors import ModelError
+from ..loop.model_caller import Connect
+from ..schema.messages import ModelSource
+from ..store.redis.breakers import Breakers
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY = 1.0
+
+
+async def keep_probing(models: Sequence[ModelSource], breakers: Breakers, connect: Connect) -> None:
+    by_address = {model.address: model for model in models}
+
+    async def probe(address: str, tenants: list[str]) -> None:
+        try:
+            await connect(by_address[address]).probe()
+            outcome = "probe_passed"
+        except Exception as error:
+            log.info("The probe of %s failed: %s", address, error, exc_info=not isinstance(error, ModelError))
+            outcome = "probe_failed"
+        for tenant in tenants:
+            await breakers.note(tenant, address, outcome)
+
+    async with asyncio.TaskGroup() as group:
+        while by_address:
+            for address, tenants in (await breakers.claim_probes(list(by_address))).items():
+                group.create_task(probe(address, tenants))
+            await asyncio.sleep(_LOOK_EVERY)

@@ -1,0 +1,43 @@
+"""A Planner, Executor or Inspector: many task loops on one event loop."""
+
+import asyncio
+from collections.abc import Sequence
+
+from ..context.task_config import Role
+from ..loop.task_loop import TaskLoop
+from ..schema.commands import Claim, TaskTicket
+from ..schema.messages import ModelClient, ModelSource
+from ..store.redis.worker_registry import Member
+from ..store.store import Store
+from .probes import keep_probing
+from .worker import Job, Worker
+
+
+class TaskWorker(Worker[TaskTicket]):
+    def __init__(
+        self, store: Store, member: Member, role: Role, *, lease: float, probed: Sequence[ModelSource] = ()
+    ) -> None:
+        super().__init__(store, member, lease=lease)
+        self._role = role
+        self._probed = probed
+        self._clients: dict[ModelSource, ModelClient] = {}
+
+    async def run(self) -> None:
+        probing = asyncio.create_task(keep_probing(self._probed, self._store.breakers, self._connect))
+        try:
+            await super().run()
+        finally:
+            probing.cancel()
+            await asyncio.gather(*(client.aclose() for client in self._clients.values()))
+
+    async def _claim(self, number: int, room: int) -> Claim[TaskTicket]:
+        return await self._store.work.claim_tasks(self.member.id, number, room)
+
+    def _job_for(self, ticket: TaskTicket) -> tuple[str, Job]:
+        loop = TaskLoop(ticket, self._store, self._role, self._connect)
+        return f"{ticket.spec.role} {ticket.task_id}", loop
+
+    def _connect(self, model: ModelSource) -> ModelClient:
+        if model not in self._clients:
+            self._clients[model] = model.connect()
+        return self._clients[model]

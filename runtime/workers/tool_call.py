@@ -1,0 +1,289 @@
+"""One attempt at a tool call, or at finding out what became of one."""
+
+import asyncio
+import contextlib
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ...errors import ToolError, TrigaError
+from ...secrecy.masking import forms_of, hide, hiding, result_without_secrets, without_secrets
+from ...tools.context import Context
+from ...tools.definition import Tool
+from ...tools.files import Files
+from ...tools.outcome import Outcome
+from ...tools.results import to_text
+from ...tools.results.forms import MAX_RESULT, TooLarge
+from ...tools.results.objects import without_addresses
+from ...tools.results.reading import Raised, Reading
+from ...tools.taint import Mark
+from ...utils.threads import in_thread
+from ..agent import Agent
+from ..memory.store_access import Reach
+from ..policy.gate import Gate, Ruling
+from ..policy.policies import Policies
+from ..redaction.logs import at_hand
+from ..redaction.rewrites import Changes, Seal, renewed, secrets_added, without_credentials
+from ..schema.commands import CallTicket, Notice, Submission
+from ..schema.runs import REFUSALS, Failure
+from ..store.store import Store
+from ..telemetry import spans
+from .tool_host import ToolHost
+from .write_errors import effect_of
+
+log = logging.getLogger(__name__)
+
+_PROGRESS_EVERY = 0.25
+_HAPPENED = "It happened, as a check has confirmed. Its result is not known."
+_MAY_HAVE_HAPPENED = "It may have taken effect all the same, so do not simply call it again."
+
+
+@dataclass(frozen=True)
+class CallEnd:
+    ending: Literal["returned", "lost", "not_happened"]
+    result: Any = None
+    error: Failure | None = None
+    may_have_happened: bool = False
+
+
+class ToolCallJob:
+    def __init__(
+        self, ticket: CallTicket, agent: Agent, policies: Policies, host: ToolHost, store: Store
+    ) -> None:
+        tool = agent.tools[ticket.tool]
+        assert isinstance(tool, Tool), "a queue holds only the calls of its own version of the app"
+        self._ticket = ticket
+        self._agent = agent
+        self._tool = tool
+        self._policies = policies
+        self._data_scope = ticket.clearance.data_scope
+        self._mark = Mark(ticket.clearance.untrusted or tool.untrusted_source)
+        self._files = store.files.of(ticket.caller, self._mark).in_run(ticket.run_id)
+        self._function = (tool.options.reconcile if ticket.reconciling else None) or tool.function
+        self._host = host
+        self._store = store
+        self._loop = asyncio.get_running_loop()
+        self._cancel: Callable[[], Any] | None = None
+        self._stopped = self._is_bound = self._has_returned = False
+        self._changes: Changes = {}
+        self._secrets: list[str] = []
+        self._progress: str | None = None
+        self._reporter: asyncio.Task[None] | None = None
+
+    def hear(self, notice: Notice) -> None:
+        self.interrupt()
+
+    def wind_down(self) -> None:
+        """A call cannot be handed on, so it runs to its end."""
+
+    def interrupt(self) -> None:
+        """A thread cannot be cancelled. It ends by itself, or with its process."""
+        self._stopped = True
+        if self._cancel:
+            self._cancel()
+
+    async def run(self) -> None:
+        refusal = await self._unseal() or await self._check_again()
+        at_hand.set(self._ticket.args | self._changes)
+        with hiding(self._secrets):
+            await self._run(refusal)
+
+    async def _run(self, refusal: Failure | None) -> None:
+        with spans.execute_tool(self._ticket) as note_error:
+            if refusal:
+                end = CallEnd("lost" if self._ticket.reconciling else "returned", error=refusal)
+            elif self._stopped:
+                end = CallEnd("lost" if self._ticket.reconciling else "not_happened")
+            elif inspect.iscoroutinefunction(self._function):
+                end = await self._on_host(lambda: self._function(**self._arguments()))
+            elif not isinstance(end := await in_thread(self._call), CallEnd):
+                awaitable = end
+                end = await self._on_host(lambda: awaitable)
+            note_error(end.error.code if end.error else "stopped" if end.ending == "lost" else None)
+        if self._reporter:
+            self._reporter.cancel()
+            await self._send_progress()
+        try:
+            if self._mark.source and self._files.saved_unmarked:
+                await in_thread(self._files.mark_saved)
+            await self._store.work.finish_call(
+                self._ticket,
+                end.ending,
+                hide(end.result, (form for secret in self._secrets for form in forms_of(secret))),
+                end.error,
+                self._mark.source and without_secrets(self._mark.source),
+                may_have_happened=end.may_have_happened,
+            )
+        except OSError as error:  # to die of it would put every other write of this actor in doubt
+            message = f"{self._tool.name} ran, but its result could not be stored: {error.strerror}."
+            failure = Failure(code="result_not_stored", message=message)
+            await self._store.work.finish_call(
+                self._ticket, end.ending, error=failure, may_have_happened=True
+            )
+
+    async def _unseal(self) -> Failure | None:
+        """Reads what policies put in place of arguments. A call that has waited gets new credentials."""
+        ticket = self._ticket
+        if not ticket.sealed:
+            return None
+        if (cleared := (await Seal.under(self._store.secret)).open(ticket.sealed)) is None:
+            message = f"The rewritten arguments of {ticket.tool} cannot be read, since seal-key has changed."
+            return Failure(code="policy_failed", message=message)
+        fresh = Ruling(ticket.args, self._data_scope, ticket.clearance.untrusted)
+        if ticket.submission and without_credentials(cleared) != cleared:
+            with contextlib.suppress(ToolError):  # whether it may still run is asked next
+                await self._gate(ticket.submission).rule(self._agent, self._tool, fresh)
+        self._changes = renewed(cleared, fresh.changes)
+        self._secrets = [
+            secret for changes in (cleared, self._changes) for secret in secrets_added(ticket.args, changes)
+        ]
+        return None
+
+    def _gate(self, submission: Submission) -> Gate:
+        return Gate(self._policies.interceptors, self._store.files, submission, self._ticket)
+
+    async def _check_again(self) -> Failure | None:
+        """A call that has waited, or is run again, may have lost its permission since it was cleared."""
+        ticket = self._ticket
+        if ticket.submission is None or ticket.reconciling:
+            return None
+        ruling = Ruling(ticket.args, self._data_scope, ticket.clearance.untrusted, self._changes)
+        try:
+            await self._gate(ticket.submission).rule(self._agent, self._tool, ruling, is_final=True)
+        except ToolError as refusal:
+            return Failure(code=refusal.code, message=refusal.message)
+        if ruling.unapproved(ticket.clearance.signed):
+            return Failure(code="denied", message=f"{ticket.tool} was not run: it now needs an approval.")
+        self._data_scope = ruling.data_scope
+        return None
+
+    def _call(self) -> Any:
+        try:
+            result = self._function(**self._arguments())
+            # An async function looks synchronous from behind a plain decorator.
+            return result if inspect.isawaitable(result) else self._returned(result)
+        except BaseException as error:
+            return self._raised(error)
+
+    async def _on_host(self, begin: Callable[[], Any]) -> CallEnd:
+        async def call() -> CallEnd:
+            try:
+                end = await begin()
+                end = end if isinstance(end, CallEnd) else self._returned(end)
+                return end if isinstance(end, CallEnd) else await end
+            except BaseException as error:
+                return self._raised(error)
+
+        outcome, self._cancel = self._host.start(call())
+        if self._stopped:
+            self._cancel()
+        return await asyncio.shield(outcome)
+
+    def _arguments(self) -> dict[str, Any]:
+        ticket, signature = self._ticket, self._tool.signature
+        files = self._files
+        repaired, arguments = signature.repair_and_bind(ticket.args | self._changes, files)
+        self._is_bound = True
+        context = Context(
+            run_id=ticket.run_id,
+            trace_id=ticket.trace_id,
+            idempotency_key=ticket.idempotency_key,
+            files=Files(files, ticket.file_ids),
+            usage=ticket.usage,
+            user=ticket.caller.user,
+            tenant=ticket.caller.tenant,
+            scopes=ticket.caller.scopes,
+            data_scope=self._data_scope,
+            deps=self._host.deps,
+            _mark=self._mark,
+            _connections=self._host.connections,
+            _report=self._report,
+            _reach=Reach(self._store, self._loop, ticket.item),
+        )
+        if ticket.reconciling:
+            offered = arguments | {"ctx": context}
+            return {name: offered[name] for name in inspect.signature(self._function).parameters}
+        return signature.keywords(repaired, arguments, context)
+
+    def _returned(self, result: Any) -> CallEnd | Awaitable[CallEnd]:
+        """Reads the result where the tool ran, since a cursor may belong to its thread."""
+        if self._ticket.reconciling:
+            if not isinstance(result, Outcome):
+                return CallEnd("lost")
+            if not result.took_effect:
+                return CallEnd("not_happened")
+            result = _HAPPENED if result.result is None else result.result
+        self._has_returned = True
+        reading = Reading("result", is_for_model=True, is_stopped=lambda: self._stopped)
+        value = reading.read(result)
+
+        async def finish() -> CallEnd:
+            await reading.finish()
+            return self._ended_with(value, reading.fault)
+
+        return finish() if reading.unfinished else self._ended_with(value, reading.fault)
+
+    def _ended_with(self, value: Any, fault: str | None) -> CallEnd:
+        text = to_text(value)
+        if len(text) > MAX_RESULT:
+            raise TooLarge
+        value = result_without_secrets(value, text)
+        if fault is None:
+            return CallEnd("returned", value)
+        message = f"{self._tool.name} ran, but {fault}"
+        log.error("Tool %s (%s, trace %s)", message, self._tool.place, self._ticket.trace_id)
+        if self._tool.options.effect == "read":
+            return CallEnd("returned", error=Failure(code="bad_result", message=message))
+        # A write must stay on record as made, or a later plan would make it again.
+        return CallEnd("returned", message if value == f"<{fault}>" else value)
+
+    def _raised(self, error: BaseException) -> CallEnd:
+        ticket, kind = self._ticket, self._tool.options.effect
+        if isinstance(error, TooLarge):
+            message = f"{ticket.tool} ran, but its result is over 16 MiB. Large results belong in a File."
+            failure = Failure(code="result_too_large", message=message)
+            return CallEnd("returned", error=failure, may_have_happened=True)
+        error = error.error if isinstance(error, Raised) else error
+        effect = effect_of(error) if kind != "read" and self._is_bound else "none"
+        if kind != "read" and self._has_returned and effect == "none":
+            effect = "possible"  # its iterator was refused something, which undoes nothing before that
+        if isinstance(error, ToolError) and not ticket.reconciling:
+            # A tool's own error must not pass for a refusal, which no fuse counts as a failure.
+            code = ToolError.code if error.code in REFUSALS and self._is_bound else error.code
+            failure = Failure(code=code, message=error.message)
+        elif self._stopped:
+            return CallEnd("lost")
+        else:
+            log.warning(
+                "Tool %s raised (%s, trace %s)", ticket.tool, ticket.item, ticket.trace_id, exc_info=error
+            )
+            said = error.message if isinstance(error, TrigaError) else f"{type(error).__name__}: {error}"
+            failure = Failure(code="tool_failed", message=f"{ticket.tool} failed with {said}")
+        failure.message = without_addresses(failure.message)
+        if ticket.reconciling or (kind, effect) == ("write", "unknown"):
+            return CallEnd("lost", error=failure)
+        if (kind, effect) == ("write", "possible"):
+            failure.message += f"\n{_MAY_HAVE_HAPPENED}"
+        return CallEnd("returned", error=failure, may_have_happened=effect != "none")
+
+    def _report(self, message: str) -> None:
+        """It is called from any thread. The message is cut last, which could leave half of a secret."""
+        with hiding(self._secrets):
+            self._loop.call_soon_threadsafe(self._note_progress, without_secrets(message[:10_000])[:1000])
+
+    def _note_progress(self, message: str) -> None:
+        self._progress = message
+        if self._reporter is None or self._reporter.done():
+            self._reporter = asyncio.create_task(self._keep_reporting())
+
+    async def _keep_reporting(self) -> None:
+        while self._progress is not None:
+            await self._send_progress()
+            await asyncio.sleep(_PROGRESS_EVERY)
+
+    async def _send_progress(self) -> None:
+        message, self._progress = self._progress, None
+        if message is not None:
+            await self._store.work.report_progress(self._ticket, message)

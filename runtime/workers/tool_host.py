@@ -1,0 +1,106 @@
+"""Where a pool actor runs its users' code: never on the event loop that keeps its lease."""
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from ...errors import Unavailable
+from ...tools.checks import place_of
+from ...tools.connections import Connections
+from ...tools.pool import Pool
+from ...utils.threads import LoopThread, start_thread
+
+T = TypeVar("T")
+
+_threads_of_call: ContextVar[list[Future[Any]]] = ContextVar("threads_of_call")
+
+
+class _TrackedThreads(ThreadPoolExecutor):
+    """Cancelling `asyncio.to_thread` leaves its thread running, so a call must know of its threads."""
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        outcome = start_thread(fn, *args, **kwargs)
+        _threads_of_call.get([]).append(outcome)
+        return outcome
+
+
+class ToolHost:
+    def __init__(self, pool: Pool) -> None:
+        self.deps: Any = None
+        self.connections = Connections()
+        self._pool = pool
+        self._thread = LoopThread(f"pool {pool.name}")
+        self._thread.loop.set_default_executor(_TrackedThreads())
+        self._closing = asyncio.Event()
+        self._lifetime: Future[None] | None = None
+
+    async def open(self) -> None:
+        if self._pool.lifespan is None:
+            return
+        opened: Future[Any] = Future()
+        self._lifetime = self._thread.submit(self._live(self._pool.lifespan, opened))
+        self.deps = await asyncio.wrap_future(opened)
+
+    async def close(self) -> None:
+        self._thread.loop.call_soon_threadsafe(self._closing.set)
+        if self._lifetime:
+            await asyncio.wait([asyncio.wrap_future(self._lifetime)], timeout=5)
+        if self.connections.by_source:
+            await asyncio.wait(
+                [asyncio.wrap_future(self._thread.submit(self.connections.close()))], timeout=5
+            )
+        self._thread.close()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> tuple[asyncio.Future[T], Callable[[], Any]]:
+        """Returns the outcome, which comes only once the work has really ended, and a way to cancel it.
+
+        `work` must turn its own cancellation into a result.
+        """
+        running: list[asyncio.Task[Any] | None] = []
+
+        async def to_the_end() -> T:
+            threads: list[Future[Any]] = []
+            _threads_of_call.set(threads)
+            running.append(asyncio.current_task())
+            result = await work
+            running.clear()
+            if threads:
+                await asyncio.wait(map(asyncio.wrap_future, threads))
+            return result
+
+        def cancel() -> None:
+            for task in filter(None, running):
+                task.cancel()
+
+        loop = self._thread.loop
+        outcome = asyncio.wrap_future(self._thread.submit(to_the_end()))
+        # Two hops, as starting takes two: so a cancel cannot arrive before the work has begun.
+        return outcome, lambda: loop.call_soon_threadsafe(loop.call_soon, cancel)
+
+    async def _live(self, lifespan: Callable[[], Any], opened: Future[Any]) -> None:
+        """One task enters and leaves the lifespan, as task groups and cancel scopes require."""
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                opened.set_result(await _enter(lifespan, stack))
+            except Exception as error:
+                message = f"The lifespan of pool {self._pool.name!r} ({place_of(lifespan)}) failed: {error!r}"
+                opened.set_exception(Unavailable(message, code="lifespan_failed"))
+                return
+            await self._closing.wait()
+
+
+async def _enter(lifespan: Callable[[], Any], stack: contextlib.AsyncExitStack) -> Any:
+    made = lifespan()
+    if inspect.isawaitable(made):
+        return await made
+    if inspect.isasyncgen(made):
+        made = contextlib.asynccontextmanager(lambda generator: generator)(made)
+    elif inspect.isgenerator(made):
+        made = contextlib.contextmanager(lambda generator: generator)(made)
+    if isinstance(made, contextlib.AbstractAsyncContextManager):
+        return await stack.enter_async_context(made)
+    return stack.enter_context(made) if isinstance(made, contextlib.AbstractContextManager) else made

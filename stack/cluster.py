@@ -1,0 +1,70 @@
+"""Readies an app and its stores for a Ray cluster that Triga did not start."""
+
+import os
+from io import BytesIO
+
+from ..actors.launch import Launch
+from ..control_plane.release import bundled
+from ..control_plane.versions.blueprint import Blueprint
+from ..control_plane.versions.first_version import first_names
+from ..errors import DefinitionError
+from ..runtime.settings import Settings
+from ..runtime.store.store import Address, Store
+from ..utils.threads import LoopThread
+
+# Keys are never passed on. Each node has them in its own environment.
+_PASSED_ON = ("TRIGA_MODEL_URL", "TRIGA_TOOL_MODE", "TRIGA_OFFLINE", "OTEL_")
+
+
+def address_of(settings: Settings) -> Address:
+    redis, database = settings.redis, settings.database
+    if not (redis and database and settings.files) or database.startswith("sqlite"):
+        raise DefinitionError(
+            "On a cluster, every node must reach the same stores. Give --redis, a PostgreSQL as --database, "
+            "and --files (or TRIGA_REDIS, TRIGA_DATABASE and TRIGA_FILES)."
+        )
+    return Address(redis, database, settings.files, settings.redis_replicas)
+
+
+def check_ray_auth() -> None:
+    """Ray's workers hold the stores' passwords and the models' keys, and by default Ray lets anyone in."""
+    if os.environ.get("RAY_AUTH_MODE", "").lower() not in ("token", "disabled"):
+        raise DefinitionError(
+            "Without a token, whoever reaches Ray's ports can run code and read every secret. Set "
+            "RAY_AUTH_MODE=token and RAY_AUTH_TOKEN on every node, and here. If your network keeps those "
+            "ports private, RAY_AUTH_MODE=disabled says so."
+        )
+
+
+def prepare(blueprint: Blueprint, app: str, settings: Settings, listen: tuple[str, int] | None) -> Launch:
+    """Checks the stores, migrates the archive and ships the code."""
+    address = address_of(settings)
+    check_ray_auth()
+    release, bundle = bundled(blueprint, app, settings.requirements)
+    assert release.code
+    thread, store = LoopThread("triga"), Store(address)
+    try:
+        thread.call(
+            store.open(durable=settings.demands_durability, archive=True, take_over=settings.take_over)
+        )
+        store.blobs.write(f"bundles/{release.code.bundle}", BytesIO(bundle))
+        formerly = release.code.model_copy(update={"code_digest": first_names(blueprint).code_digest}).version
+        thread.call(
+            store.fleet.steer("start", release.version, body=release.model_dump_json(), formerly=formerly)
+        )
+    finally:
+        thread.call(store.aclose())
+        thread.close()
+    return Launch(
+        address,
+        settings,
+        release.version,
+        release.posts,
+        release.redaction,
+        release.parcel(),
+        listen,
+        is_service=True,
+        on_cluster=True,
+        requirements=release.code.requirements,
+        environment={name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)},
+    )

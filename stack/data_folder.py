@@ -1,0 +1,120 @@
+"""The folder that holds an installation's data, and the right to run a stack on it."""
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..control_plane.shipping.read_only import remove_tree
+from ..errors import Unavailable
+from ..tools.blobs import blobs_at
+from ..utils.private_paths import make_file, restrict
+from ..utils.processes import MARK, birth_of, is_alive, kill_marked
+
+_RECORD = "stack.json"
+_PRIVATE = (
+    *("archive.db", "archive.db-wal", "archive.db-shm"),
+    *("redis/appendonlydir", "redis.log", "ray-token", "lock"),
+)
+_SCRATCH_PREFIX = "triga-"
+_PATIENCE = 30  # seconds
+
+
+class DataFolder:
+    """Held by one process at a time. Taking it ends whatever a killed predecessor left running."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = FileLock(self.path / "lock", mode=0o600, thread_local=False)
+            self._lock.acquire(timeout=0)
+        except Timeout:
+            message = f"Another Triga is using {path}. Stop it, or give this one its own folder with --data."
+            raise Unavailable(message, code="data_in_use") from None
+        except OSError as error:
+            raise Unavailable(f"{path} cannot hold Triga's data ({error.strerror}). Set --data.") from None
+        # A folder that was copied while in use names a stack that is not its own.
+        if (left := _read_record(self.path)) and not is_alive(left["pid"], left["born"]):
+            _clear(Path(left["scratch"]))
+        if [entry.name for entry in self.path.iterdir()] == ["lock"]:  # never in a folder of the user's own
+            make_file(ignore := self.path / ".gitignore")
+            ignore.write_text("*\n")
+        self._restrict()
+        # Sockets go here, since their paths must be short. It also names the stack's processes.
+        self.scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=_short_temporary_folder()))
+        self.announce(None)
+
+    @classmethod
+    def for_goals(cls, path: Path) -> "DataFolder":
+        """Waits for a command that only reads the folder, and refuses if a stack is running on it."""
+        give_up = time.monotonic() + _PATIENCE
+        while True:
+            try:
+                return cls(path)
+            except Unavailable as error:
+                if error.code != "data_in_use" or time.monotonic() > give_up:
+                    raise
+            if url := url_of_running_stack(path):
+                raise Unavailable(
+                    f"Another Triga is running on {path}, and has its sessions, memories and quotas. "
+                    f'Send the goal there, with `triga submit` or Client("{url}"), or give this one a '
+                    "folder of its own, with --data or TRIGA_DATA.",
+                    code="data_in_use",
+                )
+            time.sleep(0.1)
+
+    def environment(self) -> dict[str, str]:
+        return {**os.environ, MARK: str(self.scratch)}
+
+    def announce(self, url: str | None) -> None:
+        record = {"scratch": str(self.scratch), "pid": os.getpid(), "born": birth_of(os.getpid()), "url": url}
+        draft = self.path / f"{_RECORD}.new"
+        make_file(draft)
+        draft.write_text(json.dumps(record))
+        draft.replace(self.path / _RECORD)
+
+    def release(self) -> None:
+        _clear(self.scratch)
+        (self.path / _RECORD).unlink(missing_ok=True)
+        self._lock.release()
+
+    def _restrict(self) -> None:
+        """The folder keeps its mode, since it may be the user's. Stores that are not in use count too."""
+        make_file(self.path / "stack.log")
+        for name in _PRIVATE:
+            restrict(self.path / name)
+        blobs_at(self.path).restrict()
+
+
+def folders_with_data(path: Path) -> Iterator[Path]:
+    """Triga 0.1.0 gave a run a side folder while the data folder was in use, and those still hold runs."""
+    return (folder for folder in (path, *sorted(path.glob("side-*"))) if (folder / "lock").exists())
+
+
+def url_of_running_stack(path: Path) -> str | None:
+    record = _read_record(path)
+    return record["url"] if record and is_alive(record["pid"], record["born"]) else None
+
+
+def _read_record(path: Path) -> dict[str, Any] | None:
+    try:
+        return json.loads((path / _RECORD).read_text())
+    except (FileNotFoundError, PermissionError, ValueError):  # a power cut can leave it empty
+        return None
+
+
+def _clear(scratch: Path) -> None:
+    if scratch.name.startswith(_SCRATCH_PREFIX):
+        kill_marked(str(scratch))
+        remove_tree(scratch)
+
+
+def _short_temporary_folder() -> str:
+    """Ray adds some 70 characters to a path that may have 103."""
+    return folder if len(folder := tempfile.gettempdir()) <= 12 else "/tmp"

@@ -1,0 +1,285 @@
+"""A whole local installation: data folder, Redis, workers and API, started and stopped as one."""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from io import BytesIO
+from pathlib import Path
+from typing import NamedTuple
+
+from ..actors.inline_launcher import InlineCrew
+from ..actors.launch import Launch
+from ..actors.process_monitor import LocalWatch
+from ..actors.supervisor.supervisor import Supervisor
+from ..api.sockets import is_loopback, listen_on, url_of
+from ..client.sync_client import Client
+from ..control_plane.shipping.loading import Parcel, home_of, is_loading
+from ..control_plane.version_registration import record_version
+from ..control_plane.versions.blueprint import Blueprint
+from ..control_plane.versions.sources import Sources
+from ..control_plane.worker_groups import Post, model_posts, posts_of
+from ..errors import DefinitionError
+from ..runtime.memory.long_term import fetch_embedders, uses_memory
+from ..runtime.models.local.protocol import scratch
+from ..runtime.redaction.logs import redact_logs
+from ..runtime.settings import Settings
+from ..runtime.store.folder_secrets import owner_token
+from ..runtime.store.store import Address, Store
+from ..runtime.workers.worker import DRAIN
+from ..tools.blobs import blobs_at
+from ..tools.identity import LOCAL, Identity
+from ..utils.threads import LoopThread
+from .cluster import address_of, prepare
+from .data_folder import DataFolder
+from .local_ray import LocalRay
+from .local_redis import LocalRedis
+from .typed_outputs import TypedOutputs
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Stack:
+    """Made by `one_off`, `service`, `embedded` and `store_only`."""
+
+    blueprint: Blueprint | None
+    settings: Settings
+    folder: DataFolder
+    exits: contextlib.ExitStack
+    url: str = ""
+    dashboard: str | None = None
+    ray: LocalRay | None = None
+    _hosts: list[Post] = field(default_factory=list)
+    _thread: LoopThread = field(init=False)
+    _store: Store = field(init=False)
+    address: Address = field(init=False)
+
+    def client(self, identity: Identity = LOCAL) -> Client:
+        """A client whose outputs have the types that the app declares. It closes with the stack."""
+        token = owner_token(self._store.secret("owner"), identity)
+        client = self.exits.enter_context(Client(self.url, token=token))
+        entries = self.blueprint.entries if self.blueprint else {}
+        outputs = TypedOutputs(
+            {name: entry.output for name, entry in entries.items()},
+            self._store.files,
+            lambda run_id: asyncio.wrap_future(self._thread.submit(self._store.history.journal(run_id))),
+        )
+        client._client._connection.on_read = outputs.prepare
+        client._client._load_output = outputs.load
+        return client
+
+    def _start_here(
+        self, address: str | None, *, inline: bool, is_service: bool = False, disposable: bool = False
+    ) -> None:
+        """With its API in this process. `address` is where the app can be imported, if anywhere."""
+        assert self.blueprint
+        parcel = Parcel.of(self.blueprint, address) if address or not inline else None
+        self._fetch_models()
+        if not inline:
+            self._start_ray("triga.stack.ray_host", log_to_terminal=False)
+        self._open_store(archive=not disposable)
+        self._serve_here(is_service=is_service, is_private=not disposable)
+        if not disposable:
+            edition = "" if inline else _edition_of(address)
+            self._record_version(parcel, edition if is_service else None)
+        launch = replace(self._launch(parcel), is_service=is_service)
+        if inline:
+            self._work_inline(launch, disposable=disposable)
+        else:
+            self._work_on_ray(launch)
+        self.folder.announce(self.url)
+
+    def _fetch_models(self) -> None:
+        """Here, where the user sees the download, and before a wrong name has cost a start of Ray."""
+        assert self.blueprint
+        self._hosts = model_posts(self.blueprint, offline=self.settings.offline)
+        fetch_embedders(self.blueprint.agents.values(), offline=self.settings.offline)
+
+    def _start_ray(self, module: str, *, log_to_terminal: bool, address: str = "") -> None:
+        """Before the store, since it takes longest."""
+        self.ray = LocalRay(self.folder, module, log_to_terminal=log_to_terminal, address=address)
+        self.exits.callback(self.ray.stop, 0)
+
+    def _open_store(self, *, archive: bool) -> None:
+        redis_url = self.settings.redis
+        if redis_url is None:
+            redis = LocalRedis(self.folder, self.settings)
+            self.exits.callback(redis.stop)
+            redis_url = redis.url
+        files = self.settings.files
+        database_url = self.settings.database or f"sqlite:///{self.folder.path / 'archive.db'}"
+        self.address = Address(
+            redis_url, database_url, files or self.folder.path, self.settings.redis_replicas
+        )
+        self._thread = LoopThread("triga")
+        self.exits.callback(self._thread.close)
+        self._store = Store(self.address)
+        self.exits.callback(lambda: self._thread.call(self._store.aclose()))
+        durable, take_over = self.settings.demands_durability, self.settings.take_over
+        self._thread.call(self._store.open(durable=durable, archive=archive, take_over=take_over))
+        if files:  # the command line looks for it in the data folder
+            blobs_at(self.folder.path).write("owner-key", BytesIO(self._store.secret("owner")))
+        if self.blueprint:
+            redact_logs(self.blueprint.policies.redaction)
+            self._thread.call(self._store.audit.keep_redaction(self.blueprint.policies.redaction))
+        if self.blueprint and uses_memory(self.blueprint.agents.values()):
+            self._thread.call(self._store.memories.check())
+
+    def _serve_here(self, *, is_service: bool = False, is_private: bool = True) -> None:
+        """Only a test's stack is not private, since it stands in for a service and its data is made up."""
+        # Imported here, so that Ray starts while FastAPI loads.
+        from ..api.application import build_api
+        from ..api.server import LocalServer
+        from ..api.service import Service
+
+        async def start() -> LocalServer:
+            service = Service(self._store, self.blueprint, self.settings, follows_deploys=is_service)
+            return LocalServer(build_api(service, is_private=is_private))
+
+        server = self._thread.call(start())
+        self.exits.callback(lambda: self._thread.call(server.aclose()))
+        self.url = server.url
+
+    def _launch(self, parcel: Parcel | None) -> Launch:
+        assert self.blueprint
+        posts, redaction = posts_of(self.blueprint) + self._hosts, self.blueprint.policies.redaction
+        version, entries = self.blueprint.version, list(self.blueprint.entries)
+        return Launch(self.address, self.settings, version, posts, redaction, parcel, entries=entries)
+
+    def _record_version(self, parcel: Parcel | None, edition: str | None) -> None:
+        assert self.blueprint
+        data = self.folder.path
+        self._thread.call(record_version(self._store, self.blueprint, parcel, data, edition=edition))
+
+    def _work_on_ray(self, launch: Launch) -> None:
+        assert self.ray
+        self.dashboard = self.ray.launch(launch)
+        self.exits.callback(self.ray.stop, DRAIN)
+
+    def _work_inline(self, launch: Launch, *, disposable: bool) -> None:
+        assert self.blueprint
+        crew = InlineCrew(self.blueprint, self._store, self.settings.lease)
+        supervisor = Supervisor(launch, self._store, crew, LocalWatch())
+        grace = 0 if disposable else DRAIN
+        self.exits.callback(lambda: self._thread.call(supervisor.stop(grace, archive=not disposable)))
+        context = contextvars.copy_context()  # which the duties, and the workers that they hire, inherit
+        context.run(scratch.set, self.folder.scratch)
+        context.run(self._thread.call, supervisor.start())
+
+
+@contextlib.contextmanager
+def one_off(
+    blueprint: Blueprint, address: str | None, settings: Settings, *, inline: bool, disposable: bool = False
+) -> Iterator[Stack]:
+    """A stack for its caller's own goals. `address` is where workers can import the app, if anywhere."""
+    check_start(blueprint)
+    with _on(DataFolder.for_goals(settings.data), blueprint, settings) as stack:
+        stack._start_here(address, inline=inline, disposable=disposable)
+        yield stack
+
+
+@contextlib.contextmanager
+def service(blueprint: Blueprint, address: str, settings: Settings, host: str, port: int) -> Iterator[Stack]:
+    """The stack behind Ray Serve. Port 0 takes any that is free."""
+    check_start(blueprint)
+    if cluster := settings.ray_address or "":
+        address_of(settings)
+    elif settings.requirements:
+        raise DefinitionError("--requirements is for a cluster or a deploy. Here, install them with pip.")
+    listen, url = _reserve(host, port, has_auth=bool(blueprint.auth), shared=bool(cluster))
+    settings = settings.model_copy(update={"public_url": settings.public_url or url})
+    with _on(DataFolder(settings.data), blueprint, settings) as stack:
+        if not cluster:
+            stack._fetch_models()
+        stack._start_ray("triga.serve_app", log_to_terminal=True, address=cluster)
+        stack._open_store(archive=True)
+        if cluster:
+            launch = prepare(blueprint, address, settings, listen)
+        else:
+            parcel = Parcel.of(blueprint, address)
+            stack._record_version(parcel, _edition_of(address))
+            launch = replace(stack._launch(parcel), listen=listen, is_service=True)
+        if (current := stack._thread.call(stack._store.fleet.target()).current) != launch.version:
+            log.warning(
+                "The app is the last start's, or a candidate's, so the version %s stays current.",
+                current,
+            )
+        stack._work_on_ray(launch)
+        stack.url = url
+        stack.folder.announce(stack.url)
+        yield stack
+
+
+@contextlib.contextmanager
+def embedded(
+    blueprint: Blueprint, address: str | None, settings: Settings, *, inline: bool
+) -> Iterator[Stack]:
+    """A service whose door is its caller's own web app. The one that it opens is for the command line."""
+    check_start(blueprint)
+    with _on(DataFolder(settings.data), blueprint, settings) as stack:
+        stack._start_here(address, inline=inline, is_service=True)
+        yield stack
+
+
+@contextlib.contextmanager
+def store_only(path: Path, settings: Settings) -> Iterator[Stack]:
+    """Opens data that no stack is running on, to read and steer its runs."""
+    with _on(DataFolder(path), None, settings) as stack:
+        stack._open_store(archive=True)
+        stack._serve_here()
+        yield stack
+
+
+class BareStore(NamedTuple):
+    store: Store
+    thread: LoopThread
+    """The store belongs to its event loop."""
+    scratch: Path
+
+
+@contextlib.contextmanager
+def bare_store(settings: Settings) -> Iterator[BareStore]:
+    """With no archive and no API, for a caller that brings workers of its own."""
+    with _on(DataFolder(settings.data), None, settings) as stack:
+        stack._open_store(archive=False)
+        yield BareStore(stack._store, stack._thread, stack.folder.scratch)
+
+
+@contextlib.contextmanager
+def _on(folder: DataFolder, blueprint: Blueprint | None, settings: Settings) -> Iterator[Stack]:
+    with contextlib.ExitStack() as exits:
+        exits.callback(folder.release)
+        yield Stack(blueprint, settings, folder, exits)
+
+
+def check_start(blueprint: Blueprint) -> None:
+    if is_loading.get():
+        raise DefinitionError(
+            'The app starts a run as it is imported. Put that under `if __name__ == "__main__":`.'
+        )
+    blueprint.check_models()
+
+
+def _edition_of(address: str | None) -> str:
+    """Tells a restart with the very same files, which must not undo a deploy, from any other start."""
+    return (Sources.loaded_from(home_of(address)) if address else Sources({}, {})).digest
+
+
+def _reserve(host: str, port: int, *, has_auth: bool, shared: bool) -> tuple[tuple[str, int], str]:
+    """Finds out, before the slow start of Ray, whether the service can listen there."""
+    host = "127.0.0.1" if host == "localhost" else host
+    if not (has_auth or is_loopback(host)):
+        raise DefinitionError(
+            f"The app has no authentication, so it listens on loopback only, not on {host!r}. "
+            'Give it one, such as App(auth="keys").'
+        )
+    # On a cluster, the replicas of a service whose starter was killed may still have the port.
+    with listen_on(host, port, shared=shared and port != 0) as probe:
+        if port == 0:  # left in TIME_WAIT, it is not given to one of Ray's own listeners meanwhile
+            with socket.create_connection(probe.getsockname()[:2]):
+                probe.accept()[0].close()
+        return (host, probe.getsockname()[1]), url_of(probe)

@@ -1,0 +1,102 @@
+"""Starts and stops the keeper, in an environment in which Ray stays on this machine."""
+
+import contextlib
+import os
+import pickle
+import secrets
+import site
+import subprocess
+import sys
+from typing import Any
+
+from ..actors.launch import Launch
+from ..errors import TrigaError, Unavailable
+from .data_folder import DataFolder
+
+_KEEPER_ENVIRONMENT = {
+    # Under `uv run`, Ray would upload the working folder, .env included.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_DEDUP_LOGS": "0",
+    "RAY_COLOR_PREFIX": "0",
+    "PYTHONWARNINGS": "ignore:This API is deprecated",  # Serve warns of its own use of Ray
+    # Ray renames its processes, which would otherwise wipe the mark by which the stack finds them.
+    "SPT_NOENV": "1",
+}
+_RAY_ENVIRONMENT = {
+    # With the HOME below, these keep Ray from asking cloud metadata services and public DNS where it is.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",
+    # With metrics on, each distinct task name costs 12 KB for good, and ours hold trace IDs.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_max_num_task_in_gcs": "10000",
+    # At Ray's default of 15, one busy program beside the stack leaves each worker 3% of a core.
+    "RAY_worker_niceness": "0",
+}
+
+
+class LocalRay:
+    def __init__(self, folder: DataFolder, module: str, *, log_to_terminal: bool, address: str = "") -> None:
+        """Ray starts, or the cluster at `address` is joined, in the background. `module` is the keeper's."""
+        self._log = folder.path / "stack.log"
+        self.token_file = None if address else folder.path / "ray-token"
+        environment = folder.environment() | _KEEPER_ENVIRONMENT
+        if self.token_file:
+            if not self.token_file.exists():
+                self.token_file.touch(0o600)
+                self.token_file.write_text(secrets.token_hex(32))
+            (home := folder.scratch / "home").mkdir()
+            (home / "ray_bootstrap_config.yaml").write_text("{}")
+            environment |= _RAY_ENVIRONMENT | {
+                "HOME": str(home),
+                "RAY_AUTH_TOKEN": self.token_file.read_text(),
+            }
+            environment["PYTHONUSERBASE"] = site.getuserbase()  # or Python looks under the new HOME
+        reading, writing = os.pipe()
+        self._answers = open(reading, "rb")  # noqa: SIM115
+        with self._log.open("wb") as log:
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-m", module, str(writing), address],
+                stdin=subprocess.PIPE,
+                stdout=2 if log_to_terminal else log,
+                stderr=subprocess.STDOUT,
+                env=environment,
+                pass_fds=[writing],
+                start_new_session=True,  # Ctrl-C is for the parent, which stops things in order
+            )
+        os.close(writing)
+        self._is_up = False
+
+    def launch(self, launch: Launch) -> str:
+        """Returns the dashboard's URL once every worker is consuming."""
+        self._tell(launch)
+        try:
+            answer = pickle.load(self._answers)
+        except EOFError:
+            raise Unavailable(f"Ray did not start. Its output is in {self._log}.") from None
+        if isinstance(answer, TrigaError):
+            raise answer
+        self._is_up = True
+        return answer
+
+    def wait(self) -> None:
+        self._keeper.wait()
+
+    def stop(self, grace: float) -> None:
+        if self._answers.closed:
+            return
+        try:
+            if self._is_up:
+                self._tell(grace)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._keeper.wait(grace + 15)
+        finally:
+            self._keeper.kill()
+            self._answers.close()
+            self._keeper.communicate()
+
+    def _tell(self, order: Any) -> None:
+        assert self._keeper.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._keeper.stdin.write(pickle.dumps(order))
+            self._keeper.stdin.flush()

@@ -1,0 +1,139 @@
+"""The local stack's Redis: durable, on a private socket, and started again if it dies."""
+
+import asyncio
+import logging
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from ..errors import Unavailable
+from ..runtime.settings import Settings
+from ..utils.private_paths import make_file, restrict_entries
+from ..utils.threads import start_thread
+from .data_folder import DataFolder
+
+log = logging.getLogger(__name__)
+
+_VALKEY = "valkey-server >=8,<10"
+_OWN_NAME = re.compile(r"appendonlydir|temp-.+\.(aof|rdb)")
+
+
+class LocalRedis:
+    def __init__(self, folder: DataFolder, settings: Settings) -> None:
+        self._socket = folder.scratch / "redis.sock"
+        self.url = f"unix://{self._socket}"
+        self._log = folder.path / "redis.log"
+        self._log.unlink(missing_ok=True)
+        make_file(self._log)
+        self._environment = folder.environment()
+        (data := folder.path / "redis").mkdir(mode=0o700, exist_ok=True)
+        restrict_entries(data, _OWN_NAME)
+        for draft in data.glob("temp-rewriteaof-*.aof"):  # a rewrite that was cut off leaves a copy of runs
+            draft.unlink()
+        options = {
+            "port": 0,
+            "unixsocket": self._socket,
+            "unixsocketperm": 700,
+            "dir": data,
+            "logfile": self._log,
+            "appendonly": "yes",
+            "appendfsync": "always",
+            "aof-use-rdb-preamble": "no",  # a snapshot of a stream can hold the entries deleted from it
+            "save": "",
+            "maxmemory": int(settings.redis_memory),
+            "maxmemory-policy": "noeviction",
+            "set-proc-title": "no",  # a new title would wipe the mark by which the stack finds it
+        }
+        arguments = [str(word) for name, value in options.items() for word in (f"--{name}", value)]
+        self._command = [find_server(offline=settings.offline), *arguments]
+        self._changing = threading.Lock()
+        self._stopped = False
+        self._process = self._spawn()
+        self._await_answer()
+        start_thread(self._keep_alive)
+
+    def stop(self) -> None:
+        """All that it has acknowledged is on disk, so there is nothing to wait for."""
+        with self._changing:
+            self._stopped = True
+            self._process.kill()
+        self._process.wait()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        quiet = subprocess.DEVNULL
+        with self._log.open("ab") as output:
+            return subprocess.Popen(
+                self._command,
+                stdin=quiet,
+                stdout=output,
+                stderr=output,
+                env=self._environment,
+                start_new_session=True,
+                umask=0o077,
+            )
+
+    def _await_answer(self) -> None:
+        while self._process.poll() is None:
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(str(self._socket)) == 0:
+                    try:
+                        probe.sendall(b"PING\r\n")
+                        if probe.recv(64).startswith(b"+PONG"):
+                            return
+                    except ConnectionError:
+                        pass
+            time.sleep(0.005)
+        last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise Unavailable(f"{self._command[0]} did not start (Triga needs version 7 or later): {last_words}")
+
+    def _keep_alive(self) -> None:
+        while True:
+            self._process.wait()
+            time.sleep(0.2)
+            with self._changing:
+                if self._stopped:
+                    return
+                log.warning("Redis ended, and is being started again. Its log is %s.", self._log)
+                self._process = self._spawn()
+
+
+def server_at_hand() -> str | None:
+    """One on PATH, or one that was downloaded earlier."""
+    prefix = user_cache_path("triga") / "valkey"
+    downloaded = str(prefix / "bin" / "valkey-server") if (prefix / "complete").exists() else None
+    return shutil.which("valkey-server") or shutil.which("redis-server") or downloaded
+
+
+def find_server(*, offline: bool = False) -> str:
+    if found := server_at_hand():
+        return found
+    prefix = user_cache_path("triga", ensure_exists=True) / "valkey"
+    with FileLock(prefix.with_suffix(".lock")):
+        if not (prefix / "complete").exists():
+            if offline:
+                raise Unavailable(
+                    "No valkey-server or redis-server is on PATH, and TRIGA_OFFLINE forbids a download. "
+                    "Install one, or pass --redis."
+                )
+            print(f"No Redis found. Downloading valkey-server from conda-forge to {prefix}.", file=sys.stderr)
+            start_thread(asyncio.run, _install_valkey(prefix)).result()  # the caller may be in an event loop
+    return str(prefix / "bin" / "valkey-server")
+
+
+async def _install_valkey(prefix: Path) -> None:
+    from rattler import VirtualPackage, install, solve
+
+    try:
+        packages = await solve(["conda-forge"], [_VALKEY], virtual_packages=VirtualPackage.detect())
+        await install(packages, prefix, show_progress=False)
+    except Exception as error:
+        raise Unavailable(f"The download failed: {error}. Install redis-server, or pass --redis.") from error
+    (prefix / "complete").touch()

@@ -1,0 +1,132 @@
+"""The process that owns a local Ray, or joins a cluster, so that the user's own never has to import Ray.
+
+It reads pickles from its standard input: a `Launch`, then the grace for a drain. It answers on the
+pipe named in its arguments. If its input ends first, its parent was killed, and it ends the stack.
+"""
+
+import contextlib
+import logging
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayActorError
+
+from ..actors.launch import Launch
+from ..actors.ray_launcher import NAMESPACE
+from ..actors.supervisor.actor import ON_THE_HEAD, end_actors, start_supervisor
+from ..control_plane.shipping.read_only import remove_tree
+from ..errors import TrigaError, Unavailable
+from ..utils.processes import MARK, kill_marked
+from ..utils.threads import start_thread
+
+_SUPERVISOR_PATIENCE = 3  # leases
+
+
+def keep(
+    open_door: Callable[[Launch], None] = lambda launch: None, shut_door: Callable[[], None] = lambda: None
+) -> None:
+    answer_fd, address = sys.argv[1:]
+    orders: SimpleQueue[Any] = SimpleQueue()
+    threading.Thread(target=_read_orders, args=(orders,), daemon=True).start()
+    with open(int(answer_fd), "wb", buffering=0) as answers:
+        os.set_inheritable(answers.fileno(), False)
+        has_begun = False
+        try:
+            dashboard = _join_ray(address) if address else _start_ray()
+            launch: Launch = orders.get()
+            known = {"dashboard_url": launch.settings.dashboard_url or dashboard or None}
+            launch = replace(launch, settings=launch.settings.model_copy(update=known))
+            supervisor, has_begun = start_supervisor(launch), True
+            door = start_thread(open_door, launch)
+            refusal: Any = ray.get(supervisor.started.remote())
+            if refusal:
+                raise refusal
+            door.result()
+        except Exception as error:
+            if not isinstance(error, TrigaError):
+                logging.exception("Ray did not start")
+                error = Unavailable(f"Ray did not start: {error}")
+            if address and has_begun:
+                shut_door()
+                end_actors()
+            pickle.dump(error, answers)
+            return
+        pickle.dump(dashboard, answers)
+    grace = _watch(supervisor, orders, launch.settings.lease * _SUPERVISOR_PATIENCE)
+    with contextlib.suppress(RayActorError):  # a later start has replaced it, and has the service now
+        ray.get(supervisor.stop.remote(grace))
+        if address:  # the cluster outlives this service
+            end_actors()
+            shut_door()
+    os._exit(0)  # the parent kills what is left, which is faster and surer than Ray's own shutdown
+
+
+def _start_ray() -> str:
+    context: Any = ray.init(
+        address="local",
+        namespace=NAMESPACE,
+        dashboard_host="127.0.0.1",
+        dashboard_port=None,  # the dashboard then takes the first free port from 8265 up
+        include_dashboard=True,
+        object_store_memory=100 * 2**20,  # values live in the store, never here
+        logging_level=logging.ERROR,
+        _temp_dir=str(Path(os.environ[MARK]) / "r"),
+    )
+    return f"http://{context.dashboard_url}/#/jobs/{ray.get_runtime_context().get_job_id()}"
+
+
+def _join_ray(address: str) -> str:
+    context: Any = ray.init(address=address, namespace=NAMESPACE, logging_level=logging.ERROR)
+    here = ray.get_runtime_context().get_node_id()
+    if not any(
+        node["NodeID"] == here and ON_THE_HEAD.keys() <= node["Resources"].keys() for node in ray.nodes()
+    ):
+        raise Unavailable(
+            "Run `triga serve --ray-address` on the cluster's head, where its API is to listen."
+        )
+    return (
+        context.dashboard_url
+        and f"http://{context.dashboard_url}/#/jobs/{ray.get_runtime_context().get_job_id()}"
+    )
+
+
+def _read_orders(orders: SimpleQueue[Any]) -> None:
+    # A file of its own: a thread that blocks in sys.stdin makes the interpreter's exit abort.
+    with open(0, "rb", closefd=False) as source, contextlib.suppress(EOFError):
+        while True:
+            orders.put(pickle.load(source))
+    kill_marked(os.environ[MARK])
+    remove_tree(Path(os.environ[MARK]))
+    os._exit(1)
+
+
+def _watch(supervisor: Any, orders: SimpleQueue[Any], patience: float) -> float:
+    """Kills the supervisor whenever it hangs, for Ray to restart it, until told to drain."""
+    pid: Any = None
+    while True:
+        with contextlib.suppress(Empty):
+            return orders.get(timeout=0 if pid is None else 1)
+        try:
+            pid = ray.get(supervisor.pid.remote(), timeout=patience)
+        except GetTimeoutError:
+            if pid:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            pid = None
+        except RayActorError:  # it is being restarted
+            pid = None
+            time.sleep(0.2)
+
+
+if __name__ == "__main__":
+    keep()

@@ -1,0 +1,155 @@
+"""An MCP server as a child process.
+
+The SDK's own transport reads lines of any length, tells nobody when an idle server ends, passes its
+stderr on with any secret in it, and leaves a busy server running if its client is killed.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import re
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import anyio
+from mcp.client.stdio import get_default_environment
+from mcp.shared.message import SessionMessage
+from mcp_types import JSONRPCRequest, jsonrpc_message_adapter
+
+from ...utils.processes import MARK
+from ..remote.credentials import Credentials
+from .messages import mended
+from .session import Exchange, exchange
+from .stdout import Stdout
+
+log = logging.getLogger(__name__)
+
+_GRACE = 1.0
+_LONGEST_LOGGED = 1024 * 1024
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# Its stdin closes when this process ends, however that happens.
+_WATCHER = 'read _; kill -s TERM -- "-$0" && sleep 0.2 && kill -s KILL -- "-$0"'
+
+
+class StdioChannel:
+    has_state = True
+
+    def __init__(self, source: str, command: list[str], cwd: str | None, credentials: Credentials) -> None:
+        self._source = source
+        self._command = command
+        self._cwd = cwd
+        self._credentials = credentials
+        self._last_words: deque[str] = deque(maxlen=3)
+        self._stdout = Stdout(self._note)
+        self._secrets: list[str] = []
+
+    async def prepare(self) -> None:
+        """A process has its environment for life, however many newer values others have been given."""
+        for secret in self._secrets:
+            self._credentials.keep(secret)
+
+    def trouble(self) -> str | None:
+        return " | ".join(self._last_words) or None
+
+    @contextlib.asynccontextmanager
+    async def open(self, on_end: Callable[[], None]) -> AsyncIterator[Any]:
+        server = await self._start()
+        watcher = await asyncio.create_subprocess_exec(
+            "/bin/sh", "-c", _WATCHER, str(server.pid),
+            stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True,
+        )  # fmt: skip
+        assert server.stdin and server.stdout and server.stderr and watcher.stdin
+        arrivals, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        reading = asyncio.create_task(self._read(server.stdout, arrivals, on_end))
+        logging_stderr = asyncio.create_task(self._log(server.stderr))
+        ended = asyncio.create_task(server.wait())
+        # What it started may outlive it, and keep its stdout open.
+        ended.add_done_callback(lambda _, lifeline=watcher.stdin: lifeline.close())
+        try:
+            yield incoming, _Outgoing(server.stdin, reading, self._stdout.waiting)
+        finally:
+            server.stdin.close()
+            try:
+                await asyncio.wait([ended], timeout=_GRACE)
+            finally:
+                watcher.stdin.close()
+                reading.cancel()
+            await asyncio.wait([ended, logging_stderr, asyncio.create_task(watcher.wait())], timeout=2)
+            logging_stderr.cancel()
+
+    async def _start(self) -> Process:
+        of_stack = {MARK: os.environ[MARK]} if MARK in os.environ else {}
+        given = await self._credentials.read("env")
+        secrets = [value for value in given.values() if self._credentials.hide(value) != value]
+        # Its stderr is logged by the line, and a private key has many.
+        self._secrets = [*secrets, *(line.strip() for each in secrets for line in each.splitlines())]
+        await self.prepare()
+        env = get_default_environment() | of_stack | given
+        try:
+            return await asyncio.create_subprocess_exec(
+                *self._command, env=env, cwd=self._cwd, limit=_LONGEST_LOGGED,
+                stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True,
+            )  # fmt: skip
+        except OSError as error:
+            within = f" in {self._cwd}" if self._cwd else ""
+            raise OSError(f"{self._command[0]} cannot be started{within} ({error.strerror})") from None
+
+    async def _read(self, stdout: asyncio.StreamReader, arrivals: Any, on_end: Callable[[], None]) -> None:
+        try:
+            with arrivals, contextlib.suppress(OSError, anyio.BrokenResourceError):
+                async for found in self._stdout.messages(stdout):
+                    if message := mended(found, self._credentials.hide):
+                        await arrivals.send(SessionMessage(jsonrpc_message_adapter.validate_python(message)))
+        finally:
+            on_end()
+
+    async def _log(self, stderr: asyncio.StreamReader) -> None:
+        is_rest = False  # of a line that was too long, so it may start within a secret
+        while not stderr.at_eof() and not stderr.exception():
+            try:
+                line = await stderr.readline()
+            except (ValueError, OSError):
+                is_rest = True
+            else:
+                self._note("" if is_rest else line.decode(errors="replace"))
+                is_rest = False
+
+    def _note(self, line: str) -> None:
+        plain = "".join(filter(str.isprintable, _COLOUR.sub("", self._credentials.hide(line))))
+        if line := self._credentials.hide(plain).strip()[:300]:
+            self._last_words.append(line)
+            log.info("%s: %s", self._source, line)
+
+
+class _Outgoing(contextlib.AbstractAsyncContextManager["_Outgoing"]):
+    def __init__(
+        self, stdin: asyncio.StreamWriter, reading: asyncio.Task[None], waiting: dict[int, Exchange]
+    ) -> None:
+        self._waiting = waiting
+        self._stdin = stdin
+        self._reading = reading
+
+    async def send(self, item: SessionMessage) -> None:
+        line = item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+        if self._reading.done() or self._stdin.is_closing():
+            raise anyio.BrokenResourceError
+        seen = exchange.get(Exchange())
+        seen.was_sent = True
+        if isinstance(item.message, JSONRPCRequest):
+            if item.message.method == "initialize":  # the SDK has given up on the probe that came before
+                self._waiting.clear()
+            self._waiting[int(item.message.id)] = seen
+        try:
+            self._stdin.write(line)
+            await self._stdin.drain()
+        except OSError:
+            raise anyio.BrokenResourceError from None
+
+    async def aclose(self) -> None:
+        self._stdin.close()
+
+    async def __aexit__(self, *details: object) -> None:
+        await self.aclose()
