@@ -17,8 +17,7 @@ from triga import Quota
 from triga.errors import Conflict, NotFound, Unavailable
 from triga.runtime.schema.commands import NewTask, Submission
 from triga.runtime.schema.runs import Failure, TaskSpec
-from triga.runtime.store import migrations
-from triga.runtime.store.sql import archive, tables
+from triga.runtime.store.sql import archive, migrations, tables
 from triga.runtime.store.store import Address, Store
 
 LARGE = 200_000

@@ -13,7 +13,7 @@ from triga.tools.blobs import blobs_at
 TRIES = """
 import os, shutil, sqlite3, sys
 from pathlib import Path
-from triga.collaboration.read_only import refuse_writes_into
+from triga.control_plane.shipping.read_only import refuse_writes_into
 
 copy, outside = map(Path, sys.argv[1:])
 refuse_writes_into(copy)

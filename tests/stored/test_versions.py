@@ -104,7 +104,7 @@ def test_kept_code_has_its_own_helpers_and_words_and_the_real_files(bank):
     (bank.folder / "rules.py").unlink()
     shutil.rmtree(bank.folder / "parts")
     script = (
-        "import pathlib, sys; from triga.collaboration.kept_code import fetch\n"
+        "import pathlib, sys; from triga.control_plane.shipping.snapshots import fetch\n"
         "from triga.tools.blobs import blobs_at\n"
         "parcel = fetch(sys.argv[1], '', blobs_at(sys.argv[2]), pathlib.Path(sys.argv[2]))\n"
         "teller = parcel.open(None).agents['teller']\n"

@@ -23,11 +23,15 @@ from triga.runtime.settings import Settings
 from triga.utils.processes import MARK
 
 ROOT = Path(triga.__file__).parent
-_SOURCE = ("actors", "api", "cli", "collaboration", "evals", "runtime", "testing", "tools")
+_SOURCE = [
+    path.parent.name
+    for path in ROOT.glob("*/__init__.py")
+    if path.parent.name not in ("benchmarks", "examples")
+]
 _TABLES_OF_CODES = {
     "api/problems.py": "_CODES",
-    "api/fleet.py": "_REFUSALS",
-    "runtime/models/failures.py": "_FAILURES",
+    "api/routes/installation.py": "_REFUSALS",
+    "runtime/models/providers/failures.py": "_FAILURES",
 }
 _OF_THE_DOCS_PAGE = ("/docs/oauth2-redirect", "/static-offline-docs")
 # Triga's own modules call these on each other. The manual does not name them, and they may change.
@@ -173,7 +177,12 @@ def settings():
 
 def events():
     """Those of the journal, of streams and of webhooks."""
-    writers = [*ROOT.glob("runtime/*.py"), ROOT / "actors/duties/run_webhooks.py"]
+    writers = [
+        path
+        for folder in ("journal", "loop", "schema", "workers")
+        for path in (ROOT / "runtime" / folder).glob("*.py")
+    ]
+    writers.append(ROOT / "actors/supervisor/run_webhooks.py")
     lua = (line for text in _texts("lua").values() for line in text.splitlines())
     texts = [line for line in lua if re.search(r"journal\.(append|converse)\(|\bnote\(run", line)]
     texts += [path.read_text() for path in writers if path.name not in ("access.py", "write_errors.py")]

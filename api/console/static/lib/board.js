@@ -1,4 +1,4 @@
-// A run, folded from its events. Tasks move as they do in runtime/board.py.
+// A run, folded from its events. Tasks move as they do in runtime/schema/run_state.py.
 
 import { parse } from "./api.js";
 import { filesIn } from "./values.js";
