@@ -41,6 +41,8 @@ from .typed_outputs import TypedOutputs
 
 log = logging.getLogger(__name__)
 
+_THREADS_TIMEOUT = 5  # seconds
+
 
 @dataclass
 class Stack:
@@ -116,7 +118,8 @@ class Stack:
             redis_url, database_url, files or self.folder.path, self.settings.redis_replicas
         )
         self._thread = LoopThread("triga")
-        self.exits.callback(self._thread.close)
+        # A cancelled task's thread may still be writing to the data folder, which is about to be released.
+        self.exits.callback(self._thread.close, _THREADS_TIMEOUT)
         self._store = Store(self.address)
         self.exits.callback(lambda: self._thread.call(self._store.aclose()))
         durable, take_over = self.settings.demands_durability, self.settings.take_over

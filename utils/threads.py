@@ -104,7 +104,8 @@ class LoopThread:
 
     def __init__(self, name: str) -> None:
         self.loop = uvloop.new_event_loop()
-        threading.Thread(target=self._spin, name=name, daemon=True).start()
+        self._thread = threading.Thread(target=self._spin, name=name, daemon=True)
+        self._thread.start()
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self.loop)
@@ -120,8 +121,11 @@ class LoopThread:
         finally:
             future.cancel()  # after Ctrl-C, nobody is waiting for it
 
-    def close(self) -> None:
+    def close(self, timeout: float = 0) -> None:
+        """Stops the loop, and waits up to `timeout` seconds for its tasks and their threads to end."""
         self.loop.call_soon_threadsafe(self.loop.stop)
+        if timeout:
+            self._thread.join(timeout)
 
     def _spin(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:

@@ -8,7 +8,7 @@ from triga.utils.processes import birth_of, is_alive, kill_tree
 
 WORKER = """
 import subprocess, sys
-from triga.processes import mark_descendants
+from triga.utils.processes import mark_descendants
 
 mark_descendants()
 print(subprocess.Popen(["sleep", "60"], start_new_session=True).pid, flush=True)

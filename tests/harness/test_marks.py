@@ -91,7 +91,9 @@ def test_requests_and_files_can_be_marked_and_a_marked_call_marks_its_files(star
     (path := tmp_path / "cv.txt").write_text("Hire me.")
     assert is_held(client.run(goal(PAY), untrusted=True), "the request")
     assert is_held(client.run(goal(PAY), files=[client.upload(path, untrusted=True)]), "an uploaded file")
-    assert results(client.run(goal(use("read_file", file=client.upload(path).id), PAY)))[-1] == "paid"
+    assert is_held(client.run(goal(use("read_file", file=client.upload(path).id), PAY)), "an uploaded file")
+    trusted = client.upload(path, untrusted=False)
+    assert results(client.run(goal(use("read_file", file=trusted.id), PAY)))[-1] == "paid"
     [page] = results(client.run(goal(BROWSE)))
     assert is_held(client.run(goal(use("read_file", file=page["id"]), PAY)))
 

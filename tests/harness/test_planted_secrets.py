@@ -29,7 +29,6 @@ from triga import (
     ToolError,
     Unavailable,
     Verdict,
-    secrecy,
     tool,
 )
 from triga.runtime.models.providers import failures
@@ -38,6 +37,7 @@ from triga.runtime.redaction.redaction import Redaction
 from triga.runtime.settings import read_settings
 from triga.runtime.store.redis.connection import connection_to
 from triga.runtime.telemetry import spans
+from triga.secrecy import masking
 from triga.stack.local import embedded
 from triga.testing import ScriptedModel, TestApp
 from triga.tools.identity import Identity
@@ -261,8 +261,8 @@ def test_no_planted_secret_is_stored_or_sent(tmp_path, monkeypatch, caplog):
 
 
 def test_without_the_guards_the_search_finds_each_path(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(secrecy, "secret_spans", lambda text: [])
-    monkeypatch.setattr(secrecy, "_without", lambda text, known: text)
+    monkeypatch.setattr(masking, "secret_spans", lambda text: [])
+    monkeypatch.setattr(masking, "_without", lambda text, known: text)
     monkeypatch.setattr(failures, "_without_key", lambda text, key: text)
     monkeypatch.setattr(provider_keys, "_held", frozenset())
     monkeypatch.setattr(provider_keys, "_SHORTEST", 1000)

@@ -10,13 +10,13 @@ from unittest import mock
 import httpx
 from support.service import until
 
-from triga import stack
 from triga.actors.inline_launcher import InlineCrew
 from triga.control_plane.release import Code, Release
 from triga.control_plane.shipping import bundles
 from triga.control_plane.worker_groups import worker_for
 from triga.runtime.schema.rollouts import Staging
 from triga.runtime.settings import Settings
+from triga.stack import local
 from triga.tools.identity import Identity
 
 _DEPLOYED = {}
@@ -42,8 +42,8 @@ class Site:
 
     def start(self, app):
         self.close()
-        with mock.patch.object(stack, "InlineCrew", _Crew):
-            service = stack.embedded(app._blueprint, None, Settings(data=self.folder), inline=True)
+        with mock.patch.object(local, "InlineCrew", _Crew):
+            service = local.embedded(app._blueprint, None, Settings(data=self.folder), inline=True)
             self.stack = self._exits.enter_context(service)
         self.client = self.stack.client()
         self.admin, self.url, self.store = self.client.admin, self.stack.url, self.stack._store
@@ -68,7 +68,7 @@ class Site:
             bundle=bundles.name_of(bundle.getvalue()), address="app.py", code_digest=blueprint.code_digest
         )
         release.in_place = app._blueprint.version
-        token = stack.owner_token(self.store.secret("owner"), stack.LOCAL)
+        token = local.owner_token(self.store.secret("owner"), local.LOCAL)
         return blueprint.version, httpx.post(
             f"{self.url}/v1/deployments",
             data={"release": release.model_dump_json(), "staging": staging},

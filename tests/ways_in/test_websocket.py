@@ -1,8 +1,9 @@
 import json
+from contextlib import suppress
 
 import pytest
 from ways_kit import desk, gates
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from triga.testing import TestApp
@@ -89,7 +90,15 @@ def test_an_open_socket_takes_no_order_once_its_key_is_revoked():
     with TestApp(desk(auth="keys")) as service:
         key, run = service.admin.create_key("ann"), service.acting_as("ann").run("pay Flo")
         with socket_of(service, run, headers={"Authorization": f"Bearer {key.token}"}) as socket:
+            read_to(socket, "decision.requested")
             service.admin.revoke_key(key.id)
-            socket.send(json.dumps({"type": "decide", "decision": run.waiting_on[0].id, "answer": "approve"}))
-            assert read_to(socket, "accepted", "refused").get("code") == "unauthorized"
+            # The stream checks the key after each read of the journal, so it may close before the order.
+            with suppress(ConnectionClosed):
+                socket.send(
+                    json.dumps({"type": "decide", "decision": run.waiting_on[0].id, "answer": "approve"})
+                )
+            try:
+                assert read_to(socket, "accepted", "refused").get("code") == "unauthorized"
+            except ConnectionClosed:
+                assert socket.close_code == 1008
         assert run.wait(0).status == "waiting"
