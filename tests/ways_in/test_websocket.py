@@ -90,7 +90,7 @@ def test_an_open_socket_takes_no_order_once_its_key_is_revoked():
     with TestApp(desk(auth="keys")) as service:
         key, run = service.admin.create_key("ann"), service.acting_as("ann").run("pay Flo")
         with socket_of(service, run, headers={"Authorization": f"Bearer {key.token}"}) as socket:
-            read_to(socket, "decision.requested")
+            read_to(socket, "decision.opened")
             service.admin.revoke_key(key.id)
             # The stream checks the key after each read of the journal, so it may close before the order.
             with suppress(ConnectionClosed):
