@@ -9,7 +9,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ..runtime.store.redis.worker_registry import MemberState
+from ..runtime.store.redis.worker_registry import WorkerState
 from .process_monitor import Fate, fate_of
 
 _SUSPECT_AFTER = 1.5  # seconds of silence; a worker beats each second
@@ -18,13 +18,13 @@ _PATIENCE = 10
 _look: Any = ray.remote(num_cpus=0, max_retries=0)(fate_of)
 
 
-class ClusterWatch:
+class ClusterMonitor:
     def __init__(self) -> None:
         self._here = ray.get_runtime_context().get_node_id()
         self._looking: dict[tuple[str, bool], asyncio.Task[None]] = {}
         self._found: dict[str, tuple[Fate, float]] = {}
 
-    def fate(self, worker: MemberState) -> Fate:
+    def fate(self, worker: WorkerState) -> Fate:
         if worker.node == self._here:
             return fate_of(worker.pid, worker.born)
         self._found = {id: found for id, found in self._found.items() if time.monotonic() - found[1] < 2}
@@ -32,7 +32,7 @@ class ClusterWatch:
             self._begin(worker, kill=False)
         return self._found.get(worker.id, ("alive", 0))[0]
 
-    def kill(self, worker: MemberState) -> None:
+    def kill(self, worker: WorkerState) -> None:
         if worker.node == self._here:
             fate_of(worker.pid, worker.born, kill=True)
         else:
@@ -51,12 +51,12 @@ class ClusterWatch:
             if node["Alive"]
         ]
 
-    def _begin(self, worker: MemberState, *, kill: bool) -> None:
+    def _begin(self, worker: WorkerState, *, kill: bool) -> None:
         if (key := (worker.id, kill)) not in self._looking:
             self._looking[key] = asyncio.create_task(self._look_at(worker, kill))
             self._looking[key].add_done_callback(lambda _: self._looking.pop(key))
 
-    async def _look_at(self, worker: MemberState, kill: bool) -> None:
+    async def _look_at(self, worker: WorkerState, kill: bool) -> None:
         with contextlib.suppress(RayError, TimeoutError):  # Ray has yet to give its node up
             async with asyncio.timeout(_PATIENCE):
                 fate: Fate = "lost"

@@ -18,7 +18,7 @@ SHOWN_AT_ONCE = 64
 """Each holds a thread of the actor."""
 
 
-class Mirror:
+class DashboardTasks:
     def __init__(self, submit: Callable[[str, int], object]) -> None:
         self._submit = submit
         self._keys = itertools.count()

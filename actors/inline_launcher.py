@@ -7,21 +7,21 @@ from typing import Any
 from ..control_plane.release import Release
 from ..control_plane.shipping.bundles import UNLOADABLE
 from ..control_plane.versions.blueprint import Blueprint
-from ..control_plane.worker_groups import MODEL, Post, worker_for
+from ..control_plane.worker_groups import MODEL, WorkerGroup, worker_for
 from ..errors import Unavailable
 from ..runtime.redaction.logs import logging_with
 from ..runtime.store.store import Store
 from ..runtime.workers.worker import Worker
 
 
-class InlineCrew:
+class InlineLauncher:
     def __init__(self, blueprint: Blueprint, store: Store, lease: float) -> None:
         self._blueprint = blueprint
         self._store = store
         self._lease = lease
         self._running: dict[asyncio.Task[None], Worker[Any]] = {}
 
-    async def hire(self, post: Post, worker_id: str, release: Release | None) -> None:
+    async def hire(self, post: WorkerGroup, worker_id: str, release: Release | None) -> None:
         blueprint = self._blueprint
         if release:
             if not release.is_run_by(blueprint.version):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..control_plane.shipping.loading import Parcel
-from ..control_plane.worker_groups import Post
+from ..control_plane.worker_groups import WorkerGroup
 from ..runtime.redaction.logs import redact_logs
 from ..runtime.redaction.redaction import Redaction
 from ..runtime.settings import Settings
@@ -20,7 +20,7 @@ class Launch:
     address: Address
     settings: Settings
     version: str
-    posts: list[Post]
+    posts: list[WorkerGroup]
     redaction: Redaction = field(default_factory=Redaction)
     parcel: Parcel | None = None
     """The app, for workers in other processes."""

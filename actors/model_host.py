@@ -1,9 +1,9 @@
 """The model host actor, which serves a `local:` model."""
 
-from .worker_actor import WorkerShell
+from .worker_actor import WorkerActor
 
 
-class ModelHost(WorkerShell):
+class ModelHost(WorkerActor):
     """Loads one local model, and answers the other actors of its node on a Unix socket.
 
     `runtime/models/local/host.py` does the work.

@@ -3,17 +3,17 @@
 import socket
 from typing import Any, Literal, Protocol
 
-from ..runtime.store.redis.worker_registry import MemberState
+from ..runtime.store.redis.worker_registry import WorkerState
 from ..utils.processes import is_alive, is_frozen, kill_orphans, kill_tree
 
 Fate = Literal["alive", "frozen", "dead", "lost"]
 """A `lost` process is out of reach. It may be dead, or it may still be at work."""
 
 
-class Watch(Protocol):
-    def fate(self, worker: MemberState) -> Fate: ...
+class ProcessMonitor(Protocol):
+    def fate(self, worker: WorkerState) -> Fate: ...
 
-    def kill(self, worker: MemberState) -> None: ...
+    def kill(self, worker: WorkerState) -> None: ...
 
     async def nodes(self) -> list[dict[str, Any]]: ...
 
@@ -27,13 +27,13 @@ def fate_of(pid: int, born: str, *, kill: bool = False) -> Fate:
     return "dead"
 
 
-class LocalWatch:
+class LocalMonitor:
     """For a stack on one machine. Another host is one that the data has been moved from."""
 
-    def fate(self, worker: MemberState) -> Fate:
+    def fate(self, worker: WorkerState) -> Fate:
         return fate_of(worker.pid, worker.born) if worker.host == socket.gethostname() else "lost"
 
-    def kill(self, worker: MemberState) -> None:
+    def kill(self, worker: WorkerState) -> None:
         if worker.host == socket.gethostname():
             kill_tree(worker.pid, worker.born)
 

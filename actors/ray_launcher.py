@@ -11,7 +11,7 @@ from ray.exceptions import RayActorError, RayError
 from ..control_plane.release import NOT_KEPT, Release
 from ..control_plane.shipping import snapshots
 from ..control_plane.shipping.bundles import UNLOADABLE
-from ..control_plane.worker_groups import MODEL, Post
+from ..control_plane.worker_groups import MODEL, WorkerGroup
 from ..errors import Unavailable
 from ..tools.blobs import Blobs
 from .dashboard_tasks import SHOWN_AT_ONCE
@@ -30,12 +30,12 @@ _SHELLS = {"plan": Planner, "execute": Executor, "inspect": Inspector, "pool": T
 _ACTORS: dict[str, Any] = {kind: ray.remote(shell) for kind, shell in _SHELLS.items()}
 
 
-class RayCrew:
+class RayLauncher:
     def __init__(self, launch: Launch, blobs: Blobs) -> None:
         self._launch = launch
         self._blobs = blobs
 
-    async def hire(self, post: Post, worker_id: str, release: Release | None) -> None:
+    async def hire(self, post: WorkerGroup, worker_id: str, release: Release | None) -> None:
         """On a cluster that is full, the actor stays pending, which makes Ray's autoscaler add a node."""
         launch = await self._launch_of(release) if release else self._launch
         options = {"name": worker_id, "namespace": NAMESPACE, "lifetime": "detached", **self._needs(post)}
@@ -83,7 +83,7 @@ class RayCrew:
         await asyncio.gather(*map(drain_one, names - hosts))
         await asyncio.gather(*map(drain_one, hosts))  # last, since work in hand may still call them
 
-    def _needs(self, post: Post) -> dict[str, Any]:
+    def _needs(self, post: WorkerGroup) -> dict[str, Any]:
         resources, cpus = dict(post.resources), 0.0
         if self._launch.on_cluster:
             cpus = round(self._launch.settings.executor_cpus / (1 if post.queue == "execute" else 5), 3)

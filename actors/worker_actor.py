@@ -9,20 +9,20 @@ from typing import Any
 
 import ray
 
-from ..control_plane.worker_groups import Post, worker_for
+from ..control_plane.worker_groups import WorkerGroup, worker_for
 from ..errors import TrigaError
 from ..runtime.store.store import Store
 from ..runtime.telemetry import spans
 from ..runtime.workers.worker import DRAIN, Worker
 from ..utils.processes import mark_descendants
 from ..utils.threads import LoopThread
-from .dashboard_tasks import Mirror
+from .dashboard_tasks import DashboardTasks
 from .launch import Launch
 
 log = logging.getLogger(__name__)
 
 
-class WorkerShell:
+class WorkerActor:
     """Never restarted: the supervisor hires a successor, under a new ID.
 
     It has no async method: Ray builds an async actor off the main thread, where it cannot catch SIGTERM.
@@ -30,12 +30,12 @@ class WorkerShell:
 
     def __init__(self) -> None:
         self._me = ray.get_runtime_context().current_actor
-        self._mirror = Mirror(lambda name, key: self._me.mirror.options(name=name).remote(key))
+        self._mirror = DashboardTasks(lambda name, key: self._me.mirror.options(name=name).remote(key))
         self._thread = LoopThread("worker")
         self._worker: Worker[Any] | None = None
         signal.signal(signal.SIGTERM, lambda *_: self._begin_drain(DRAIN))
 
-    def start(self, launch: Launch, post: Post, worker_id: str) -> TrigaError | None:
+    def start(self, launch: Launch, post: WorkerGroup, worker_id: str) -> TrigaError | None:
         """Returns why it could not. Raised, the error would arrive wrapped in a traceback."""
         assert launch.parcel
         launch.move_in()

@@ -10,7 +10,7 @@ from starlette.requests import HTTPConnection
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from .auth.middleware import Door, service_in
+from .auth.middleware import AccessMiddleware, service_in
 from .compat.chat import add_chat_routes
 from .console.routes import add_console_routes
 from .health import Health
@@ -56,7 +56,7 @@ def build_api(service: Service, *, is_private: bool = False) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     answer_with_problems(api)
-    api.add_middleware(Door, service=service, routes=api.router.routes, is_private=is_private)
+    api.add_middleware(AccessMiddleware, service=service, routes=api.router.routes, is_private=is_private)
     for add_routes in _ROUTES:
         add_routes(api)
     api.router.routes.append(Route("/mcp", _Mcp()))

@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from ..control_plane.release import Release
 from ..errors import Unavailable
-from ..runtime.store.redis.worker_registry import Survey
+from ..runtime.store.redis.worker_registry import RegistrySnapshot
 from ..tools.pool import ROLE_NAMES
 from .service import Service
 
@@ -33,7 +33,7 @@ class Health:
         ]
         return generate_latest(_Snapshot(families))
 
-    def _families(self, release: Release, survey: Survey) -> Iterator[Metric]:
+    def _families(self, release: Release, survey: RegistrySnapshot) -> Iterator[Metric]:
         yield GaugeMetricFamily("triga_runs_in_redis", "Runs that are not yet archived.", survey.runs)
         submitted = survey.counts.get("runs.submitted", 0)
         yield CounterMetricFamily("triga_runs_submitted", "Runs that were accepted.", submitted)
@@ -58,7 +58,7 @@ class Health:
             workers.add_metric([queue], len(survey.consumers(release.version, queue)))
         yield from (depth, age, held, workers)
 
-    async def _survey(self) -> tuple[Release, Survey]:
+    async def _survey(self) -> tuple[Release, RegistrySnapshot]:
         release = await self._service.app.current()
         queues = [post.queue for post in release.posts]
         return release, await self._service.store.roster.survey(release.version, queues)

@@ -1,13 +1,13 @@
 """One page of a run's tasks, folded from no more of its journal than that takes."""
 
-from ..runtime.schema.run_state import Board
+from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import Event, Page, TaskView
 from ..runtime.store.runs import History
 
 
 async def page_of_tasks(history: History, run_id: str, after: int, limit: int) -> Page[TaskView]:
     """The tasks that were created after the event `after`. A task has no event before its creation."""
-    board, last, has_more = Board(), after, False
+    board, last, has_more = RunState(), after, False
     while batch := await history.events(run_id, after):
         after += len(batch)
         for event in batch:
@@ -28,7 +28,7 @@ async def page_of_tasks(history: History, run_id: str, after: int, limit: int) -
     return Page(items=list(board.tasks.values()), next=str(last) if has_more else None)
 
 
-def _add(board: Board, created: Event) -> None:
+def _add(board: RunState, created: Event) -> None:
     task = TaskView(**created.data, created_at=created.at)
     board.tasks[task.id] = task
 

@@ -15,13 +15,13 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from support.service import Served
 
 from triga import AsyncClient
-from triga.client.async_client import RunState
+from triga.client.async_client import BaseRun
 
 APP = Path(__file__).resolve().with_name("loop_app.py")
 STEPS = CALLS + 1
 
 
-def check(run: RunState, calls: int = CALLS) -> None:
+def check(run: BaseRun, calls: int = CALLS) -> None:
     if (run.output, run.usage.model_calls, run.usage.tool_calls) != ("done", calls + 1, calls):
         raise RuntimeError(f"A run went wrong: {run.to_dict()}")
 

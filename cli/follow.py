@@ -11,7 +11,7 @@ from rich.live import Live
 
 from ..client.async_client import AsyncClient
 from ..client.sync_client import Run
-from ..runtime.schema.run_state import Board
+from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import ENDED, Event
 from ..utils.threads import LoopThread
 from .lines import lines_for, summary
@@ -74,7 +74,7 @@ class Follower:
     def __init__(self, url: str, run: Run) -> None:
         self._run = run
         self._feed = Feed(url, run)
-        self._board = Board()
+        self._board = RunState()
         self._remarks = Remarks()
         self._began: datetime | None = None
         self._decisions: set[str] = set()

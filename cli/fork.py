@@ -7,7 +7,7 @@ from typing import Any
 
 from ..client.sync_client import Run
 from ..errors import RequestError
-from ..runtime.schema.run_state import Board
+from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import Event
 from ..runtime.settings import read_settings
 from . import remote
@@ -71,7 +71,7 @@ def _journal(run: Run, place: Place) -> list[Event]:
 
 
 def _steps(journal: list[Event]) -> Iterator[list[Any]]:
-    board = Board(journal)
+    board = RunState(journal)
     for event in journal:
         match event.type:
             case "run.submitted":

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from ..client.sync_client import Run
-from ..runtime.schema.run_state import Board
+from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import CallView, Event, RunSummary, TaskView
 from .terminal import count, duration, one_line
 
 _RULE = "rule:"
 
 
-def lines_for(event: Event, board: Board) -> Iterator[str]:
+def lines_for(event: Event, board: RunState) -> Iterator[str]:
     """What a log should say of an event that the board has taken in. For most, nothing."""
     who, data = event.task or "run", event.data
     if remark := remark_on(event):
@@ -62,7 +62,7 @@ def lines_for(event: Event, board: Board) -> Iterator[str]:
             yield f"{who}: decided: {data['answer']}"
 
 
-def _is_routine(event: Event, board: Board) -> bool:
+def _is_routine(event: Event, board: RunState) -> bool:
     """Of thousands of items, only the first few and those that fail are worth a line."""
     task = board.tasks[event.task or ""]
     return (

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from ..client.sync_client import Run
 from ..errors import NotFound, RequestError
-from ..runtime.schema.run_state import Board
+from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import ENDED, RunStatus, RunSummary
 from .follow import Feed, Follower
 from .goals import Goal, json_or_text
@@ -58,7 +58,7 @@ def show(search: Search, run_id: str, *, as_json: bool) -> None:
         with contextlib.closing(Feed(place.client.url, run)) as feed:
             events = list(feed.so_far())
         if as_json:
-            tasks = [task.model_dump(mode="json") for task in Board(events).tasks.values()]
+            tasks = [task.model_dump(mode="json") for task in RunState(events).tasks.values()]
             journal = [event.model_dump(mode="json") for event in events]
             answer_json({"run": run.to_dict(), "tasks": tasks, "events": journal})
         else:

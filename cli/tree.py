@@ -9,7 +9,7 @@ from datetime import datetime
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from ..runtime.schema.run_state import Board
+from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import CallView, Event, TaskView
 from .lines import call_text, gaps_of, is_for_a_person, note_on, purpose_of, remark_on, seconds_between
 from .terminal import count, duration, one_line
@@ -65,7 +65,7 @@ class _Row:
 
 class TaskTree:
     def __init__(
-        self, board: Board, height: int, *, remarks: Remarks | None = None, since: datetime | None = None
+        self, board: RunState, height: int, *, remarks: Remarks | None = None, since: datetime | None = None
     ) -> None:
         """With `since`, it ends in a line of totals, as it should while the run goes on."""
         self._tasks = list(board.tasks.values())

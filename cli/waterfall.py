@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from rich.text import Text
 
 from ..client.sync_client import Run
-from ..runtime.schema.run_state import Board
+from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import ENDED, Event, TaskView
 from .lines import call_text, error_in, gaps_of, is_for_a_person, note_on, speaker_of, summary, tokens_of
 from .terminal import duration, one_line
@@ -61,7 +61,7 @@ class _Trace:
     def __init__(self, events: list[Event]) -> None:
         self._children: dict[str | None, list[TaskView]] = {}
         self._steps: dict[str | None, list[Event]] = {}
-        self._board = Board(events)
+        self._board = RunState(events)
         self._closings = {
             event.data["decision"]: event for event in events if event.type == "decision.closed"
         }

@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 from ..errors import RequestError, RunError, Unavailable
 from ..runtime.limits import Limits
 from ..runtime.schema.facts import Fact
-from ..runtime.schema.run_state import Board
+from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import (
     ENDED,
     Decision,
@@ -42,7 +42,7 @@ _JSON = {"Content-Type": "application/json"}
 FileSource = File | str | os.PathLike[str]
 
 
-class RunState:
+class BaseRun:
     """A run as it was when last heard of."""
 
     def __init__(self, view: RunView, load_output: Callable[[RunView], Any]) -> None:
@@ -91,7 +91,7 @@ class RunState:
         return self._view.model_dump(mode="json")
 
 
-class AsyncRun(RunState):
+class AsyncRun(BaseRun):
     def __init__(self, client: "AsyncClient", view: RunView) -> None:
         super().__init__(view, client._load_output)
         self._client = client
@@ -147,7 +147,7 @@ class AsyncRun(RunState):
 
     async def tasks(self) -> list[TaskView]:
         if self._kept is not None:
-            return list(Board(self._kept).tasks.values())
+            return list(RunState(self._kept).tasks.values())
         return await self._connection.collect(("runs", self.id, "tasks"), Page[TaskView], {})
 
     async def cancel(self) -> Self:
@@ -317,7 +317,7 @@ class AsyncClient:
         async with self._connection.stream("DELETE", "sessions", session_id):
             pass
 
-    async def delete_run(self, run: RunState | RunSummary | str) -> None:
+    async def delete_run(self, run: BaseRun | RunSummary | str) -> None:
         """Deletes a run that has ended, with its forks and the files that only they used."""
         async with self._connection.stream("DELETE", "runs", run if isinstance(run, str) else run.id):
             pass

@@ -14,13 +14,13 @@ from ..runtime.schema.runs import Decision, Event, RunStatus, RunSummary, RunVie
 from ..tools.files import File
 from ..utils.threads import LoopThread
 from .admin import Admin
-from .async_client import AsyncClient, AsyncRun, FileSource, RunState
+from .async_client import AsyncClient, AsyncRun, BaseRun, FileSource
 from .connection import close_pools
 
 T = TypeVar("T")
 
 
-class Run(RunState):
+class Run(BaseRun):
     def __init__(self, client: "Client", run: AsyncRun) -> None:
         self._client = client
         self._run = run
@@ -180,7 +180,7 @@ class Client:
         """Deletes it with its runs, their forks and the files that only they used."""
         self._call(self._client.delete_session(session_id))
 
-    def delete_run(self, run: RunState | RunSummary | str) -> None:
+    def delete_run(self, run: BaseRun | RunSummary | str) -> None:
         """Deletes a run that has ended, with its forks and the files that only they used."""
         self._call(self._client.delete_run(run))
 

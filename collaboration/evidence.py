@@ -5,21 +5,21 @@ from collections.abc import Iterator
 
 from ..runtime.agent import Agent
 from ..runtime.context.window import fair_share
-from ..runtime.schema.run_state import Board
+from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import CallView, TaskView
 from .map_reduce import condensed
 from .plans import name_of
 from .prompts.earlier_work import EDITED, earlier_work
 from .prompts.excerpts import Excerpts, quote, size_of
 from .short_plans import findings_of
-from .task_context import Assignment, paragraphs, planned_tasks
+from .task_context import TaskContext, paragraphs, planned_tasks
 
 _LONGEST_CALL = 2000  # bytes of a call's arguments, and of its result
 _SHORTEST = 200
 _FOR_RESULTS, _FOR_CALLS = 0.6, 0.25  # shares of the room
 
 
-async def record_of(assignment: Assignment, reader: Agent, board: Board) -> str:
+async def record_of(assignment: TaskContext, reader: Agent, board: RunState) -> str:
     """Returns the record of a run for its Planner or Inspector, with every write that the run has made.
 
     Raises `Gone` if the task is parked, while a map that is too long for the Inspector is condensed.
@@ -38,7 +38,7 @@ async def record_of(assignment: Assignment, reader: Agent, board: Board) -> str:
 class _Evidence:
     """The record of the tasks that are not superseded, in at most `room` bytes."""
 
-    def __init__(self, board: Board, excerpts: Excerpts, room: int) -> None:
+    def __init__(self, board: RunState, excerpts: Excerpts, room: int) -> None:
         self._excerpts = excerpts
         self._room = room
         self._children: defaultdict[str | None, list[TaskView]] = defaultdict(list)

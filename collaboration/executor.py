@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from ..runtime.agent import Agent
-from ..runtime.context.task_config import Brief
+from ..runtime.context.task_config import TaskConfig
 from ..runtime.context.window import fair_share
 from ..runtime.output import Unfit
-from ..runtime.schema.commands import Ending
+from ..runtime.schema.commands import TaskResult
 from ..runtime.schema.messages import ToolCall
 from ..runtime.schema.runs import Failure
 from ..tools.results import to_text
@@ -19,7 +19,7 @@ from .prompts.earlier_work import earlier_work
 from .prompts.excerpts import size_of
 from .references import fill_in
 from .short_plans import findings_of
-from .task_context import Assignment
+from .task_context import TaskContext
 
 _FOR_AN_ITEM = 2000  # bytes of the goal and of the input, which may hold every item
 _SHORTEST_RESULT = 300
@@ -30,12 +30,12 @@ _ONE_STEP = (
 _LAST_STEP = "You do the last step of a plan. Your reply goes to the user as it is."
 
 
-async def execute(assignment: Assignment) -> Brief | Ending:
+async def execute(assignment: TaskContext) -> TaskConfig | TaskResult:
     spec = assignment.ticket.spec
     agent = assignment.agent_named(spec.agent)
     if not assignment.ticket.submission.has(agent.requires):
         message = f"{agent.name} needs the scope {agent.requires!r}, which the user lacks."
-        return Ending(error=Failure(code="forbidden", message=message))
+        return TaskResult(error=Failure(code="forbidden", message=message))
     if spec.each or spec.reduce:
         return await spread(assignment)
     if spec.tool:
@@ -43,12 +43,12 @@ async def execute(assignment: Assignment) -> Brief | Ending:
     if spec.condenses:
         return assignment.brief(_without_tools(agent), [spec.instruction])
 
-    def read(text: str) -> Ending:
+    def read(text: str) -> TaskResult:
         answer = agent.output.read(text, assignment.files)
-        return Ending(output=agent.output.dump(answer), answers=spec.answers)
+        return TaskResult(output=agent.output.dump(answer), answers=spec.answers)
 
-    async def pass_on_findings(text: str) -> Ending:
-        return Ending(output=findings_of((await assignment.board()).tasks[spec.id]) or text)
+    async def pass_on_findings(text: str) -> TaskResult:
+        return TaskResult(output=findings_of((await assignment.board()).tasks[spec.id]) or text)
 
     if agent.output.kind is str:
         judge = pass_on_findings if spec.is_step and not spec.answers else None
@@ -58,12 +58,12 @@ async def execute(assignment: Assignment) -> Brief | Ending:
     return assignment.brief(agent, opening, reply_schema=agent.output.reply_schema, judge=judge)
 
 
-async def _one_call(assignment: Assignment, agent: Agent, tool: str) -> Brief | Ending:
+async def _one_call(assignment: TaskContext, agent: Agent, tool: str) -> TaskConfig | TaskResult:
     spec = assignment.ticket.spec
     try:
         args = spec.args if spec.is_item else fill_in(spec.args, await assignment.results_of_needs())
     except Unfit as fault:
-        return Ending(error=Failure(code="bad_arguments", message=str(fault)))
+        return TaskResult(error=Failure(code="bad_arguments", message=str(fault)))
     return replace(assignment.brief(agent, []), call=ToolCall(name=tool, arguments=args))
 
 
@@ -73,7 +73,7 @@ def _without_tools(agent: Agent) -> Agent:
     return bare
 
 
-async def _opening(assignment: Assignment, agent: Agent) -> list[str]:
+async def _opening(assignment: TaskContext, agent: Agent) -> list[str]:
     spec, goal, room = assignment.ticket.spec, assignment.ticket.submission.goal, assignment.room_of(agent)
     if spec.is_item:
         return [
@@ -107,7 +107,7 @@ async def _opening(assignment: Assignment, agent: Agent) -> list[str]:
     ]
 
 
-async def _results_of_needs(assignment: Assignment, agent: Agent, room: int) -> list[str]:
+async def _results_of_needs(assignment: TaskContext, agent: Agent, room: int) -> list[str]:
     """A map that does not fit is condensed first, except for an item. Any other such result is cut."""
     ticket = assignment.ticket
     if not ticket.spec.needs:
@@ -135,7 +135,7 @@ async def _results_of_needs(assignment: Assignment, agent: Agent, room: int) -> 
     ]
 
 
-async def _earlier_work(assignment: Assignment, room: int) -> str:
+async def _earlier_work(assignment: TaskContext, room: int) -> str:
     """Tells a new attempt what earlier ones did."""
     spec = assignment.ticket.spec
     if not spec.follows_others:

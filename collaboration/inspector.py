@@ -7,11 +7,11 @@ import re
 from typing import Any
 
 from ..errors import DefinitionError, ToolError
-from ..runtime.context.task_config import Brief
+from ..runtime.context.task_config import TaskConfig
 from ..runtime.loop.outages import is_beyond_a_plan
 from ..runtime.output import Output, Unfit, object_schema, read_object
-from ..runtime.schema.commands import Ending
-from ..runtime.schema.run_state import Board
+from ..runtime.schema.commands import TaskResult
+from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import Failure, TaskView
 from ..secrecy.masking import without_secrets
 from ..tools.checks import place_of
@@ -21,7 +21,7 @@ from ..tools.results import to_text
 from ..utils.threads import in_thread
 from .evidence import record_of
 from .plans import name_of, planning
-from .task_context import Assignment, planned_tasks
+from .task_context import TaskContext, planned_tasks
 from .team import Check
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ _EVERY_PART = "Write the answer as a full sentence that covers every part of the
 _RULINGS = ("declined", "impossible")
 
 
-async def inspect_run(assignment: Assignment) -> Brief | Ending:
+async def inspect_run(assignment: TaskContext) -> TaskConfig | TaskResult:
     team, ticket = assignment.team, assignment.ticket
     if ticket.spec.only_checks:
         return await _check_output(assignment)
@@ -56,7 +56,7 @@ async def inspect_run(assignment: Assignment) -> Brief | Ending:
         return await _judge_failures(assignment, board, failed)
     author = next((task for task in tasks if task.answers), None)
 
-    async def judge(text: str) -> Ending:
+    async def judge(text: str) -> TaskResult:
         verdict = read_object(text)
         if gaps := _gaps_in(verdict):
             if (ruling := verdict.get("ruling")) in _RULINGS:
@@ -68,7 +68,7 @@ async def inspect_run(assignment: Assignment) -> Brief | Ending:
         answer, output = await (_result_of(source, assignment) if source else _answer_in(verdict, assignment))
         if gaps := await _run_checks(assignment, board, answer):
             return await _send_back(assignment, gaps)
-        return Ending(output=output, answers="whole")
+        return TaskResult(output=output, answers="whole")
 
     record = await record_of(assignment, team.inspector, board)
     goal, rest = f"Goal: {ticket.submission.goal}", [*assignment.attachments(), record]
@@ -84,7 +84,7 @@ async def inspect_run(assignment: Assignment) -> Brief | Ending:
     )
 
 
-async def _check_output(assignment: Assignment) -> Ending:
+async def _check_output(assignment: TaskContext) -> TaskResult:
     """With no Inspector there is no replan, so a gap fails the run."""
     board, output = await assignment.board(), assignment.team.output
     answering = [task for task in planned_tasks(board).values() if task.answers and not task.error]
@@ -102,10 +102,10 @@ async def _check_output(assignment: Assignment) -> Ending:
         gaps = [f"The team's checks need an output of its type. {fault}"]
     else:
         gaps = await _run_checks(assignment, board, answer)
-    return _give_up(Failure(code="check_failed", message=" ".join(gaps)), gaps) if gaps else Ending()
+    return _give_up(Failure(code="check_failed", message=" ".join(gaps)), gaps) if gaps else TaskResult()
 
 
-async def _judge_failures(assignment: Assignment, board: Board, failed: list[TaskView]) -> Ending:
+async def _judge_failures(assignment: TaskContext, board: RunState, failed: list[TaskView]) -> TaskResult:
     """That a task failed is a gap whatever a model would make of it, so none is asked."""
     gaps = [f"Task {name_of(task.id)} did not succeed. {task.error.message}" for task in failed if task.error]
     ids = {task.id for task in failed}
@@ -123,7 +123,7 @@ async def _judge_failures(assignment: Assignment, board: Board, failed: list[Tas
     return await _send_back(assignment, gaps)
 
 
-def _task_named_in(verdict: dict[str, Any], board: Board) -> TaskView | None:
+def _task_named_in(verdict: dict[str, Any], board: RunState) -> TaskView | None:
     """Returns the task whose result is to be passed on, if the answer is `{{ID}}`."""
     found = re.fullmatch(r"\s*\{\{([^{}]*)\}\}\s*", str(verdict.get("answer")))
     if not found:
@@ -134,7 +134,7 @@ def _task_named_in(verdict: dict[str, Any], board: Board) -> TaskView | None:
     raise Unfit("Its answer names no task that has a result.")
 
 
-async def _answer_in(verdict: dict[str, Any], assignment: Assignment) -> tuple[Any, Any]:
+async def _answer_in(verdict: dict[str, Any], assignment: TaskContext) -> tuple[Any, Any]:
     """Returns the answer as checks see it, and as it is stored."""
     output = assignment.team.output
     if verdict.get("answer") in (None, ""):
@@ -143,7 +143,7 @@ async def _answer_in(verdict: dict[str, Any], assignment: Assignment) -> tuple[A
     return answer, output.dump(answer)
 
 
-async def _result_of(task: TaskView, assignment: Assignment) -> tuple[Any, Any]:
+async def _result_of(task: TaskView, assignment: TaskContext) -> tuple[Any, Any]:
     """Returns a task's result as checks see it, and as it is stored. Its validators have had their turn."""
     output = assignment.team.output
     if output.kind is str:
@@ -152,7 +152,7 @@ async def _result_of(task: TaskView, assignment: Assignment) -> tuple[Any, Any]:
     return await in_thread(output.restore, task.output, written, assignment.files), task.output
 
 
-async def _inherited_gaps(assignment: Assignment) -> list[str]:
+async def _inherited_gaps(assignment: TaskContext) -> list[str]:
     """Those that led to a replan which a fork takes over. Its writes have changed what a check would find."""
     ticket = assignment.ticket
     if not (fork := ticket.submission.fork):
@@ -182,7 +182,7 @@ def _gaps_in(verdict: dict[str, Any]) -> list[str]:
     return [str(gap) for gap in (gaps if isinstance(gaps, list) else [gaps]) if str(gap).strip()]
 
 
-async def _send_back(assignment: Assignment, gaps: list[str]) -> Ending:
+async def _send_back(assignment: TaskContext, gaps: list[str]) -> TaskResult:
     round, replans = assignment.ticket.spec.round, assignment.limits().replans
     ledger = await assignment.ledger()
     # One more plan may find a way that needs no such approval. One that runs into a denial again has not.
@@ -196,14 +196,14 @@ async def _send_back(assignment: Assignment, gaps: list[str]) -> Ending:
         return _give_up(Failure(code="replans_exhausted", message=message), gaps)
     listed = "\n".join(f"- {gap}" for gap in gaps)
     replan = planning(assignment.team.card, round + 1, listed)
-    return Ending(output={"gaps": gaps}, tasks=[replan], untrusted=assignment.mark.source)
+    return TaskResult(output={"gaps": gaps}, tasks=[replan], untrusted=assignment.mark.source)
 
 
-def _give_up(why: Failure, gaps: list[str]) -> Ending:
-    return Ending(output={"gaps": gaps}, run_error=why)
+def _give_up(why: Failure, gaps: list[str]) -> TaskResult:
+    return TaskResult(output={"gaps": gaps}, run_error=why)
 
 
-async def _run_checks(assignment: Assignment, board: Board, answer: Any) -> list[str]:
+async def _run_checks(assignment: TaskContext, board: RunState, answer: Any) -> list[str]:
     ticket, store = assignment.ticket, assignment.store
     if not assignment.team.checks:
         return []

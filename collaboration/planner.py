@@ -7,18 +7,18 @@ from pydantic import ValidationError
 
 from ..errors import explain
 from ..runtime.agent import Agent, only_reads, summary_of, tool_specs
-from ..runtime.context.task_config import Brief
+from ..runtime.context.task_config import TaskConfig
 from ..runtime.models.schemas import inline_references
 from ..runtime.output import Unfit, object_schema, read_object
-from ..runtime.schema.commands import Ending
-from ..runtime.schema.run_state import Board
+from ..runtime.schema.commands import TaskResult
+from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import Failure, TaskView
 from ..tools.identity import Identity
 from . import short_plans
 from .evidence import record_of
 from .plans import Plan, tasks_of
 from .prompts.excerpts import quote
-from .task_context import Assignment, planned_tasks
+from .task_context import TaskContext, planned_tasks
 from .team import Team
 
 _DUTY = """\
@@ -43,18 +43,20 @@ Plan only the tasks that close these gaps. Those that succeeded are kept, and a 
 To replace a task's result, give the new task the same id."""
 
 
-async def plan(assignment: Assignment) -> Brief | Ending:
+async def plan(assignment: TaskContext) -> TaskConfig | TaskResult:
     team, ticket = assignment.team, assignment.ticket
     is_replan = ticket.spec.round > 1
-    board = await assignment.board() if is_replan else Board()
+    board = await assignment.board() if is_replan else RunState()
 
     caller = ticket.submission
     agents = [agent for agent in team.agents.values() if caller.has(agent.requires)]
     if not agents:
-        return Ending(error=Failure(code="forbidden", message=f"The user may use no agent of {team.name}."))
+        return TaskResult(
+            error=Failure(code="forbidden", message=f"The user may use no agent of {team.name}.")
+        )
     short_form, earlier = short_plans.ShortForm(agents, caller, team.answer_from), planned_tasks(board)
 
-    async def judge(text: str) -> Ending:
+    async def judge(text: str) -> TaskResult:
         # Either form is read, since the model may have changed since it was asked.
         reply = read_object(text)
         is_short = "tools" in reply and "tasks" not in reply
@@ -62,7 +64,7 @@ async def plan(assignment: Assignment) -> Brief | Ending:
         acted = await _tasks_that_acted(assignment) if is_replan else ()
         tasks = tasks_of(made, team.card, ticket.spec.round, earlier, acted)
         tasks = short_plans.as_steps(tasks) if is_short else tasks
-        return Ending(output=made.model_dump(exclude_defaults=True), tasks=tasks)
+        return TaskResult(output=made.model_dump(exclude_defaults=True), tasks=tasks)
 
     if assignment.plans_in_short():
         duty, schema, replan = short_form.duty, short_form.schema, short_plans.REPLAN
@@ -78,7 +80,7 @@ async def plan(assignment: Assignment) -> Brief | Ending:
     return assignment.brief(team.planner, opening, duty=duty, reply_schema=schema, judge=judge)
 
 
-async def _tasks_that_acted(assignment: Assignment) -> set[str]:
+async def _tasks_that_acted(assignment: TaskContext) -> set[str]:
     """What an item did counts as its map's."""
     ledger = await assignment.ledger()
     return {call.root.parent or call.root.id for call in (*ledger.writes, *ledger.denials)}

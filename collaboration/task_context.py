@@ -7,21 +7,21 @@ from typing import Any, TypeVar
 
 from ..errors import DefinitionError
 from ..runtime.agent import Agent
-from ..runtime.context.task_config import Brief
+from ..runtime.context.task_config import TaskConfig
 from ..runtime.context.window import BYTES_PER_TOKEN
 from ..runtime.journal.ledger import Ledger
 from ..runtime.limits import Limits, combine
 from ..runtime.models.chain import Chain
 from ..runtime.models.model import Model
-from ..runtime.schema.commands import Budgets, Ending, TaskTicket
+from ..runtime.schema.commands import Budgets, ClaimedTask, TaskResult
 from ..runtime.schema.messages import Tokens
-from ..runtime.schema.run_state import Board
+from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import TaskView
 from ..runtime.store.ids import created_at
 from ..runtime.store.store import Store
 from ..tools.files import FileStore
 from ..tools.identity import own_key
-from ..tools.taint import Mark
+from ..tools.taint import Taint
 from .definitions import Definitions
 from .plans import name_of
 from .prompts.excerpts import Excerpts
@@ -33,13 +33,13 @@ _FOR_OTHERS_WORK = 0.5  # of a window
 
 
 @dataclass(frozen=True)
-class Assignment:
+class TaskContext:
     definitions: Definitions
     store: Store
-    ticket: TaskTicket
+    ticket: ClaimedTask
     excerpts: Excerpts = field(default_factory=Excerpts)
     """What has been cut for the task's prompt."""
-    mark: Mark = field(default_factory=Mark)
+    mark: Taint = field(default_factory=Taint)
     """What untrusted thing the app's checks have read, and so may have quoted in a gap."""
 
     @property
@@ -87,13 +87,13 @@ class Assignment:
         *,
         duty: str = "",
         reply_schema: dict[str, Any] | None = None,
-        judge: Callable[[str], Awaitable[Ending]] | None = None,
-    ) -> Brief:
+        judge: Callable[[str], Awaitable[TaskResult]] | None = None,
+    ) -> TaskConfig:
         submission, spec = self.ticket.submission, self.ticket.spec
         # A planned or delegated task has an instruction that must be clear by itself.
         looks_back = spec.role != "execute" or not (spec.instruction or spec.tool)
         session = submission.fork.session if submission.fork else submission.session
-        return Brief(
+        return TaskConfig(
             agent,
             self.chain_of(agent),
             self.limits(agent),
@@ -170,8 +170,8 @@ class Assignment:
         endings = await self.store.work.read_endings(self.ticket.run_id, self.ticket.spec.needs)
         return {name_of(event.task or ""): event.data.get("output") for event in endings}
 
-    async def board(self) -> Board:
-        board = Board(await self.store.history.journal(self.ticket.run_id))
+    async def board(self) -> RunState:
+        board = RunState(await self.store.history.journal(self.ticket.run_id))
         if fork := self.ticket.submission.fork:
             legacy = await self.store.legacies.of(self.ticket.run_id, fork)
             board.tasks |= {id: task for id, task in legacy.subtasks().items() if id not in board.tasks}
@@ -187,7 +187,7 @@ def _named(kind: str, things: Mapping[str, T], name: str) -> T:
     return things[name]
 
 
-def planned_tasks(board: Board) -> dict[str, TaskView]:
+def planned_tasks(board: RunState) -> dict[str, TaskView]:
     return {id: task for id, task in board.tasks.items() if task.role == "execute" and not task.parent}
 
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from .worker_groups import Post
+from .worker_groups import WorkerGroup
 
 _LATE = 1.0  # seconds that the head of a queue has waited
 _STEP_EVERY = 5.0
@@ -19,7 +19,7 @@ class Load:
 
 
 class Scaler:
-    def __init__(self, post: Post, calm_for: float) -> None:
+    def __init__(self, post: WorkerGroup, calm_for: float) -> None:
         self._post = post
         self._calm_for = calm_for
         self._wanted: int | None = None

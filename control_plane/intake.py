@@ -21,7 +21,7 @@ from ..runtime.telemetry.ids import read_traceparent, trace_id_for
 from ..tools.files import File, FileStore
 from ..tools.identity import Identity, own_key
 from ..tools.results import to_text
-from ..tools.taint import Mark
+from ..tools.taint import Taint
 from .catalogue import EntryCard
 from .history_taint import mark_of_history
 from .requests import MAX_FILES, RunRequest
@@ -54,7 +54,7 @@ class Intake:
         """
         if request.webhook:
             self._settings.check_webhook(str(request.webhook))
-        mark = Mark("the request" if request.untrusted else None)
+        mark = Taint("the request" if request.untrusted else None)
         files = await asyncio.to_thread(self._use_files, caller, request.files, mark) if request.files else []
         submission = Submission(
             **dict(caller),
@@ -114,8 +114,8 @@ class Intake:
         file_ids = [id for id in await self._store.sessions.file_ids(session) if id not in own]
         if not file_ids:
             return submission
-        mark = Mark(submission.untrusted)
-        store = self._store.files.of(submission, mark, uploads=Mark())
+        mark = Taint(submission.untrusted)
+        store = self._store.files.of(submission, mark, uploads=Taint())
         earlier = await asyncio.to_thread(_still_kept, store, file_ids[: MAX_FILES - len(own)])
         history = self._store.history
         # A request that is untrusted marks its run, and not the files that it names.
@@ -191,9 +191,9 @@ class Intake:
                 message += " To let any user call its tools directly, give the Team accepts_plans=True."
             raise Forbidden(message)
 
-    def _use_files(self, caller: Identity, file_ids: list[str], mark: Mark) -> list[File]:
+    def _use_files(self, caller: Identity, file_ids: list[str], mark: Taint) -> list[File]:
         try:
-            return [self._store.files.of(caller, mark, uploads=Mark()).use(file_id) for file_id in file_ids]
+            return [self._store.files.of(caller, mark, uploads=Taint()).use(file_id) for file_id in file_ids]
         except NotFound as error:
             raise RequestError(
                 f"{error.message} Upload it to /v1/files first.", code="unknown_file"

@@ -15,7 +15,7 @@ from .catalogue import Catalogue
 from .shipping import bundles
 from .shipping.loading import Parcel, split_address
 from .versions.blueprint import Blueprint
-from .worker_groups import Post, posts_of
+from .worker_groups import WorkerGroup, worker_groups_of
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{12,64}$")]
 NOT_KEPT = "Its code was not kept, since the app was defined in a script or started by an earlier Triga."
@@ -39,7 +39,7 @@ class Code(BaseModel):
 
 class Release(BaseModel):
     catalogue: Catalogue
-    posts: list[Post]
+    posts: list[WorkerGroup]
     redaction: Redaction
     code: Code | None = None
     """The bundle of a version that was shipped."""
@@ -63,7 +63,7 @@ class Release(BaseModel):
         hosted = (getattr(source, "local", None) for source in blueprint.models())
         return cls(
             catalogue=blueprint.catalogue(),
-            posts=posts_of(blueprint),
+            posts=worker_groups_of(blueprint),
             redaction=blueprint.policies.redaction,
             arguments=blueprint.argument_schemas(),
             local_models=sorted({model.key for model in hosted if isinstance(model, LocalModel)}),

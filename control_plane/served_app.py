@@ -1,22 +1,22 @@
 """The versions that take new goals. The API knows them as data, so a deploy restarts no replica."""
 
 from ..errors import RequestError, Unavailable
-from ..runtime.store.redis.releases import Fleet
+from ..runtime.store.redis.releases import Releases
 from .release import Release
-from .version_router import Lineup
+from .version_router import VersionRouter
 from .versions.blueprint import Blueprint
 
 
 class ServedApp:
-    def __init__(self, fleet: Fleet, blueprint: Blueprint | None, *, follows_deploys: bool) -> None:
+    def __init__(self, fleet: Releases, blueprint: Blueprint | None, *, follows_deploys: bool) -> None:
         self.follows_deploys = follows_deploys
         self.launched = blueprint.version if blueprint else None
         self._fleet = fleet
         self._blueprint = blueprint
-        self.last_known: Lineup | None = None
+        self.last_known: VersionRouter | None = None
         """Enough for a submit, which the store refuses if it is out of date."""
 
-    async def lineup(self) -> Lineup:
+    async def lineup(self) -> VersionRouter:
         target = await self._fleet.target() if self.follows_deploys else None
         version, revision = (target and target.current) or self.launched, target and target.revision
         known = self.last_known
@@ -27,7 +27,7 @@ class ServedApp:
         if not current:
             raise Unavailable("No service is running. Start one with `triga serve APP`, or pass --url.")
         candidate = await self._find(rollout.version) if rollout and rollout.state == "active" else None
-        self.last_known = Lineup(current, candidate, rollout if candidate else None)
+        self.last_known = VersionRouter(current, candidate, rollout if candidate else None)
         return self.last_known
 
     async def current(self) -> Release:

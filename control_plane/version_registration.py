@@ -3,7 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from ..runtime.store.redis.releases import Fleet
+from ..runtime.store.redis.releases import Releases
 from ..runtime.store.store import Store
 from .release import Release
 from .shipping import snapshots
@@ -32,7 +32,7 @@ async def record_version(
         await fleet.steer("drop", version)
 
 
-async def _adopt_first_runs(fleet: Fleet, blueprint: Blueprint, release: Release) -> str | None:
+async def _adopt_first_runs(fleet: Releases, blueprint: Blueprint, release: Release) -> str | None:
     """Gives this code to the runs that Triga 0.1.0 stored for the same app, and returns its name for the app.
 
     A version is adopted once, so that a later edit which the old name did not cover cannot pass for it.
@@ -52,12 +52,12 @@ async def _adopt_first_runs(fleet: Fleet, blueprint: Blueprint, release: Release
     return name
 
 
-async def _adopt(fleet: Fleet, name: str, release: Release) -> None:
+async def _adopt(fleet: Releases, name: str, release: Release) -> None:
     adopted = release.model_copy(deep=True)
     adopted.catalogue.version, adopted.same_as = name, release.version
     await fleet.steer("keep", name, body=adopted.model_dump_json())
 
 
-async def _release(fleet: Fleet, version: str) -> Release | None:
+async def _release(fleet: Releases, version: str) -> Release | None:
     body = await fleet.release(version)
     return Release.model_validate_json(body) if body else None

@@ -22,7 +22,7 @@ class Choice:
 
 
 @dataclass
-class Lineup:
+class VersionRouter:
     current: Release
     candidate: Release | None = None
     rollout: Rollout | None = None

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from ..collaboration.executor import execute
 from ..collaboration.inspector import inspect_run
 from ..collaboration.planner import plan
-from ..collaboration.task_context import Assignment
+from ..collaboration.task_context import TaskContext
 from ..runtime.models.local.host import Hosting
 from ..runtime.models.local.model import LocalModel
 from ..runtime.settings import Settings
-from ..runtime.store.redis.worker_registry import Member
+from ..runtime.store.redis.worker_registry import WorkerInfo
 from ..runtime.store.store import Store
 from ..runtime.workers.model_worker import ModelWorker
 from ..runtime.workers.pool_worker import PoolWorker
@@ -29,7 +29,7 @@ MODEL = "model:"
 
 
 @dataclass(frozen=True)
-class Post:
+class WorkerGroup:
     queue: str
     """`plan`, `execute`, `inspect`, `pool:NAME` or `model:KEY`. `:alone` is added for possible poison."""
     capacity: int
@@ -55,37 +55,42 @@ class Post:
         least, most = scale.get(self.name or "", (usual, usual))
         return min(least, self.concurrency or least), min(most, self.concurrency or most)
 
-    def sized(self, settings: Settings) -> "Post":
+    def sized(self, settings: Settings) -> "WorkerGroup":
         return replace(self, capacity=self.capacity or settings.capacity)
 
-    def alone(self) -> "Post":
-        return Post(self.queue + _ALONE, 1, self.resources)
+    def alone(self) -> "WorkerGroup":
+        return WorkerGroup(self.queue + _ALONE, 1, self.resources)
 
 
-def posts_of(blueprint: Blueprint) -> list[Post]:
-    posts = [Post(role, 0) for role in (ROLE_NAMES if blueprint.teams else ["execute"])]
+def worker_groups_of(blueprint: Blueprint) -> list[WorkerGroup]:
+    posts = [WorkerGroup(role, 0) for role in (ROLE_NAMES if blueprint.teams else ["execute"])]
     for name, pool in blueprint.pools.items():
         capacity = 1 if pool.isolated else pool.concurrency
-        posts.append(Post(f"pool:{name}", capacity, dict(pool.resources), pool.concurrency, pool.isolated))
+        posts.append(
+            WorkerGroup(f"pool:{name}", capacity, dict(pool.resources), pool.concurrency, pool.isolated)
+        )
     return posts
 
 
-def model_posts(blueprint: Blueprint, *, offline: bool) -> list[Post]:
+def model_host_groups(blueprint: Blueprint, *, offline: bool) -> list[WorkerGroup]:
     """One for each local model. It downloads those that are missing, and says so on standard error."""
     named = (getattr(source, "local", None) for source in blueprint.models())
     models = {model.key: model for model in named if isinstance(model, LocalModel)}
-    return [Post(MODEL + key, 1, hosting=Hosting.of(model, offline=offline)) for key, model in models.items()]
+    return [
+        WorkerGroup(MODEL + key, 1, hosting=Hosting.of(model, offline=offline))
+        for key, model in models.items()
+    ]
 
 
-def new_worker_id(post: Post) -> str:
+def new_worker_id(post: WorkerGroup) -> str:
     return f"{post.queue}-{secrets.token_hex(4)}"
 
 
 def worker_for(
-    post: Post, worker_id: str, blueprint: Blueprint, store: Store, lease: float, node: str = ""
+    post: WorkerGroup, worker_id: str, blueprint: Blueprint, store: Store, lease: float, node: str = ""
 ) -> TaskWorker | PoolWorker | ModelWorker:
     blueprint.hold_keys()
-    member = Member(
+    member = WorkerInfo(
         id=worker_id,
         queue=post.queue,
         version=blueprint.version,
@@ -107,7 +112,7 @@ def worker_for(
     return TaskWorker(
         store,
         member,
-        lambda ticket: role(Assignment(blueprint, store, ticket)),
+        lambda ticket: role(TaskContext(blueprint, store, ticket)),
         lease=lease,
         probed=blueprint.guarded_models(),
     )

@@ -14,7 +14,7 @@ from ..collaboration.plans import plan_given_in
 from ..control_plane.versions.blueprint import Blueprint
 from ..control_plane.versions.first_version import first_names
 from ..errors import RequestError
-from ..runtime.context.session_history import Past, past_of, recall
+from ..runtime.context.session_history import SessionHistory, past_of, recall
 from ..runtime.journal.conversation import Joined
 from ..runtime.schema.commands import Submission
 from ..runtime.schema.runs import ENDED, Event, RunSummary
@@ -141,7 +141,7 @@ def _files_in(value: Any) -> Iterator[dict[str, Any]]:
             yield from _files_in(item)
 
 
-def _past_of(run: Run, first: Submission, journal: Sequence[Event]) -> Past:
+def _past_of(run: Run, first: Submission, journal: Sequence[Event]) -> SessionHistory:
     joined = next((Joined(**event.data) for event in journal if event.type == "session.joined"), None)
     if not (first.session and joined):
         return past_of(first.history)

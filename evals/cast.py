@@ -11,15 +11,15 @@ from typing import Any
 from ..collaboration.executor import execute
 from ..collaboration.inspector import inspect_run
 from ..collaboration.planner import plan
-from ..collaboration.task_context import Assignment
+from ..collaboration.task_context import TaskContext
 from ..control_plane.versions.blueprint import Blueprint
-from ..control_plane.worker_groups import Post, new_worker_id, posts_of
+from ..control_plane.worker_groups import WorkerGroup, new_worker_id, worker_groups_of
 from ..errors import ToolError
 from ..runtime.agent import Agent
-from ..runtime.context.task_config import Brief
+from ..runtime.context.task_config import TaskConfig
 from ..runtime.models.chain import Chain
-from ..runtime.schema.commands import CallTicket, Ending, TaskTicket
-from ..runtime.store.redis.worker_registry import Member
+from ..runtime.schema.commands import ClaimedCall, ClaimedTask, TaskResult
+from ..runtime.store.redis.worker_registry import WorkerInfo
 from ..runtime.store.store import Store
 from ..runtime.workers.pool_worker import PoolWorker
 from ..runtime.workers.task_worker import TaskWorker
@@ -59,7 +59,7 @@ class Cast:
         self._unmasked = replace(blueprint.policies, redaction=redaction)
 
     def workers(self) -> Iterator[Worker[Any]]:
-        for post in posts_of(self._blueprint):
+        for post in worker_groups_of(self._blueprint):
             member = self._member(post)
             if post.queue in _ROLES:
                 yield TaskWorker(self._store, member, self._brief, lease=LEASE)
@@ -67,8 +67,8 @@ class Cast:
                 pool = Pool(post.queue.removeprefix("pool:"), concurrency=DEFAULT_POOL.concurrency)
                 yield _RecordedPool(self._store, member, pool, self._blueprint, self._take_of)
 
-    def _member(self, post: Post) -> Member:
-        return Member(
+    def _member(self, post: WorkerGroup) -> WorkerInfo:
+        return WorkerInfo(
             id=new_worker_id(post),
             queue=post.queue,
             version=self._blueprint.version,
@@ -80,10 +80,10 @@ class Cast:
             has_alone_queue=False,
         )
 
-    async def _brief(self, ticket: TaskTicket) -> Brief | Ending:
+    async def _brief(self, ticket: ClaimedTask) -> TaskConfig | TaskResult:
         take = await self._take_of(ticket.run_id)
-        brief = await _ROLES[ticket.spec.role](Assignment(self._blueprint, self._store, ticket))
-        if isinstance(brief, Ending):
+        brief = await _ROLES[ticket.spec.role](TaskContext(self._blueprint, self._store, ticket))
+        if isinstance(brief, TaskResult):
             return brief
         brief = replace(brief, agent=self._unrated(brief.agent), past=take.past if brief.history else None)
         if self._live:  # nobody is there to reply in a model's place
@@ -106,11 +106,11 @@ def _unrated(agent: Agent) -> Agent:
 
 
 class _RecordedPool(PoolWorker):
-    def __init__(self, store: Store, member: Member, pool: Pool, app: Blueprint, take_of: TakeOf) -> None:
+    def __init__(self, store: Store, member: WorkerInfo, pool: Pool, app: Blueprint, take_of: TakeOf) -> None:
         super().__init__(store, member, pool, app.agents, app.policies, lease=LEASE)
         self._take_of = take_of
 
-    def _job_for(self, ticket: CallTicket) -> tuple[str, Job]:
+    def _job_for(self, ticket: ClaimedCall) -> tuple[str, Job]:
         job = _RecordedCall(ticket, self._agents[ticket.agent], self._policies, self._host, self._store)
         job.take_of = self._take_of
         return f"tool {ticket.tool} {ticket.task_id}", job

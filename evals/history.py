@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from ..runtime.context.session_history import Past
+from ..runtime.context.session_history import SessionHistory
 from ..runtime.journal import conversation
 from ..runtime.journal.conversation import Entry, Place, messages_of
 from ..runtime.schema.messages import Reply, ToolCall, ToolResult, UserMessage
 from .case import Case, PastCall, PastMessage
 
 
-def messages_in(past: Past) -> Iterator[PastMessage]:
+def messages_in(past: SessionHistory) -> Iterator[PastMessage]:
     for _, entry in past.entries:
         first, *results = messages_of(entry)
         calls = [
@@ -22,7 +22,7 @@ def messages_in(past: Past) -> Iterator[PastMessage]:
         )
 
 
-def past_in(case: Case) -> Past:
+def past_in(case: Case) -> SessionHistory:
     """Each of the user's messages begins an exchange, as a run does in a session."""
     entries: list[tuple[Place, Entry]] = []
     for said in case.history:
@@ -32,7 +32,7 @@ def past_in(case: Case) -> Past:
         if said.role == "assistant":
             exchange, position = entries[-1][0]
             entries.append((Place(exchange, position + 1), _turn(said, len(entries))))
-    return Past(summary=case.summary, entries=entries)
+    return SessionHistory(summary=case.summary, entries=entries)
 
 
 def _turn(said: PastMessage, position: int) -> conversation.Turn:

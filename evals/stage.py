@@ -15,7 +15,7 @@ from ..actors.supervisor.timers import Timers
 from ..api.service import Service
 from ..control_plane.requests import RunRequest
 from ..control_plane.versions.blueprint import Blueprint
-from ..control_plane.worker_groups import model_posts, new_worker_id, worker_for
+from ..control_plane.worker_groups import model_host_groups, new_worker_id, worker_for
 from ..errors import RequestError
 from ..runtime.models.chain import Chain
 from ..runtime.models.local.protocol import scratch
@@ -98,7 +98,7 @@ class _Stage:
         self._running: list[asyncio.Task[None]] = []
         self._context = contextvars.copy_context()
         self._context.run(scratch.set, bare.scratch)
-        for post in model_posts(self._blueprint, offline=settings.offline) if live else ():
+        for post in model_host_groups(self._blueprint, offline=settings.offline) if live else ():
             self._workers.append(worker_for(post, new_worker_id(post), self._blueprint, self._store, LEASE))
 
     async def run(

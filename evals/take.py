@@ -9,7 +9,7 @@ from ..control_plane.versions.blueprint import Blueprint
 from ..errors import ModelError
 from ..runtime.context.window import lines_of, tokens_in
 from ..runtime.redaction.rewrites import Changes, Seal, secrets_added
-from ..runtime.schema.commands import CallTicket
+from ..runtime.schema.commands import ClaimedCall
 from ..runtime.schema.messages import ModelSource, Reply, Request, TextSink, Tokens, ToolCall
 from ..runtime.schema.runs import Decision
 from ..secrecy.masking import hide
@@ -48,7 +48,7 @@ class Take:
                     if isinstance(own, dict) and isinstance(approval.value, dict):
                         own = own | approval.value
 
-    def outcome_of(self, ticket: CallTicket) -> Call | None:
+    def outcome_of(self, ticket: ClaimedCall) -> Call | None:
         args = ticket.args | (self.reveal(ticket.sealed) if self.reveal and ticket.sealed else {})
         return self._results.take(ticket.task_id, self._identity(ticket.agent, ticket.tool, args))
 

@@ -11,9 +11,9 @@ from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
-from ..actors.inline_launcher import InlineCrew
+from ..actors.inline_launcher import InlineLauncher
 from ..actors.launch import Launch
-from ..actors.process_monitor import LocalWatch
+from ..actors.process_monitor import LocalMonitor
 from ..actors.supervisor.supervisor import Supervisor
 from ..api.sockets import is_loopback, listen_on, url_of
 from ..client.sync_client import Client
@@ -21,7 +21,7 @@ from ..control_plane.shipping.loading import Parcel, home_of, is_loading
 from ..control_plane.version_registration import record_version
 from ..control_plane.versions.blueprint import Blueprint
 from ..control_plane.versions.sources import Sources
-from ..control_plane.worker_groups import Post, model_posts, posts_of
+from ..control_plane.worker_groups import WorkerGroup, model_host_groups, worker_groups_of
 from ..errors import DefinitionError
 from ..runtime.memory.long_term import fetch_embedders, uses_memory
 from ..runtime.models.local.protocol import scratch
@@ -55,7 +55,7 @@ class Stack:
     url: str = ""
     dashboard: str | None = None
     ray: LocalRay | None = None
-    _hosts: list[Post] = field(default_factory=list)
+    _hosts: list[WorkerGroup] = field(default_factory=list)
     _thread: LoopThread = field(init=False)
     _store: Store = field(init=False)
     address: Address = field(init=False)
@@ -98,7 +98,7 @@ class Stack:
     def _fetch_models(self) -> None:
         """Here, where the user sees the download, and before a wrong name has cost a start of Ray."""
         assert self.blueprint
-        self._hosts = model_posts(self.blueprint, offline=self.settings.offline)
+        self._hosts = model_host_groups(self.blueprint, offline=self.settings.offline)
         fetch_embedders(self.blueprint.agents.values(), offline=self.settings.offline)
 
     def _start_ray(self, module: str, *, log_to_terminal: bool, address: str = "") -> None:
@@ -149,7 +149,7 @@ class Stack:
 
     def _launch(self, parcel: Parcel | None) -> Launch:
         assert self.blueprint
-        posts, redaction = posts_of(self.blueprint) + self._hosts, self.blueprint.policies.redaction
+        posts, redaction = worker_groups_of(self.blueprint) + self._hosts, self.blueprint.policies.redaction
         version, entries = self.blueprint.version, list(self.blueprint.entries)
         return Launch(self.address, self.settings, version, posts, redaction, parcel, entries=entries)
 
@@ -165,8 +165,8 @@ class Stack:
 
     def _work_inline(self, launch: Launch, *, disposable: bool) -> None:
         assert self.blueprint
-        crew = InlineCrew(self.blueprint, self._store, self.settings.lease)
-        supervisor = Supervisor(launch, self._store, crew, LocalWatch())
+        crew = InlineLauncher(self.blueprint, self._store, self.settings.lease)
+        supervisor = Supervisor(launch, self._store, crew, LocalMonitor())
         grace = 0 if disposable else DRAIN
         self.exits.callback(lambda: self._thread.call(supervisor.stop(grace, archive=not disposable)))
         context = contextvars.copy_context()  # which the duties, and the workers that they hire, inherit

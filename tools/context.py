@@ -8,10 +8,10 @@ from pydantic import AfterValidator, BaseModel
 
 from .connections import Connections
 from .files import Files
-from .taint import Mark
+from .taint import Taint
 
 if TYPE_CHECKING:
-    from ..runtime.memory.store_access import Reach
+    from ..runtime.memory.store_access import StoreAccess
     from ..runtime.schema.runs import TaskView
 
 
@@ -50,8 +50,8 @@ class Context:
     tasks: "tuple[TaskView, ...]" = field(default=(), repr=False)
     """For a team's check: every task that its agents have worked, with its calls and its result."""
     _report: Callable[[str], object] | None = field(default=None, repr=False)
-    _reach: "Reach | None" = field(default=None, repr=False)
-    _mark: Mark = field(default_factory=Mark, repr=False)
+    _reach: "StoreAccess | None" = field(default=None, repr=False)
+    _mark: Taint = field(default_factory=Taint, repr=False)
     _connections: Connections = field(default_factory=Connections, repr=False)
 
     @property

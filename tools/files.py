@@ -18,7 +18,7 @@ from pydantic_core import core_schema
 from ..errors import NotFound, RequestError
 from .blobs import Blobs
 from .identity import Identity, own_key
-from .taint import Mark
+from .taint import Taint
 
 FILE_ID = re.compile(r"file_[0-9a-f]{20}")
 UPLOAD = "an uploaded file"
@@ -85,18 +85,18 @@ class FileStore:
     def __init__(self, blobs: Blobs, owner: Identity | None = None) -> None:
         self._blobs = blobs
         self._owner = owner and [owner.tenant, owner.user]
-        self._mark = self._mark_of_uploads = Mark()
+        self._mark = self._mark_of_uploads = Taint()
         self._run_id: str | None = None
         self.saved_unmarked: list[str] = []
 
-    def of(self, owner: Identity, mark: Mark | None = None, *, uploads: Mark | None = None) -> "FileStore":
+    def of(self, owner: Identity, mark: Taint | None = None, *, uploads: Taint | None = None) -> "FileStore":
         """Has only the owner's files. Those that it gets add to `mark`, and those that it saves bear it.
 
         A tool may keep what it has read in a cache, so to get an upload counts as reading it. Code that
         shows no model the content gives `uploads`, which then takes their mark instead.
         """
         store = FileStore(self._blobs, owner)
-        store._mark = mark or Mark()
+        store._mark = mark or Taint()
         store._mark_of_uploads = uploads or store._mark
         return store
 

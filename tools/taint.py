@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass
-class Mark:
+class Taint:
     source: str | None = None
     """The first such thing, in words for an approver."""
 

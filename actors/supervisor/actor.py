@@ -8,22 +8,22 @@ import ray
 
 from ...errors import TrigaError
 from ...runtime.store.store import Store
-from ..cluster_monitor import ClusterWatch
+from ..cluster_monitor import ClusterMonitor
 from ..launch import Launch
-from ..process_monitor import LocalWatch
-from ..ray_launcher import NAMESPACE, SUPERVISOR, RayCrew, _kill_actors, _worker_names
+from ..process_monitor import LocalMonitor
+from ..ray_launcher import NAMESPACE, SUPERVISOR, RayLauncher, _kill_actors, _worker_names
 from .supervisor import Supervisor
 
 ON_THE_HEAD = {"node:__internal_head__": 0.001}
 
 
-class SupervisorShell:
+class SupervisorActor:
     """Ray restarts it, and the constructor then takes up its duties again."""
 
     async def __init__(self, launch: Launch) -> None:  # pyright: ignore[reportGeneralTypeIssues]
         launch.move_in()
-        self._store, watch = Store(launch.address), ClusterWatch() if launch.on_cluster else LocalWatch()
-        self._supervisor = Supervisor(launch, self._store, RayCrew(launch, self._store.blobs), watch)
+        self._store, watch = Store(launch.address), ClusterMonitor() if launch.on_cluster else LocalMonitor()
+        self._supervisor = Supervisor(launch, self._store, RayLauncher(launch, self._store.blobs), watch)
         self._starting = asyncio.create_task(self._start())
 
     async def _start(self) -> None:
@@ -49,7 +49,7 @@ class SupervisorShell:
 def start_supervisor(launch: Launch) -> Any:
     """It replaces any that an earlier service left on the cluster, and takes over that one's workers."""
     _kill_actors({SUPERVISOR})
-    actor: Any = ray.remote(SupervisorShell)
+    actor: Any = ray.remote(SupervisorActor)
     options = {"name": SUPERVISOR, "namespace": NAMESPACE, "lifetime": "detached", "max_restarts": -1}
     return actor.options(**options, num_cpus=0, resources=ON_THE_HEAD).remote(launch)
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from ...runtime.settings import Settings
 from ...runtime.store.redis.alerts import Alerts
-from .webhook_sender import SignedPosts
+from .webhook_sender import WebhookSender
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class AlertWebhook:
         self._alerts = alerts
         self._url = settings.public_url
         self._target = str(settings.alert_webhook)
-        self._posts = SignedPosts(settings.webhook_key)
+        self._posts = WebhookSender(settings.webhook_key)
 
     async def tick(self) -> None:
         for alert in await self._alerts.untold("webhook", self._url):

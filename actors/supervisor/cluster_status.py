@@ -2,16 +2,18 @@
 
 import time
 
-from ...runtime.store.redis.releases import Fleet
-from ..process_monitor import Watch
-from .reconciler import Staffing
-from .stranded_runs import Versions
+from ...runtime.store.redis.releases import Releases
+from ..process_monitor import ProcessMonitor
+from .reconciler import Reconciler
+from .stranded_runs import StrandedRuns
 
 
-class Census:
+class ClusterStatus:
     every = 1.0
 
-    def __init__(self, fleet: Fleet, watch: Watch, staffing: Staffing, versions: Versions) -> None:
+    def __init__(
+        self, fleet: Releases, watch: ProcessMonitor, staffing: Reconciler, versions: StrandedRuns
+    ) -> None:
         self._fleet = fleet
         self._watch = watch
         self._staffing = staffing

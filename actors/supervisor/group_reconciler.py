@@ -7,9 +7,9 @@ from typing import Protocol
 
 from ...control_plane.release import Release
 from ...control_plane.shipping.bundles import UNLOADABLE
-from ...control_plane.worker_groups import Post, new_worker_id
+from ...control_plane.worker_groups import WorkerGroup, new_worker_id
 from ...errors import TrigaError
-from ...runtime.store.redis.worker_registry import MemberState, Roster
+from ...runtime.store.redis.worker_registry import WorkerRegistry, WorkerState
 
 log = logging.getLogger(__name__)
 
@@ -17,18 +17,20 @@ _RETRY_AFTER = 2.0
 _LONGEST_PAUSE = 30.0
 
 
-class Crew(Protocol):
+class Launcher(Protocol):
     """Where workers come from: Ray actors, or tasks of this process."""
 
-    async def hire(self, post: Post, worker_id: str, release: Release | None) -> None:
+    async def hire(self, post: WorkerGroup, worker_id: str, release: Release | None) -> None:
         """Returns once the worker is consuming, or raises why it cannot. None is the launched app."""
 
     async def drain(self, grace: float) -> None:
         """Returns once every worker has ended."""
 
 
-class Hiring:
-    def __init__(self, roster: Roster, crew: Crew, post: Post, release: Release | None) -> None:
+class GroupReconciler:
+    def __init__(
+        self, roster: WorkerRegistry, crew: Launcher, post: WorkerGroup, release: Release | None
+    ) -> None:
         self.under_way: dict[str, asyncio.Task[None]] = {}
         self.error: BaseException | None = None
         """Why the last hire failed, until one succeeds."""
@@ -65,7 +67,7 @@ class Hiring:
     def is_unloadable(self) -> bool:
         return isinstance(self.error, TrigaError) and self.error.code == UNLOADABLE
 
-    async def bring_to(self, wanted: int, present: list[MemberState]) -> None:
+    async def bring_to(self, wanted: int, present: list[WorkerState]) -> None:
         coming = [id for id in self.under_way if all(worker.id != id for worker in present)]
         if time.monotonic() >= self._retry_at:
             for _ in range(wanted - len(present) - len(coming)):

@@ -2,9 +2,9 @@
 
 import logging
 
-from ...runtime.store.redis.worker_registry import MemberState, Roster
-from ..process_monitor import Fate, Watch
-from .tick_gap import Pulse
+from ...runtime.store.redis.worker_registry import WorkerRegistry, WorkerState
+from ..process_monitor import Fate, ProcessMonitor
+from .tick_gap import TickGap
 
 log = logging.getLogger(__name__)
 
@@ -14,11 +14,11 @@ _LEASES_UNTIL_KILLED = 3
 class Reaper:
     every = 0.2
 
-    def __init__(self, roster: Roster, watch: Watch, lease: float) -> None:
+    def __init__(self, roster: WorkerRegistry, watch: ProcessMonitor, lease: float) -> None:
         self._watch = watch
         self._roster = roster
         self._lease = lease
-        self._pulse = Pulse()
+        self._pulse = TickGap()
         self._is_first_look = True
 
     async def tick(self) -> None:
@@ -41,7 +41,7 @@ class Reaper:
                 await self._pass_over(worker, silence, fate)
         self._is_first_look = False
 
-    async def _pass_over(self, worker: MemberState, silence: float, fate: Fate) -> None:
+    async def _pass_over(self, worker: WorkerState, silence: float, fate: Fate) -> None:
         if not worker.retired:
             log.warning("Worker %s has been silent for %.0f s", worker.id, worker.silent_for)
         if not worker.retired or (worker.holds and not worker.runs_tools):

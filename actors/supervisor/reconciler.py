@@ -8,13 +8,13 @@ from typing import Any
 
 from ...control_plane.autoscaling import Load, Scaler
 from ...control_plane.release import NOT_KEPT, Release
-from ...control_plane.worker_groups import Post
+from ...control_plane.worker_groups import WorkerGroup
 from ...runtime.redaction.redaction import Redaction
 from ...runtime.store.redis.releases import Target
-from ...runtime.store.redis.worker_registry import Survey
+from ...runtime.store.redis.worker_registry import RegistrySnapshot
 from ...runtime.store.store import Store
 from ..launch import Launch
-from .group_reconciler import Crew, Hiring
+from .group_reconciler import GroupReconciler, Launcher
 
 _OLD_AND_IDLE_FOR = 5.0
 _MOST_FAILURES = 3
@@ -23,7 +23,7 @@ _SERVICE_SILENT_FOR = 10.0
 
 class _Version:
     def __init__(
-        self, name: str, posts: Sequence[Post], release: Release | None, staffing: "Staffing"
+        self, name: str, posts: Sequence[WorkerGroup], release: Release | None, staffing: "Reconciler"
     ) -> None:
         self.name = name
         self.release = release
@@ -32,7 +32,9 @@ class _Version:
         self.posts = sorted(posts, key=lambda post: post.queue == "execute")
         self.posts += [post.alone() for post in posts]
         roster, calm_for = staffing.store.roster, staffing.launch.settings.scale_down_after
-        self.hiring = {post.queue: Hiring(roster, staffing.crew, post, release) for post in self.posts}
+        self.hiring = {
+            post.queue: GroupReconciler(roster, staffing.crew, post, release) for post in self.posts
+        }
         self.scalers = {post.queue: Scaler(post, calm_for) for post in posts}
         self.busy_at = dict.fromkeys(self.hiring, -math.inf)
         self.is_old = False
@@ -57,10 +59,10 @@ class _Version:
         return None
 
 
-class Staffing:
+class Reconciler:
     every = 0.2
 
-    def __init__(self, store: Store, crew: Crew, launch: Launch) -> None:
+    def __init__(self, store: Store, crew: Launcher, launch: Launch) -> None:
         self.store = store
         self.crew = crew
         self.launch = launch
@@ -125,7 +127,7 @@ class Staffing:
         for hiring in self._hirings():
             hiring.stop()
 
-    def _hirings(self) -> list[Hiring]:
+    def _hirings(self) -> list[GroupReconciler]:
         return [hiring for version in self._versions.values() for hiring in version.hiring.values()]
 
     async def _target(self) -> Target:
@@ -181,7 +183,7 @@ class Staffing:
             await self.store.audit.keep_redaction(Redaction(fields=fields, patterns=patterns))
             self._redacted_for = set(self._versions)
 
-    async def _staff(self, version: _Version, target: Target, survey: Survey) -> None:
+    async def _staff(self, version: _Version, target: Target, survey: RegistrySnapshot) -> None:
         now = time.monotonic()
         if any(w.version == version.name and w.consuming for w in survey.workers):
             version.has_had_workers = True
@@ -215,7 +217,7 @@ class Staffing:
         old = (v for v in self._versions.values() if v.is_old and v.release and v.name in target.runs)
         return next((version for version in old if version.is_untried), None)
 
-    async def _judge(self, version: _Version, target: Target, survey: Survey) -> None:
+    async def _judge(self, version: _Version, target: Target, survey: RegistrySnapshot) -> None:
         fleet, name, error = self.store.fleet, version.name, version.error
         if name == target.next:
             posts = (post for post in version.posts if not post.is_alone)

@@ -1,13 +1,13 @@
 """Rolls back a candidate that has shown itself worse than the current version."""
 
 from ...control_plane.canary_analysis import measures_of, reason_to_roll_back
-from ...runtime.store.redis.releases import Fleet
+from ...runtime.store.redis.releases import Releases
 
 
 class Rollback:
     every = 1.0
 
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Releases) -> None:
         self._fleet = fleet
 
     async def tick(self) -> None:

@@ -10,7 +10,7 @@ from ...errors import TrigaError
 from ...runtime.settings import Settings
 from ...runtime.store.redis.webhooks import RunNotice
 from ...runtime.store.store import Store
-from .webhook_sender import SignedPosts
+from .webhook_sender import WebhookSender
 
 _AT_ONCE = 100
 _SOONEST, _LATEST, _GIVE_UP_AFTER = timedelta(seconds=1), timedelta(hours=1), timedelta(days=1)
@@ -24,7 +24,7 @@ class RunWebhooks:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
-        self._posts = SignedPosts(settings.webhook_key)
+        self._posts = WebhookSender(settings.webhook_key)
         self._under_way: defaultdict[str, dict[str, asyncio.Task[None]]] = defaultdict(dict)
 
     async def tick(self) -> None:

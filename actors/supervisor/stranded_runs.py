@@ -8,16 +8,16 @@ from ...control_plane.release import Release
 from ...runtime.schema.runs import ENDED, RunSummary
 from ...runtime.store.store import Store
 from ..launch import Launch
-from .reconciler import Staffing
+from .reconciler import Reconciler
 
 _TIDY_EVERY = 3600
 _LOOK_AGAIN_AFTER = 30  # seconds, since a run can come to a version as another leaves it
 
 
-class Versions:
+class StrandedRuns:
     every = 0.5
 
-    def __init__(self, store: Store, launch: Launch, staffing: Staffing) -> None:
+    def __init__(self, store: Store, launch: Launch, staffing: Reconciler) -> None:
         self._store = store
         self._launch = launch
         self._staffing = staffing

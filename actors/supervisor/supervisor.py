@@ -12,19 +12,19 @@ from ...runtime.store.redis.goal_streams import GoalStreams
 from ...runtime.store.store import Store
 from ...runtime.telemetry import spans
 from ..launch import Launch
-from ..process_monitor import Watch
+from ..process_monitor import ProcessMonitor
 from .alerting import AlertLog, AlertWebhook
 from .archiver import Archiver
-from .cluster_status import Census
-from .group_reconciler import Crew
+from .cluster_status import ClusterStatus
+from .group_reconciler import Launcher
 from .reaper import Reaper
-from .reconciler import Staffing
+from .reconciler import Reconciler
 from .rollback import Rollback
 from .run_webhooks import RunWebhooks
 from .scheduler import Scheduler
-from .stranded_runs import Versions
+from .stranded_runs import StrandedRuns
 from .stream_reader import StreamReader
-from .timeout_enforcer import Enforcer
+from .timeout_enforcer import TimeoutEnforcer
 from .timers import Timers
 
 log = logging.getLogger(__name__)
@@ -39,16 +39,16 @@ class Duty(Protocol):
 
 
 class Supervisor:
-    def __init__(self, launch: Launch, store: Store, crew: Crew, watch: Watch) -> None:
+    def __init__(self, launch: Launch, store: Store, crew: Launcher, watch: ProcessMonitor) -> None:
         self._patience = _WAIT_FOR_ROOM if launch.on_cluster else None
         self._crew = crew
         self._reaper = Reaper(store.roster, watch, launch.settings.lease)
-        self._staffing = Staffing(store, crew, launch)
+        self._staffing = Reconciler(store, crew, launch)
         self._archiver = Archiver(store, launch.settings)
         self._duties: list[Duty] = [
             self._reaper,
             Timers(store.roster),
-            Enforcer(store.roster, watch),
+            TimeoutEnforcer(store.roster, watch),
             self._archiver,
             AlertLog(store.alerts, launch.settings),
         ]
@@ -57,9 +57,12 @@ class Supervisor:
         if launch.settings.webhook_hosts:
             self._duties.append(RunWebhooks(store, launch.settings))
         self._streams = GoalStreams(launch.settings.stream_redis or launch.address.redis_url)
-        self._versions = Versions(store, launch, self._staffing)
+        self._versions = StrandedRuns(store, launch, self._staffing)
         if launch.is_service:
-            self._duties += Census(store.fleet, watch, self._staffing, self._versions), Rollback(store.fleet)
+            self._duties += (
+                ClusterStatus(store.fleet, watch, self._staffing, self._versions),
+                Rollback(store.fleet),
+            )
             app = ServedApp(store.fleet, None, follows_deploys=True)
             intake = Intake(store, app, launch.settings)
             self._duties += Scheduler(store, app, intake), StreamReader(self._streams, app, intake)
@@ -81,7 +84,7 @@ class Supervisor:
     async def stop(self, grace: float, *, archive: bool = True) -> None:
         """Deadlines are enforced to the last. Whatever is left unfinished goes on at the next start."""
         for duty, task in self._running.items():
-            if isinstance(duty, Staffing | Scheduler | StreamReader):
+            if isinstance(duty, Reconciler | Scheduler | StreamReader):
                 task.cancel()
         self._staffing.stop()
         with contextlib.suppress(TimeoutError):

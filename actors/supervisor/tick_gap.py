@@ -5,7 +5,7 @@ import time
 _GAP = 1.0
 
 
-class Pulse:
+class TickGap:
     """While Redis is away or the supervisor is stalled, nobody can report. That must expire nothing."""
 
     def __init__(self) -> None:

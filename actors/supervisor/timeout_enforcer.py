@@ -2,9 +2,9 @@
 
 import logging
 
-from ...runtime.store.redis.worker_registry import Roster
-from ..process_monitor import Watch
-from .tick_gap import Pulse
+from ...runtime.store.redis.worker_registry import WorkerRegistry
+from ..process_monitor import ProcessMonitor
+from .tick_gap import TickGap
 
 log = logging.getLogger(__name__)
 
@@ -14,13 +14,13 @@ _REPLACED_AFTER = 1.0
 _ISOLATED_GRACE = 0.2  # enough for an async tool to run its `finally`
 
 
-class Enforcer:
+class TimeoutEnforcer:
     every = 0.1
 
-    def __init__(self, roster: Roster, watch: Watch) -> None:
+    def __init__(self, roster: WorkerRegistry, watch: ProcessMonitor) -> None:
         self._watch = watch
         self._roster = roster
-        self._pulse = Pulse()
+        self._pulse = TickGap()
 
     async def tick(self) -> None:
         workers = (await self._roster.survey()).workers

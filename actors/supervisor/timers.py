@@ -2,7 +2,7 @@
 
 import asyncio
 
-from ...runtime.store.redis.worker_registry import Roster
+from ...runtime.store.redis.worker_registry import WorkerRegistry
 
 _OUTAGE = 1.0
 
@@ -10,7 +10,7 @@ _OUTAGE = 1.0
 class Timers:
     every = 0.1
 
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, roster: WorkerRegistry) -> None:
         self._roster = roster
 
     async def tick(self) -> None:

@@ -12,7 +12,7 @@ from ...tools.remote.credentials import unlogged_urls
 _TIMEOUT = 10
 
 
-class SignedPosts:
+class WebhookSender:
     def __init__(self, key: bytes) -> None:
         self._key = key
         self._tls: ssl.SSLContext | None = None

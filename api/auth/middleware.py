@@ -24,7 +24,7 @@ _SERVICE, _ADMITTED_AT = "triga.service", "triga.admitted_at"
 _SLOW_BODY = 1  # seconds
 
 
-class Door:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, service: Service, routes: Sequence[BaseRoute], is_private: bool) -> None:
         self._app = app
         self._service = service

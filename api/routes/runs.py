@@ -15,7 +15,7 @@ from ...runtime.schema.runs import Decision, Page, RunStatus, RunSummary, RunVie
 from ...runtime.schema.status import CallerView
 from ...tools.files import UPLOAD, File
 from ...tools.identity import Name
-from ...tools.taint import Mark
+from ...tools.taint import Taint
 from .. import decisions
 from ..auth.middleware import Served
 from ..bodies import Answer, Resumption
@@ -149,7 +149,7 @@ def _files(api: FastAPI) -> None:
         if len((await request.form()).multi_items()) > 1:
             raise RequestError("Send one part, named `file`. Give `untrusted` in the query.")
         name = (file.filename or "").replace("%22", '"')  # as browsers and httpx send a quote
-        files = service.store.files.of(service.caller, Mark(UPLOAD if untrusted else None))
+        files = service.store.files.of(service.caller, Taint(UPLOAD if untrusted else None))
         return await asyncio.to_thread(files.save, name, file.file, is_upload=untrusted is None)
 
     @api.get("/v1/files/{file_id}", response_class=StreamingResponse, tags=["files"])

@@ -44,11 +44,11 @@ def add_socket_route(api: FastAPI) -> None:
     ) -> None:
         run = await service.get(run_id)
         await socket.accept(_PROTOCOL if _PROTOCOL in socket.scope.get("subprotocols", ()) else None)
-        if not await _Line(socket, service, run).hold(after, deltas) and cancel_on_disconnect:
+        if not await _RunSocket(socket, service, run).hold(after, deltas) and cancel_on_disconnect:
             service.abandon(run_id)
 
 
-class _Line:
+class _RunSocket:
     def __init__(self, socket: WebSocket, service: Service, run: RunView) -> None:
         self._socket = socket
         self._service = service

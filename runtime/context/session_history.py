@@ -15,7 +15,7 @@ _READ_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
-class Past:
+class SessionHistory:
     joined: Joined = field(default_factory=Joined)
     summary: str | None = None
     """What stands for the entries that a context strategy has left out, if it has."""
@@ -24,7 +24,7 @@ class Past:
     """A mark stays for good, since summaries and replies pass on what the model has read."""
 
 
-def past_of(history: Sequence[Said]) -> Past:
+def past_of(history: Sequence[Said]) -> SessionHistory:
     """A caller's own record. Each of the user's messages begins an exchange, as a run would in a session."""
     entries: list[tuple[Place, Entry]] = []
     for said in history:
@@ -34,7 +34,7 @@ def past_of(history: Sequence[Said]) -> Past:
         if said.role == "assistant":
             exchange, position = entries[-1][0]
             entries.append((Place(exchange, position + 1), Turn(Reply(model="", text=said.text))))
-    return Past(entries=entries)
+    return SessionHistory(entries=entries)
 
 
 def exchange_in(run_id: str, journal: Sequence[Event]) -> Conversation:
@@ -53,7 +53,7 @@ def exchange_in(run_id: str, journal: Sequence[Event]) -> Conversation:
     return exchange
 
 
-async def recall(history: History, session: str, joined: Joined | None, own_run: str) -> Past:
+async def recall(history: History, session: str, joined: Joined | None, own_run: str) -> SessionHistory:
     """Reads back only as far as the last compaction. A resumed task passes where it joined."""
     # These are read first, so that a run which ends meanwhile is among the ones or the others.
     live = [] if joined else await history.unarchived_runs_of(session)
@@ -97,7 +97,7 @@ async def recall(history: History, session: str, joined: Joined | None, own_run:
     marks = [run.untrusted for run in runs[: len(run_ids)]]
     marks += [e.data["source"] for journal in unfinished.values() for e in journal if e.type == "task.marked"]
     untrusted = next(filter(None, marks), None)
-    return Past(joined, compaction.summary if compaction else None, entries, untrusted)
+    return SessionHistory(joined, compaction.summary if compaction else None, entries, untrusted)
 
 
 async def _read(history: History, run_ids: Sequence[str]) -> dict[str, Conversation]:

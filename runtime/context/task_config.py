@@ -9,14 +9,14 @@ from ..agent import Agent
 from ..limits import Limits
 from ..models.chain import Chain
 from ..policy.policies import Policies
-from ..schema.commands import Budgets, Ending, TaskTicket
+from ..schema.commands import Budgets, ClaimedTask, TaskResult
 from ..schema.messages import ToolCall
 from ..schema.runs import Said
-from .session_history import Past
+from .session_history import SessionHistory
 
 
 @dataclass(frozen=True)
-class Brief:
+class TaskConfig:
     """All that sets one role's task apart from another's."""
 
     agent: Agent
@@ -28,14 +28,14 @@ class Brief:
     instructions: str
     opening: str
     reply_schema: dict[str, Any] | None = None
-    judge: Callable[[str], Awaitable[Ending]] | None = None
+    judge: Callable[[str], Awaitable[TaskResult]] | None = None
     """Reads an answer, or raises `Unfit`. Without one, any text is the task's output."""
     summariser: Chain | None = None
     """If not the model that the task is on."""
     session: str | None = None
     """The key of the session whose earlier messages the task is shown."""
     history: Sequence[Said] = ()
-    past: Past | None = None
+    past: SessionHistory | None = None
     """In place of `history`, earlier messages that hold tool calls too."""
     call: ToolCall | None = None
     """If set, the task is this call and nothing else."""
@@ -45,5 +45,5 @@ class Brief:
     """All of the app's, by name."""
 
 
-Role = Callable[[TaskTicket], Awaitable[Brief | Ending]]
+Role = Callable[[ClaimedTask], Awaitable[TaskConfig | TaskResult]]
 """Briefs a task, or ends it where that takes no model."""

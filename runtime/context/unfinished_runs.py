@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...tools.results import to_text
-from ..schema.run_state import Board
+from ..schema.run_state import RunState
 from ..schema.runs import REFUSALS, CallView, Event
 
 _MOST_LINES = 20
@@ -13,7 +13,7 @@ _LONGEST_LINE = 1000
 
 def note_on(journal: Sequence[Event]) -> str:
     """Its goal, the writes that it has asked for, and what it waits for."""
-    board = Board(journal)
+    board = RunState(journal)
     writes = [
         board.call(event)
         for event in journal

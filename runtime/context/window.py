@@ -13,8 +13,8 @@ from ..agent import tool_specs
 from ..journal.conversation import Conversation, Entry, Place, Turn, messages_of
 from ..large_results import READ_RESULT, outline
 from ..schema.messages import Message, Reply, ToolResult, ToolSpec, UserMessage
-from .session_history import Past
-from .task_config import Brief
+from .session_history import SessionHistory
+from .task_config import TaskConfig
 
 BYTES_PER_TOKEN = 3.5  # on the safe side for prose and for JSON; an overflow error corrects the rest
 _FULL_AT = 0.75  # the rest is for the reply
@@ -55,7 +55,9 @@ class Cut:
 
 
 class Window:
-    def __init__(self, run_id: str, conversation: Conversation, past: Past, brief: Brief) -> None:
+    def __init__(
+        self, run_id: str, conversation: Conversation, past: SessionHistory, brief: TaskConfig
+    ) -> None:
         # By the smallest window of the chain, so that a result is shown alike to every model in it.
         smallest = min(brief.agent.context.window_of(model.window) for model in brief.chain.models)
         self.result_limit = max(_SMALLEST_RESULT, min(_LARGEST_RESULT, round(smallest * 0.8)))

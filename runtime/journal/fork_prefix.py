@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ...tools.json_schema.conform import conform
-from ..schema.run_state import Board
+from ..schema.run_state import RunState
 from ..schema.runs import Event, Fork, TaskSpec, TaskView
 from .conversation import Approved
 
@@ -21,12 +21,12 @@ _NOTE = {"type": "object", "properties": {"name": {"type": "string"}, "text": {"
 _NO_OUTCOME = ("cancelled", "question_expired")
 
 
-class Legacy:
-    def __init__(self, fork: Fork, journal: Sequence[Event], earlier: "Legacy | None") -> None:
+class ForkPrefix:
+    def __init__(self, fork: Fork, journal: Sequence[Event], earlier: "ForkPrefix | None") -> None:
         """`earlier` is what that run inherited, if it was a fork itself."""
         self._fork = fork
         self._earlier = earlier
-        self._board = Board(journal[: fork.at])
+        self._board = RunState(journal[: fork.at])
         self._events: dict[str | None, list[Event]] = {}
         for event in journal:
             self._events.setdefault(event.task, []).append(event)
@@ -90,7 +90,7 @@ class Legacy:
         )
         return self._earlier._joined(task) if found is None and self._earlier else found
 
-    def _source_of(self, spec: TaskSpec) -> "Legacy | None":
+    def _source_of(self, spec: TaskSpec) -> "ForkPrefix | None":
         task, before = self._board.tasks.get(spec.id), self._before(spec.id)
         if not task or not (task.status in _CAME_TO_AN_END or any(event.type in _SAID for event in before)):
             return self._earlier and self._earlier._source_of(spec)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ...errors import TrigaError
 from ..journal.conversation import Conversation
-from ..schema.commands import Ending, NewApproval, NewCall, Notice, Outage, Progress, Spend, TaskTicket
+from ..schema.commands import ClaimedTask, NewApproval, NewCall, Notice, Outage, Progress, Spend, TaskResult
 from ..schema.messages import ToolCall
 from ..schema.runs import Failure
 from ..store.redis.work import Work
@@ -27,8 +27,8 @@ class TaskFailed(TrigaError):
     """The task ends with this error."""
 
 
-class HeldTask:
-    def __init__(self, ticket: TaskTicket, work: Work) -> None:
+class ActiveTask:
+    def __init__(self, ticket: ClaimedTask, work: Work) -> None:
         self.ticket = ticket
         self.conversation = Conversation(ticket.conversation)
         self._work = work
@@ -128,5 +128,5 @@ class HeldTask:
         self.add("task.postponed", {"model": outage.model, "error": error, "seconds": outage.ms / 1000})
         await self._work.record_step(self.ticket, self._unrecorded, outage=outage)
 
-    async def finish(self, ending: Ending) -> None:
+    async def finish(self, ending: TaskResult) -> None:
         await self._work.finish_task(self.ticket, self._unrecorded, ending)

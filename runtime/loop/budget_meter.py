@@ -8,12 +8,12 @@ from dataclasses import astuple, replace
 
 from ...errors import ModelError
 from ...tools.results import to_text
-from ..context.task_config import Brief
+from ..context.task_config import TaskConfig
 from ..context.window import lines_of, tokens_in
 from ..schema.commands import Reservation, Spend
 from ..schema.messages import ModelSource, Reply, Request, Tokens
 from ..store.store import Store
-from .active_task import Gone, HeldTask
+from .active_task import ActiveTask, Gone
 
 _USUAL_REPLY = 4096  # a call waits for other calls, rather than take a share below this
 _SHORTEST_REPLY = 256
@@ -31,7 +31,7 @@ Wait = Callable[[Awaitable[None]], Awaitable[None]]
 class MeteredCall:
     """A reservation that is never settled is charged by the store, with all that it can have used."""
 
-    def __init__(self, task: HeldTask, brief: Brief, store: Store, model: ModelSource) -> None:
+    def __init__(self, task: ActiveTask, brief: TaskConfig, store: Store, model: ModelSource) -> None:
         self._task = task
         self._brief = brief
         self._store = store

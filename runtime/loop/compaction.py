@@ -6,10 +6,10 @@ from typing import Any
 
 from ...errors import ModelError
 from ..context.summaries import longest_summary, summary_request
-from ..context.task_config import Brief
+from ..context.task_config import TaskConfig
 from ..context.window import Cut, Window
 from ..schema.messages import ModelSource, Reply, Request, TextSink
-from .active_task import HeldTask
+from .active_task import ActiveTask
 from .fallback import BeforeRetry, Fallback
 
 Complete = Callable[[ModelSource, Request, TextSink], Awaitable[Reply]]
@@ -22,7 +22,7 @@ class _Unheard:
 
 class Compactor:
     def __init__(
-        self, task: HeldTask, brief: Brief, window: Window, fallback: Fallback, complete: Complete
+        self, task: ActiveTask, brief: TaskConfig, window: Window, fallback: Fallback, complete: Complete
     ) -> None:
         self._task = task
         self._strategy = brief.agent.context

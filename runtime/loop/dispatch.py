@@ -9,13 +9,13 @@ from ...secrecy.masking import forms_of, hide
 from ...tools.approval import confirmation_of
 from ...tools.definition import Tool
 from ..agent import Agent, only_reads, tool_specs
-from ..context.task_config import Brief
+from ..context.task_config import TaskConfig
 from ..journal.conversation import Approved, Conversation
 from ..journal.ledger import Ledger, Write
 from ..policy.gate import Gate, Ruling, Signer
 from ..policy.repeats import Precedent, Repeats
 from ..redaction.rewrites import Changes, Seal, meaning_of, secrets_added, without_credentials
-from ..schema.commands import Clearance, NewApproval, NewCall, Rewrite, TaskTicket
+from ..schema.commands import ClaimedTask, Clearance, NewApproval, NewCall, Rewrite
 from ..schema.messages import ToolCall
 from ..schema.questions import Question, ask_user
 from ..schema.runs import Failure, TaskSpec
@@ -32,7 +32,9 @@ Order = NewCall | NewApproval | Write | Failure
 
 
 class Dispatcher:
-    def __init__(self, ticket: TaskTicket, conversation: Conversation, brief: Brief, store: Store) -> None:
+    def __init__(
+        self, ticket: ClaimedTask, conversation: Conversation, brief: TaskConfig, store: Store
+    ) -> None:
         self._ticket = ticket
         self._conversation = conversation
         self._brief = brief

@@ -9,7 +9,7 @@ from ...errors import ModelError
 from ..models.chain import Chain
 from ..schema.messages import ModelSource
 from ..store.redis.breakers import Breakers
-from .active_task import HeldTask
+from .active_task import ActiveTask
 from .outages import may_pass
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ _SLOW = ("model_first_byte_timeout", "model_idle_timeout")
 
 
 class Fallback:
-    def __init__(self, task: HeldTask, breakers: Breakers) -> None:
+    def __init__(self, task: ActiveTask, breakers: Breakers) -> None:
         self._task = task
         self._breakers = breakers
         self._tenant = task.ticket.submission.tenant

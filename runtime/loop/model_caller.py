@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from ...errors import ModelError
 from ...tools.results import to_text
 from ...utils.threads import consult
-from ..context.task_config import Brief
+from ..context.task_config import TaskConfig
 from ..context.window import Window
 from ..models.chain import Rule, name_of
 from ..models.prompt import Prompt, as_reply
@@ -21,7 +21,7 @@ from ..schema.messages import ModelClient, ModelSource, Reply, Request, TextSink
 from ..schema.questions import Question
 from ..store.store import Store
 from ..telemetry import spans
-from .active_task import Gone, HeldTask, Interrupted
+from .active_task import ActiveTask, Gone, Interrupted
 from .budget_meter import MeteredCall
 from .compaction import Compactor
 from .fallback import BeforeRetry, Fallback
@@ -36,8 +36,10 @@ Connect = Callable[[ModelSource], ModelClient]
 _STALLS = ("model_first_byte_timeout", "model_idle_timeout", "model_timeout")
 
 
-class Asker:
-    def __init__(self, task: HeldTask, brief: Brief, window: Window, store: Store, connect: Connect) -> None:
+class ModelCaller:
+    def __init__(
+        self, task: ActiveTask, brief: TaskConfig, window: Window, store: Store, connect: Connect
+    ) -> None:
         self._task = task
         self._brief = brief
         self._window = window

@@ -11,25 +11,25 @@ from ...secrecy.masking import without_secrets
 from ...tools.results import to_text
 from .. import large_results
 from ..context.session_history import past_of, recall
-from ..context.task_config import Brief, Role
+from ..context.task_config import Role, TaskConfig
 from ..context.window import Window
 from ..journal.ledger import Write
 from ..output import Unfit
 from ..policy.fuses import Fuses
-from ..schema.commands import Ending, NewApproval, TaskTicket
+from ..schema.commands import ClaimedTask, NewApproval, TaskResult
 from ..schema.messages import Reply, ToolCall
 from ..schema.runs import BLOWN, Failure
 from ..store.store import Store
-from .active_task import Gone, HeldTask, Interrupted, TaskFailed
+from .active_task import ActiveTask, Gone, Interrupted, TaskFailed
 from .dispatch import Dispatcher, WrongEdit
-from .model_caller import Asker, Connect
+from .model_caller import Connect, ModelCaller
 from .steps import AskModel, CallTools, Fail, Judge, next_step, timed_out
 
 log = logging.getLogger(__name__)
 
 
-class TaskLoop(HeldTask):
-    def __init__(self, ticket: TaskTicket, store: Store, role: Role, connect: Connect) -> None:
+class TaskLoop(ActiveTask):
+    def __init__(self, ticket: ClaimedTask, store: Store, role: Role, connect: Connect) -> None:
         super().__init__(ticket, store.work)
         self._store = store
         self._role = role
@@ -39,20 +39,22 @@ class TaskLoop(HeldTask):
     async def run(self) -> None:
         try:
             brief = await self._inherit() or await self._role(self.ticket)
-            ending = brief if isinstance(brief, Ending) else await self._work_through(brief)
+            ending = brief if isinstance(brief, TaskResult) else await self._work_through(brief)
         except Gone:
             return None
         except Interrupted:
             return await self.give_back()
         except (ModelError, DefinitionError, Unavailable, TaskFailed) as error:
-            ending = Ending(error=Failure(code=error.code, message=error.message))
+            ending = TaskResult(error=Failure(code=error.code, message=error.message))
         except Exception as error:
             log.exception("Task %s failed (trace %s)", self.ticket.item, self.ticket.trace_id)
-            ending = Ending(error=Failure(code="internal_error", message=f"{type(error).__name__}: {error}"))
+            ending = TaskResult(
+                error=Failure(code="internal_error", message=f"{type(error).__name__}: {error}")
+            )
         self._mark(ending.untrusted)
         return await self.finish(await self._with_writes(ending))
 
-    async def _with_writes(self, ending: Ending) -> Ending:
+    async def _with_writes(self, ending: TaskResult) -> TaskResult:
         """A sub-agent that fails gives its caller no account of what it did, so its error does."""
         spec, error = self.ticket.spec, ending.error
         if not (error and spec.depth) or self._had_ended or error.code == "fork_broken":
@@ -68,7 +70,7 @@ class TaskLoop(HeldTask):
         )
         return replace(ending, error=Failure(code=error.code, message=message)) if made else ending
 
-    async def _inherit(self) -> Ending | None:
+    async def _inherit(self) -> TaskResult | None:
         """Takes over what the task had done, in a fork. A plan or a verdict is judged anew, for its tasks."""
         ticket, conversation = self.ticket, self.conversation
         if not (fork := ticket.submission.fork):
@@ -84,19 +86,19 @@ class TaskLoop(HeldTask):
             return None
         self._had_ended = True
         if ended.error or ended.role == "execute":
-            return Ending(
+            return TaskResult(
                 output=ended.output, error=ended.error, answers=None if ended.error else ended.answers
             )
         return None
 
-    async def _work_through(self, brief: Brief) -> Ending:
+    async def _work_through(self, brief: TaskConfig) -> TaskResult:
         window = await self._open(brief)
         fuses = Fuses(self.conversation, brief.agent, brief.limits)
         dispatcher = Dispatcher(self.ticket, self.conversation, brief, self._store)
         call_tools = functools.partial(self._call_tools, brief, window, fuses, dispatcher)
         if brief.call:
             return await self._only_call(brief, brief.call, call_tools)
-        asker = Asker(self, brief, window, self._store, self._connect)
+        asker = ModelCaller(self, brief, window, self._store, self._connect)
         try:
             while True:
                 self._hear_people()
@@ -110,13 +112,16 @@ class TaskLoop(HeldTask):
                         if ending := await self._judge(brief, reply):
                             return ending
                     case Fail(error):
-                        return Ending(error=error)
+                        return TaskResult(error=error)
         except TimeoutError:
-            return Ending(error=timed_out(brief.limits))
+            return TaskResult(error=timed_out(brief.limits))
 
     async def _only_call(
-        self, brief: Brief, call: ToolCall, call_tools: Callable[[CallTools], Awaitable[Ending | None]]
-    ) -> Ending:
+        self,
+        brief: TaskConfig,
+        call: ToolCall,
+        call_tools: Callable[[CallTools], Awaitable[TaskResult | None]],
+    ) -> TaskResult:
         """It meets every policy, as a model's call would."""
         if not self.conversation.turns:
             self.add("call.planned", {"tool": call.name, "args": call.arguments})
@@ -126,10 +131,10 @@ class TaskLoop(HeldTask):
                 return ending
         [outcome] = turn.finished.values()
         if error := outcome.get("error"):
-            return Ending(error=Failure(**error))
-        return Ending(output=outcome.get("result"), answers=self.ticket.spec.answers)
+            return TaskResult(error=Failure(**error))
+        return TaskResult(output=outcome.get("result"), answers=self.ticket.spec.answers)
 
-    async def _open(self, brief: Brief) -> Window:
+    async def _open(self, brief: TaskConfig) -> Window:
         conversation, past = self.conversation, brief.past or past_of(brief.history)
         if brief.session:
             past = await recall(self._store.history, brief.session, conversation.joined, self.ticket.run_id)
@@ -151,8 +156,8 @@ class TaskLoop(HeldTask):
                 self.add("message.added", {"text": text, "decision": decision})
 
     async def _call_tools(
-        self, brief: Brief, window: Window, fuses: Fuses, dispatcher: Dispatcher, step: CallTools
-    ) -> Ending | None:
+        self, brief: TaskConfig, window: Window, fuses: Fuses, dispatcher: Dispatcher, step: CallTools
+    ) -> TaskResult | None:
         """Returns an ending if the model has gone too far."""
         agent, spec = brief.agent.name, self.ticket.spec
         ledger = await dispatcher.ledger(step.calls)
@@ -177,7 +182,7 @@ class TaskLoop(HeldTask):
                 self._mark(dispatcher.quotable)
                 self.answer(call, agent, error=order)
                 if order.code == "unknown_tool" and brief.policies.strict:
-                    return Ending(error=order, stops_run=True)
+                    return TaskResult(error=order, stops_run=True)
             else:
                 if isinstance(order, NewApproval) and order.rewrite:
                     self.add("call.rewritten", {"id": call.id} | asdict(order.rewrite))
@@ -197,7 +202,7 @@ class TaskLoop(HeldTask):
         facts |= {"edited_args": write.args} if write.is_edited else {}
         self.answer(call, agent, write.result, reused=write.task.id, **facts)
 
-    def _refuse(self, agent: str, blown: list[tuple[ToolCall, Failure]], fuses: Fuses) -> Ending | None:
+    def _refuse(self, agent: str, blown: list[tuple[ToolCall, Failure]], fuses: Fuses) -> TaskResult | None:
         for call, failure in blown:
             self.answer(call, agent, error=failure)
         if not blown:
@@ -210,13 +215,13 @@ class TaskLoop(HeldTask):
         )
         if code == "tool_cut_off" and self.ticket.spec.is_item and not has_tried:
             # Its work is undone through no fault of its own, which the map must not pass off as done.
-            return Ending(
+            return TaskResult(
                 error=Failure(code=code, message=f"{name} keeps failing, and was not called for this item.")
             )
         if not fuses.is_ignored:
             return None
         message = f"The model went on calling {name} after a fuse ({code}) had stopped it twice."
-        return Ending(error=Failure(code="fuse_ignored", message=message))
+        return TaskResult(error=Failure(code="fuse_ignored", message=message))
 
     def _read_result(self, agent: str, call: ToolCall, window: Window) -> None:
         try:
@@ -225,20 +230,20 @@ class TaskLoop(HeldTask):
         except ToolError as error:
             self.answer(call, agent, error=Failure(code="bad_arguments", message=error.message))
 
-    async def _judge(self, brief: Brief, reply: Reply) -> Ending | None:
+    async def _judge(self, brief: TaskConfig, reply: Reply) -> TaskResult | None:
         try:
             if reply.cut_short:
                 raise Unfit("It was cut off before its end.")
             if not reply.text.strip():
                 raise Unfit("It is empty.")
             if brief.judge is None:
-                return Ending(output=reply.text, answers=self.ticket.spec.answers)
+                return TaskResult(output=reply.text, answers=self.ticket.spec.answers)
             await self.record()  # a judge runs the user's code, which must not be able to cost the reply
             return await self.within(brief.limits.timeout, brief.judge(reply.text))
         except Unfit as fault:
             if self._had_ended:  # a new plan would know nothing of the writes that were made under the old
                 message = f"This version cannot go on from the reply that {self.ticket.task_id} gave. {fault}"
-                return Ending(error=Failure(code="fork_broken", message=message))
+                return TaskResult(error=Failure(code="fork_broken", message=message))
             text = f"Your reply cannot be used. {without_secrets(str(fault))} Reply again."
             self.add("message.added", {"text": text})
             return None

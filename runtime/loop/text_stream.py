@@ -3,7 +3,7 @@
 import asyncio
 from datetime import UTC, datetime
 
-from ..schema.commands import TaskTicket
+from ..schema.commands import ClaimedTask
 from ..schema.runs import Event
 from ..store.redis.work import Work
 
@@ -14,7 +14,7 @@ _UNHEARD = 0.5
 class TextStream:
     """A reader rebuilds the text by cutting what it has at each delta's `offset`, and appending."""
 
-    def __init__(self, work: Work, ticket: TaskTicket, turn: int) -> None:
+    def __init__(self, work: Work, ticket: ClaimedTask, turn: int) -> None:
         self._work = work
         self._ticket = ticket
         self._turn = turn

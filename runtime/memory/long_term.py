@@ -12,7 +12,7 @@ from ...tools.identity import Identity
 from ..agent import Agent
 from . import default_embedder
 from .embedder import Embed, Embedder
-from .store_access import Reach
+from .store_access import StoreAccess
 
 MAX_FACTS = 10_000
 MAX_TEXT = 1000
@@ -46,7 +46,7 @@ class Memory:
         Args:
             fact: One short statement that makes sense by itself.
         """
-        text, reach = _checked("fact", fact), Reach.of(ctx)
+        text, reach = _checked("fact", fact), StoreAccess.of(ctx)
         [vector] = await self._embedder.embed([text])
         outcome, fact_id = await reach.ask(
             reach.store.memories.add(
@@ -78,7 +78,7 @@ class Memory:
             query: A question or a topic.
             limit: How many facts to return.
         """
-        text, reach, owner = _checked("query", query), Reach.of(ctx), _owner(ctx)
+        text, reach, owner = _checked("query", query), StoreAccess.of(ctx), _owner(ctx)
         memories = reach.store.memories
         [vector] = await self._embedder.embed([text])
         # Each batch is kept as it is done, so a call that is cut off leaves less for the next.
@@ -107,7 +107,7 @@ class Memory:
         Args:
             id: The fact's id, as recall gives it.
         """
-        reach = Reach.of(ctx)
+        reach = StoreAccess.of(ctx)
         if not await reach.ask(reach.store.memories.remove(_owner(ctx), id.strip(), ctx.idempotency_key)):
             raise ToolError(f"There is no fact with the id {id!r:.80}. Find its id with recall.")
         return "Forgotten."

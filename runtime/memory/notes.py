@@ -3,7 +3,7 @@
 from ...errors import ToolError
 from ...tools.context import Context
 from ...tools.definition import keeps_marks, tool
-from .store_access import Reach
+from .store_access import StoreAccess
 
 MAX_NOTES = 200
 MAX_NAME = 100
@@ -20,7 +20,7 @@ class Notes:
 
         It replaces any note of that name. Empty text deletes the note.
         """
-        name, reach = _checked(name), Reach.of(ctx)
+        name, reach = _checked(name), StoreAccess.of(ctx)
         if len(text) > MAX_TEXT:
             raise ToolError(f"A note holds {MAX_TEXT:,} characters, and this has {len(text):,}. Split it.")
         match await reach.ask(reach.store.notes.write(reach.item, name, text, ctx.untrusted, most=MAX_NOTES)):
@@ -33,7 +33,7 @@ class Notes:
     @tool(effect="read")
     async def read_note(self, ctx: Context, name: str) -> str:
         """Read a note of this run, exactly as it was written."""
-        name, reach = _checked(name), Reach.of(ctx)
+        name, reach = _checked(name), StoreAccess.of(ctx)
         text, untrusted = await reach.ask(reach.store.notes.read(ctx.run_id, name))
         ctx._mark.add(untrusted)
         if text is None:
@@ -44,7 +44,7 @@ class Notes:
     @tool(effect="read")
     async def list_notes(self, ctx: Context) -> list[str]:
         """List the names of this run's notes."""
-        reach = Reach.of(ctx)
+        reach = StoreAccess.of(ctx)
         marks = await reach.ask(reach.store.notes.marks(ctx.run_id))
         ctx._mark.add(next(filter(None, marks.values()), None))  # a name is text too
         return sorted(marks)

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Reach:
+class StoreAccess:
     store: Store
     loop: asyncio.AbstractEventLoop
     """The store belongs to this loop, on which no tool runs."""
@@ -21,7 +21,7 @@ class Reach:
     """The call that is being made."""
 
     @staticmethod
-    def of(ctx: Context) -> "Reach":
+    def of(ctx: Context) -> "StoreAccess":
         if ctx._reach is None:
             raise ToolError("Notes and Memory work only within a tool call. List them in an Agent's tools.")
         return ctx._reach

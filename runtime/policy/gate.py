@@ -13,12 +13,12 @@ from ...tools.checks import place_of
 from ...tools.definition import Tool
 from ...tools.files import FileStore
 from ...tools.identity import EVERY_SCOPE
-from ...tools.taint import Mark
+from ...tools.taint import Taint
 from ...utils.threads import consult, in_thread
 from ..agent import Agent
 from ..redaction.logs import at_hand
 from ..redaction.rewrites import Changes, secrets_added
-from ..schema.commands import Submission, Ticket
+from ..schema.commands import Claim, Submission
 from .verdicts import Call, DataScope, Interceptor, Verdict, narrowed
 
 log = logging.getLogger(__name__)
@@ -56,20 +56,20 @@ def signer_of(approval: Approval) -> Signer:
 
 class Gate:
     def __init__(
-        self, interceptors: Sequence[Interceptor], files: FileStore, submission: Submission, ticket: Ticket
+        self, interceptors: Sequence[Interceptor], files: FileStore, submission: Submission, ticket: Claim
     ) -> None:
         self._interceptors = interceptors
         self._files = files
         self._submission = submission
         self._ticket = ticket
-        self.quotable = Mark()
+        self.quotable = Taint()
         """What untrusted file the last call's validators and policies had, and its refusal may quote."""
 
     async def rule(
         self, agent: Agent, callee: Tool | Agent, ruling: Ruling, *, is_final: bool = False
     ) -> None:
         """Completes `ruling`, or raises `ToolError` to refuse. A call that `is_final` is not rewritten."""
-        self.quotable = Mark()
+        self.quotable = Taint()
         if not self._submission.has(scope := callee.requires):
             message = f"{callee.name} was not run: it needs the scope {scope!r}, which the user lacks."
             raise ToolError(message, code="forbidden")
@@ -120,7 +120,7 @@ class Gate:
         """Policies see what the tool would, so that no spelling of an argument gets past them."""
         values, submission = ruling.sent, self._submission
         if isinstance(callee, Tool):
-            mark = Mark(ruling.untrusted)
+            mark = Taint(ruling.untrusted)
             files = self._files.of(submission, mark, uploads=self.quotable)
             try:
                 values = await in_thread(_repair, callee, ruling, files)

@@ -8,7 +8,7 @@ from ...tools.definition import Tool
 from ..agent import Agent
 from ..journal.ledger import Ledger, Write
 from ..redaction.rewrites import Seal, meaning_of
-from ..schema.commands import TaskTicket
+from ..schema.commands import ClaimedTask
 from ..schema.messages import ToolCall
 from ..store.ledgers import Ledgers
 from .gate import Ruling
@@ -27,7 +27,7 @@ class Precedent:
 
 
 class Repeats:
-    def __init__(self, ticket: TaskTicket, ledgers: Ledgers, agents: Mapping[str, Agent]) -> None:
+    def __init__(self, ticket: ClaimedTask, ledgers: Ledgers, agents: Mapping[str, Agent]) -> None:
         self._ticket = ticket
         self._ledgers = ledgers
         self._agents = agents

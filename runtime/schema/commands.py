@@ -98,7 +98,7 @@ class NewCall:
 
 
 @dataclass(frozen=True)
-class Ending:
+class TaskResult:
     """How a task ended, and what follows from that."""
 
     output: Any = None
@@ -168,7 +168,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Ticket:
+class Claim:
     """The right to work on one item. It lapses when the store forgets the fence."""
 
     item: str
@@ -184,7 +184,7 @@ class Ticket:
         return self.item.split("/")[1]
 
 
-class Fan(BaseModel):
+class FanOut(BaseModel):
     """How far a task that is spread over items has got."""
 
     stage: int
@@ -197,12 +197,12 @@ class Fan(BaseModel):
 
 
 @dataclass(frozen=True)
-class TaskTicket(Ticket):
+class ClaimedTask(Claim):
     attempt: int
     submission: Submission
     spec: TaskSpec
     conversation: list[Event]
-    fan: Fan | None = None
+    fan: FanOut | None = None
     has_setbacks: bool = False
     """A call of the run had failed or been refused by the time of the claim."""
     messages: list[Event] = field(default_factory=list)
@@ -210,7 +210,7 @@ class TaskTicket(Ticket):
 
 
 @dataclass(frozen=True)
-class CallTicket(Ticket):
+class ClaimedCall(Claim):
     call_id: str
     agent: str
     tool: str
@@ -227,7 +227,7 @@ class CallTicket(Ticket):
 
 
 @dataclass(frozen=True)
-class Claim(Generic[T]):
+class ClaimBatch(Generic[T]):
     tickets: list[T]
     backlog: int
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from .runs import CallView, Event, Failure, TaskView
 
 
-class Board:
+class RunState:
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.tasks: dict[str, TaskView] = {}
         self._calls: dict[tuple[str, str], CallView] = {}

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...tools.identity import Identity
 from ..schema.admin import ApiKey, NewApiKey
-from .redis.connection import Link
+from .redis.connection import RedisConnection
 from .redis.keys import key
 from .runs import AskArchive
 
@@ -19,7 +19,7 @@ _REVOKED = key("all", "revoked")
 
 
 class ApiKeys:
-    def __init__(self, link: Link, ask_archive: AskArchive) -> None:
+    def __init__(self, link: RedisConnection, ask_archive: AskArchive) -> None:
         self._link = link
         self._ask_archive = ask_archive
         self._known: dict[str, tuple[ApiKey, str]] = {}

@@ -14,7 +14,7 @@ from ..redaction.redaction import Redaction
 from ..schema.admin import AuditCheck, AuditRow
 from ..schema.runs import DENIALS, Page
 from .payloads import Payloads
-from .redis.connection import Link
+from .redis.connection import RedisConnection
 from .redis.keys import key
 from .runs import AskArchive
 
@@ -28,7 +28,11 @@ _CURSORS = key("all", "cursors")
 
 class Audit:
     def __init__(
-        self, link: Link, payloads: Payloads, ask_archive: AskArchive, secret: Callable[[str], bytes]
+        self,
+        link: RedisConnection,
+        payloads: Payloads,
+        ask_archive: AskArchive,
+        secret: Callable[[str], bytes],
     ) -> None:
         self._link = link
         self._payloads = payloads

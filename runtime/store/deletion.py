@@ -21,7 +21,7 @@ from ..telemetry import spans
 from .audit import Audit
 from .ids import RUN_ID, created_at
 from .payloads import Payloads
-from .redis.connection import Link
+from .redis.connection import RedisConnection
 from .redis.keys import key
 from .run_links import links_of
 from .runs import BATCH, History, no_such_run, no_such_session
@@ -45,7 +45,7 @@ class _Live:
 
 class Deletion:
     def __init__(
-        self, link: Link, payloads: Payloads, files: FileStore, history: History, audit: Audit
+        self, link: RedisConnection, payloads: Payloads, files: FileStore, history: History, audit: Audit
     ) -> None:
         self._link = link
         self._payloads = payloads

@@ -3,28 +3,28 @@
 import asyncio
 
 from ...errors import Unavailable
-from ..journal.fork_prefix import Legacy
+from ..journal.fork_prefix import ForkPrefix
 from ..schema.runs import Fork
 from .runs import History
 
 _KEPT = 4
 
 
-class Legacies:
+class ForkPrefixes:
     def __init__(self, history: History) -> None:
         self._history = history
-        self._kept: dict[str, Legacy] = {}
+        self._kept: dict[str, ForkPrefix] = {}
         self._reading = asyncio.Lock()
 
-    async def of(self, run_id: str, fork: Fork) -> Legacy:
+    async def of(self, run_id: str, fork: Fork) -> ForkPrefix:
         async with self._reading:
             self._kept[run_id] = legacy = self._kept.pop(run_id, None) or await self.read(fork)
             if len(self._kept) > _KEPT:
                 del self._kept[next(iter(self._kept))]
             return legacy
 
-    async def read(self, fork: Fork) -> Legacy:
+    async def read(self, fork: Fork) -> ForkPrefix:
         if not (journal := await self._history.journal(fork.run_id)):
             raise Unavailable(f"{fork.run_id}, which this run was forked from, is gone.", code="fork_broken")
         earlier = journal[0].data.get("fork")
-        return Legacy(fork, journal, await self.read(Fork(**earlier)) if earlier else None)
+        return ForkPrefix(fork, journal, await self.read(Fork(**earlier)) if earlier else None)

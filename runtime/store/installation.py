@@ -10,13 +10,13 @@ from io import BytesIO
 
 from ...errors import Unavailable
 from ...tools.blobs import Blobs
-from .redis.connection import Link
+from .redis.connection import RedisConnection
 
 _FILE = "store-id"
 
 
 class Installation:
-    def __init__(self, link: Link, blobs: Blobs, database_url: str, redis_name: str) -> None:
+    def __init__(self, link: RedisConnection, blobs: Blobs, database_url: str, redis_name: str) -> None:
         self._link = link
         self._blobs = blobs
         self._database_url = database_url

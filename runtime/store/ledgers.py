@@ -8,9 +8,9 @@ from weakref import WeakValueDictionary
 
 from ...errors import Unavailable
 from ..journal.ledger import Ledger, Write
-from ..schema.commands import TaskTicket
+from ..schema.commands import ClaimedTask
 from ..schema.runs import Fork
-from .redis.connection import Link
+from .redis.connection import RedisConnection
 from .runs import History
 
 _KEPT = 32
@@ -48,13 +48,13 @@ class LedgerReader:
 
 
 class Ledgers:
-    def __init__(self, link: Link, history: History) -> None:
+    def __init__(self, link: RedisConnection, history: History) -> None:
         self._link = link
         self._history = history
         self._readers: WeakValueDictionary[str, LedgerReader] = WeakValueDictionary()
         self._recent: deque[LedgerReader] = deque(maxlen=_KEPT)
 
-    def of(self, ticket: TaskTicket) -> LedgerReader:
+    def of(self, ticket: ClaimedTask) -> LedgerReader:
         reader = self._readers.get(ticket.run_id)
         if reader is None:
             reader = LedgerReader(self._history, ticket.run_id, ticket.submission.fork)

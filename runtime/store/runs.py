@@ -15,7 +15,7 @@ from ..schema.runs import Decision, Event, Page, RunSummary, RunView
 from .ids import RUN_ID
 from .installation import Installation
 from .payloads import Payloads
-from .redis.connection import Link
+from .redis.connection import RedisConnection
 from .redis.keys import key
 from .run_links import links_of
 
@@ -41,7 +41,9 @@ def no_such_session(session_id: str) -> NotFound:
 
 
 class History:
-    def __init__(self, link: Link, payloads: Payloads, database_url: str, installation: Installation) -> None:
+    def __init__(
+        self, link: RedisConnection, payloads: Payloads, database_url: str, installation: Installation
+    ) -> None:
         self._installation = installation
         self._link = link
         self._payloads = payloads

@@ -11,7 +11,7 @@ import time
 
 from redis.exceptions import ResponseError
 
-from .redis.connection import Link
+from .redis.connection import RedisConnection
 from .redis.keys import key
 from .runs import AskArchive
 
@@ -24,7 +24,7 @@ _REST = 20  # times as long as a rewrite took, where that is longer
 
 
 class Scrubber:
-    def __init__(self, link: Link, ask_archive: AskArchive) -> None:
+    def __init__(self, link: RedisConnection, ask_archive: AskArchive) -> None:
         self._link = link
         self._ask_archive = ask_archive
         self._work: asyncio.Task[None] | None = None

@@ -8,7 +8,7 @@ from ...tools.identity import own_key
 from ..schema.commands import Submission
 from ..schema.runs import Decision
 from .payloads import Payloads
-from .redis.connection import Link
+from .redis.connection import RedisConnection
 from .redis.control import KEY_KEPT_FOR
 from .redis.keys import key
 from .runs import History
@@ -17,7 +17,7 @@ _RESEND_WINDOW = 600
 
 
 class SessionStore:
-    def __init__(self, link: Link, payloads: Payloads, history: History) -> None:
+    def __init__(self, link: RedisConnection, payloads: Payloads, history: History) -> None:
         self._link = link
         self._payloads = payloads
         self._history = history

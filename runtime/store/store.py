@@ -17,7 +17,7 @@ from .api_keys import ApiKeys
 from .audit import Audit
 from .deletion import Deletion
 from .folder_secrets import folder_secret
-from .fork_prefixes import Legacies
+from .fork_prefixes import ForkPrefixes
 from .installation import Installation
 from .ledgers import Ledgers
 from .memories import Memories
@@ -25,21 +25,21 @@ from .payloads import Payloads
 from .redis.alerts import Alerts
 from .redis.attempts import Attempts
 from .redis.breakers import Breakers
-from .redis.connection import AWAY, SILENCE, Link, connection_to, without_password
+from .redis.connection import AWAY, SILENCE, RedisConnection, connection_to, without_password
 from .redis.control import Control
 from .redis.durability import Durability, durability_of
 from .redis.keys import key
 from .redis.notes import RunNotes
 from .redis.rates import Rates
-from .redis.releases import Fleet
+from .redis.releases import Releases
 from .redis.schedules import Bookmarks
 from .redis.subscriptions import Subscriber
 from .redis.webhooks import Webhooks
 from .redis.work import Work
-from .redis.worker_registry import Inbox, Member, Roster
+from .redis.worker_registry import Inbox, WorkerInfo, WorkerRegistry
 from .runs import History
 from .sessions import SessionStore
-from .usage import Accounts
+from .usage import UsageStore
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Address:
     files: str | Path
     """A folder, or a URL that fsspec opens."""
     replicas: int | None = 0
-    """Those of Redis that must have a change before it counts. None leaves the number to `Link`."""
+    """Those of Redis that must have a change before it counts. None leaves the number to `RedisConnection`."""
 
 
 class Store:
@@ -63,9 +63,9 @@ class Store:
         self._url = address.redis_url
         self.blobs = blobs_at(address.files)
         self._payloads = Payloads(self.blobs)
-        self._link = Link(self._url, address.replicas)
+        self._link = RedisConnection(self._url, address.replicas)
         # Leases have a connection to themselves, so that a backlog of work cannot cost a worker its life.
-        self._lease_link = Link(self._url)
+        self._lease_link = RedisConnection(self._url)
         self.files = FileStore(self.blobs)
         self.control = Control(self._link, self._payloads)
         self.breakers = Breakers(self._link)
@@ -74,14 +74,14 @@ class Store:
             self._link, self.blobs, address.database_url, without_password(self._url)
         )
         self.history = History(self._link, self._payloads, address.database_url, self.installation)
-        self.legacies = Legacies(self.history)
+        self.legacies = ForkPrefixes(self.history)
         self.ledgers = Ledgers(self._link, self.history)
         self.notes = RunNotes(self._link)
         self.sessions = SessionStore(self._link, self._payloads, self.history)
         self.attempts = Attempts(self._link)
         self.secret = functools.cache(functools.partial(folder_secret, self.blobs))
         self.memories = Memories(self.history.ask_archive)
-        self.accounts = Accounts(self._link, self.history.ask_archive)
+        self.accounts = UsageStore(self._link, self.history.ask_archive)
         self.api_keys = ApiKeys(self._link, self.history.ask_archive)
         self.audit = Audit(self._link, self._payloads, self.history.ask_archive, self.secret)
         self.deletion = Deletion(self._link, self._payloads, self.files, self.history, self.audit)
@@ -89,11 +89,11 @@ class Store:
         self.webhooks = Webhooks(self._link)
         self.bookmarks = Bookmarks(self._link)
         self.rates = Rates(self._link)
-        self.roster = Roster(self._lease_link)
-        self.fleet = Fleet(self._lease_link, self._link)
+        self.roster = WorkerRegistry(self._lease_link)
+        self.fleet = Releases(self._lease_link, self._link)
         self.subscriber = Subscriber(self._url)
 
-    def inbox(self, member: Member) -> Inbox:
+    def inbox(self, member: WorkerInfo) -> Inbox:
         return Inbox(self._url, self._payloads, member)
 
     @property

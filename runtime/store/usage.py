@@ -7,15 +7,15 @@ from datetime import date
 from typing import Any
 
 from ..schema.admin import UsageGroup, UsageRow
-from .redis.connection import Link
+from .redis.connection import RedisConnection
 from .redis.keys import key
 from .runs import AskArchive
 
 _LINES = key("all", "usage")
 
 
-class Accounts:
-    def __init__(self, link: Link, ask_archive: AskArchive) -> None:
+class UsageStore:
+    def __init__(self, link: RedisConnection, ask_archive: AskArchive) -> None:
         self._link = link
         self._ask_archive = ask_archive
 

@@ -17,8 +17,8 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from ...errors import TrigaError
 from ..redaction.redaction import Redaction
-from ..schema.commands import Ticket
-from ..schema.run_state import Board
+from ..schema.commands import Claim
+from ..schema.run_state import RunState
 from ..schema.runs import Event, RunSummary, TaskView
 from .ids import read_traceparent, span_id
 
@@ -49,7 +49,7 @@ class Exporter:
 
     @contextmanager
     def live_span(
-        self, ticket: Ticket, operation: str, subject: str, facts: dict[str, str]
+        self, ticket: Claim, operation: str, subject: str, facts: dict[str, str]
     ) -> Iterator[trace.Span]:
         with self._tracer.start_as_current_span(
             f"{operation} {subject}",
@@ -74,7 +74,7 @@ class Exporter:
         caller = read_traceparent(events[0].data.get("traceparent"))
         parent = _beneath(run.trace_id, int(caller[1], 16)) if caller else Context()
         self._add(run, run, "invoke_workflow", run.entry, parent)
-        for task in Board(events).tasks.values():
+        for task in RunState(events).tasks.values():
             above = span_id(run.id, task.parent) if task.parent else span_id(run.id)
             operation = "plan" if task.role == "plan" else "invoke_agent"
             self._add(run, task, operation, task.agent, _beneath(run.trace_id, above))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ..schema.commands import CallTicket, Ticket
+from ..schema.commands import Claim, ClaimedCall
 from ..schema.messages import Reply
 from ..schema.runs import Event, RunSummary
 
@@ -25,7 +25,7 @@ def _exporter() -> "Exporter | None":
 
 
 @contextmanager
-def chat(ticket: Ticket, model: str) -> Iterator[Callable[[Reply], None]]:
+def chat(ticket: Claim, model: str) -> Iterator[Callable[[Reply], None]]:
     if not (exporter := _exporter()):
         yield lambda reply: None
         return
@@ -41,7 +41,7 @@ def chat(ticket: Ticket, model: str) -> Iterator[Callable[[Reply], None]]:
 
 
 @contextmanager
-def execute_tool(ticket: CallTicket) -> Iterator[Callable[[str | None], None]]:
+def execute_tool(ticket: ClaimedCall) -> Iterator[Callable[[str | None], None]]:
     if not (exporter := _exporter()):
         yield lambda code: None
         return

@@ -5,16 +5,16 @@ import time
 
 from ...utils.threads import in_thread
 from ..models.local.host import Host, Hosting
-from ..schema.commands import Claim, Ticket
-from ..store.redis.worker_registry import Member
+from ..schema.commands import Claim, ClaimBatch
+from ..store.redis.worker_registry import WorkerInfo
 from ..store.store import Store
 from .worker import Job, Worker
 
 
-class ModelWorker(Worker[Ticket]):
+class ModelWorker(Worker[Claim]):
     """Its calls come over a socket, so it claims nothing. It keeps a lease so that its death is seen."""
 
-    def __init__(self, store: Store, member: Member, hosting: Hosting, *, lease: float) -> None:
+    def __init__(self, store: Store, member: WorkerInfo, hosting: Hosting, *, lease: float) -> None:
         super().__init__(store, member, lease=lease)
         self._hosting = hosting
 
@@ -32,8 +32,8 @@ class ModelWorker(Worker[Ticket]):
         while self._host.calls and (seconds_left := (self._leave_by or 0) - time.monotonic()) > 0:
             await asyncio.wait(self._host.calls, timeout=min(seconds_left, 1))
 
-    async def _claim(self, number: int, room: int) -> Claim[Ticket]:
-        return Claim([], 0)
+    async def _claim(self, number: int, room: int) -> ClaimBatch[Claim]:
+        return ClaimBatch([], 0)
 
-    def _job_for(self, ticket: Ticket) -> tuple[str, Job]:
+    def _job_for(self, ticket: Claim) -> tuple[str, Job]:
         raise AssertionError("it claims nothing")

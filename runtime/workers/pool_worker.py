@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from ...tools.pool import Pool
 from ..agent import Agent
 from ..policy.policies import Policies
-from ..schema.commands import CallTicket, Claim
-from ..store.redis.worker_registry import Member
+from ..schema.commands import ClaimBatch, ClaimedCall
+from ..store.redis.worker_registry import WorkerInfo
 from ..store.store import Store
 from .tool_call import ToolCallJob
 from .tool_host import ToolHost
 from .worker import Job, Worker
 
 
-class PoolWorker(Worker[CallTicket]):
+class PoolWorker(Worker[ClaimedCall]):
     def __init__(
         self,
         store: Store,
-        member: Member,
+        member: WorkerInfo,
         pool: Pool,
         agents: Mapping[str, Agent],
         policies: Policies,
@@ -37,11 +37,11 @@ class PoolWorker(Worker[CallTicket]):
         finally:
             await self._host.close()
 
-    async def _claim(self, number: int, room: int) -> Claim[CallTicket]:
+    async def _claim(self, number: int, room: int) -> ClaimBatch[ClaimedCall]:
         return await self._store.work.start_calls(
             self.member.id, number, room, pool=self._pool.name, concurrency=self._pool.concurrency
         )
 
-    def _job_for(self, ticket: CallTicket) -> tuple[str, Job]:
+    def _job_for(self, ticket: ClaimedCall) -> tuple[str, Job]:
         job = ToolCallJob(ticket, self._agents[ticket.agent], self._policies, self._host, self._store)
         return f"tool {ticket.tool} {ticket.task_id}", job

@@ -5,17 +5,23 @@ from collections.abc import Sequence
 
 from ..context.task_config import Role
 from ..loop.task_loop import TaskLoop
-from ..schema.commands import Claim, TaskTicket
+from ..schema.commands import ClaimBatch, ClaimedTask
 from ..schema.messages import ModelClient, ModelSource
-from ..store.redis.worker_registry import Member
+from ..store.redis.worker_registry import WorkerInfo
 from ..store.store import Store
 from .probes import keep_probing
 from .worker import Job, Worker
 
 
-class TaskWorker(Worker[TaskTicket]):
+class TaskWorker(Worker[ClaimedTask]):
     def __init__(
-        self, store: Store, member: Member, role: Role, *, lease: float, probed: Sequence[ModelSource] = ()
+        self,
+        store: Store,
+        member: WorkerInfo,
+        role: Role,
+        *,
+        lease: float,
+        probed: Sequence[ModelSource] = (),
     ) -> None:
         super().__init__(store, member, lease=lease)
         self._role = role
@@ -30,10 +36,10 @@ class TaskWorker(Worker[TaskTicket]):
             probing.cancel()
             await asyncio.gather(*(client.aclose() for client in self._clients.values()))
 
-    async def _claim(self, number: int, room: int) -> Claim[TaskTicket]:
+    async def _claim(self, number: int, room: int) -> ClaimBatch[ClaimedTask]:
         return await self._store.work.claim_tasks(self.member.id, number, room)
 
-    def _job_for(self, ticket: TaskTicket) -> tuple[str, Job]:
+    def _job_for(self, ticket: ClaimedTask) -> tuple[str, Job]:
         loop = TaskLoop(ticket, self._store, self._role, self._connect)
         return f"{ticket.spec.role} {ticket.task_id}", loop
 

@@ -18,15 +18,15 @@ from ...tools.results import to_text
 from ...tools.results.forms import MAX_RESULT, TooLarge
 from ...tools.results.objects import without_addresses
 from ...tools.results.reading import Raised, Reading
-from ...tools.taint import Mark
+from ...tools.taint import Taint
 from ...utils.threads import in_thread
 from ..agent import Agent
-from ..memory.store_access import Reach
+from ..memory.store_access import StoreAccess
 from ..policy.gate import Gate, Ruling
 from ..policy.policies import Policies
 from ..redaction.logs import at_hand
 from ..redaction.rewrites import Changes, Seal, renewed, secrets_added, without_credentials
-from ..schema.commands import CallTicket, Notice, Submission
+from ..schema.commands import ClaimedCall, Notice, Submission
 from ..schema.runs import REFUSALS, Failure
 from ..store.store import Store
 from ..telemetry import spans
@@ -50,7 +50,7 @@ class CallEnd:
 
 class ToolCallJob:
     def __init__(
-        self, ticket: CallTicket, agent: Agent, policies: Policies, host: ToolHost, store: Store
+        self, ticket: ClaimedCall, agent: Agent, policies: Policies, host: ToolHost, store: Store
     ) -> None:
         tool = agent.tools[ticket.tool]
         assert isinstance(tool, Tool), "a queue holds only the calls of its own version of the app"
@@ -59,7 +59,7 @@ class ToolCallJob:
         self._tool = tool
         self._policies = policies
         self._data_scope = ticket.clearance.data_scope
-        self._mark = Mark(ticket.clearance.untrusted or tool.untrusted_source)
+        self._mark = Taint(ticket.clearance.untrusted or tool.untrusted_source)
         self._files = store.files.of(ticket.caller, self._mark).in_run(ticket.run_id)
         self._function = (tool.options.reconcile if ticket.reconciling else None) or tool.function
         self._host = host
@@ -200,7 +200,7 @@ class ToolCallJob:
             _mark=self._mark,
             _connections=self._host.connections,
             _report=self._report,
-            _reach=Reach(self._store, self._loop, ticket.item),
+            _reach=StoreAccess(self._store, self._loop, ticket.item),
         )
         if ticket.reconciling:
             offered = arguments | {"ctx": context}

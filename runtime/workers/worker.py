@@ -9,12 +9,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
-from ..schema.commands import Claim, Notice, Ticket
+from ..schema.commands import Claim, ClaimBatch, Notice
 from ..store.redis.connection import RECONNECT_EVERY
-from ..store.redis.worker_registry import Disconnected, Member
+from ..store.redis.worker_registry import Disconnected, WorkerInfo
 from ..store.store import Store
 
-T = TypeVar("T", bound=Ticket)
+T = TypeVar("T", bound=Claim)
 
 DRAIN = 20.0
 """Seconds that work in hand gets to end, once a worker is asked to stop."""
@@ -33,7 +33,7 @@ class Job(Protocol):
 
 
 class Worker(ABC, Generic[T]):
-    def __init__(self, store: Store, member: Member, *, lease: float) -> None:
+    def __init__(self, store: Store, member: WorkerInfo, *, lease: float) -> None:
         self.member = member
         self.observer: Observer | None = None
         self._ready = asyncio.Event()
@@ -50,7 +50,7 @@ class Worker(ABC, Generic[T]):
         self._leave_by: float | None = None
 
     @abstractmethod
-    async def _claim(self, number: int, room: int) -> Claim[T]: ...
+    async def _claim(self, number: int, room: int) -> ClaimBatch[T]: ...
 
     @abstractmethod
     def _job_for(self, ticket: T) -> tuple[str, Job]:

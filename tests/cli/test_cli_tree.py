@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 from rich.console import Console
 
 from triga.cli.tree import Remarks, TaskTree
-from triga.runtime.schema.run_state import Board
+from triga.runtime.schema.run_state import RunState
 from triga.runtime.schema.runs import Event
 
 NOW = datetime.now(UTC)
@@ -27,7 +27,7 @@ def render(events, height):
     for each in events:
         remarks.apply(each)
     with console.capture() as captured:
-        console.print(TaskTree(Board(events), height, remarks=remarks))
+        console.print(TaskTree(RunState(events), height, remarks=remarks))
     return captured.get().splitlines()
 
 

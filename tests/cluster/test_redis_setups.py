@@ -128,7 +128,7 @@ async def test_a_redis_behind_sentinels_needs_a_replica_unless_told_otherwise(se
 async def test_a_replica_that_comes_after_the_start_is_waited_for_until_it_is_gone(servers, monkeypatch):
     monkeypatch.setattr(connection, "_COUNT_REPLICAS_EVERY", 0)
     primary = servers(port := free_port())
-    ours = connection.Link(f"redis://:word@127.0.0.1:{port}", Settings().redis_replicas)
+    ours = connection.RedisConnection(f"redis://:word@127.0.0.1:{port}", Settings().redis_replicas)
     try:
         await ours.send("SET", "goal", "first")
         replica = servers(free_port(), f"replicaof 127.0.0.1 {port}")

@@ -14,7 +14,7 @@ from triga.api.routes.sessions import Sessions
 from triga.api.server import LocalServer
 from triga.api.service import Service
 from triga.control_plane.requests import RunRequest
-from triga.control_plane.worker_groups import new_worker_id, posts_of, worker_for
+from triga.control_plane.worker_groups import new_worker_id, worker_for, worker_groups_of
 from triga.errors import ModelError
 from triga.runtime.context.window import lines_of, tokens_in
 from triga.runtime.schema.messages import Tokens
@@ -109,7 +109,7 @@ class Rig:
         self._background = set()
         self.exits.push_async_callback(self._stop)
         self.soon(self._fire_timers())
-        for post in posts_of(self._blueprint):
+        for post in worker_groups_of(self._blueprint):
             await self._hire(post.sized(self.service.settings))
         return self
 

@@ -9,7 +9,7 @@ from triga import Agent, Approval, Conflict, Context, ask_user, call, tool
 from triga.api.decisions import decide
 from triga.control_plane.requests import RunRequest
 from triga.tools.identity import LOCAL
-from triga.tools.taint import Mark
+from triga.tools.taint import Taint
 
 
 @tool(effect="read")
@@ -51,7 +51,7 @@ async def rig(start):
 
 
 def upload(rig, name, untrusted=None):
-    return rig.store.files.of(LOCAL, Mark(untrusted)).save(name, BytesIO(b"content")).id
+    return rig.store.files.of(LOCAL, Taint(untrusted)).save(name, BytesIO(b"content")).id
 
 
 async def send(rig, goal, key, **request):

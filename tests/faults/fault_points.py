@@ -9,7 +9,7 @@ import os
 import signal
 from pathlib import Path
 
-from triga.runtime.store.redis.connection import Link
+from triga.runtime.store.redis.connection import RedisConnection
 from triga.runtime.store.redis.keys import key
 from triga.runtime.store.sql.archive import Archive
 
@@ -86,7 +86,7 @@ class World:
 
 def add_points(world, patch=setattr, queue=None):
     """Puts a point on each side of every change to Redis and to the archive. `queue` is the worker's."""
-    run, add = Link.run, Archive.add
+    run, add = RedisConnection.run, Archive.add
 
     async def run_between_points(link, name, /, **args):
         if name in _NOT_OF_A_RUN or name.startswith(_READS):
@@ -105,5 +105,5 @@ def add_points(world, patch=setattr, queue=None):
         with world.around("archive"):
             add(archive, settled)
 
-    patch(Link, "run", run_between_points)
+    patch(RedisConnection, "run", run_between_points)
     patch(Archive, "add", add_between_points)

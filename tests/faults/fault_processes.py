@@ -22,12 +22,12 @@ import uvloop
 from fault_points import World, add_points
 
 from triga.actors.launch import Launch
-from triga.actors.process_monitor import LocalWatch
+from triga.actors.process_monitor import LocalMonitor
 from triga.actors.supervisor import archiver
 from triga.actors.supervisor.reaper import Reaper
-from triga.actors.supervisor.reconciler import Staffing
+from triga.actors.supervisor.reconciler import Reconciler
 from triga.actors.supervisor.supervisor import Supervisor
-from triga.control_plane.worker_groups import Post, posts_of, worker_for
+from triga.control_plane.worker_groups import WorkerGroup, worker_for, worker_groups_of
 from triga.runtime.settings import Settings
 from triga.runtime.store.store import Address, Store
 from triga.utils.processes import birth_of
@@ -65,13 +65,13 @@ class ForkCrew:
 
 async def _supervise(setup):
     # The same duties at a faster pace, since the tests wait for hundreds of recoveries.
-    Reaper.every = Staffing.every = archiver.Archiver.every = 0.04
+    Reaper.every = Reconciler.every = archiver.Archiver.every = 0.04
     archiver._SETTLED_FOR = 0
     blueprint, address = fault_app.blueprint, address_of(setup, "supervisor")
     settings = Settings(**{name: setup[name] for name in ("lease", "executors", "capacity")})
-    launch = Launch(address, settings, blueprint.version, posts_of(blueprint), is_service=True)
+    launch = Launch(address, settings, blueprint.version, worker_groups_of(blueprint), is_service=True)
     store = Store(address)
-    supervisor = Supervisor(launch, store, ForkCrew(setup, store), LocalWatch())
+    supervisor = Supervisor(launch, store, ForkCrew(setup, store), LocalMonitor())
     await supervisor.start()
     await asyncio.Event().wait()
 
@@ -91,7 +91,7 @@ def _live(setup, post=None, id=None):
     if setup["points"]:
         add_points(world, queue=post and f"{fault_app.blueprint.version}/{post['queue']}")
     try:
-        uvloop.run(_work(setup, Post(**post), id) if post else _supervise(setup))
+        uvloop.run(_work(setup, WorkerGroup(**post), id) if post else _supervise(setup))
     except BaseException:
         world.ledger.add(what="exception", text=traceback.format_exc())
 

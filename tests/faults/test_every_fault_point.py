@@ -5,7 +5,7 @@ from collections import Counter
 from fault_points import add_points
 from fault_rig import until
 
-from triga.runtime.schema.run_state import Board
+from triga.runtime.schema.run_state import RunState
 
 
 class ServiceDied(Exception):
@@ -38,7 +38,7 @@ async def run_once(rig, key):
                 task.output,
                 [(call.tool, call.status, call.result) for call in task.calls],
             )
-            for task in Board(events).tasks.values()
+            for task in RunState(events).tasks.values()
         },
     }
 

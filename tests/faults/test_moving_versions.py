@@ -3,15 +3,15 @@
 from fault_app import blueprint
 from fault_rig import leaked_keys, until
 
-from triga.runtime.schema.commands import Ending, NewCall, Progress
-from triga.runtime.store.redis.worker_registry import Member
+from triga.runtime.schema.commands import NewCall, Progress, TaskResult
+from triga.runtime.store.redis.worker_registry import WorkerInfo
 
 OLD, NEW = blueprint.version, "0" * 12
 
 
 async def join(rig, queue, version):
     facts = {"capacity": 8, "host": "", "pid": 0, "born": "", "has_alone_queue": True}
-    await rig.store.roster.join(Member(id=queue + version, queue=queue, version=version, **facts))
+    await rig.store.roster.join(WorkerInfo(id=queue + version, queue=queue, version=version, **facts))
     return queue + version
 
 
@@ -44,7 +44,7 @@ async def test_no_call_that_was_cleared_under_the_old_version_reaches_the_new_on
     await work.record_step(task, Progress(), [write("queued")])
     (call,) = (await work.start_calls(new_pool, 2, 8, pool="default", concurrency=8)).tickets
     await work.finish_call(call, "returned", "sent")
-    await work.finish_task(task, Progress(), Ending(output="done", answers="whole"))
+    await work.finish_task(task, Progress(), TaskResult(output="done", answers="whole"))
     ended = await rig.service.get(run)
     assert (ended.status, ended.version, ended.usage.tool_calls) == ("succeeded", NEW, 1)
     await rig.store.history.archive_settled(0)

@@ -8,11 +8,11 @@ from fault_app import blueprint
 from fault_rig import leaked_keys, until
 
 from triga import Model
-from triga.runtime.schema.commands import Ending, NewCall, NewTask, Progress, Reservation, Spend
+from triga.runtime.schema.commands import NewCall, NewTask, Progress, Reservation, Spend, TaskResult
 from triga.runtime.schema.questions import Question
 from triga.runtime.schema.runs import TaskSpec
 from triga.runtime.store.redis import scripts
-from triga.runtime.store.redis.worker_registry import Member
+from triga.runtime.store.redis.worker_registry import WorkerInfo
 from triga.tools.rate import Rate
 
 CHANGES = {
@@ -62,7 +62,7 @@ class ReplyThief:
 
 async def join(rig, queue):
     facts = {"capacity": 8, "host": "", "pid": 0, "born": "", "has_alone_queue": True}
-    await rig.store.roster.join(Member(id=queue, queue=queue, version=blueprint.version, **facts))
+    await rig.store.roster.join(WorkerInfo(id=queue, queue=queue, version=blueprint.version, **facts))
     assert await rig.store.roster.heartbeat(queue, consuming=True, read_to="0-0")
 
 
@@ -106,7 +106,7 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
     await roster.fire_timers()
     (task,) = (await work.claim_tasks("execute", 2, 8)).tickets
     follower = NewTask(TaskSpec(id="follower", agent="clerk"))
-    await work.finish_task(task, said("two"), Ending(output="done", tasks=[follower]))
+    await work.finish_task(task, said("two"), TaskResult(output="done", tasks=[follower]))
     cancelled = await rig.service.cancel(run)
 
     assert (cancelled.status, cancelled.usage.model_calls, cancelled.usage.tool_calls) == ("cancelled", 2, 2)

@@ -10,7 +10,7 @@ from support.postgres import postgres_available, temporary_postgres
 
 from triga import Agent, App
 from triga.runtime.settings import Settings
-from triga.runtime.store.redis.connection import Link
+from triga.runtime.store.redis.connection import RedisConnection
 from triga.stack.local import one_off
 from triga.testing import ScriptedModel
 
@@ -117,7 +117,7 @@ def test_retention_leaves_a_chain_that_holds_and_whose_start_cannot_be_moved(boo
 
 
 def test_many_drains_at_once_and_one_that_dies_half_way_write_each_row_once(books, monkeypatch):
-    run = Link.run
+    run = RedisConnection.run
 
     async def die_before_trimming(link, name, /, **args):
         if name == "note_audited":
@@ -125,7 +125,7 @@ def test_many_drains_at_once_and_one_that_dies_half_way_write_each_row_once(book
         return await run(link, name, **args)
 
     with monkeypatch.context() as patch, pytest.raises(ConnectionError):
-        patch.setattr(Link, "run", die_before_trimming)
+        patch.setattr(RedisConnection, "run", die_before_trimming)
         books.fill()
     books.client.run(goal(use("pay", amount=1)))
 

@@ -10,7 +10,7 @@ from unittest import mock
 import httpx
 from support.service import until
 
-from triga.actors.inline_launcher import InlineCrew
+from triga.actors.inline_launcher import InlineLauncher
 from triga.control_plane.release import Code, Release
 from triga.control_plane.shipping import bundles
 from triga.control_plane.worker_groups import worker_for
@@ -22,7 +22,7 @@ from triga.tools.identity import Identity
 _DEPLOYED = {}
 
 
-class _Crew(InlineCrew):
+class _Crew(InlineLauncher):
     async def hire(self, post, worker_id, release):
         if not (release and release.version in _DEPLOYED):
             await super().hire(post, worker_id, release)
@@ -42,7 +42,7 @@ class Site:
 
     def start(self, app):
         self.close()
-        with mock.patch.object(local, "InlineCrew", _Crew):
+        with mock.patch.object(local, "InlineLauncher", _Crew):
             service = local.embedded(app._blueprint, None, Settings(data=self.folder), inline=True)
             self.stack = self._exits.enter_context(service)
         self.client = self.stack.client()

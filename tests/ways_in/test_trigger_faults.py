@@ -15,7 +15,7 @@ from triga.actors.supervisor import webhook_sender
 from triga.actors.supervisor.run_webhooks import RunWebhooks
 from triga.actors.supervisor.scheduler import Scheduler
 from triga.actors.supervisor.stream_reader import StreamReader
-from triga.actors.supervisor.webhook_sender import SignedPosts
+from triga.actors.supervisor.webhook_sender import WebhookSender
 from triga.control_plane.intake import Intake
 from triga.control_plane.served_app import ServedApp
 from triga.runtime.store.redis.goal_streams import GoalStreams
@@ -138,7 +138,7 @@ async def test_entries_keep_their_order_when_a_read_is_sent_again(theirs):
 async def test_a_webhooks_url_is_not_logged(service, caplog):
     caplog.set_level(logging.INFO, "httpx")
     with pytest.raises(Unavailable, match="answered 4"):
-        await SignedPosts(b"key").send(f"{service.url}/hook?token=sesame", "id", "{}")
+        await WebhookSender(b"key").send(f"{service.url}/hook?token=sesame", "id", "{}")
     assert "sesame" not in caplog.text
 
 

@@ -10,7 +10,7 @@ import pytest
 from support.service import until
 
 from triga import Agent, App, Approval, ContextStrategy, RequestError, Team, ToolError, tool
-from triga.runtime.store.redis.connection import Link
+from triga.runtime.store.redis.connection import RedisConnection
 from triga.testing import ScriptedModel, TestApp
 
 
@@ -162,7 +162,7 @@ def test_a_cancel_stops_the_items_under_way_and_starts_no_more(start, desk):
 def test_a_worker_that_is_lost_between_any_two_batches_costs_no_item_and_repeats_none(
     start, desk, monkeypatch
 ):
-    run_script, losses = Link.run, []
+    run_script, losses = RedisConnection.run, []
 
     async def lose_the_task(link, name, /, **args):
         answer = await run_script(link, name, **args)
@@ -172,7 +172,7 @@ def test_a_worker_that_is_lost_between_any_two_batches_costs_no_item_and_repeats
             await run_script(link, "record_step", **lost, calls=[], release=True)
         return answer
 
-    monkeypatch.setattr(Link, "run", lose_the_task)
+    monkeypatch.setattr(RedisConnection, "run", lose_the_task)
     monkeypatch.setattr("triga.collaboration.map_reduce._GROUP", 2)
     assert submit(start(), listing(220), triage(), TOTAL).wait().output == str(sum(range(220)))
     assert (sorted(desk.triaged), set(losses)) == (list(range(220)), {1, 2})

@@ -16,7 +16,7 @@ from ..context import Context
 from ..identity import LOCAL
 
 if TYPE_CHECKING:
-    from ...runtime.memory.store_access import Reach
+    from ...runtime.memory.store_access import StoreAccess
     from .session import Link
 
 log = logging.getLogger(__name__)
@@ -208,7 +208,7 @@ async def _is_needed(session: _Session) -> bool:
     return bool(session.runs)  # another may have called meanwhile
 
 
-async def _has_ended(reach: "Reach | None", run_id: str) -> bool:
+async def _has_ended(reach: "StoreAccess | None", run_id: str) -> bool:
     try:
         return reach is None or (await reach.ask(reach.store.history.run(run_id))).finished_at is not None
     except (TrigaError, OSError) as error:

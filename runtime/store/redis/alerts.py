@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ...schema.admin import Alert
-from .connection import Link
+from .connection import RedisConnection
 from .keys import key
 
 _STREAM, _CURSORS = key("all", "alerts"), key("all", "cursors")
@@ -12,7 +12,7 @@ _BATCH = 200
 
 
 class Alerts:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RedisConnection) -> None:
         self._link = link
 
     async def raise_one(self, kind: str, message: str, **about: str) -> None:

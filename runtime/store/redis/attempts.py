@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import dataclass
 
-from .connection import Link
+from .connection import RedisConnection
 
 _KEPT_FOR = 3600
 """Seconds after an attempt has begun or been cut off, within which a retry finds it."""
@@ -20,7 +20,7 @@ class Attempt:
 
 
 class Attempts:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RedisConnection) -> None:
         self._link = link
 
     async def begin(self, request: str, number: int) -> Attempt:

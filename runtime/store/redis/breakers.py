@@ -5,8 +5,8 @@ import logging
 from collections.abc import Sequence
 from typing import Literal
 
-from ...schema.commands import Ticket
-from .connection import Link
+from ...schema.commands import Claim
+from .connection import RedisConnection
 from .keys import key
 
 log = logging.getLogger(__name__)
@@ -15,7 +15,7 @@ PROBE_EVERY = 30.0
 
 
 class Breakers:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RedisConnection) -> None:
         self._link = link
         self._answered: set[str] = set()
 
@@ -42,7 +42,7 @@ class Breakers:
         tenant: str,
         address: str,
         outcome: Literal["served", "failed", "probe_passed", "probe_failed"],
-        ticket: Ticket | None = None,
+        ticket: Claim | None = None,
     ) -> bool:
         """Returns whether the breaker is now open."""
         was_open, is_open = await self._link.run(

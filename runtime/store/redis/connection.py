@@ -62,7 +62,7 @@ def without_password(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
-class Link:
+class RedisConnection:
     """Every change is safe to resend, so an outage delays a caller but never fails it.
 
     Commands that arrive while a batch is under way form the next one, and share one fsync. A caller

@@ -15,7 +15,7 @@ from ...schema.commands import NewTask, Submission
 from ...schema.runs import Failure, RunView
 from ..ids import RUN_ID, new_run_id
 from ..payloads import Payloads
-from .connection import Link
+from .connection import RedisConnection
 from .keys import key
 from .work import pack_task
 
@@ -32,7 +32,7 @@ class Superseded:
 
 
 class Control:
-    def __init__(self, link: Link, payloads: Payloads) -> None:
+    def __init__(self, link: RedisConnection, payloads: Payloads) -> None:
         self._link = link
         self._payloads = payloads
 

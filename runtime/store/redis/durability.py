@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from redis.exceptions import ResponseError
 
-from .connection import Link
+from .connection import RedisConnection
 
 _NEEDED = {
     "appendonly": "yes",
@@ -22,7 +22,7 @@ class Durability:
     """Likewise, those that Redis does not show."""
 
 
-async def durability_of(link: Link) -> Durability:
+async def durability_of(link: RedisConnection) -> Durability:
     lines = (await link.send("INFO")).splitlines()
     info = dict(line.split(":", 1) for line in lines if ":" in line)
     actual = {
@@ -34,7 +34,7 @@ async def durability_of(link: Link) -> Durability:
     return Durability(unmet, hidden)
 
 
-async def _config(link: Link) -> dict[str, str]:
+async def _config(link: RedisConnection) -> dict[str, str]:
     try:
         flat = await link.send("CONFIG", "GET", *_NEEDED)
     except ResponseError:  # managed services hide their settings

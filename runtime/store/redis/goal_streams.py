@@ -5,7 +5,7 @@ import contextlib
 from redis.exceptions import ResponseError
 
 from ....errors import Unavailable
-from .connection import Link
+from .connection import RedisConnection
 
 _GROUP, _CONSUMER = "triga", "supervisor"
 _BATCH = 50
@@ -14,7 +14,7 @@ _REPLIES_KEPT = 100_000
 
 class GoalStreams:
     def __init__(self, url: str) -> None:
-        self._link = Link(url)
+        self._link = RedisConnection(url)
 
     async def read(self, stream: str) -> dict[str, dict[str, str]]:
         """The oldest entries that have not been answered."""

@@ -3,12 +3,12 @@
 import json
 from typing import Literal
 
-from .connection import Link
+from .connection import RedisConnection
 from .keys import key
 
 
 class RunNotes:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RedisConnection) -> None:
         self._link = link
 
     async def write(

@@ -8,14 +8,14 @@ from typing import Any
 
 from ....tools.rate import Rate
 from ...schema.messages import ModelSource, rate_names
-from .connection import Link
+from .connection import RedisConnection
 from .keys import key
 
 _FRESH_FOR = 1.0
 
 
 class Rates:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RedisConnection) -> None:
         self._link = link
         self._overridden: set[str] = set()
         self._read_at = -math.inf

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from ...schema.rollouts import Rollout, Staging
-from .connection import Link
+from .connection import RedisConnection
 from .keys import key
 
 _CURSORS = key("all", "cursors")
@@ -34,8 +34,8 @@ class Target(BaseModel):
     """The least and the most workers, where an operator has set them."""
 
 
-class Fleet:
-    def __init__(self, link: Link, replicated: Link) -> None:
+class Releases:
+    def __init__(self, link: RedisConnection, replicated: RedisConnection) -> None:
         self._replicated = replicated
         self._link = link
 

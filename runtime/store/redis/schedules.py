@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from .connection import Link
+from .connection import RedisConnection
 from .keys import key
 
 
@@ -17,7 +17,7 @@ class Bookmark(BaseModel):
 
 
 class Bookmarks:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RedisConnection) -> None:
         self._link = link
 
     async def all(self) -> dict[str, Bookmark]:

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from .connection import Link
+from .connection import RedisConnection
 from .keys import key
 
 _OWED = key("all", "webhooks")
@@ -23,7 +23,7 @@ class RunNotice(BaseModel):
 class Webhooks:
     """A notice is named by its stored text."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: RedisConnection) -> None:
         self._link = link
 
     async def due(self, now: datetime, limit: int) -> dict[str, RunNotice]:

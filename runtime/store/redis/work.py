@@ -11,11 +11,12 @@ from ....tools.identity import Identity
 from ...redaction.provider_keys import without_keys
 from ...schema.commands import (
     Budgets,
-    CallTicket,
     Claim,
+    ClaimBatch,
+    ClaimedCall,
+    ClaimedTask,
     Clearance,
-    Ending,
-    Fan,
+    FanOut,
     NewApproval,
     NewCall,
     NewTask,
@@ -23,13 +24,12 @@ from ...schema.commands import (
     Progress,
     Reservation,
     Submission,
-    TaskTicket,
-    Ticket,
+    TaskResult,
 )
 from ...schema.questions import Question
 from ...schema.runs import Event, Failure, TaskSpec
 from ..payloads import Payloads
-from .connection import Link
+from .connection import RedisConnection
 from .keys import key
 
 _AT_ONCE = 50
@@ -47,25 +47,25 @@ async def pack_task(payloads: Payloads, run_id: str, task: NewTask) -> dict[str,
 
 
 class Work:
-    def __init__(self, link: Link, payloads: Payloads) -> None:
+    def __init__(self, link: RedisConnection, payloads: Payloads) -> None:
         self._link = link
         self._payloads = payloads
         self._submissions: dict[str, Submission] = {}
 
-    async def claim_tasks(self, worker: str, number: int, room: int) -> Claim[TaskTicket]:
+    async def claim_tasks(self, worker: str, number: int, room: int) -> ClaimBatch[ClaimedTask]:
         claim = await self._link.run("claim_tasks", worker=worker, number=number, room=room)
         tickets = []
         for found in claim["tickets"]:
             submission, fan = await self._submission(found.pop("submitted")), found.pop("fan", None)
             created, *conversation = await self._payloads.events(reversed(found.pop("conversation")))
             found["messages"] = await self._payloads.events(found["messages"])
-            found |= {"spec": TaskSpec(**created.data), "fan": fan and Fan(**fan)}
-            tickets.append(TaskTicket(**found, submission=submission, conversation=conversation))
-        return Claim(tickets, claim["backlog"])
+            found |= {"spec": TaskSpec(**created.data), "fan": fan and FanOut(**fan)}
+            tickets.append(ClaimedTask(**found, submission=submission, conversation=conversation))
+        return ClaimBatch(tickets, claim["backlog"])
 
     async def record_step(
         self,
-        ticket: Ticket,
+        ticket: Claim,
         progress: Progress,
         calls: Sequence[NewCall | NewApproval] = (),
         *,
@@ -82,7 +82,7 @@ class Work:
         )
         return answer == "held"
 
-    async def finish_task(self, ticket: Ticket, progress: Progress, ending: Ending) -> None:
+    async def finish_task(self, ticket: Claim, progress: Progress, ending: TaskResult) -> None:
         await self._link.run(
             "finish_task",
             **await self._pack_progress(ticket, progress),
@@ -94,14 +94,14 @@ class Work:
             stops_run=ending.stops_run,
         )
 
-    async def reserve(self, ticket: Ticket, call: Reservation, budgets: Budgets) -> int | None:
+    async def reserve(self, ticket: Claim, call: Reservation, budgets: Budgets) -> int | None:
         """The cap on the reply; 0 if the call must wait; or None if the task is no longer this worker's."""
         answer = await self._link.run(
             "reserve", item=ticket.item, fence=ticket.fence, call=asdict(call), budgets=budgets
         )
         return None if answer == "gone" else answer
 
-    async def spread(self, ticket: Ticket, fan: dict[str, Any], items: Sequence[TaskSpec]) -> None:
+    async def spread(self, ticket: Claim, fan: dict[str, Any], items: Sequence[TaskSpec]) -> None:
         """Afterwards the task is no longer this worker's."""
         for start in range(0, len(items), _AT_ONCE):
             packed = [
@@ -129,7 +129,7 @@ class Work:
 
     async def start_calls(
         self, worker: str, number: int, room: int, *, pool: str, concurrency: int
-    ) -> Claim[CallTicket]:
+    ) -> ClaimBatch[ClaimedCall]:
         claim = await self._link.run(
             "start_calls", worker=worker, number=number, room=room, pool=pool, concurrency=concurrency
         )
@@ -138,7 +138,7 @@ class Work:
             request = (await self._payloads.event(found["request"])).data
             submission = found.get("submitted") and await self._submission(found["submitted"])
             signed = [(approver, may_be_self) for approver, may_be_self in request.get("signed", ())]
-            ticket = CallTicket(
+            ticket = ClaimedCall(
                 item=found["item"],
                 fence=found["fence"],
                 trace_id=found["trace_id"],
@@ -156,11 +156,11 @@ class Work:
                 sealed=request.get("sealed"),
             )
             tickets.append(ticket)
-        return Claim(tickets, claim["backlog"])
+        return ClaimBatch(tickets, claim["backlog"])
 
     async def finish_call(
         self,
-        ticket: Ticket,
+        ticket: Claim,
         ending: Literal["returned", "lost", "not_happened"],
         result: Any = None,
         error: Failure | None = None,
@@ -179,7 +179,7 @@ class Work:
             untrusted=untrusted,
         )
 
-    async def report_progress(self, ticket: Ticket, message: str) -> None:
+    async def report_progress(self, ticket: Claim, message: str) -> None:
         await self._link.run("report_progress", item=ticket.item, fence=ticket.fence, message=message)
 
     async def _submission(self, text: str) -> Submission:
@@ -191,7 +191,7 @@ class Work:
             del self._submissions[next(iter(self._submissions))]
         return found
 
-    async def _pack_progress(self, ticket: Ticket, progress: Progress) -> dict[str, Any]:
+    async def _pack_progress(self, ticket: Claim, progress: Progress) -> dict[str, Any]:
         events = [
             {"type": kind, "data": await self._payloads.pack(ticket.run_id, data)}
             | ({"facts": data} if kind in ("task.marked", "alert.raised") else {})  # Lua reads no payload

@@ -8,13 +8,13 @@ from redis.exceptions import ResponseError
 
 from ...schema.commands import Notice
 from ..payloads import Payloads
-from .connection import AWAY, SILENCE, Link, connection_to
+from .connection import AWAY, SILENCE, RedisConnection, connection_to
 from .keys import key
 
 _MISSED_BEATS = 3.0
 
 
-class Member(BaseModel):
+class WorkerInfo(BaseModel):
     id: str
     queue: str
     version: str
@@ -29,7 +29,7 @@ class Member(BaseModel):
     """Whether work that is suspected of killing this worker can be given a process to itself."""
 
 
-class MemberState(Member):
+class WorkerState(WorkerInfo):
     silent_for: float
     joined: int
     holds: int
@@ -43,29 +43,29 @@ class MemberState(Member):
         return self.queue.startswith("pool:")
 
 
-class Survey(BaseModel):
-    workers: list[MemberState]
+class RegistrySnapshot(BaseModel):
+    workers: list[WorkerState]
     depths: dict[str, int]
     ages: dict[str, float]
     """The seconds for which the head of each queue has waited."""
     counts: dict[str, int]
     runs: int
 
-    def at_work(self, version: str, queue: str) -> list[MemberState]:
+    def at_work(self, version: str, queue: str) -> list[WorkerState]:
         return [w for w in self.workers if (w.version, w.queue) == (version, queue) and not w.retired]
 
-    def consumers(self, version: str, queue: str) -> list[MemberState]:
+    def consumers(self, version: str, queue: str) -> list[WorkerState]:
         return [w for w in self.at_work(version, queue) if w.consuming and w.silent_for < _MISSED_BEATS]
 
     def held(self, queue: str) -> int:
         return sum(worker.holds for worker in self.workers if worker.queue in (queue, f"{queue}:alone"))
 
 
-class Roster:
-    def __init__(self, link: Link) -> None:
+class WorkerRegistry:
+    def __init__(self, link: RedisConnection) -> None:
         self._link = link
 
-    async def join(self, member: Member) -> None:
+    async def join(self, member: WorkerInfo) -> None:
         await self._link.run("join", worker=member.model_dump())
 
     async def heartbeat(self, worker: str, *, consuming: bool, read_to: str) -> bool:
@@ -85,9 +85,9 @@ class Roster:
         while await self._link.run("fire_timers"):
             pass
 
-    async def survey(self, version: str = "", queues: Sequence[str] = ()) -> Survey:
+    async def survey(self, version: str = "", queues: Sequence[str] = ()) -> RegistrySnapshot:
         found = await self._link.run("survey", version=version, queues=queues)
-        return Survey(**found | {"workers": list(found["workers"])})
+        return RegistrySnapshot(**found | {"workers": list(found["workers"])})
 
 
 class Disconnected(Exception):
@@ -97,7 +97,7 @@ class Disconnected(Exception):
 class Inbox:
     """Waits, on a connection of its own, for a worker's notices and for its queue's bell."""
 
-    def __init__(self, url: str, payloads: Payloads, member: Member) -> None:
+    def __init__(self, url: str, payloads: Payloads, member: WorkerInfo) -> None:
         self._connection = connection_to(url)
         self._payloads = payloads
         self._inbox = key("inbox", member.id)
