@@ -96,7 +96,7 @@ def api_for(launch: Launch) -> Any:
     return deployment.options(num_replicas=launch.settings.replicas, ray_actor_options=options)
 
 
-def open_door(launch: Launch) -> None:
+def open_port(launch: Launch) -> None:
     logging.getLogger("ray.serve").disabled = True  # it would announce the proxy's address
     serve.start(proxy_location="Disabled", logging_config=_QUIET)
     serve.run(api_for(launch).bind(launch), name=_NAME, route_prefix=None)
@@ -105,4 +105,4 @@ def open_door(launch: Launch) -> None:
 if __name__ == "__main__":
     from triga import serve_app  # so that replicas import the class, and are not sent a copy
 
-    keep(serve_app.open_door, lambda: serve.delete(_NAME))
+    keep(serve_app.open_port, lambda: serve.delete(_NAME))

@@ -21,7 +21,7 @@ class InlineLauncher:
         self._lease = lease
         self._running: dict[asyncio.Task[None], Worker[Any]] = {}
 
-    async def hire(self, post: WorkerGroup, worker_id: str, release: Release | None) -> None:
+    async def start_worker(self, group: WorkerGroup, worker_id: str, release: Release | None) -> None:
         blueprint = self._blueprint
         if release:
             if not release.is_run_by(blueprint.version):
@@ -31,7 +31,7 @@ class InlineLauncher:
                 )
             blueprint = copy.copy(blueprint)
             blueprint.version = release.version
-        worker = worker_for(post, worker_id, blueprint, self._store, self._lease)
+        worker = worker_for(group, worker_id, blueprint, self._store, self._lease)
         with logging_with(blueprint.policies.redaction):  # other apps may share this process
             running = await worker.start()
         self._running[running] = worker

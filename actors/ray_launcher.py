@@ -35,17 +35,17 @@ class RayLauncher:
         self._launch = launch
         self._blobs = blobs
 
-    async def hire(self, post: WorkerGroup, worker_id: str, release: Release | None) -> None:
+    async def start_worker(self, group: WorkerGroup, worker_id: str, release: Release | None) -> None:
         """On a cluster that is full, the actor stays pending, which makes Ray's autoscaler add a node."""
         launch = await self._launch_of(release) if release else self._launch
-        options = {"name": worker_id, "namespace": NAMESPACE, "lifetime": "detached", **self._needs(post)}
+        options = {"name": worker_id, "namespace": NAMESPACE, "lifetime": "detached", **self._needs(group)}
         actor = (
-            _ACTORS[post.queue.partition(":")[0]]
+            _ACTORS[group.queue.partition(":")[0]]
             .options(**options, max_concurrency=SHOWN_AT_ONCE + 4, runtime_env=runtime_env_of(launch))
             .remote()
         )
         try:
-            error = await actor.start.remote(launch, post, worker_id)
+            error = await actor.start.remote(launch, group, worker_id)
         except RayError as cause:
             lines = str(cause).strip().splitlines()
             said = next((line for line in reversed(lines) if "ERROR:" in line), lines[-1]).strip()
@@ -67,7 +67,7 @@ class RayLauncher:
             return replace(launch, parcel=replace(launch.parcel, version=release.version))
         if not release.kept:
             raise Unavailable(NOT_KEPT, code=UNLOADABLE)
-        if not {MODEL + key for key in release.local_models} <= {post.queue for post in launch.posts}:
+        if not {MODEL + key for key in release.local_models} <= {group.queue for group in launch.posts}:
             raise Unavailable("It needs a local model that the app no longer names.", code=UNLOADABLE)
         where = self._blobs, launch.settings.data
         parcel = await asyncio.to_thread(snapshots.fetch, release.kept, release.version, *where)
@@ -83,14 +83,14 @@ class RayLauncher:
         await asyncio.gather(*map(drain_one, names - hosts))
         await asyncio.gather(*map(drain_one, hosts))  # last, since work in hand may still call them
 
-    def _needs(self, post: WorkerGroup) -> dict[str, Any]:
-        resources, cpus = dict(post.resources), 0.0
+    def _needs(self, group: WorkerGroup) -> dict[str, Any]:
+        resources, cpus = dict(group.resources), 0.0
         if self._launch.on_cluster:
-            cpus = round(self._launch.settings.executor_cpus / (1 if post.queue == "execute" else 5), 3)
+            cpus = round(self._launch.settings.executor_cpus / (1 if group.queue == "execute" else 5), 3)
         elif resources:
             for name, amount in resources.items():
                 if amount > (has := ray.cluster_resources().get(name, 0)):
-                    raise Unavailable(f"The {post.queue} needs {amount:g} {name}, and this Ray has {has:g}.")
+                    raise Unavailable(f"The {group.queue} needs {amount:g} {name}, and this Ray has {has:g}.")
         return {
             "num_cpus": resources.pop("CPU", cpus),
             "num_gpus": resources.pop("GPU", 0),

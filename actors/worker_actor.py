@@ -35,7 +35,7 @@ class WorkerActor:
         self._worker: Worker[Any] | None = None
         signal.signal(signal.SIGTERM, lambda *_: self._begin_drain(DRAIN))
 
-    def start(self, launch: Launch, post: WorkerGroup, worker_id: str) -> TrigaError | None:
+    def start(self, launch: Launch, group: WorkerGroup, worker_id: str) -> TrigaError | None:
         """Returns why it could not. Raised, the error would arrive wrapped in a traceback."""
         assert launch.parcel
         launch.move_in()
@@ -43,7 +43,7 @@ class WorkerActor:
         try:
             self._store, lease = Store(launch.address), launch.settings.lease
             blueprint, node = launch.parcel.open(self._store.blobs), ray.get_runtime_context().get_node_id()
-            self._worker = worker_for(post, worker_id, blueprint, self._store, lease, node)
+            self._worker = worker_for(group, worker_id, blueprint, self._store, lease, node)
             self._worker.observer = self._mirror.show
             running = self._thread.call(self._worker.start())
         except TrigaError as error:
@@ -63,7 +63,9 @@ class WorkerActor:
         if self._worker is None:
             os._exit(0)
         self._thread.loop.call_soon_threadsafe(self._worker.drain, grace)
-        self._thread.submit(self._store.roster.retire(self._worker.member.id))  # so a successor is hired now
+        self._thread.submit(
+            self._store.registry.retire(self._worker.member.id)
+        )  # so a successor is hired now
 
     def _end(self, running: asyncio.Task[None]) -> None:
         if error := running.exception():

@@ -19,7 +19,7 @@ from .queries import check_query
 from .routes.admin import add_operator_routes
 from .routes.deletion import add_deletion_routes
 from .routes.forks import add_fork_route
-from .routes.installation import add_fleet_routes
+from .routes.installation import add_installation_routes
 from .routes.memories import add_memory_routes
 from .routes.rollouts import add_rollout_routes
 from .routes.runs import add_run_routes
@@ -34,7 +34,7 @@ _ROUTES = (
     add_deletion_routes,
     add_memory_routes,
     add_operator_routes,
-    add_fleet_routes,
+    add_installation_routes,
     add_rollout_routes,
     add_console_routes,
     add_fork_route,

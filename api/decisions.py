@@ -92,7 +92,7 @@ def _why_forbidden(caller: Identity, decision: Decision, answer: str, value: Any
 
 
 async def _check_can_continue(service: Service, run: RunView) -> None:
-    target = await service.ask(service.store.fleet.target())
+    target = await service.ask(service.store.releases.target())
     release = await _release_of(service, target.visitor or target.current or "")
     if release and all(entry.name != run.entry for entry in release.catalogue.entries):
         raise RequestError(
@@ -129,5 +129,5 @@ async def _check_edit(service: Service, decision: Decision, changes: dict[str, A
 
 
 async def _release_of(service: Service, version: str) -> Release | None:
-    body = await service.ask(service.store.fleet.release(version))
+    body = await service.ask(service.store.releases.release(version))
     return Release.model_validate_json(body) if body else None

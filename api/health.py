@@ -61,7 +61,7 @@ class Health:
     async def _survey(self) -> tuple[Release, RegistrySnapshot]:
         release = await self._service.app.current()
         queues = [post.queue for post in release.posts]
-        return release, await self._service.store.roster.survey(release.version, queues)
+        return release, await self._service.store.registry.survey(release.version, queues)
 
 
 def _harness_families(counts: dict[str, int]) -> Iterator[Metric]:

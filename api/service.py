@@ -56,7 +56,7 @@ class Service:
         self.store = store
         self.blueprint = blueprint
         self.settings = settings
-        self.app = ServedApp(store.fleet, blueprint, follows_deploys=follows_deploys)
+        self.app = ServedApp(store.releases, blueprint, follows_deploys=follows_deploys)
         self.caller = LOCAL
         self._confirm: Confirm | None = None
         self._intake = Intake(store, self.app, settings)
@@ -94,7 +94,7 @@ class Service:
 
     async def entries(self) -> list[EntryCard]:
         """Those that are open to the caller."""
-        return (await self.ask(self.app.lineup())).entries_for(self.caller)
+        return (await self.ask(self.app.router())).entries_for(self.caller)
 
     async def submit(self, request: RunRequest, **how: Any) -> RunView:
         """`how` is as `Intake.accept` takes it."""

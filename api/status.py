@@ -11,9 +11,9 @@ from .service import Service
 async def pools_of(service: Service) -> list[PoolView]:
     release, store = await service.app.current(), service.store
     posts = sorted((post for post in release.posts if post.name), key=lambda post: not post.concurrency)
-    survey = await store.roster.survey(release.version, [post.queue for post in posts])
-    scale = (await store.fleet.target()).scale if service.app.follows_deploys else {}
-    hiring = (await store.fleet.census()).get("hiring", ()) if service.app.follows_deploys else ()
+    survey = await store.registry.survey(release.version, [post.queue for post in posts])
+    scale = (await store.releases.target()).scale if service.app.follows_deploys else {}
+    hiring = (await store.releases.census()).get("hiring", ()) if service.app.follows_deploys else ()
     short = {each["queue"]: each for each in hiring if each["version"] == release.version}
     views = []
     for post in posts:
@@ -37,9 +37,9 @@ async def pools_of(service: Service) -> list[PoolView]:
 
 async def status_of(service: Service) -> StatusView:
     store, version = service.store, (await service.app.current()).version
-    workers, target, census = (await store.roster.survey()).workers, await store.fleet.target(), {}
+    workers, target, census = (await store.registry.survey()).workers, await store.releases.target(), {}
     if service.app.follows_deploys:
-        census = await store.fleet.census()
+        census = await store.releases.census()
         version = target.current or version  # from the same read as the rest, or a new one could seem old
     on_node, of_version = Counter(w.node for w in workers), Counter(w.version for w in workers)
     states = {target.next: "starting", target.candidate: "candidate", version: "current"}

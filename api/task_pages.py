@@ -7,30 +7,30 @@ from ..runtime.store.runs import History
 
 async def page_of_tasks(history: History, run_id: str, after: int, limit: int) -> Page[TaskView]:
     """The tasks that were created after the event `after`. A task has no event before its creation."""
-    board, last, has_more = RunState(), after, False
+    run_state, last, has_more = RunState(), after, False
     while batch := await history.events(run_id, after):
         after += len(batch)
         for event in batch:
             if event.type != "task.created":
-                if event.task in board.tasks:
-                    board.apply(event)
+                if event.task in run_state.tasks:
+                    run_state.apply(event)
                 continue
-            on_page = [id for id in event.data.get("supersedes", ()) if id in board.tasks]
+            on_page = [id for id in event.data.get("supersedes", ()) if id in run_state.tasks]
             for id in on_page:
-                board.tasks[id].superseded = True
-            if len(board.tasks) < limit:
-                _add(board, event)
+                run_state.tasks[id].superseded = True
+            if len(run_state.tasks) < limit:
+                _add(run_state, event)
                 last = event.seq or last
             else:
                 has_more = True
-        if has_more and all(map(_is_final, board.tasks.values())):
+        if has_more and all(map(_is_final, run_state.tasks.values())):
             break
-    return Page(items=list(board.tasks.values()), next=str(last) if has_more else None)
+    return Page(items=list(run_state.tasks.values()), next=str(last) if has_more else None)
 
 
-def _add(board: RunState, created: Event) -> None:
+def _add(run_state: RunState, created: Event) -> None:
     task = TaskView(**created.data, created_at=created.at)
-    board.tasks[task.id] = task
+    run_state.tasks[task.id] = task
 
 
 def _is_final(task: TaskView) -> bool:

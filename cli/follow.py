@@ -74,7 +74,7 @@ class Follower:
     def __init__(self, url: str, run: Run) -> None:
         self._run = run
         self._feed = Feed(url, run)
-        self._board = RunState()
+        self._run_state = RunState()
         self._remarks = Remarks()
         self._began: datetime | None = None
         self._decisions: set[str] = set()
@@ -91,7 +91,9 @@ class Follower:
         self._feed.close()
         if self._is_live:
             self._live.stop()
-            console.print(TaskTree(self._board, max(_FINAL_TREE_ROWS, console.height), remarks=self._remarks))
+            console.print(
+                TaskTree(self._run_state, max(_FINAL_TREE_ROWS, console.height), remarks=self._remarks)
+            )
         if kind is None:
             say(summary(self._run.wait(0)), "bold")
 
@@ -101,7 +103,7 @@ class Follower:
             had_decisions = set(self._decisions)
             self._take_for_a_tick()
             if self._is_live:
-                tree = TaskTree(self._board, console.height - 2, remarks=self._remarks, since=self._began)
+                tree = TaskTree(self._run_state, console.height - 2, remarks=self._remarks, since=self._began)
                 self._live.update(tree, refresh=True)
             if self._decisions != had_decisions and self._is_waiting():
                 return
@@ -133,7 +135,7 @@ class Follower:
         return run.status == "waiting" and {decision.id for decision in run.waiting_on} <= self._decisions
 
     def _apply(self, event: Event) -> None:
-        self._board.apply(event)
+        self._run_state.apply(event)
         self._remarks.apply(event)
         self._began = self._began or event.at
         self._has_ended = self._has_ended or event.type == "run.finished"
@@ -142,5 +144,5 @@ class Follower:
         if event.type == "model.replied" and event.data.get("model") == "scripted":
             say_model_is_scripted()
         if not self._is_live:
-            for line in lines_for(event, self._board):
+            for line in lines_for(event, self._run_state):
                 say(f"{(event.at - self._began).total_seconds():6.1f}s {line}")

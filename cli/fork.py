@@ -71,7 +71,7 @@ def _journal(run: Run, place: Place) -> list[Event]:
 
 
 def _steps(journal: list[Event]) -> Iterator[list[Any]]:
-    board = RunState(journal)
+    run_state = RunState(journal)
     for event in journal:
         match event.type:
             case "run.submitted":
@@ -85,7 +85,7 @@ def _steps(journal: list[Event]) -> Iterator[list[Any]]:
                 )
                 step = f"{speaker_of(event)} {said}"
             case "tool.finished":
-                call = board.call(event)
+                call = run_state.call(event)
                 outcome = (
                     f"fails: {one_line(call.error.message, 60)}"
                     if call.error

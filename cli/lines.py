@@ -11,7 +11,7 @@ from .terminal import count, duration, one_line
 _RULE = "rule:"
 
 
-def lines_for(event: Event, board: RunState) -> Iterator[str]:
+def lines_for(event: Event, run_state: RunState) -> Iterator[str]:
     """What a log should say of an event that the board has taken in. For most, nothing."""
     who, data = event.task or "run", event.data
     if remark := remark_on(event):
@@ -19,34 +19,35 @@ def lines_for(event: Event, board: RunState) -> Iterator[str]:
         return
     match event.type:
         case "task.started" | "task.finished" | "tool.requested" | "tool.finished" if _is_routine(
-            event, board
+            event, run_state
         ):
             return
         case "tool.requested" if "inherited" in data:
-            yield f"{who}: inherits {call_text(board.call(event))}"
+            yield f"{who}: inherits {call_text(run_state.call(event))}"
         case "task.spread":
-            yield f"{who}: spread over {count(data['items'], 'item' if board.tasks[who].each else 'group')}"
+            unit = "item" if run_state.tasks[who].each else "group"
+            yield f"{who}: spread over {count(data['items'], unit)}"
         case "task.started":
-            task = board.tasks[who]
+            task = run_state.tasks[who]
             again = f" again (attempt {task.attempts})" if task.attempts > 1 else ""
             yield f"{who}: started{again}, {purpose_of(task)}"
         case "task.finished":
-            task = board.tasks[who]
+            task = run_state.tasks[who]
             if gaps := gaps_of(task):
                 yield from (f"{who}: gap: {one_line(gap, 500)}" for gap in gaps)
             else:
                 yield f"{who}: {task.status}" + (f", {note}" if (note := note_on(task)) else "")
-        case "tool.requested" if not is_for_a_person(board.call(event)):
-            yield f"{who}: calls {call_text(board.call(event))}"
+        case "tool.requested" if not is_for_a_person(run_state.call(event)):
+            yield f"{who}: calls {call_text(run_state.call(event))}"
         case "tool.progress":
-            yield f"{who}: {one_line(board.call(event).tool)}: {one_line(data['message'])}"
+            yield f"{who}: {one_line(run_state.call(event).tool)}: {one_line(data['message'])}"
         case "tool.reconciling":
-            yield f"{who}: checking whether {one_line(board.call(event).tool)} happened"
-        case "tool.finished" if is_for_a_person(call := board.call(event)):
+            yield f"{who}: checking whether {one_line(run_state.call(event).tool)} happened"
+        case "tool.finished" if is_for_a_person(call := run_state.call(event)):
             if not call.error:
                 yield f"{who}: a person replied in the model's place: {one_line(call.result)}"
         case "tool.finished" | "tool.settled":
-            call = board.call(event)
+            call = run_state.call(event)
             how = (
                 f"failed: {one_line(call.error.message)}"
                 if call.error
@@ -62,9 +63,9 @@ def lines_for(event: Event, board: RunState) -> Iterator[str]:
             yield f"{who}: decided: {data['answer']}"
 
 
-def _is_routine(event: Event, board: RunState) -> bool:
+def _is_routine(event: Event, run_state: RunState) -> bool:
     """Of thousands of items, only the first few and those that fail are worth a line."""
-    task = board.tasks[event.task or ""]
+    task = run_state.tasks[event.task or ""]
     return (
         task.is_item
         and len(task.id.rpartition(":")[2].rpartition("-")[2]) > 1

@@ -65,10 +65,15 @@ class _Row:
 
 class TaskTree:
     def __init__(
-        self, board: RunState, height: int, *, remarks: Remarks | None = None, since: datetime | None = None
+        self,
+        run_state: RunState,
+        height: int,
+        *,
+        remarks: Remarks | None = None,
+        since: datetime | None = None,
     ) -> None:
         """With `since`, it ends in a line of totals, as it should while the run goes on."""
-        self._tasks = list(board.tasks.values())
+        self._tasks = list(run_state.tasks.values())
         self._height = max(height, 3)
         self._since = since
         self._remarks = remarks or Remarks()

@@ -61,11 +61,11 @@ class _Trace:
     def __init__(self, events: list[Event]) -> None:
         self._children: dict[str | None, list[TaskView]] = {}
         self._steps: dict[str | None, list[Event]] = {}
-        self._board = RunState(events)
+        self._run_state = RunState(events)
         self._closings = {
             event.data["decision"]: event for event in events if event.type == "decision.closed"
         }
-        for task in self._board.tasks.values():
+        for task in self._run_state.tasks.values():
             self._children.setdefault(task.parent, []).append(task)
         for event in events:
             if event.type in (
@@ -99,7 +99,7 @@ class _Trace:
                 note += f", by {one_line(closing.data['by'], 40)}"
             remarks = (one_line(data["reason"], 500),) if data["kind"] in ("question", "approval") else ()
             return _Span(f"decision {data['kind']}", depth, event.at, end, "yellow", note, remarks)
-        call = self._board.call(event)
+        call = self._run_state.call(event)
         label, start = f"tool {call_text(call)}", call.started_at or event.at
         if is_for_a_person(call):
             label = "person"

@@ -19,39 +19,39 @@ _SHORTEST = 200
 _FOR_RESULTS, _FOR_CALLS = 0.6, 0.25  # shares of the room
 
 
-async def record_of(assignment: TaskContext, reader: Agent, board: RunState) -> str:
+async def record_of(context: TaskContext, reader: Agent, run_state: RunState) -> str:
     """Returns the record of a run for its Planner or Inspector, with every write that the run has made.
 
     Raises `Gone` if the task is parked, while a map that is too long for the Inspector is condensed.
     """
-    room = assignment.room_of(reader)
-    evidence = _Evidence(board, assignment.excerpts, room)
-    maps = evidence.overlong_maps() if assignment.ticket.spec.role == "inspect" else []
-    condenser = assignment.agent_named(maps[0].agent) if maps else reader
-    summary = await condensed(assignment, condenser, maps, room // 3)
-    ledger, listed = await assignment.ledger(), evidence.shown_in_full()
+    room = context.room_of(reader)
+    evidence = _Evidence(run_state, context.excerpts, room)
+    maps = evidence.overlong_maps() if context.claim.spec.role == "inspect" else []
+    condenser = context.agent_named(maps[0].agent) if maps else reader
+    summary = await condensed(context, condenser, maps, room // 3)
+    ledger, listed = await context.ledger(), evidence.shown_in_full()
     unlisted = [call for call in (*ledger.writes, *ledger.denials) if call.root.id not in listed]
-    rest = earlier_work(unlisted, assignment.excerpts, room // 4)
+    rest = earlier_work(unlisted, context.excerpts, room // 4)
     return paragraphs([evidence.text(maps), summary, rest])
 
 
 class _Evidence:
     """The record of the tasks that are not superseded, in at most `room` bytes."""
 
-    def __init__(self, board: RunState, excerpts: Excerpts, room: int) -> None:
+    def __init__(self, run_state: RunState, excerpts: Excerpts, room: int) -> None:
         self._excerpts = excerpts
         self._room = room
         self._children: defaultdict[str | None, list[TaskView]] = defaultdict(list)
-        for task in board.tasks.values():
+        for task in run_state.tasks.values():
             self._children[task.parent].append(task)
-        self.tasks = [task for task in planned_tasks(board).values() if not task.superseded]
-        self._replaced = {task.id for task in board.tasks.values() if task.superseded}
+        self.tasks = [task for task in planned_tasks(run_state).values() if not task.superseded]
+        self._replaced = {task.id for task in run_state.tasks.values() if task.superseded}
         self._results = {task.id: quote(task.output) for task in self.tasks}
         # A list that a map or a reduce has gone through is spoken for by that task's result.
         self._gone_through = {task.each or task.reduce for task in self.tasks if task.status == "succeeded"}
         sizes = [size_of(text) for id, text in self._results.items() if id not in self._gone_through]
         self._result_limit = fair_share(sizes, round(room * _FOR_RESULTS), least=_SHORTEST)
-        calls = sum(len(task.calls) for task in board.tasks.values() if not task.is_item)
+        calls = sum(len(task.calls) for task in run_state.tasks.values() if not task.is_item)
         self._call_limit = max(_SHORTEST, min(_LONGEST_CALL, round(room * _FOR_CALLS / (calls or 1))))
 
     def overlong_maps(self) -> list[TaskView]:
@@ -62,8 +62,8 @@ class _Evidence:
 
     def text(self, summed_up: list[TaskView]) -> str:
         """`summed_up` are the tasks whose results are shown elsewhere in a shorter form."""
-        brief = self._gone_through | {task.id for task in summed_up}
-        record = "\n\n".join("\n".join(self._task_lines(task, task.id in brief)) for task in self.tasks)
+        config = self._gone_through | {task.id for task in summed_up}
+        record = "\n\n".join("\n".join(self._task_lines(task, task.id in config)) for task in self.tasks)
         return self._excerpts.show("record", record, self._room)
 
     def shown_in_full(self) -> set[str]:

@@ -30,41 +30,41 @@ _ONE_STEP = (
 _LAST_STEP = "You do the last step of a plan. Your reply goes to the user as it is."
 
 
-async def execute(assignment: TaskContext) -> TaskConfig | TaskResult:
-    spec = assignment.ticket.spec
-    agent = assignment.agent_named(spec.agent)
-    if not assignment.ticket.submission.has(agent.requires):
+async def execute(context: TaskContext) -> TaskConfig | TaskResult:
+    spec = context.claim.spec
+    agent = context.agent_named(spec.agent)
+    if not context.claim.submission.has(agent.requires):
         message = f"{agent.name} needs the scope {agent.requires!r}, which the user lacks."
         return TaskResult(error=Failure(code="forbidden", message=message))
     if spec.each or spec.reduce:
-        return await spread(assignment)
+        return await spread(context)
     if spec.tool:
-        return await _one_call(assignment, agent, spec.tool)
+        return await _one_call(context, agent, spec.tool)
     if spec.condenses:
-        return assignment.brief(_without_tools(agent), [spec.instruction])
+        return context.config(_without_tools(agent), [spec.instruction])
 
     def read(text: str) -> TaskResult:
-        answer = agent.output.read(text, assignment.files)
+        answer = agent.output.read(text, context.files)
         return TaskResult(output=agent.output.dump(answer), answers=spec.answers)
 
     async def pass_on_findings(text: str) -> TaskResult:
-        return TaskResult(output=findings_of((await assignment.board()).tasks[spec.id]) or text)
+        return TaskResult(output=findings_of((await context.run_state()).tasks[spec.id]) or text)
 
     if agent.output.kind is str:
         judge = pass_on_findings if spec.is_step and not spec.answers else None
     else:
         judge = partial(in_thread, read)
-    opening = await _opening(assignment, agent)
-    return assignment.brief(agent, opening, reply_schema=agent.output.reply_schema, judge=judge)
+    opening = await _opening(context, agent)
+    return context.config(agent, opening, reply_schema=agent.output.reply_schema, judge=judge)
 
 
-async def _one_call(assignment: TaskContext, agent: Agent, tool: str) -> TaskConfig | TaskResult:
-    spec = assignment.ticket.spec
+async def _one_call(context: TaskContext, agent: Agent, tool: str) -> TaskConfig | TaskResult:
+    spec = context.claim.spec
     try:
-        args = spec.args if spec.is_item else fill_in(spec.args, await assignment.results_of_needs())
+        args = spec.args if spec.is_item else fill_in(spec.args, await context.results_of_needs())
     except Unfit as fault:
         return TaskResult(error=Failure(code="bad_arguments", message=str(fault)))
-    return replace(assignment.brief(agent, []), call=ToolCall(name=tool, arguments=args))
+    return replace(context.config(agent, []), call=ToolCall(name=tool, arguments=args))
 
 
 def _without_tools(agent: Agent) -> Agent:
@@ -73,57 +73,57 @@ def _without_tools(agent: Agent) -> Agent:
     return bare
 
 
-async def _opening(assignment: TaskContext, agent: Agent) -> list[str]:
-    spec, goal, room = assignment.ticket.spec, assignment.ticket.submission.goal, assignment.room_of(agent)
+async def _opening(context: TaskContext, agent: Agent) -> list[str]:
+    spec, goal, room = context.claim.spec, context.claim.submission.goal, context.room_of(agent)
     if spec.is_item:
         return [
-            f"{_ONE_STEP} The plan's goal: {assignment.excerpts.show('goal', goal, _FOR_AN_ITEM)}",
-            *assignment.attachments(_FOR_AN_ITEM),
-            *await _results_of_needs(assignment, agent, room // 2),
-            await _earlier_work(assignment, _FOR_AN_ITEM),
+            f"{_ONE_STEP} The plan's goal: {context.excerpts.show('goal', goal, _FOR_AN_ITEM)}",
+            *context.attachments(_FOR_AN_ITEM),
+            *await _results_of_needs(context, agent, room // 2),
+            await _earlier_work(context, _FOR_AN_ITEM),
             spec.instruction,
         ]
     if spec.parent or not spec.instruction:
         return [
             spec.instruction or goal,
-            *assignment.attachments(),
-            await _earlier_work(assignment, room // 4),
+            *context.attachments(),
+            await _earlier_work(context, room // 4),
         ]
     if spec.is_step and not spec.answers:  # a small model attends to what it has read last
         return [
-            *assignment.attachments(),
-            *await _results_of_needs(assignment, agent, room),
-            await _earlier_work(assignment, room // 4),
+            *context.attachments(),
+            *await _results_of_needs(context, agent, room),
+            await _earlier_work(context, room // 4),
             f"Goal: {goal}",
             spec.instruction,
         ]
     return [
         f"{_LAST_STEP if spec.answers == 'whole' else _ONE_STEP} The plan's goal: {goal}",
-        *assignment.attachments(),
-        *await _results_of_needs(assignment, agent, room),
-        await _earlier_work(assignment, room // 4),
+        *context.attachments(),
+        *await _results_of_needs(context, agent, room),
+        await _earlier_work(context, room // 4),
         f"Your task: {spec.instruction}",
         f"Your result must hold: {spec.expects}" if spec.expects else "",
     ]
 
 
-async def _results_of_needs(assignment: TaskContext, agent: Agent, room: int) -> list[str]:
+async def _results_of_needs(context: TaskContext, agent: Agent, room: int) -> list[str]:
     """A map that does not fit is condensed first, except for an item. Any other such result is cut."""
-    ticket = assignment.ticket
-    if not ticket.spec.needs:
+    claim = context.claim
+    if not claim.spec.needs:
         return []
-    endings = await assignment.store.work.read_endings(ticket.run_id, ticket.spec.needs)
+    endings = await context.store.work.read_endings(claim.run_id, claim.spec.needs)
     failures = {e.task or "": e.data["error"]["message"] for e in endings if e.data.get("error")}
     texts = {e.task or "": to_text(e.data.get("output")) for e in endings if e.task not in failures}
     limit = fair_share([size_of(text) for text in texts.values()], room, least=_SHORTEST_RESULT)
-    overlong = [id for id, text in texts.items() if size_of(text) > limit and not ticket.spec.is_item]
-    tasks = (await assignment.board()).tasks if overlong else {}
+    overlong = [id for id, text in texts.items() if size_of(text) > limit and not claim.spec.is_item]
+    tasks = (await context.run_state()).tasks if overlong else {}
     maps = [tasks[id] for id in overlong if tasks[id].each]
     limits = {task.id: _SHORTEST_RESULT for task in maps}
     return [
         *(f"Task {name_of(id)} has no result. {message}" for id, message in failures.items()),
         *(
-            f"The result of task {name_of(id)}:\n{assignment.excerpts.show(id, text, limits.get(id, limit))}"
+            f"The result of task {name_of(id)}:\n{context.excerpts.show(id, text, limits.get(id, limit))}"
             for id, text in texts.items()
         ),
         *(
@@ -131,13 +131,13 @@ async def _results_of_needs(assignment: TaskContext, agent: Agent, room: int) ->
             for event in endings
             if isinstance(output := event.data.get("output"), list) and None in output
         ),
-        await condensed(assignment, agent, maps, limit * len(maps)),
+        await condensed(context, agent, maps, limit * len(maps)),
     ]
 
 
-async def _earlier_work(assignment: TaskContext, room: int) -> str:
+async def _earlier_work(context: TaskContext, room: int) -> str:
     """Tells a new attempt what earlier ones did."""
-    spec = assignment.ticket.spec
+    spec = context.claim.spec
     if not spec.follows_others:
         return ""
-    return earlier_work((await assignment.ledger()).earlier_calls(spec), assignment.excerpts, room)
+    return earlier_work((await context.ledger()).earlier_calls(spec), context.excerpts, room)

@@ -44,16 +44,16 @@ _EVERY_PART = "Write the answer as a full sentence that covers every part of the
 _RULINGS = ("declined", "impossible")
 
 
-async def inspect_run(assignment: TaskContext) -> TaskConfig | TaskResult:
-    team, ticket = assignment.team, assignment.ticket
-    if ticket.spec.only_checks:
-        return await _check_output(assignment)
-    if gaps := await _inherited_gaps(assignment):
-        return await _send_back(assignment, gaps)
-    board = await assignment.board()
-    tasks = [task for task in planned_tasks(board).values() if task.round == ticket.spec.round]
+async def inspect_run(context: TaskContext) -> TaskConfig | TaskResult:
+    team, claim = context.team, context.claim
+    if claim.spec.only_checks:
+        return await _check_output(context)
+    if gaps := await _inherited_gaps(context):
+        return await _send_back(context, gaps)
+    run_state = await context.run_state()
+    tasks = [task for task in planned_tasks(run_state).values() if task.round == claim.spec.round]
     if failed := [task for task in tasks if task.error and not task.optional]:
-        return await _judge_failures(assignment, board, failed)
+        return await _judge_failures(context, run_state, failed)
     author = next((task for task in tasks if task.answers), None)
 
     async def judge(text: str) -> TaskResult:
@@ -61,21 +61,21 @@ async def inspect_run(assignment: TaskContext) -> TaskConfig | TaskResult:
         if gaps := _gaps_in(verdict):
             if (ruling := verdict.get("ruling")) in _RULINGS:
                 return _give_up(Failure(code=ruling, message=" ".join(gaps)), gaps)
-            return await _send_back(assignment, gaps)
+            return await _send_back(context, gaps)
         if author and "gaps" not in verdict:
             raise Unfit('It has no "gaps".')
-        source = author or _task_named_in(verdict, board)
-        answer, output = await (_result_of(source, assignment) if source else _answer_in(verdict, assignment))
-        if gaps := await _run_checks(assignment, board, answer):
-            return await _send_back(assignment, gaps)
+        source = author or _task_named_in(verdict, run_state)
+        answer, output = await (_result_of(source, context) if source else _answer_in(verdict, context))
+        if gaps := await _run_checks(context, run_state, answer):
+            return await _send_back(context, gaps)
         return TaskResult(output=output, answers="whole")
 
-    record = await record_of(assignment, team.inspector, board)
-    goal, rest = f"Goal: {ticket.submission.goal}", [*assignment.attachments(), record]
+    record = await record_of(context, team.inspector, run_state)
+    goal, rest = f"Goal: {claim.submission.goal}", [*context.attachments(), record]
     opening = [goal, *rest]
     if any(task.is_step for task in tasks):  # a small model attends to what it has read last
         opening = [*rest, goal, _EVERY_PART if team.output.kind is str and not author else ""]
-    return assignment.brief(
+    return context.config(
         team.inspector,
         opening,
         duty=_DUTY.format(verdict=_JUDGES_ANSWER.format(name_of(author.id)) if author else _WRITES_ANSWER),
@@ -84,82 +84,80 @@ async def inspect_run(assignment: TaskContext) -> TaskConfig | TaskResult:
     )
 
 
-async def _check_output(assignment: TaskContext) -> TaskResult:
+async def _check_output(context: TaskContext) -> TaskResult:
     """With no Inspector there is no replan, so a gap fails the run."""
-    board, output = await assignment.board(), assignment.team.output
-    answering = [task for task in planned_tasks(board).values() if task.answers and not task.error]
+    run_state, output = await context.run_state(), context.team.output
+    answering = [task for task in planned_tasks(run_state).values() if task.answers and not task.error]
     parts = {task.id: task.output for task in answering}
     value = answering[0].output if answering and answering[0].answers == "whole" else parts
     try:
-        if output.kind is str or not assignment.team.checks:
+        if output.kind is str or not context.team.checks:
             answer = to_text(value)
         else:
-            written = output.written_in(
-                await assignment.store.history.journal(assignment.ticket.run_id), value
-            )
-            answer = await in_thread(output.restore, value, written, assignment.files)
+            written = output.written_in(await context.store.history.journal(context.claim.run_id), value)
+            answer = await in_thread(output.restore, value, written, context.files)
     except Unfit as fault:
         gaps = [f"The team's checks need an output of its type. {fault}"]
     else:
-        gaps = await _run_checks(assignment, board, answer)
+        gaps = await _run_checks(context, run_state, answer)
     return _give_up(Failure(code="check_failed", message=" ".join(gaps)), gaps) if gaps else TaskResult()
 
 
-async def _judge_failures(assignment: TaskContext, board: RunState, failed: list[TaskView]) -> TaskResult:
+async def _judge_failures(context: TaskContext, run_state: RunState, failed: list[TaskView]) -> TaskResult:
     """That a task failed is a gap whatever a model would make of it, so none is asked."""
     gaps = [f"Task {name_of(task.id)} did not succeed. {task.error.message}" for task in failed if task.error]
     ids = {task.id for task in failed}
     causes = {
         (task.agent, task.error.code): task.error
-        for task in board.tasks.values()
+        for task in run_state.tasks.values()
         if task.error and (task.id in ids or (task.is_item and task.parent in ids))
     }
     for (agent, code), error in causes.items():
-        if agent not in assignment.definitions.agents:  # the run was moved to a version without it
+        if agent not in context.definitions.agents:  # the run was moved to a version without it
             continue
-        chain = assignment.chain_of(assignment.agent_named(agent))
-        if await is_beyond_a_plan(code, chain, assignment.store.breakers):
+        chain = context.chain_of(context.agent_named(agent))
+        if await is_beyond_a_plan(code, chain, context.store.breakers):
             return _give_up(error, gaps)
-    return await _send_back(assignment, gaps)
+    return await _send_back(context, gaps)
 
 
-def _task_named_in(verdict: dict[str, Any], board: RunState) -> TaskView | None:
+def _task_named_in(verdict: dict[str, Any], run_state: RunState) -> TaskView | None:
     """Returns the task whose result is to be passed on, if the answer is `{{ID}}`."""
     found = re.fullmatch(r"\s*\{\{([^{}]*)\}\}\s*", str(verdict.get("answer")))
     if not found:
         return None
-    for task in planned_tasks(board).values():
+    for task in planned_tasks(run_state).values():
         if name_of(task.id) == found[1].strip() and not (task.superseded or task.error):
             return task
     raise Unfit("Its answer names no task that has a result.")
 
 
-async def _answer_in(verdict: dict[str, Any], assignment: TaskContext) -> tuple[Any, Any]:
+async def _answer_in(verdict: dict[str, Any], context: TaskContext) -> tuple[Any, Any]:
     """Returns the answer as checks see it, and as it is stored."""
-    output = assignment.team.output
+    output = context.team.output
     if verdict.get("answer") in (None, ""):
         raise Unfit('It has neither an "answer" nor "gaps".')
-    answer = await in_thread(output.load, verdict["answer"], assignment.files)
+    answer = await in_thread(output.load, verdict["answer"], context.files)
     return answer, output.dump(answer)
 
 
-async def _result_of(task: TaskView, assignment: TaskContext) -> tuple[Any, Any]:
+async def _result_of(task: TaskView, context: TaskContext) -> tuple[Any, Any]:
     """Returns a task's result as checks see it, and as it is stored. Its validators have had their turn."""
-    output = assignment.team.output
+    output = context.team.output
     if output.kind is str:
         return to_text(task.output), to_text(task.output)
-    written = output.written_in(await assignment.store.history.journal(assignment.ticket.run_id), task.output)
-    return await in_thread(output.restore, task.output, written, assignment.files), task.output
+    written = output.written_in(await context.store.history.journal(context.claim.run_id), task.output)
+    return await in_thread(output.restore, task.output, written, context.files), task.output
 
 
-async def _inherited_gaps(assignment: TaskContext) -> list[str]:
+async def _inherited_gaps(context: TaskContext) -> list[str]:
     """Those that led to a replan which a fork takes over. Its writes have changed what a check would find."""
-    ticket = assignment.ticket
-    if not (fork := ticket.submission.fork):
+    claim = context.claim
+    if not (fork := claim.submission.fork):
         return []
-    legacy = await assignment.store.legacies.of(ticket.run_id, fork)
-    replan = planning(assignment.team.card, ticket.spec.round + 1).spec
-    ended = legacy.has_task(replan.id) and legacy.ending_of(ticket.spec)
+    fork_prefix = await context.store.fork_prefixes.of(claim.run_id, fork)
+    replan = planning(context.team.card, claim.spec.round + 1).spec
+    ended = fork_prefix.has_task(replan.id) and fork_prefix.ending_of(claim.spec)
     return ended.output["gaps"] if ended else []
 
 
@@ -182,9 +180,9 @@ def _gaps_in(verdict: dict[str, Any]) -> list[str]:
     return [str(gap) for gap in (gaps if isinstance(gaps, list) else [gaps]) if str(gap).strip()]
 
 
-async def _send_back(assignment: TaskContext, gaps: list[str]) -> TaskResult:
-    round, replans = assignment.ticket.spec.round, assignment.limits().replans
-    ledger = await assignment.ledger()
+async def _send_back(context: TaskContext, gaps: list[str]) -> TaskResult:
+    round, replans = context.claim.spec.round, context.limits().replans
+    ledger = await context.ledger()
     # One more plan may find a way that needs no such approval. One that runs into a denial again has not.
     is_at_a_dead_end = round in ledger.denied_in and min(ledger.denied_in) < round
     if ledger.denials and (is_at_a_dead_end or round > replans):
@@ -195,31 +193,31 @@ async def _send_back(assignment: TaskContext, gaps: list[str]) -> TaskResult:
         message = f"Gaps remain, and Limits(replans={replans}) allows no further plan. {' '.join(gaps)}"
         return _give_up(Failure(code="replans_exhausted", message=message), gaps)
     listed = "\n".join(f"- {gap}" for gap in gaps)
-    replan = planning(assignment.team.card, round + 1, listed)
-    return TaskResult(output={"gaps": gaps}, tasks=[replan], untrusted=assignment.mark.source)
+    replan = planning(context.team.card, round + 1, listed)
+    return TaskResult(output={"gaps": gaps}, tasks=[replan], untrusted=context.mark.source)
 
 
 def _give_up(why: Failure, gaps: list[str]) -> TaskResult:
     return TaskResult(output={"gaps": gaps}, run_error=why)
 
 
-async def _run_checks(assignment: TaskContext, board: RunState, answer: Any) -> list[str]:
-    ticket, store = assignment.ticket, assignment.store
-    if not assignment.team.checks:
+async def _run_checks(context: TaskContext, run_state: RunState, answer: Any) -> list[str]:
+    claim, store = context.claim, context.store
+    if not context.team.checks:
         return []
-    context = Context(
-        run_id=ticket.run_id,
-        trace_id=ticket.trace_id,
-        idempotency_key=ticket.item,
-        files=Files(assignment.files, [file["id"] for file in ticket.submission.files]),
-        user=ticket.submission.user,
-        tenant=ticket.submission.tenant,
-        scopes=ticket.submission.scopes,
-        usage=(await store.history.run(ticket.run_id)).usage,
-        tasks=tuple(task for task in board.tasks.values() if task.role == "execute"),
-        _mark=assignment.mark,
+    ctx = Context(
+        run_id=claim.run_id,
+        trace_id=claim.trace_id,
+        idempotency_key=claim.item,
+        files=Files(context.files, [file["id"] for file in claim.submission.files]),
+        user=claim.submission.user,
+        tenant=claim.submission.tenant,
+        scopes=claim.submission.scopes,
+        usage=(await store.history.run(claim.run_id)).usage,
+        tasks=tuple(task for task in run_state.tasks.values() if task.role == "execute"),
+        _mark=context.mark,
     )
-    gaps = [await in_thread(_check, check, context, answer) for check in assignment.team.checks]
+    gaps = [await in_thread(_check, check, ctx, answer) for check in context.team.checks]
     return [without_secrets(gap) for gap in gaps if gap]
 
 

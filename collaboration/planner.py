@@ -43,46 +43,46 @@ Plan only the tasks that close these gaps. Those that succeeded are kept, and a 
 To replace a task's result, give the new task the same id."""
 
 
-async def plan(assignment: TaskContext) -> TaskConfig | TaskResult:
-    team, ticket = assignment.team, assignment.ticket
-    is_replan = ticket.spec.round > 1
-    board = await assignment.board() if is_replan else RunState()
+async def plan(context: TaskContext) -> TaskConfig | TaskResult:
+    team, claim = context.team, context.claim
+    is_replan = claim.spec.round > 1
+    run_state = await context.run_state() if is_replan else RunState()
 
-    caller = ticket.submission
+    caller = claim.submission
     agents = [agent for agent in team.agents.values() if caller.has(agent.requires)]
     if not agents:
         return TaskResult(
             error=Failure(code="forbidden", message=f"The user may use no agent of {team.name}.")
         )
-    short_form, earlier = short_plans.ShortForm(agents, caller, team.answer_from), planned_tasks(board)
+    short_form, earlier = short_plans.ShortForm(agents, caller, team.answer_from), planned_tasks(run_state)
 
     async def judge(text: str) -> TaskResult:
         # Either form is read, since the model may have changed since it was asked.
         reply = read_object(text)
         is_short = "tools" in reply and "tasks" not in reply
         made = short_form.plan_of(reply["tools"], earlier) if is_short else _plan_of(reply, earlier)
-        acted = await _tasks_that_acted(assignment) if is_replan else ()
-        tasks = tasks_of(made, team.card, ticket.spec.round, earlier, acted)
+        acted = await _tasks_that_acted(context) if is_replan else ()
+        tasks = tasks_of(made, team.card, claim.spec.round, earlier, acted)
         tasks = short_plans.as_steps(tasks) if is_short else tasks
         return TaskResult(output=made.model_dump(exclude_defaults=True), tasks=tasks)
 
-    if assignment.plans_in_short():
+    if context.plans_in_short():
         duty, schema, replan = short_form.duty, short_form.schema, short_plans.REPLAN
     else:
         duty, schema, replan = _duty(team, agents, caller), _schema(agents), _REPLAN
-    opening = [f"Goal: {ticket.submission.goal}", *assignment.attachments()]
+    opening = [f"Goal: {claim.submission.goal}", *context.attachments()]
     if is_replan:
         opening += [
-            f"The work so far:\n\n{await record_of(assignment, team.planner, board)}",
-            f"The gaps:\n{ticket.spec.instruction}",
+            f"The work so far:\n\n{await record_of(context, team.planner, run_state)}",
+            f"The gaps:\n{claim.spec.instruction}",
             replan,
         ]
-    return assignment.brief(team.planner, opening, duty=duty, reply_schema=schema, judge=judge)
+    return context.config(team.planner, opening, duty=duty, reply_schema=schema, judge=judge)
 
 
-async def _tasks_that_acted(assignment: TaskContext) -> set[str]:
+async def _tasks_that_acted(context: TaskContext) -> set[str]:
     """What an item did counts as its map's."""
-    ledger = await assignment.ledger()
+    ledger = await context.ledger()
     return {call.root.parent or call.root.id for call in (*ledger.writes, *ledger.denials)}
 
 

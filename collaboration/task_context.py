@@ -36,7 +36,7 @@ _FOR_OTHERS_WORK = 0.5  # of a window
 class TaskContext:
     definitions: Definitions
     store: Store
-    ticket: ClaimedTask
+    claim: ClaimedTask
     excerpts: Excerpts = field(default_factory=Excerpts)
     """What has been cut for the task's prompt."""
     mark: Taint = field(default_factory=Taint)
@@ -44,12 +44,12 @@ class TaskContext:
 
     @property
     def entry(self) -> Agent | Team:
-        return _named("entry", self.definitions.entries, self.ticket.submission.entry)
+        return _named("entry", self.definitions.entries, self.claim.submission.entry)
 
     @property
     def team(self) -> Team:
         teams = {team.name: team for team in self.definitions.teams}
-        return _named("team", teams, self.ticket.submission.entry)
+        return _named("team", teams, self.claim.submission.entry)
 
     def agent_named(self, name: str) -> Agent:
         return _named("agent", self.definitions.agents, name)
@@ -74,13 +74,13 @@ class TaskContext:
 
     def limits(self, agent: Agent | None = None) -> Limits:
         """The run's limits, or those of a task of the given agent."""
-        submission, timeout = self.ticket.submission, self.ticket.spec.timeout
+        submission, timeout = self.claim.submission, self.claim.spec.timeout
         asked = dict(submission.limits)
         if timeout:
             asked["timeout"] = min(timeout, asked.get("timeout", timeout))
         return combine(self.definitions.limits, self.entry.limits, agent and agent.limits, asked=asked)
 
-    def brief(
+    def config(
         self,
         agent: Agent,
         opening: Iterable[str],
@@ -89,7 +89,7 @@ class TaskContext:
         reply_schema: dict[str, Any] | None = None,
         judge: Callable[[str], Awaitable[TaskResult]] | None = None,
     ) -> TaskConfig:
-        submission, spec = self.ticket.submission, self.ticket.spec
+        submission, spec = self.claim.submission, self.claim.spec
         # A planned or delegated task has an instruction that must be clear by itself.
         looks_back = spec.role != "execute" or not (spec.instruction or spec.tool)
         session = submission.fork.session if submission.fork else submission.session
@@ -113,12 +113,12 @@ class TaskContext:
 
     def _today(self) -> str:
         """The day of the goal, so that "last week" means the same to every task, however late it runs."""
-        fork = self.ticket.submission.fork
-        day = datetime.fromtimestamp(created_at(fork.run_id if fork else self.ticket.run_id), UTC)
+        fork = self.claim.submission.fork
+        day = datetime.fromtimestamp(created_at(fork.run_id if fork else self.claim.run_id), UTC)
         return f"Today is {day:%A, %Y-%m-%d} (UTC)."
 
     def _stand_in(self) -> Chain | None:
-        if not ((fork := self.ticket.submission.fork) and fork.model):
+        if not ((fork := self.claim.submission.fork) and fork.model):
             return None
         model = self.definitions.model_named(fork.model)
         if model.cost_of(Tokens(input=1, output=1)) is None and any(
@@ -128,7 +128,7 @@ class TaskContext:
         return Chain((model,))
 
     def _budgets(self) -> Budgets:
-        limits, quota = self.limits(), self.definitions.policies.quota_of(self.ticket.submission.tenant)
+        limits, quota = self.limits(), self.definitions.policies.quota_of(self.claim.submission.tenant)
         given = {
             "run": {"tokens": limits.tokens, "cost": limits.cost_usd},
             "tenant": {"tokens": quota.daily_tokens, "cost": quota.daily_cost_usd},
@@ -141,11 +141,11 @@ class TaskContext:
 
     @property
     def files(self) -> FileStore:
-        return self.store.files.of(self.ticket.submission, self.mark).in_run(self.ticket.run_id)
+        return self.store.files.of(self.claim.submission, self.mark).in_run(self.claim.run_id)
 
     def attachments(self, limit: int | None = None) -> list[str]:
         """Returns the run's input and files for a prompt, each in at most `limit` bytes if that is given."""
-        submission = self.ticket.submission
+        submission = self.claim.submission
         files = "\n".join(
             f"- {file['name']} (id {file['id']}){', from an earlier message' if file.get('earlier') else ''}"
             for file in submission.files
@@ -160,24 +160,26 @@ class TaskContext:
     @property
     def has_begun(self) -> bool:
         """Whether the task's opening message has been recorded, and so will not be written again."""
-        return any(event.type == "message.added" for event in self.ticket.conversation)
+        return any(event.type == "message.added" for event in self.claim.conversation)
 
     async def ledger(self) -> Ledger:
-        return await self.store.ledgers.of(self.ticket).read()
+        return await self.store.ledgers.of(self.claim).read()
 
     async def results_of_needs(self) -> dict[str, Any]:
         """By the names that the plan gives them. A need that failed has None."""
-        endings = await self.store.work.read_endings(self.ticket.run_id, self.ticket.spec.needs)
+        endings = await self.store.work.read_endings(self.claim.run_id, self.claim.spec.needs)
         return {name_of(event.task or ""): event.data.get("output") for event in endings}
 
-    async def board(self) -> RunState:
-        board = RunState(await self.store.history.journal(self.ticket.run_id))
-        if fork := self.ticket.submission.fork:
-            legacy = await self.store.legacies.of(self.ticket.run_id, fork)
-            board.tasks |= {id: task for id, task in legacy.subtasks().items() if id not in board.tasks}
-            for task in board.tasks.values():
-                task.items = task.items or ((ended := legacy.ending_of(task)) and ended.items) or None
-        return board
+    async def run_state(self) -> RunState:
+        run_state = RunState(await self.store.history.journal(self.claim.run_id))
+        if fork := self.claim.submission.fork:
+            fork_prefix = await self.store.fork_prefixes.of(self.claim.run_id, fork)
+            run_state.tasks |= {
+                id: task for id, task in fork_prefix.subtasks().items() if id not in run_state.tasks
+            }
+            for task in run_state.tasks.values():
+                task.items = task.items or ((ended := fork_prefix.ending_of(task)) and ended.items) or None
+        return run_state
 
 
 def _named(kind: str, things: Mapping[str, T], name: str) -> T:
@@ -187,8 +189,8 @@ def _named(kind: str, things: Mapping[str, T], name: str) -> T:
     return things[name]
 
 
-def planned_tasks(board: RunState) -> dict[str, TaskView]:
-    return {id: task for id, task in board.tasks.items() if task.role == "execute" and not task.parent}
+def planned_tasks(run_state: RunState) -> dict[str, TaskView]:
+    return {id: task for id, task in run_state.tasks.items() if task.role == "execute" and not task.parent}
 
 
 def paragraphs(parts: Iterable[str]) -> str:

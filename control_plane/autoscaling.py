@@ -19,8 +19,8 @@ class Load:
 
 
 class Scaler:
-    def __init__(self, post: WorkerGroup, calm_for: float) -> None:
-        self._post = post
+    def __init__(self, group: WorkerGroup, calm_for: float) -> None:
+        self._group = group
         self._calm_for = calm_for
         self._wanted: int | None = None
         self._changed_at = self._busy_at = 0.0
@@ -28,11 +28,11 @@ class Scaler:
     def wanted(self, load: Load, least: int, most: int, now: float) -> int:
         if self._wanted is None:  # a supervisor that was restarted goes on from what it finds
             self._wanted, self._changed_at, self._busy_at = load.present, now, now
-        post, wanted = self._post, self._wanted
-        limit = post.concurrency or math.inf
-        comfortable = math.ceil(load.holds / (post.capacity * _COMFORT))
+        group, wanted = self._group, self._wanted
+        limit = group.concurrency or math.inf
+        comfortable = math.ceil(load.holds / (group.capacity * _COMFORT))
         if load.depth and load.age > _LATE and load.holds < limit:
-            wanted = max(wanted, math.ceil(min(load.holds + load.depth, limit) / post.capacity))
+            wanted = max(wanted, math.ceil(min(load.holds + load.depth, limit) / group.capacity))
             # They have room and are behind all the same, so it is their processors that are full.
             if load.present >= wanted and now - self._changed_at > _STEP_EVERY:
                 wanted += 1

@@ -131,21 +131,21 @@ class Intake:
                 return answer
 
     async def _place(self, submit: _Submit, submission: Submission) -> RunView | str:
-        lineup = self._app.last_known or await self._app.lineup()
+        router = self._app.last_known or await self._app.router()
         while True:
             try:
-                answer = await submit(lineup.choose(submission))
+                answer = await submit(router.choose(submission))
             except RequestError:  # it may be right for a version that this process has not yet heard of
-                stale, lineup = lineup, await self._app.lineup()
-                if lineup is stale:
+                stale, router = router, await self._app.router()
+                if router is stale:
                     raise
                 continue
             if not isinstance(answer, Superseded):
                 return answer
             if answer.seat:
-                lineup.note_seat(submission, answer.seat)
+                router.note_seat(submission, answer.seat)
             else:
-                lineup = await self._app.lineup()
+                router = await self._app.router()
 
     async def _submit(
         self, submission: Submission, request: RunRequest, key: str | None, fingerprint: str, choice: Choice

@@ -8,21 +8,21 @@ from .versions.blueprint import Blueprint
 
 
 class ServedApp:
-    def __init__(self, fleet: Releases, blueprint: Blueprint | None, *, follows_deploys: bool) -> None:
+    def __init__(self, releases: Releases, blueprint: Blueprint | None, *, follows_deploys: bool) -> None:
         self.follows_deploys = follows_deploys
         self.launched = blueprint.version if blueprint else None
-        self._fleet = fleet
+        self._releases = releases
         self._blueprint = blueprint
         self.last_known: VersionRouter | None = None
         """Enough for a submit, which the store refuses if it is out of date."""
 
-    async def lineup(self) -> VersionRouter:
-        target = await self._fleet.target() if self.follows_deploys else None
+    async def router(self) -> VersionRouter:
+        target = await self._releases.target() if self.follows_deploys else None
         version, revision = (target and target.current) or self.launched, target and target.revision
         known = self.last_known
         if known and (known.current.version, known.revision) == (version, revision):
             return known
-        rollout = await self._fleet.rollout() if revision else None
+        rollout = await self._releases.rollout() if revision else None
         current = await self._find(version) or (self._blueprint and Release.of(self._blueprint))
         if not current:
             raise Unavailable("No service is running. Start one with `triga serve APP`, or pass --url.")
@@ -31,7 +31,7 @@ class ServedApp:
         return self.last_known
 
     async def current(self) -> Release:
-        return (await self.lineup()).current
+        return (await self.router()).current
 
     async def release(self, version: str) -> Release:
         if (current := await self.current()).version == version:
@@ -44,5 +44,5 @@ class ServedApp:
         )
 
     async def _find(self, version: str | None) -> Release | None:
-        body = await self._fleet.release(version) if version and self.follows_deploys else None
+        body = await self._releases.release(version) if version and self.follows_deploys else None
         return Release.model_validate_json(body) if body else None

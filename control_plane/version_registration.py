@@ -16,48 +16,48 @@ async def record_version(
     store: Store, blueprint: Blueprint, parcel: Parcel | None, data: Path, *, edition: str | None
 ) -> None:
     """A service gives the `edition` of its files, and may become current. A one-off stack gives None."""
-    fleet, release = store.fleet, Release.of(blueprint)
+    releases, release = store.releases, Release.of(blueprint)
     if parcel and parcel.address:
         release.kept = await asyncio.to_thread(snapshots.keep, parcel, store.blobs, data)
-    elif earlier := await _release(fleet, release.version):  # the same app, started by its address
+    elif earlier := await _release(releases, release.version):  # the same app, started by its address
         release.kept = earlier.kept
-    formerly = await _adopt_first_runs(fleet, blueprint, release)
+    formerly = await _adopt_first_runs(releases, blueprint, release)
     body = release.model_dump_json()
     if edition is not None:
-        await fleet.steer("start", release.version, body=body, edition=edition, formerly=formerly)
+        await releases.steer("start", release.version, body=body, edition=edition, formerly=formerly)
         return
-    await fleet.steer("keep", release.version, body=body)
-    target = await fleet.target()
+    await releases.steer("keep", release.version, body=body)
+    target = await releases.target()
     for version in set(target.versions) - {release.version, *target.runs}:
-        await fleet.steer("drop", version)
+        await releases.steer("drop", version)
 
 
-async def _adopt_first_runs(fleet: Releases, blueprint: Blueprint, release: Release) -> str | None:
+async def _adopt_first_runs(releases: Releases, blueprint: Blueprint, release: Release) -> str | None:
     """Gives this code to the runs that Triga 0.1.0 stored for the same app, and returns its name for the app.
 
     A version is adopted once, so that a later edit which the old name did not cover cannot pass for it.
     """
-    target, unclaimed = await fleet.target(), set()
+    target, unclaimed = await releases.target(), set()
     for version in filter(None, {target.current, *target.runs}):
-        stored = await _release(fleet, version)
+        stored = await _release(releases, version)
         if not stored or stored.arguments is None:
             unclaimed.add(version)
         elif stored.same_as == release.version and stored.kept != release.kept:
-            await _adopt(fleet, version, release)
+            await _adopt(releases, version, release)
     if not unclaimed:
         return None
     name = first_names(blueprint).version
     if name in unclaimed:
-        await _adopt(fleet, name, release)
+        await _adopt(releases, name, release)
     return name
 
 
-async def _adopt(fleet: Releases, name: str, release: Release) -> None:
+async def _adopt(releases: Releases, name: str, release: Release) -> None:
     adopted = release.model_copy(deep=True)
     adopted.catalogue.version, adopted.same_as = name, release.version
-    await fleet.steer("keep", name, body=adopted.model_dump_json())
+    await releases.steer("keep", name, body=adopted.model_dump_json())
 
 
-async def _release(fleet: Releases, version: str) -> Release | None:
-    body = await fleet.release(version)
+async def _release(releases: Releases, version: str) -> Release | None:
+    body = await releases.release(version)
     return Release.model_validate_json(body) if body else None

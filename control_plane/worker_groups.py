@@ -82,28 +82,28 @@ def model_host_groups(blueprint: Blueprint, *, offline: bool) -> list[WorkerGrou
     ]
 
 
-def new_worker_id(post: WorkerGroup) -> str:
-    return f"{post.queue}-{secrets.token_hex(4)}"
+def new_worker_id(group: WorkerGroup) -> str:
+    return f"{group.queue}-{secrets.token_hex(4)}"
 
 
 def worker_for(
-    post: WorkerGroup, worker_id: str, blueprint: Blueprint, store: Store, lease: float, node: str = ""
+    group: WorkerGroup, worker_id: str, blueprint: Blueprint, store: Store, lease: float, node: str = ""
 ) -> TaskWorker | PoolWorker | ModelWorker:
     blueprint.hold_keys()
     member = WorkerInfo(
         id=worker_id,
-        queue=post.queue,
+        queue=group.queue,
         version=blueprint.version,
         host=socket.gethostname(),
         pid=os.getpid(),
         born=birth_of(os.getpid()) or "",
         node=node,
-        capacity=post.capacity,
-        has_alone_queue=post.capacity > 1 or post.is_alone,
+        capacity=group.capacity,
+        has_alone_queue=group.capacity > 1 or group.is_alone,
     )
-    if post.hosting:
-        return ModelWorker(store, member, post.hosting, lease=lease)
-    queue = post.queue.removesuffix(_ALONE)
+    if group.hosting:
+        return ModelWorker(store, member, group.hosting, lease=lease)
+    queue = group.queue.removesuffix(_ALONE)
     if queue not in _ROLES:
         pool = blueprint.pools[queue.removeprefix("pool:")]
         return PoolWorker(store, member, pool, blueprint.agents, blueprint.policies, lease=lease)
@@ -112,7 +112,7 @@ def worker_for(
     return TaskWorker(
         store,
         member,
-        lambda ticket: role(TaskContext(blueprint, store, ticket)),
+        lambda claim: role(TaskContext(blueprint, store, claim)),
         lease=lease,
         probed=blueprint.guarded_models(),
     )

@@ -62,7 +62,7 @@ class Cast:
         for post in worker_groups_of(self._blueprint):
             member = self._member(post)
             if post.queue in _ROLES:
-                yield TaskWorker(self._store, member, self._brief, lease=LEASE)
+                yield TaskWorker(self._store, member, self._config, lease=LEASE)
             else:
                 pool = Pool(post.queue.removeprefix("pool:"), concurrency=DEFAULT_POOL.concurrency)
                 yield _RecordedPool(self._store, member, pool, self._blueprint, self._take_of)
@@ -80,20 +80,22 @@ class Cast:
             has_alone_queue=False,
         )
 
-    async def _brief(self, ticket: ClaimedTask) -> TaskConfig | TaskResult:
-        take = await self._take_of(ticket.run_id)
-        brief = await _ROLES[ticket.spec.role](TaskContext(self._blueprint, self._store, ticket))
-        if isinstance(brief, TaskResult):
-            return brief
-        brief = replace(brief, agent=self._unrated(brief.agent), past=take.past if brief.history else None)
+    async def _config(self, claim: ClaimedTask) -> TaskConfig | TaskResult:
+        take = await self._take_of(claim.run_id)
+        config = await _ROLES[claim.spec.role](TaskContext(self._blueprint, self._store, claim))
+        if isinstance(config, TaskResult):
+            return config
+        config = replace(
+            config, agent=self._unrated(config.agent), past=take.past if config.history else None
+        )
         if self._live:  # nobody is there to reply in a model's place
-            return replace(brief, chain=replace(brief.chain, ends_with_person=False))
+            return replace(config, chain=replace(config.chain, ends_with_person=False))
 
         def recorded(chain: Chain) -> Chain:
-            return Chain(tuple(RecordedModel(take, model, ticket.item) for model in chain.models))
+            return Chain(tuple(RecordedModel(take, model, claim.item) for model in chain.models))
 
-        summariser = brief.summariser and recorded(brief.summariser)
-        return replace(brief, chain=recorded(brief.chain), summariser=summariser, policies=self._unmasked)
+        summariser = config.summariser and recorded(config.summariser)
+        return replace(config, chain=recorded(config.chain), summariser=summariser, policies=self._unmasked)
 
 
 def _unrated(agent: Agent) -> Agent:
@@ -110,10 +112,10 @@ class _RecordedPool(PoolWorker):
         super().__init__(store, member, pool, app.agents, app.policies, lease=LEASE)
         self._take_of = take_of
 
-    def _job_for(self, ticket: ClaimedCall) -> tuple[str, Job]:
-        job = _RecordedCall(ticket, self._agents[ticket.agent], self._policies, self._host, self._store)
+    def _job_for(self, claim: ClaimedCall) -> tuple[str, Job]:
+        job = _RecordedCall(claim, self._agents[claim.agent], self._policies, self._host, self._store)
         job.take_of = self._take_of
-        return f"tool {ticket.tool} {ticket.task_id}", job
+        return f"tool {claim.tool} {claim.task_id}", job
 
 
 class _RecordedCall(ToolCallJob):
@@ -123,9 +125,9 @@ class _RecordedCall(ToolCallJob):
     _recorded: Call | None = None
 
     async def run(self) -> None:
-        ticket = self._ticket
-        take = await self.take_of(ticket.run_id)
-        self._recorded = take.outcome_of(ticket)
+        claim = self._claim
+        take = await self.take_of(claim.run_id)
+        self._recorded = take.outcome_of(claim)
         self._function = self._answer
         await super().run()
 

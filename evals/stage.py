@@ -135,7 +135,7 @@ class _Stage:
         return await asyncio.shield(self._takes[run_id])
 
     async def _fire_timers(self) -> None:
-        timers = Timers(self._store.roster)
+        timers = Timers(self._store.registry)
         while True:
             await timers.tick()
             await asyncio.sleep(timers.every)

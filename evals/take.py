@@ -48,9 +48,9 @@ class Take:
                     if isinstance(own, dict) and isinstance(approval.value, dict):
                         own = own | approval.value
 
-    def outcome_of(self, ticket: ClaimedCall) -> Call | None:
-        args = ticket.args | (self.reveal(ticket.sealed) if self.reveal and ticket.sealed else {})
-        return self._results.take(ticket.task_id, self._identity(ticket.agent, ticket.tool, args))
+    def outcome_of(self, claim: ClaimedCall) -> Call | None:
+        args = claim.args | (self.reveal(claim.sealed) if self.reveal and claim.sealed else {})
+        return self._results.take(claim.task_id, self._identity(claim.agent, claim.tool, args))
 
     def answer_to(self, decision: Decision) -> tuple[str, Any]:
         task = decision.task or ""

@@ -50,7 +50,7 @@ def prepare(blueprint: Blueprint, app: str, settings: Settings, listen: tuple[st
         store.blobs.write(f"bundles/{release.code.bundle}", BytesIO(bundle))
         formerly = release.code.model_copy(update={"code_digest": first_names(blueprint).code_digest}).version
         thread.call(
-            store.fleet.steer("start", release.version, body=release.model_dump_json(), formerly=formerly)
+            store.releases.steer("start", release.version, body=release.model_dump_json(), formerly=formerly)
         )
     finally:
         thread.call(store.aclose())

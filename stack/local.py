@@ -165,8 +165,8 @@ class Stack:
 
     def _work_inline(self, launch: Launch, *, disposable: bool) -> None:
         assert self.blueprint
-        crew = InlineLauncher(self.blueprint, self._store, self.settings.lease)
-        supervisor = Supervisor(launch, self._store, crew, LocalMonitor())
+        launcher = InlineLauncher(self.blueprint, self._store, self.settings.lease)
+        supervisor = Supervisor(launch, self._store, launcher, LocalMonitor())
         grace = 0 if disposable else DRAIN
         self.exits.callback(lambda: self._thread.call(supervisor.stop(grace, archive=not disposable)))
         context = contextvars.copy_context()  # which the duties, and the workers that they hire, inherit
@@ -206,7 +206,7 @@ def service(blueprint: Blueprint, address: str, settings: Settings, host: str, p
             parcel = Parcel.of(blueprint, address)
             stack._record_version(parcel, _edition_of(address))
             launch = replace(stack._launch(parcel), listen=listen, is_service=True)
-        if (current := stack._thread.call(stack._store.fleet.target()).current) != launch.version:
+        if (current := stack._thread.call(stack._store.releases.target()).current) != launch.version:
             log.warning(
                 "The app is the last start's, or a candidate's, so the version %s stays current.",
                 current,

@@ -13,7 +13,7 @@ from ..actors.launch import Launch
 from ..errors import TrigaError, Unavailable
 from .data_folder import DataFolder
 
-_KEEPER_ENVIRONMENT = {
+_HOST_ENVIRONMENT = {
     # Under `uv run`, Ray would upload the working folder, .env included.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_DEDUP_LOGS": "0",
@@ -40,7 +40,7 @@ class LocalRay:
         """Ray starts, or the cluster at `address` is joined, in the background. `module` is the keeper's."""
         self._log = folder.path / "stack.log"
         self.token_file = None if address else folder.path / "ray-token"
-        environment = folder.environment() | _KEEPER_ENVIRONMENT
+        environment = folder.environment() | _HOST_ENVIRONMENT
         if self.token_file:
             if not self.token_file.exists():
                 self.token_file.touch(0o600)
@@ -55,7 +55,7 @@ class LocalRay:
         reading, writing = os.pipe()
         self._answers = open(reading, "rb")  # noqa: SIM115
         with self._log.open("wb") as log:
-            self._keeper = subprocess.Popen(
+            self._host = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", module, str(writing), address],
                 stdin=subprocess.PIPE,
                 stdout=2 if log_to_terminal else log,
@@ -80,7 +80,7 @@ class LocalRay:
         return answer
 
     def wait(self) -> None:
-        self._keeper.wait()
+        self._host.wait()
 
     def stop(self, grace: float) -> None:
         if self._answers.closed:
@@ -89,14 +89,14 @@ class LocalRay:
             if self._is_up:
                 self._tell(grace)
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    self._keeper.wait(grace + 15)
+                    self._host.wait(grace + 15)
         finally:
-            self._keeper.kill()
+            self._host.kill()
             self._answers.close()
-            self._keeper.communicate()
+            self._host.communicate()
 
     def _tell(self, order: Any) -> None:
-        assert self._keeper.stdin
+        assert self._host.stdin
         with contextlib.suppress(BrokenPipeError):
-            self._keeper.stdin.write(pickle.dumps(order))
-            self._keeper.stdin.flush()
+            self._host.stdin.write(pickle.dumps(order))
+            self._host.stdin.flush()

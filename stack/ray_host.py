@@ -33,7 +33,7 @@ _SUPERVISOR_PATIENCE = 3  # leases
 
 
 def keep(
-    open_door: Callable[[Launch], None] = lambda launch: None, shut_door: Callable[[], None] = lambda: None
+    open_port: Callable[[Launch], None] = lambda launch: None, close_port: Callable[[], None] = lambda: None
 ) -> None:
     answer_fd, address = sys.argv[1:]
     orders: SimpleQueue[Any] = SimpleQueue()
@@ -47,7 +47,7 @@ def keep(
             known = {"dashboard_url": launch.settings.dashboard_url or dashboard or None}
             launch = replace(launch, settings=launch.settings.model_copy(update=known))
             supervisor, has_begun = start_supervisor(launch), True
-            door = start_thread(open_door, launch)
+            door = start_thread(open_port, launch)
             refusal: Any = ray.get(supervisor.started.remote())
             if refusal:
                 raise refusal
@@ -57,7 +57,7 @@ def keep(
                 logging.exception("Ray did not start")
                 error = Unavailable(f"Ray did not start: {error}")
             if address and has_begun:
-                shut_door()
+                close_port()
                 end_actors()
             pickle.dump(error, answers)
             return
@@ -67,7 +67,7 @@ def keep(
         ray.get(supervisor.stop.remote(grace))
         if address:  # the cluster outlives this service
             end_actors()
-            shut_door()
+            close_port()
     os._exit(0)  # the parent kills what is left, which is faster and surer than Ray's own shutdown
 
 

@@ -28,7 +28,7 @@ class SupervisorActor:
 
     async def _start(self) -> None:
         # An actor that a predecessor was still hiring will never be told to start.
-        known = {worker.id for worker in (await self._store.roster.survey()).workers}
+        known = {worker.id for worker in (await self._store.registry.survey()).workers}
         _kill_actors(_worker_names() - known)
         await self._supervisor.start()
 

@@ -37,10 +37,10 @@ class AlertWebhook:
         self._alerts = alerts
         self._url = settings.public_url
         self._target = str(settings.alert_webhook)
-        self._posts = WebhookSender(settings.webhook_key)
+        self._groups = WebhookSender(settings.webhook_key)
 
     async def tick(self) -> None:
         for alert in await self._alerts.untold("webhook", self._url):
             if datetime.now(UTC) - alert.at < _GIVE_UP_AFTER:
-                await self._posts.send(self._target, alert.id, alert.model_dump_json())
+                await self._groups.send(self._target, alert.id, alert.model_dump_json())
             await self._alerts.note_told("webhook", alert)

@@ -12,13 +12,13 @@ class ClusterStatus:
     every = 1.0
 
     def __init__(
-        self, fleet: Releases, watch: ProcessMonitor, staffing: Reconciler, versions: StrandedRuns
+        self, releases: Releases, watch: ProcessMonitor, reconciler: Reconciler, versions: StrandedRuns
     ) -> None:
-        self._fleet = fleet
+        self._releases = releases
         self._watch = watch
-        self._staffing = staffing
+        self._reconciler = reconciler
         self._versions = versions
 
     async def tick(self) -> None:
-        census = {"at": time.time(), "nodes": await self._watch.nodes(), "hiring": self._staffing.report()}
-        await self._fleet.note_census(census | {"stranded": self._versions.report()})
+        census = {"at": time.time(), "nodes": await self._watch.nodes(), "hiring": self._reconciler.report()}
+        await self._releases.note_census(census | {"stranded": self._versions.report()})

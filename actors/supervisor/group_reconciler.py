@@ -20,7 +20,7 @@ _LONGEST_PAUSE = 30.0
 class Launcher(Protocol):
     """Where workers come from: Ray actors, or tasks of this process."""
 
-    async def hire(self, post: WorkerGroup, worker_id: str, release: Release | None) -> None:
+    async def start_worker(self, group: WorkerGroup, worker_id: str, release: Release | None) -> None:
         """Returns once the worker is consuming, or raises why it cannot. None is the launched app."""
 
     async def drain(self, grace: float) -> None:
@@ -29,16 +29,16 @@ class Launcher(Protocol):
 
 class GroupReconciler:
     def __init__(
-        self, roster: WorkerRegistry, crew: Launcher, post: WorkerGroup, release: Release | None
+        self, registry: WorkerRegistry, launcher: Launcher, group: WorkerGroup, release: Release | None
     ) -> None:
         self.under_way: dict[str, asyncio.Task[None]] = {}
         self.error: BaseException | None = None
         """Why the last hire failed, until one succeeds."""
         self.failures = 0
         """How many hires in a row have failed."""
-        self._roster = roster
-        self._crew = crew
-        self._post = post
+        self._registry = registry
+        self._launcher = launcher
+        self._group = group
         self._release = release
         self._retry_at = 0.0
 
@@ -71,13 +71,15 @@ class GroupReconciler:
         coming = [id for id in self.under_way if all(worker.id != id for worker in present)]
         if time.monotonic() >= self._retry_at:
             for _ in range(wanted - len(present) - len(coming)):
-                hire = self._crew.hire(self._post, worker_id := new_worker_id(self._post), self._release)
-                self.under_way[worker_id] = asyncio.create_task(hire)
+                start_worker = self._launcher.start_worker(
+                    self._group, worker_id := new_worker_id(self._group), self._release
+                )
+                self.under_way[worker_id] = asyncio.create_task(start_worker)
         for worker_id in coming[max(0, wanted - len(present)) :]:
             self.under_way.pop(worker_id).cancel()
         # The newest go first, since they are on the nodes that were added for them.
         for worker in sorted(present, key=lambda worker: (not worker.holds, worker.joined))[wanted:]:
-            await self._roster.retire(worker.id)
+            await self._registry.retire(worker.id)
 
     def stop(self) -> None:
         for task in self.under_way.values():

@@ -14,16 +14,16 @@ _LEASES_UNTIL_KILLED = 3
 class Reaper:
     every = 0.2
 
-    def __init__(self, roster: WorkerRegistry, watch: ProcessMonitor, lease: float) -> None:
+    def __init__(self, registry: WorkerRegistry, watch: ProcessMonitor, lease: float) -> None:
         self._watch = watch
-        self._roster = roster
+        self._registry = registry
         self._lease = lease
-        self._pulse = TickGap()
+        self._tick_gap = TickGap()
         self._is_first_look = True
 
     async def tick(self) -> None:
-        workers = (await self._roster.survey()).workers
-        watched_for = self._pulse.beat()
+        workers = (await self._registry.survey()).workers
+        watched_for = self._tick_gap.beat()
         for worker in workers:
             silence = min(worker.silent_for, watched_for) / self._lease
             fate = self._watch.fate(worker)
@@ -31,12 +31,12 @@ class Reaper:
                 # Its work is not to blame if everything died, or if it was killed for one stuck call.
                 blamed = not self._is_first_look and worker.stuck_for is None
                 log.warning("Worker %s is dead; recovering %d piece(s) of work", worker.id, worker.holds)
-                await self._roster.recover(worker.id, dead=True, blamed=blamed)
+                await self._registry.recover(worker.id, dead=True, blamed=blamed)
             elif fate == "lost" and silence > 1:
                 log.warning(
                     "Worker %s is out of reach; recovering %d piece(s) of work", worker.id, worker.holds
                 )
-                await self._roster.recover(worker.id, dead=True, blamed=False, unsure=True)
+                await self._registry.recover(worker.id, dead=True, blamed=False, unsure=True)
             elif silence > 1:
                 await self._pass_over(worker, silence, fate)
         self._is_first_look = False
@@ -45,7 +45,7 @@ class Reaper:
         if not worker.retired:
             log.warning("Worker %s has been silent for %.0f s", worker.id, worker.silent_for)
         if not worker.retired or (worker.holds and not worker.runs_tools):
-            await self._roster.recover(worker.id, dead=False, blamed=True)
+            await self._registry.recover(worker.id, dead=False, blamed=True)
         # A tool that holds the GIL silences its actor, and still has until its own timeout.
         if worker.runs_tools and worker.holds:
             is_hopeless = fate == "frozen"

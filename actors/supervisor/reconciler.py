@@ -23,19 +23,20 @@ _SERVICE_SILENT_FOR = 10.0
 
 class _Version:
     def __init__(
-        self, name: str, posts: Sequence[WorkerGroup], release: Release | None, staffing: "Reconciler"
+        self, name: str, posts: Sequence[WorkerGroup], release: Release | None, reconciler: "Reconciler"
     ) -> None:
         self.name = name
         self.release = release
         # Executors last, so that on a full cluster they cannot take the room of the others.
-        posts = [post.sized(staffing.launch.settings) for post in posts]
-        self.posts = sorted(posts, key=lambda post: post.queue == "execute")
-        self.posts += [post.alone() for post in posts]
-        roster, calm_for = staffing.store.roster, staffing.launch.settings.scale_down_after
+        posts = [group.sized(reconciler.launch.settings) for group in posts]
+        self.posts = sorted(posts, key=lambda group: group.queue == "execute")
+        self.posts += [group.alone() for group in posts]
+        registry, calm_for = reconciler.store.registry, reconciler.launch.settings.scale_down_after
         self.hiring = {
-            post.queue: GroupReconciler(roster, staffing.crew, post, release) for post in self.posts
+            group.queue: GroupReconciler(registry, reconciler.launcher, group, release)
+            for group in self.posts
         }
-        self.scalers = {post.queue: Scaler(post, calm_for) for post in posts}
+        self.scalers = {group.queue: Scaler(group, calm_for) for group in posts}
         self.busy_at = dict.fromkeys(self.hiring, -math.inf)
         self.is_old = False
         self.has_had_workers = False
@@ -62,9 +63,9 @@ class _Version:
 class Reconciler:
     every = 0.2
 
-    def __init__(self, store: Store, crew: Launcher, launch: Launch) -> None:
+    def __init__(self, store: Store, launcher: Launcher, launch: Launch) -> None:
         self.store = store
-        self.crew = crew
+        self.launcher = launcher
         self.launch = launch
         self._versions = {launch.version: _Version(launch.version, launch.posts, None, self)}
         self._redacted_for: set[str] = set()
@@ -89,12 +90,12 @@ class Reconciler:
             hiring.collect()
         target = await self._target()
         for version in list(self._versions.values()):
-            survey = await self.store.roster.survey(version.name, list(version.hiring))
+            survey = await self.store.registry.survey(version.name, list(version.hiring))
             await self._staff(version, target, survey)
             await self._judge(version, target, survey)
             if self.launch.is_service:  # as an earlier service may have left on a cluster
                 for stray in (w for w in survey.workers if w.version not in self._versions and not w.retired):
-                    await self.store.roster.retire(stray.id)
+                    await self.store.registry.retire(stray.id)
 
     def report(self) -> list[dict[str, Any]]:
         """The posts that are short of workers, and why."""
@@ -131,8 +132,8 @@ class Reconciler:
         return [hiring for version in self._versions.values() for hiring in version.hiring.values()]
 
     async def _target(self) -> Target:
-        own, fleet = self.launch.version, self.store.fleet
-        target = await fleet.target()
+        own, releases = self.launch.version, self.store.releases
+        target = await releases.target()
         if not self.launch.is_service:
             target = await self._one_off_target(target)
         elif target.current is None:  # Redis has come back empty
@@ -156,7 +157,7 @@ class Reconciler:
         """Its own version takes new goals. It finishes older runs too, unless a service shares its Redis."""
         own, runs = self.launch.version, stored.runs
         if self.launch.settings.redis and runs.keys() - {own}:
-            census = await self.store.fleet.census()
+            census = await self.store.releases.census()
             if time.time() - census.get("at", 0) < _SERVICE_SILENT_FOR:
                 runs = {}
         versions = [own, *(name for name in stored.versions if name in runs)]
@@ -165,7 +166,7 @@ class Reconciler:
     async def _take_on(self, name: str) -> None:
         if name == self.launch.version:
             self._versions[name] = _Version(name, self.launch.posts, None, self)
-        elif body := await self.store.fleet.release(name):
+        elif body := await self.store.releases.release(name):
             release = Release.model_validate_json(body)
             if self.launch.is_service or any(
                 e.name in self.launch.entries for e in release.catalogue.entries
@@ -187,27 +188,27 @@ class Reconciler:
         now = time.monotonic()
         if any(w.version == version.name and w.consuming for w in survey.workers):
             version.has_had_workers = True
-        for post in version.posts:
-            present = survey.at_work(version.name, post.queue)
+        for group in version.posts:
+            present = survey.at_work(version.name, group.queue)
             holds = sum(worker.holds for worker in present)
-            load = Load(len(present), holds, survey.depths[post.queue], survey.ages.get(post.queue, 0))
+            load = Load(len(present), holds, survey.depths[group.queue], survey.ages.get(group.queue, 0))
             if load.depth or load.holds:
-                version.busy_at[post.queue] = now
-            if post.is_alone:
+                version.busy_at[group.queue] = now
+            if group.is_alone:
                 wanted = int(bool(load.depth or load.holds))
             else:
-                least, most = post.bounds(target.scale, self.launch.settings)
-                wanted = version.scalers[post.queue].wanted(load, least, most, now)
-            if version.is_old and now - version.busy_at[post.queue] > _OLD_AND_IDLE_FOR:
+                least, most = group.bounds(target.scale, self.launch.settings)
+                wanted = version.scalers[group.queue].wanted(load, least, most, now)
+            if version.is_old and now - version.busy_at[group.queue] > _OLD_AND_IDLE_FOR:
                 wanted = 0
-            hiring = version.hiring[post.queue]
+            hiring = version.hiring[group.queue]
             if hiring.error and not present:
-                version.vacant.add(post.queue)
+                version.vacant.add(group.queue)
             else:
-                version.vacant.discard(post.queue)
+                version.vacant.discard(group.queue)
             # One worker shows whether old code loads, before a person approves a call that cannot be made.
-            is_trial = post.queue == "execute" and version is self._next_untried(target)
-            is_retrial = version.release and post.queue in version.vacant and version.name in target.runs
+            is_trial = group.queue == "execute" and version is self._next_untried(target)
+            is_retrial = version.release and group.queue in version.vacant and version.name in target.runs
             if is_trial or is_retrial:
                 wanted = max(wanted, 1)
             await hiring.bring_to(wanted, present)
@@ -218,17 +219,17 @@ class Reconciler:
         return next((version for version in old if version.is_untried), None)
 
     async def _judge(self, version: _Version, target: Target, survey: RegistrySnapshot) -> None:
-        fleet, name, error = self.store.fleet, version.name, version.error
+        releases, name, error = self.store.releases, version.name, version.error
         if name == target.next:
-            posts = (post for post in version.posts if not post.is_alone)
+            posts = (group for group in version.posts if not group.is_alone)
             if error:
-                await fleet.steer("refuse", name, error=str(error))
-            elif all(any(w.consuming for w in survey.at_work(name, post.queue)) for post in posts):
-                await fleet.steer("admit", name)
+                await releases.steer("refuse", name, error=str(error))
+            elif all(any(w.consuming for w in survey.at_work(name, group.queue)) for group in posts):
+                await releases.steer("admit", name)
         elif name not in (
             target.current,
             target.candidate,
             *target.runs,
             *(w.version for w in survey.workers),
         ):
-            await fleet.steer("drop", name)
+            await releases.steer("drop", name)

@@ -7,10 +7,10 @@ from ...runtime.store.redis.releases import Releases
 class Rollback:
     every = 1.0
 
-    def __init__(self, fleet: Releases) -> None:
-        self._fleet = fleet
+    def __init__(self, releases: Releases) -> None:
+        self._releases = releases
 
     async def tick(self) -> None:
-        rollout = await self._fleet.rollout()
+        rollout = await self._releases.rollout()
         if rollout and rollout.state == "active" and (reason := reason_to_roll_back(measures_of(rollout))):
-            await self._fleet.steer_rollout("roll_back", rollout, reason=reason, alert=True)
+            await self._releases.steer_rollout("roll_back", rollout, reason=reason, alert=True)

@@ -24,7 +24,7 @@ class RunWebhooks:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
-        self._posts = WebhookSender(settings.webhook_key)
+        self._groups = WebhookSender(settings.webhook_key)
         self._under_way: defaultdict[str, dict[str, asyncio.Task[None]]] = defaultdict(dict)
 
     async def tick(self) -> None:
@@ -42,7 +42,7 @@ class RunWebhooks:
     async def _deliver(self, name: str, notice: RunNotice, age: timedelta) -> None:
         try:
             self._settings.check_webhook(notice.url)  # the hosts may have changed since the submit
-            await self._posts.send(notice.url, notice.id, self._body(notice))
+            await self._groups.send(notice.url, notice.id, self._body(notice))
         except TrigaError as error:
             if age < _GIVE_UP_AFTER:
                 return

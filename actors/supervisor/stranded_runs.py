@@ -17,10 +17,10 @@ _LOOK_AGAIN_AFTER = 30  # seconds, since a run can come to a version as another 
 class StrandedRuns:
     every = 0.5
 
-    def __init__(self, store: Store, launch: Launch, staffing: Reconciler) -> None:
+    def __init__(self, store: Store, launch: Launch, reconciler: Reconciler) -> None:
         self._store = store
         self._launch = launch
-        self._staffing = staffing
+        self._reconciler = reconciler
         self._tidied_at = -math.inf
         self._looked_at = -math.inf
         self._faults: dict[str, tuple[str, int]] = {}
@@ -40,9 +40,9 @@ class StrandedRuns:
 
     async def look(self) -> None:
         """Opens the decisions that are needed, and withdraws those of versions that can be served again."""
-        runs = (await self._store.fleet.target()).runs
-        faults = {name: (why, runs[name]) for name, why in self._staffing.faults().items() if name in runs}
-        working = self._staffing.working()
+        runs = (await self._store.releases.target()).runs
+        faults = {name: (why, runs[name]) for name, why in self._reconciler.faults().items() if name in runs}
+        working = self._reconciler.working()
         mended = (working - self._working) & runs.keys()
         is_due = faults and time.monotonic() - self._looked_at > _LOOK_AGAIN_AFTER
         if mended or is_due or faults != self._faults:
@@ -62,7 +62,7 @@ class StrandedRuns:
 
     async def _ask(self, runs: list[RunSummary], faults: dict[str, tuple[str, int]]) -> None:
         if runs and not self._launch.is_service:
-            await self._store.fleet.steer("visit", self._launch.version)
+            await self._store.releases.steer("visit", self._launch.version)
         for run in runs:
             reason = (
                 f"The run began under version {run.version} of the app, which cannot be served. "
@@ -72,9 +72,9 @@ class StrandedRuns:
             await self._store.control.ask_version(run.id, reason, run.version)
 
     async def _tidy(self) -> None:
-        fleet, parcel = self._store.fleet, self._launch.parcel
+        releases, parcel = self._store.releases, self._launch.parcel
         needed = {parcel.bundle if parcel else None}  # a new replica of the API loads it
-        bodies = [await fleet.release(version) for version in (await fleet.target()).versions]
+        bodies = [await releases.release(version) for version in (await releases.target()).versions]
         for release in map(Release.model_validate_json, filter(None, bodies)):
             needed.add(release.code.bundle if release.code else release.kept)
         if bodies:

@@ -39,16 +39,16 @@ class Duty(Protocol):
 
 
 class Supervisor:
-    def __init__(self, launch: Launch, store: Store, crew: Launcher, watch: ProcessMonitor) -> None:
+    def __init__(self, launch: Launch, store: Store, launcher: Launcher, watch: ProcessMonitor) -> None:
         self._patience = _WAIT_FOR_ROOM if launch.on_cluster else None
-        self._crew = crew
-        self._reaper = Reaper(store.roster, watch, launch.settings.lease)
-        self._staffing = Reconciler(store, crew, launch)
+        self._launcher = launcher
+        self._reaper = Reaper(store.registry, watch, launch.settings.lease)
+        self._reconciler = Reconciler(store, launcher, launch)
         self._archiver = Archiver(store, launch.settings)
         self._duties: list[Duty] = [
             self._reaper,
-            Timers(store.roster),
-            TimeoutEnforcer(store.roster, watch),
+            Timers(store.registry),
+            TimeoutEnforcer(store.registry, watch),
             self._archiver,
             AlertLog(store.alerts, launch.settings),
         ]
@@ -57,13 +57,13 @@ class Supervisor:
         if launch.settings.webhook_hosts:
             self._duties.append(RunWebhooks(store, launch.settings))
         self._streams = GoalStreams(launch.settings.stream_redis or launch.address.redis_url)
-        self._versions = StrandedRuns(store, launch, self._staffing)
+        self._versions = StrandedRuns(store, launch, self._reconciler)
         if launch.is_service:
             self._duties += (
-                ClusterStatus(store.fleet, watch, self._staffing, self._versions),
-                Rollback(store.fleet),
+                ClusterStatus(store.releases, watch, self._reconciler, self._versions),
+                Rollback(store.releases),
             )
-            app = ServedApp(store.fleet, None, follows_deploys=True)
+            app = ServedApp(store.releases, None, follows_deploys=True)
             intake = Intake(store, app, launch.settings)
             self._duties += Scheduler(store, app, intake), StreamReader(self._streams, app, intake)
         self._running: dict[Duty, asyncio.Task[None]] = {}
@@ -73,12 +73,12 @@ class Supervisor:
         await self._reaper.tick()
         self._running = {duty: asyncio.create_task(_keep_doing(duty)) for duty in self._duties}
         try:
-            await self._staffing.fill(self._patience)
+            await self._reconciler.fill(self._patience)
             with contextlib.suppress(TrigaError):  # so that the first caller sees which runs cannot go on
-                await self._staffing.tick()
+                await self._reconciler.tick()
                 await self._versions.look()
         finally:
-            for duty in (self._staffing, self._versions):
+            for duty in (self._reconciler, self._versions):
                 self._running[duty] = asyncio.create_task(_keep_doing(duty))
 
     async def stop(self, grace: float, *, archive: bool = True) -> None:
@@ -86,10 +86,10 @@ class Supervisor:
         for duty, task in self._running.items():
             if isinstance(duty, Reconciler | Scheduler | StreamReader):
                 task.cancel()
-        self._staffing.stop()
+        self._reconciler.stop()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace + 3):
-                await self._crew.drain(grace)
+                await self._launcher.drain(grace)
         for task in self._running.values():
             task.cancel()
         await asyncio.gather(*self._running.values(), return_exceptions=True)

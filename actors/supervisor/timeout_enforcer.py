@@ -17,14 +17,14 @@ _ISOLATED_GRACE = 0.2  # enough for an async tool to run its `finally`
 class TimeoutEnforcer:
     every = 0.1
 
-    def __init__(self, roster: WorkerRegistry, watch: ProcessMonitor) -> None:
+    def __init__(self, registry: WorkerRegistry, watch: ProcessMonitor) -> None:
         self._watch = watch
-        self._roster = roster
-        self._pulse = TickGap()
+        self._registry = registry
+        self._tick_gap = TickGap()
 
     async def tick(self) -> None:
-        workers = (await self._roster.survey()).workers
-        watched_for = self._pulse.beat()
+        workers = (await self._registry.survey()).workers
+        watched_for = self._tick_gap.beat()
         for worker in workers:
             if worker.stuck_for is None:
                 continue
@@ -33,4 +33,4 @@ class TimeoutEnforcer:
                 self._watch.kill(worker)
             elif stuck_for >= _REPLACED_AFTER and not worker.retired:
                 log.warning("Worker %s takes no more calls: one of them will not stop", worker.id)
-                await self._roster.retire(worker.id)
+                await self._registry.retire(worker.id)

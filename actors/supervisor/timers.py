@@ -10,14 +10,14 @@ _OUTAGE = 1.0
 class Timers:
     every = 0.1
 
-    def __init__(self, roster: WorkerRegistry) -> None:
-        self._roster = roster
+    def __init__(self, registry: WorkerRegistry) -> None:
+        self._registry = registry
 
     async def tick(self) -> None:
         try:
             async with asyncio.timeout(_OUTAGE):
-                await self._roster.fire_timers()
+                await self._registry.fire_timers()
         except TimeoutError:
             # A call that ended during an outage gets a moment to say so, before it is found to be late.
-            await self._roster.survey()
+            await self._registry.survey()
             await asyncio.sleep(_OUTAGE)

@@ -65,7 +65,7 @@ async def _checked_fork(
         replaces_result=replaces,
         result=body.result,
     )
-    if request := (await service.ask(service.store.legacies.read(fork), is_slow=True)).unsettled_write():
+    if request := (await service.ask(service.store.fork_prefixes.read(fork), is_slow=True)).unsettled_write():
         raise Conflict(
             f"It is not known whether the call of {request.data['tool']} at event {request.seq} happened. "
             "Wait for it, decide it, or fork at that event with a result.",

@@ -25,7 +25,7 @@ _REFUSALS = {
 }
 
 
-def add_fleet_routes(api: FastAPI) -> None:
+def add_installation_routes(api: FastAPI) -> None:
     @api.get("/v1/status", tags=["operations"])
     async def get_status(service: Served) -> StatusView:
         return await service.ask(status_of(service))
@@ -60,7 +60,7 @@ def add_fleet_routes(api: FastAPI) -> None:
         terms = staged.model_dump(exclude_defaults=True) if staged else {}
         await service.note("deploy", {"version": new.version, "app": new.code.address} | terms)
         await asyncio.to_thread(service.store.blobs.write, f"bundles/{new.code.bundle}", BytesIO(content))
-        proposal = service.store.fleet.steer(
+        proposal = service.store.releases.steer(
             "propose", new.version, body=new.model_dump_json(), staging=staged
         )
         if (answer := await service.ask(proposal)) != "done":
@@ -105,5 +105,5 @@ async def _scale(service: Service, name: str, bounds: tuple[int, int] | None) ->
             f"{name} runs {limit} calls at once, so more than {limit} workers would stand idle."
         )
     await service.note("scale", {"name": name, "workers": bounds})
-    await service.ask(service.store.fleet.scale(name, bounds))
+    await service.ask(service.store.releases.scale(name, bounds))
     return next(pool for pool in await service.ask(pools_of(service)) if pool.name == name)

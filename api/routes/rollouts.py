@@ -30,7 +30,7 @@ def add_rollout_routes(api: FastAPI) -> None:
     @api.get("/v1/rollout", tags=["operations"])
     async def get_rollout(service: Served) -> RolloutView | None:
         """The one that is under way, or else the last. Null if there has been none."""
-        rollout = await service.ask(service.store.fleet.rollout())
+        rollout = await service.ask(service.store.releases.rollout())
         return rollout and _view(rollout)
 
     @api.post("/v1/rollout/widen", tags=["operations"])
@@ -59,7 +59,7 @@ def add_rollout_routes(api: FastAPI) -> None:
 
 
 async def _under_way(service: Service, body: RolloutRequest | None) -> Rollout:
-    rollout = await service.ask(service.store.fleet.rollout())
+    rollout = await service.ask(service.store.releases.rollout())
     if not rollout or rollout.state != "active":
         last = f"Version {rollout.version} was {rollout.state.replace('_', ' ')}. " if rollout else ""
         raise Conflict(
@@ -81,10 +81,10 @@ async def _steer(
     staging: Staging | None = None,
     reason: str | None = None,
 ) -> RolloutView:
-    fleet = service.store.fleet
-    if not await service.ask(fleet.steer_rollout(action, rollout, staging=staging, reason=reason)):
+    releases = service.store.releases
+    if not await service.ask(releases.steer_rollout(action, rollout, staging=staging, reason=reason)):
         raise Conflict("The rollout has just changed. Look at it, and ask again.", code="rollout_changed")
-    return _view(await service.ask(fleet.rollout()) or rollout)
+    return _view(await service.ask(releases.rollout()) or rollout)
 
 
 def _view(rollout: Rollout) -> RolloutView:

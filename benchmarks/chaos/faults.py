@@ -87,7 +87,7 @@ class Saboteur:
         installation = self._installation
 
         async def is_passed_over() -> bool:
-            return installation.roster().get(actor.worker, {}).get("retired", False)
+            return installation.registry().get(actor.worker, {}).get("retired", False)
 
         if actor.worker:
             await until(is_passed_over, 3 * installation.lease)

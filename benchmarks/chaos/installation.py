@@ -129,11 +129,11 @@ class Installation:
         # A worker that runs suspected poison alone is spared: a third death fails its task, by design.
         return [
             Actor(ours[worker["pid"]], worker["id"])
-            for worker in self.roster().values()
+            for worker in self.registry().values()
             if worker["queue"] == kind and worker["pid"] in ours and not worker.get("retired")
         ]
 
-    def roster(self) -> dict[str, Any]:
+    def registry(self) -> dict[str, Any]:
         with contextlib.suppress(redis.ConnectionError):
             return {
                 id: json.loads(text) for id, text in self.redis.client.hgetall("triga:all:workers").items()

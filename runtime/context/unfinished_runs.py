@@ -13,9 +13,9 @@ _LONGEST_LINE = 1000
 
 def note_on(journal: Sequence[Event]) -> str:
     """Its goal, the writes that it has asked for, and what it waits for."""
-    board = RunState(journal)
+    run_state = RunState(journal)
     writes = [
-        board.call(event)
+        run_state.call(event)
         for event in journal
         if event.type == "tool.requested" and event.data.get("effect", "read") != "read"
     ]

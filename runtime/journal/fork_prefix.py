@@ -26,7 +26,7 @@ class ForkPrefix:
         """`earlier` is what that run inherited, if it was a fork itself."""
         self._fork = fork
         self._earlier = earlier
-        self._board = RunState(journal[: fork.at])
+        self._run_state = RunState(journal[: fork.at])
         self._events: dict[str | None, list[Event]] = {}
         for event in journal:
             self._events.setdefault(event.task, []).append(event)
@@ -41,15 +41,15 @@ class ForkPrefix:
             yield from ((kind, data | {"inherited": True}) for kind, data in source._conversation(spec.id))
 
     def ending_of(self, spec: TaskSpec) -> TaskView | None:
-        task = (source := self._source_of(spec)) and source._board.tasks[spec.id]
+        task = (source := self._source_of(spec)) and source._run_state.tasks[spec.id]
         return task if task and task.status in _CAME_TO_AN_END else None
 
     def has_task(self, id: str) -> bool:
-        return id in self._board.tasks or bool(self._earlier and self._earlier.has_task(id))
+        return id in self._run_state.tasks or bool(self._earlier and self._earlier.has_task(id))
 
     def subtasks(self) -> dict[str, TaskView]:
         """The sub-agents and items that had ended. A fork has none of them, but its Inspector needs them."""
-        ended = {id: task for id, task in self._board.tasks.items() if task.parent and task.finished_at}
+        ended = {id: task for id, task in self._run_state.tasks.items() if task.parent and task.finished_at}
         return (self._earlier.subtasks() if self._earlier else {}) | ended
 
     @cached_property
@@ -91,7 +91,7 @@ class ForkPrefix:
         return self._earlier._joined(task) if found is None and self._earlier else found
 
     def _source_of(self, spec: TaskSpec) -> "ForkPrefix | None":
-        task, before = self._board.tasks.get(spec.id), self._before(spec.id)
+        task, before = self._run_state.tasks.get(spec.id), self._before(spec.id)
         if not task or not (task.status in _CAME_TO_AN_END or any(event.type in _SAID for event in before)):
             return self._earlier and self._earlier._source_of(spec)
         # Another version may cut a list into other groups under the same IDs, which alone have a colon.

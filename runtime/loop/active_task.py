@@ -28,9 +28,9 @@ class TaskFailed(TrigaError):
 
 
 class ActiveTask:
-    def __init__(self, ticket: ClaimedTask, work: Work) -> None:
-        self.ticket = ticket
-        self.conversation = Conversation(ticket.conversation)
+    def __init__(self, claim: ClaimedTask, work: Work) -> None:
+        self.claim = claim
+        self.conversation = Conversation(claim.conversation)
         self._work = work
         self._unrecorded = Progress()
         self._has_news = asyncio.Event()
@@ -116,17 +116,17 @@ class ActiveTask:
 
     async def record(self, calls: Sequence[NewCall | NewApproval] = ()) -> None:
         progress, self._unrecorded = self._unrecorded, Progress()
-        if not await self._work.record_step(self.ticket, progress, calls):
+        if not await self._work.record_step(self.claim, progress, calls):
             raise Gone
 
     async def give_back(self) -> None:
-        await self._work.record_step(self.ticket, self._unrecorded, release=True)
+        await self._work.record_step(self.claim, self._unrecorded, release=True)
 
     async def postpone(self, outage: Outage) -> None:
         """Parks the task until its model may be back."""
         error = {"code": outage.code, "message": outage.message}
         self.add("task.postponed", {"model": outage.model, "error": error, "seconds": outage.ms / 1000})
-        await self._work.record_step(self.ticket, self._unrecorded, outage=outage)
+        await self._work.record_step(self.claim, self._unrecorded, outage=outage)
 
     async def finish(self, ending: TaskResult) -> None:
-        await self._work.finish_task(self.ticket, self._unrecorded, ending)
+        await self._work.finish_task(self.claim, self._unrecorded, ending)

@@ -31,9 +31,9 @@ Wait = Callable[[Awaitable[None]], Awaitable[None]]
 class MeteredCall:
     """A reservation that is never settled is charged by the store, with all that it can have used."""
 
-    def __init__(self, task: ActiveTask, brief: TaskConfig, store: Store, model: ModelSource) -> None:
+    def __init__(self, task: ActiveTask, config: TaskConfig, store: Store, model: ModelSource) -> None:
         self._task = task
-        self._brief = brief
+        self._config = config
         self._store = store
         self._model = model
         self._request: Request | None = None
@@ -58,7 +58,7 @@ class MeteredCall:
                     cap = await self._reserve(replace(reservation, output=cap), lambda pause: pause)
             return True
 
-        if not self._brief.budgets:
+        if not self._config.budgets:
             return replace(request, before_retry=before_retry)
         await self._task.record_spends()
         reservation = self._reservation(request)
@@ -73,17 +73,17 @@ class MeteredCall:
     def fail(self, error: ModelError) -> None:
         if error.code in _MAY_BE_BILLED:
             self.break_off()
-        elif self._brief.budgets:
-            self._task.spend(Spend(self._brief.agent.name, self._model.name, calls=0))
+        elif self._config.budgets:
+            self._task.spend(Spend(self._config.agent.name, self._model.name, calls=0))
 
     def break_off(self) -> None:
         """Counts an attempt whose tokens nobody will tell. Under a budget, its reservation is charged."""
-        if self._request and not self._brief.budgets:
+        if self._request and not self._config.budgets:
             self._spend(Tokens(input=_likely_tokens(self._request)), estimated=True)
 
     def _spend(self, tokens: Tokens, *, estimated: bool = False) -> None:
         cost = self._model.cost_of(tokens)
-        spend = Spend(self._brief.agent.name, self._model.name, tokens.input, tokens.output, cost or 0)
+        spend = Spend(self._config.agent.name, self._model.name, tokens.input, tokens.output, cost or 0)
         self._task.spend(replace(spend, estimated=estimated, unpriced=cost is None))
 
     async def _take_rates(self, key: str, tokens: int) -> float:
@@ -103,7 +103,7 @@ class MeteredCall:
             return self._model.cost_of(Tokens(input=input, **tokens)) or 0
 
         return Reservation(
-            agent=self._brief.agent.name,
+            agent=self._config.agent.name,
             model=model.name,
             input=input,
             output=cap,
@@ -118,7 +118,7 @@ class MeteredCall:
         """Waits while the calls of other tasks hold what this one needs."""
         pause = 0.02
         while (
-            cap := await self._store.work.reserve(self._task.ticket, reservation, self._brief.budgets)
+            cap := await self._store.work.reserve(self._task.claim, reservation, self._config.budgets)
         ) == 0:
             await wait(asyncio.sleep(random.uniform(pause, 2 * pause)))
             pause = min(2 * pause, 0.5)

@@ -22,11 +22,11 @@ class _Unheard:
 
 class Compactor:
     def __init__(
-        self, task: ActiveTask, brief: TaskConfig, window: Window, fallback: Fallback, complete: Complete
+        self, task: ActiveTask, config: TaskConfig, window: Window, fallback: Fallback, complete: Complete
     ) -> None:
         self._task = task
-        self._strategy = brief.agent.context
-        self._summariser = brief.summariser
+        self._strategy = config.agent.context
+        self._summariser = config.summariser
         self._window = window
         self._fallback = fallback
         self._complete = complete
@@ -60,9 +60,9 @@ class Compactor:
     async def _write(
         self, cut: Cut, writer: ModelSource, window: int | None, retry: BeforeRetry | None
     ) -> dict[str, Any]:
-        kind, task_id = self._strategy.kind, self._task.ticket.task_id
+        kind, task_id = self._strategy.kind, self._task.claim.task_id
         request = summary_request(kind, self._window.summary, cut, window or writer.window, task_id)
-        request = replace(request, affinity=self._task.ticket.item, before_retry=retry)
+        request = replace(request, affinity=self._task.claim.item, before_retry=retry)
         reply = await self._complete(writer, request, _Unheard())
         facts = {"model": writer.name, "tokens": dict(reply.tokens)}
         facts |= {"cost_usd": cost} if (cost := writer.cost_of(reply.tokens)) else {}

@@ -33,16 +33,16 @@ Order = NewCall | NewApproval | Write | Failure
 
 class Dispatcher:
     def __init__(
-        self, ticket: ClaimedTask, conversation: Conversation, brief: TaskConfig, store: Store
+        self, claim: ClaimedTask, conversation: Conversation, config: TaskConfig, store: Store
     ) -> None:
-        self._ticket = ticket
+        self._claim = claim
         self._conversation = conversation
-        self._brief = brief
-        self._gate = Gate(brief.policies.interceptors, store.files, ticket.submission, ticket)
-        self._repeats = Repeats(ticket, store.ledgers, brief.agents)
+        self._config = config
+        self._gate = Gate(config.policies.interceptors, store.files, claim.submission, claim)
+        self._repeats = Repeats(claim, store.ledgers, config.agents)
         self._secret = store.secret
         self._seal: Seal | None = None
-        self._read_ledger = functools.cache(lambda: store.ledgers.of(ticket))
+        self._read_ledger = functools.cache(lambda: store.ledgers.of(claim))
 
     @property
     def quotable(self) -> str | None:
@@ -51,21 +51,21 @@ class Dispatcher:
 
     async def ledger(self, calls: Sequence[ToolCall]) -> Ledger | None:
         """Returns the run's ledger, unless nothing in it can bear on the calls, as in most runs."""
-        ticket, conversation, tools = self._ticket, self._conversation, self._brief.agent.tools
-        spec = ticket.spec
+        claim, conversation, tools = self._claim, self._conversation, self._config.agent.tools
+        spec = claim.spec
         has_setbacks = any(code for _, _, code in conversation.outcomes)
-        has_setbacks = has_setbacks or (ticket.has_setbacks and not (spec.is_item and spec.tool))
+        has_setbacks = has_setbacks or (claim.has_setbacks and not (spec.is_item and spec.tool))
         has_delegated = any(
             isinstance(tools.get(result.call.name), Agent) for _, result, _ in conversation.outcomes
         )
-        follows_others = spec.follows_others or has_delegated or ticket.submission.fork
+        follows_others = spec.follows_others or has_delegated or claim.submission.fork
         would_write = any(not only_reads(tools[call.name]) for call in calls if call.name in tools)
         return await self._read_ledger().read() if has_setbacks or (follows_others and would_write) else None
 
     async def order_for(self, call: ToolCall, seconds_left: float, ledger: Ledger | None) -> Order:
         """A call that has waited for a person comes here again, and so meets every policy again."""
         try:
-            callee, agent = self._callee(call), self._brief.agent
+            callee, agent = self._callee(call), self._config.agent
             ruling, signed = await self._rule(call, callee)
             self._check_premise(callee, ledger)
             precedent = await self._precedent(call, callee, ruling, ledger)
@@ -80,7 +80,7 @@ class Dispatcher:
                 )
             needed = [signer for signer in signed if ruling.unapproved(set(signed) - {signer})]
             clearance = Clearance(ruling.untrusted, ruling.data_scope, needed)
-            is_guarded = bool(self._brief.policies.interceptors)
+            is_guarded = bool(self._config.policies.interceptors)
             target, timeout = self._target(call, callee, ruling), seconds_left
             if isinstance(target, Tool):
                 timeout = min(target.options.timeout or seconds_left, seconds_left)
@@ -98,7 +98,7 @@ class Dispatcher:
             return ledger is not None and self._child_id(call) in ledger.upset
 
         turn = self._conversation.turns[-1]
-        why = not only_reads(callee) and broken_premise(turn, self._brief.agent, is_upset)
+        why = not only_reads(callee) and broken_premise(turn, self._config.agent, is_upset)
         if why:
             message = f"{callee.name} was not run, because {why}. Call it again if it is still right."
             raise ToolError(message, code="skipped")
@@ -111,16 +111,18 @@ class Dispatcher:
             return Precedent()
         # Before a person is asked, the ledger is always read, since another task may just have asked them.
         ledger = ledger or await self._read_ledger().read()
-        seal = await self._get_seal() if self._brief.policies.interceptors else None
+        seal = await self._get_seal() if self._config.policies.interceptors else None
         precedent = await self._repeats.precedent_for(ledger, call, callee, ruling, seal)
         if precedent.question:
             self._gate.add_question(ruling, precedent.question, confirmation_of(callee.options.approval))
         return precedent
 
     def _callee(self, call: ToolCall) -> Tool | Agent:
-        if callee := self._brief.agent.tools.get(call.name):
+        if callee := self._config.agent.tools.get(call.name):
             return callee
-        offered = ", ".join(spec.name for spec in tool_specs(self._brief.agent, self._brief.caller)) or "none"
+        offered = (
+            ", ".join(spec.name for spec in tool_specs(self._config.agent, self._config.caller)) or "none"
+        )
         raise ToolError(f"There is no tool {call.name!r:.80}. You have: {offered}.", code="unknown_tool")
 
     async def _rule(self, call: ToolCall, callee: Tool | Agent) -> tuple[Ruling, list[Signer]]:
@@ -145,9 +147,9 @@ class Dispatcher:
     ) -> Ruling:
         assert isinstance(call.arguments, dict)
         proposed, untrusted = edit.args if edit else call.arguments, self._conversation.turns[-1].untrusted
-        ruling = Ruling(proposed, self._ticket.spec.data_scope, untrusted, changes)
+        ruling = Ruling(proposed, self._claim.spec.data_scope, untrusted, changes)
         try:
-            await self._gate.rule(self._brief.agent, callee, ruling)
+            await self._gate.rule(self._config.agent, callee, ruling)
         except ToolError as refusal:
             if edit and refusal.code == "bad_arguments":
                 raise WrongEdit(refusal.message) from None
@@ -166,7 +168,7 @@ class Dispatcher:
             if meaning_of(approved, added) == meaning_of(ruling.args, ruling.changes):
                 stands.append(answer)
         # Another person's approval counts also where the run's user may not give one.
-        by_others = [(a.signer[0], False) for a in stands if a.by != self._ticket.submission.user]
+        by_others = [(a.signer[0], False) for a in stands if a.by != self._claim.submission.user]
         return list(dict.fromkeys([*(answer.signer for answer in stands), *by_others]))
 
     async def _changes_in(self, answer: Approved) -> Changes | None:
@@ -186,8 +188,8 @@ class Dispatcher:
             if callee.function is ask_user:
                 return Question(callee.name, _text(ruling, "question", "what you want to know"))
             return callee
-        parent, instruction = self._ticket.spec, _text(ruling, "task", "what is to be done")
-        if parent.depth >= (depth := self._brief.limits.depth):
+        parent, instruction = self._claim.spec, _text(ruling, "task", "what is to be done")
+        if parent.depth >= (depth := self._config.limits.depth):
             message = f"Sub-agents may lie only {depth} deep, so {callee.name} was not asked. Do without."
             raise ToolError(message, code="depth_limit")
         return TaskSpec(
@@ -201,13 +203,13 @@ class Dispatcher:
         )
 
     def _child_id(self, call: ToolCall) -> str:
-        return f"{self._ticket.spec.id}.{call.name}.{list(self._conversation.calls).index(call.id) + 1}"
+        return f"{self._claim.spec.id}.{call.name}.{list(self._conversation.calls).index(call.id) + 1}"
 
     def _idempotency_key(self, call: ToolCall) -> str:
         """A model that repeats a timed-out call is retrying it, so the retry carries the same key."""
         timed_out = (result.call for _, result, code in self._conversation.outcomes if code == "tool_timeout")
         same = (old for old in timed_out if (old.name, old.arguments) == (call.name, call.arguments))
-        return hashlib.sha256(f"{self._ticket.item}/{next(same, call).id}".encode()).hexdigest()[:32]
+        return hashlib.sha256(f"{self._claim.item}/{next(same, call).id}".encode()).hexdigest()[:32]
 
 
 def _text(ruling: Ruling, name: str, meaning: str) -> str:

@@ -28,7 +28,7 @@ class Fallback:
     def __init__(self, task: ActiveTask, breakers: Breakers) -> None:
         self._task = task
         self._breakers = breakers
-        self._tenant = task.ticket.submission.tenant
+        self._tenant = task.claim.submission.tenant
 
     async def first_answer(
         self, chain: Chain, start: int, attempt: Callable[[int, BeforeRetry | None], Awaitable[T]]
@@ -78,7 +78,7 @@ class Fallback:
             if error.code in _OF_THE_REQUEST or error in counted:
                 return False
             counted.append(error)
-            return await self._breakers.note(self._tenant, model.address, "failed", self._task.ticket)
+            return await self._breakers.note(self._tenant, model.address, "failed", self._task.claim)
 
         async def before_retry(error: ModelError, wait: float) -> bool:
             if await count(error) or error.code in _SLOW:

@@ -38,19 +38,19 @@ _STALLS = ("model_first_byte_timeout", "model_idle_timeout", "model_timeout")
 
 class ModelCaller:
     def __init__(
-        self, task: ActiveTask, brief: TaskConfig, window: Window, store: Store, connect: Connect
+        self, task: ActiveTask, config: TaskConfig, window: Window, store: Store, connect: Connect
     ) -> None:
         self._task = task
-        self._brief = brief
+        self._config = config
         self._window = window
         self._store = store
         self._masker = None
-        if brief.policies.redaction.towards_model:
-            salt = store.secret("mask") + (brief.session or task.ticket.run_id).encode()
-            self._masker = Masker(brief.policies.redaction, salt)
+        if config.policies.redaction.towards_model:
+            salt = store.secret("mask") + (config.session or task.claim.run_id).encode()
+            self._masker = Masker(config.policies.redaction, salt)
         self._connect = connect
         self._fallback = Fallback(task, store.breakers)
-        self._compactor = Compactor(task, brief, window, self._fallback, self._complete)
+        self._compactor = Compactor(task, config, window, self._fallback, self._complete)
         self._deadline = 0.0
 
     async def ask(self, seconds_left: float) -> None:
@@ -61,8 +61,8 @@ class ModelCaller:
         self._task.leave_if_asked()
         self._task.start_clock()
         self._deadline = time.monotonic() + seconds_left
-        chain, conversation = self._brief.chain, self._task.conversation
-        stream = TextStream(self._store.work, self._task.ticket, turn=len(conversation.turns) + 1)
+        chain, conversation = self._config.chain, self._task.conversation
+        stream = TextStream(self._store.work, self._task.claim, turn=len(conversation.turns) + 1)
         try:
             await self._fallback.first_answer(
                 chain, conversation.link, lambda link, retry: self._ask_model(link, retry, stream)
@@ -81,7 +81,7 @@ class ModelCaller:
 
     async def _outage_in(self, error: ModelError) -> Outage | None:
         """If an older version's model has been retired, a person can move the run to the current one."""
-        chain, run_id = self._brief.chain, self._task.ticket.run_id
+        chain, run_id = self._config.chain, self._task.claim.run_id
         if not await is_outdated(error, run_id, self._store):
             return await outage_in(error, chain, self._task.conversation, self._store.breakers)
         reason = (
@@ -92,7 +92,7 @@ class ModelCaller:
         return Outage(chain.name, error.code, error.message[:2000], round(LONGEST_WAIT * 1000))
 
     async def _ask_model(self, link: int, retry: BeforeRetry | None, stream: TextStream) -> None:
-        model = self._brief.chain.models[link]
+        model = self._config.chain.models[link]
         await self._compactor.compact(model, retry)
         while True:
             try:
@@ -113,10 +113,10 @@ class ModelCaller:
         if masker := self._masker:
             masker.learn(self._window.lines())
             request = masker.mask(request)
-        metered = MeteredCall(self._task, self._brief, self._store, model)
+        metered = MeteredCall(self._task, self._config, self._store, model)
         request = await metered.open(request, self._in_time)
         try:
-            with spans.chat(self._task.ticket, model.name) as note_reply:
+            with spans.chat(self._task.claim, model.name) as note_reply:
                 reply = await self._in_time(self._connect(model).complete(request, sink))
                 note_reply(reply)
         except (TimeoutError, Interrupted):
@@ -135,23 +135,23 @@ class ModelCaller:
         return await self._task.within(self._deadline - time.monotonic(), step)
 
     def _request(self) -> Request:
-        spec = self._task.ticket.spec
+        spec = self._task.claim.spec
         messages, opening = self._window.messages()
         return Request(
-            self._brief.instructions,
+            self._config.instructions,
             messages,
             self._window.tools(),
-            self._brief.reply_schema,
+            self._config.reply_schema,
             role=spec.role,
             agent=spec.agent,
             task=spec.id,
-            affinity=self._brief.session or self._task.ticket.item,
+            affinity=self._config.session or self._task.claim.item,
             turn=len(self._task.conversation.turns) + 1,
             opening=opening,
         )
 
     async def _ask_rules(self, stream: TextStream) -> bool:
-        for rule in self._brief.chain.rules:
+        for rule in self._config.chain.rules:
             if (said := await self._in_time(self._consult(rule))) is not None:
                 self._add_reply(as_reply(said, name_of(rule), stream), link=0)
                 return True
@@ -162,14 +162,14 @@ class ModelCaller:
         try:
             return await consult(rule, Prompt.of(self._request()))
         except Exception as error:
-            log.warning("The %s raised (trace %s)", name_of(rule), self._task.ticket.trace_id, exc_info=True)
+            log.warning("The %s raised (trace %s)", name_of(rule), self._task.claim.trace_id, exc_info=True)
             failure = ModelError(f"{type(error).__name__}: {error}", code="rule_failed")
             self._fallback.note_failure(name_of(rule), failure)
             return None
 
     async def _ask_person(self, error: ModelError) -> None:
         """The store parks the task, and its reply comes back as the task's next turn."""
-        prompt, schema = Prompt.of(self._request()), self._brief.reply_schema
+        prompt, schema = Prompt.of(self._request()), self._config.reply_schema
         parts = [f"No model can answer ({error.code}). Please reply in its place.", prompt.text]
         parts += [f"The latest message: {prompt.last}"] if prompt.last != prompt.text else []
         parts += [f"The reply must be JSON that fits this schema: {to_text(schema)}"] if schema else []
@@ -181,13 +181,13 @@ class ModelCaller:
         numbered = enumerate(reply.calls, len(self._task.conversation.calls) + 1)
         calls = [call.model_copy(update={"id": self._call_id(number)}) for number, call in numbered]
         data = reply.model_copy(update={"calls": calls}).model_dump(mode="json", exclude_defaults=True)
-        more = {"link": link, "cost_usd": self._brief.chain.models[link].cost_of(reply.tokens)}
+        more = {"link": link, "cost_usd": self._config.chain.models[link].cost_of(reply.tokens)}
         self._task.add_timed("model.replied", data | {name: value for name, value in more.items() if value})
 
     def _call_id(self, number: int) -> str:
         """Nine letters and digits: the one form of ID that every provider takes back."""
-        if not self._brief.session:
+        if not self._config.session:
             return f"call{number:05}"
         # Later runs show these calls beside their own, so each run has a prefix to itself.
-        digest = hashlib.sha256(self._task.ticket.run_id.encode()).digest()
+        digest = hashlib.sha256(self._task.claim.run_id.encode()).digest()
         return f"{base64.b64encode(digest, b'xy').decode():.5}{number:04x}"

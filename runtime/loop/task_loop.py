@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 
 
 class TaskLoop(ActiveTask):
-    def __init__(self, ticket: ClaimedTask, store: Store, role: Role, connect: Connect) -> None:
-        super().__init__(ticket, store.work)
+    def __init__(self, claim: ClaimedTask, store: Store, role: Role, connect: Connect) -> None:
+        super().__init__(claim, store.work)
         self._store = store
         self._role = role
         self._connect = connect
@@ -38,8 +38,8 @@ class TaskLoop(ActiveTask):
 
     async def run(self) -> None:
         try:
-            brief = await self._inherit() or await self._role(self.ticket)
-            ending = brief if isinstance(brief, TaskResult) else await self._work_through(brief)
+            config = await self._inherit() or await self._role(self.claim)
+            ending = config if isinstance(config, TaskResult) else await self._work_through(config)
         except Gone:
             return None
         except Interrupted:
@@ -47,7 +47,7 @@ class TaskLoop(ActiveTask):
         except (ModelError, DefinitionError, Unavailable, TaskFailed) as error:
             ending = TaskResult(error=Failure(code=error.code, message=error.message))
         except Exception as error:
-            log.exception("Task %s failed (trace %s)", self.ticket.item, self.ticket.trace_id)
+            log.exception("Task %s failed (trace %s)", self.claim.item, self.claim.trace_id)
             ending = TaskResult(
                 error=Failure(code="internal_error", message=f"{type(error).__name__}: {error}")
             )
@@ -56,10 +56,10 @@ class TaskLoop(ActiveTask):
 
     async def _with_writes(self, ending: TaskResult) -> TaskResult:
         """A sub-agent that fails gives its caller no account of what it did, so its error does."""
-        spec, error = self.ticket.spec, ending.error
+        spec, error = self.claim.spec, ending.error
         if not (error and spec.depth) or self._had_ended or error.code == "fork_broken":
             return ending
-        own = [w for w in (await self._store.ledgers.of(self.ticket).read()).writes if w.is_beneath(spec)]
+        own = [w for w in (await self._store.ledgers.of(self.claim).read()).writes if w.is_beneath(spec)]
         made = [
             f"{write.tool}({to_text(write.args)})" + (" (perhaps)" if write.is_in_doubt else "")
             for write in own
@@ -72,17 +72,17 @@ class TaskLoop(ActiveTask):
 
     async def _inherit(self) -> TaskResult | None:
         """Takes over what the task had done, in a fork. A plan or a verdict is judged anew, for its tasks."""
-        ticket, conversation = self.ticket, self.conversation
-        if not (fork := ticket.submission.fork):
+        claim, conversation = self.claim, self.conversation
+        if not (fork := claim.submission.fork):
             return None
-        legacy = await self._store.legacies.of(ticket.run_id, fork)
+        fork_prefix = await self._store.fork_prefixes.of(claim.run_id, fork)
         if not (conversation.entries or conversation.joined):
-            if notes := legacy.notes:
-                await self._store.notes.inherit(ticket.run_id, notes)
-            for kind, data in legacy.events_for(ticket.spec):
+            if notes := fork_prefix.notes:
+                await self._store.notes.inherit(claim.run_id, notes)
+            for kind, data in fork_prefix.events_for(claim.spec):
                 if kind != "task.marked" or not conversation.untrusted:
                     self.add(kind, data)
-        if not (ended := legacy.ending_of(ticket.spec)):
+        if not (ended := fork_prefix.ending_of(claim.spec)):
             return None
         self._had_ended = True
         if ended.error or ended.role == "execute":
@@ -91,34 +91,34 @@ class TaskLoop(ActiveTask):
             )
         return None
 
-    async def _work_through(self, brief: TaskConfig) -> TaskResult:
-        window = await self._open(brief)
-        fuses = Fuses(self.conversation, brief.agent, brief.limits)
-        dispatcher = Dispatcher(self.ticket, self.conversation, brief, self._store)
-        call_tools = functools.partial(self._call_tools, brief, window, fuses, dispatcher)
-        if brief.call:
-            return await self._only_call(brief, brief.call, call_tools)
-        asker = ModelCaller(self, brief, window, self._store, self._connect)
+    async def _work_through(self, config: TaskConfig) -> TaskResult:
+        window = await self._open(config)
+        fuses = Fuses(self.conversation, config.agent, config.limits)
+        dispatcher = Dispatcher(self.claim, self.conversation, config, self._store)
+        call_tools = functools.partial(self._call_tools, config, window, fuses, dispatcher)
+        if config.call:
+            return await self._only_call(config, config.call, call_tools)
+        asker = ModelCaller(self, config, window, self._store, self._connect)
         try:
             while True:
                 self._hear_people()
-                match next_step(self.conversation, brief.agent, brief.limits):
+                match next_step(self.conversation, config.agent, config.limits):
                     case AskModel(seconds_left):
                         await asker.ask(seconds_left)
                     case CallTools() as step:
                         if ending := await call_tools(step):
                             return ending
                     case Judge(reply):
-                        if ending := await self._judge(brief, reply):
+                        if ending := await self._judge(config, reply):
                             return ending
                     case Fail(error):
                         return TaskResult(error=error)
         except TimeoutError:
-            return TaskResult(error=timed_out(brief.limits))
+            return TaskResult(error=timed_out(config.limits))
 
     async def _only_call(
         self,
-        brief: TaskConfig,
+        config: TaskConfig,
         call: ToolCall,
         call_tools: Callable[[CallTools], Awaitable[TaskResult | None]],
     ) -> TaskResult:
@@ -127,42 +127,42 @@ class TaskLoop(ActiveTask):
             self.add("call.planned", {"tool": call.name, "args": call.arguments})
         turn = self.conversation.turns[0]
         while calls := turn.unanswered:
-            if ending := await call_tools(CallTools(calls, brief.limits.timeout)):
+            if ending := await call_tools(CallTools(calls, config.limits.timeout)):
                 return ending
         [outcome] = turn.finished.values()
         if error := outcome.get("error"):
             return TaskResult(error=Failure(**error))
-        return TaskResult(output=outcome.get("result"), answers=self.ticket.spec.answers)
+        return TaskResult(output=outcome.get("result"), answers=self.claim.spec.answers)
 
-    async def _open(self, brief: TaskConfig) -> Window:
-        conversation, past = self.conversation, brief.past or past_of(brief.history)
-        if brief.session:
-            past = await recall(self._store.history, brief.session, conversation.joined, self.ticket.run_id)
+    async def _open(self, config: TaskConfig) -> Window:
+        conversation, past = self.conversation, config.past or past_of(config.history)
+        if config.session:
+            past = await recall(self._store.history, config.session, conversation.joined, self.claim.run_id)
             if conversation.joined is None:
                 self.add("session.joined", asdict(past.joined))
             self._mark(past.untrusted)
-        if not conversation.entries and not brief.call:
-            self.add("message.added", {"text": brief.opening})
-        return Window(self.ticket.run_id, conversation, past, brief)
+        if not conversation.entries and not config.call:
+            self.add("message.added", {"text": config.opening})
+        return Window(self.claim.run_id, conversation, past, config)
 
     def _hear_people(self) -> None:
         """Adds what the run was resumed with, at a point where no call lacks its result."""
         conversation = self.conversation
         if conversation.turns and conversation.turns[-1].unanswered:
             return
-        for event in self.ticket.messages:
+        for event in self.claim.messages:
             if (decision := event.data["decision"]) not in conversation.heard:
                 text = f"The user paused the work, and resumed it saying: {to_text(event.data['value'])}"
                 self.add("message.added", {"text": text, "decision": decision})
 
     async def _call_tools(
-        self, brief: TaskConfig, window: Window, fuses: Fuses, dispatcher: Dispatcher, step: CallTools
+        self, config: TaskConfig, window: Window, fuses: Fuses, dispatcher: Dispatcher, step: CallTools
     ) -> TaskResult | None:
         """Returns an ending if the model has gone too far."""
-        agent, spec = brief.agent.name, self.ticket.spec
+        agent, spec = config.agent.name, self.claim.spec
         ledger = await dispatcher.ledger(step.calls)
         calls, blown = fuses.sort(
-            step.calls, lambda tool: ledger.failures_of(spec, tool, brief.limits.failures) if ledger else 0
+            step.calls, lambda tool: ledger.failures_of(spec, tool, config.limits.failures) if ledger else 0
         )
         if ending := self._refuse(agent, blown, fuses):
             return ending
@@ -181,7 +181,7 @@ class TaskLoop(ActiveTask):
             elif isinstance(order, Failure):
                 self._mark(dispatcher.quotable)
                 self.answer(call, agent, error=order)
-                if order.code == "unknown_tool" and brief.policies.strict:
+                if order.code == "unknown_tool" and config.policies.strict:
                     return TaskResult(error=order, stops_run=True)
             else:
                 if isinstance(order, NewApproval) and order.rewrite:
@@ -213,7 +213,7 @@ class TaskLoop(ActiveTask):
         has_tried = any(
             result.call.name == name and c not in BLOWN for _, result, c in self.conversation.outcomes
         )
-        if code == "tool_cut_off" and self.ticket.spec.is_item and not has_tried:
+        if code == "tool_cut_off" and self.claim.spec.is_item and not has_tried:
             # Its work is undone through no fault of its own, which the map must not pass off as done.
             return TaskResult(
                 error=Failure(code=code, message=f"{name} keeps failing, and was not called for this item.")
@@ -230,19 +230,19 @@ class TaskLoop(ActiveTask):
         except ToolError as error:
             self.answer(call, agent, error=Failure(code="bad_arguments", message=error.message))
 
-    async def _judge(self, brief: TaskConfig, reply: Reply) -> TaskResult | None:
+    async def _judge(self, config: TaskConfig, reply: Reply) -> TaskResult | None:
         try:
             if reply.cut_short:
                 raise Unfit("It was cut off before its end.")
             if not reply.text.strip():
                 raise Unfit("It is empty.")
-            if brief.judge is None:
-                return TaskResult(output=reply.text, answers=self.ticket.spec.answers)
+            if config.judge is None:
+                return TaskResult(output=reply.text, answers=self.claim.spec.answers)
             await self.record()  # a judge runs the user's code, which must not be able to cost the reply
-            return await self.within(brief.limits.timeout, brief.judge(reply.text))
+            return await self.within(config.limits.timeout, config.judge(reply.text))
         except Unfit as fault:
             if self._had_ended:  # a new plan would know nothing of the writes that were made under the old
-                message = f"This version cannot go on from the reply that {self.ticket.task_id} gave. {fault}"
+                message = f"This version cannot go on from the reply that {self.claim.task_id} gave. {fault}"
                 return TaskResult(error=Failure(code="fork_broken", message=message))
             text = f"Your reply cannot be used. {without_secrets(str(fault))} Reply again."
             self.add("message.added", {"text": text})

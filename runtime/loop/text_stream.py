@@ -14,9 +14,9 @@ _UNHEARD = 0.5
 class TextStream:
     """A reader rebuilds the text by cutting what it has at each delta's `offset`, and appending."""
 
-    def __init__(self, work: Work, ticket: ClaimedTask, turn: int) -> None:
+    def __init__(self, work: Work, claim: ClaimedTask, turn: int) -> None:
         self._work = work
-        self._ticket = ticket
+        self._claim = claim
         self._turn = turn
         self._parts: list[str] = []
         self._sent_parts = self._sent_length = 0
@@ -67,6 +67,6 @@ class TextStream:
             await asyncio.sleep(_COALESCE if heard else _UNHEARD)
 
     async def _publish(self, offset: int, text: str) -> bool:
-        data = {"attempt": self._ticket.attempt, "turn": self._turn, "offset": offset, "text": text}
-        event = Event(type="text.delta", task=self._ticket.task_id, at=datetime.now(UTC), data=data)
-        return await self._work.publish_text(self._ticket.run_id, event)
+        data = {"attempt": self._claim.attempt, "turn": self._turn, "offset": offset, "text": text}
+        event = Event(type="text.delta", task=self._claim.task_id, at=datetime.now(UTC), data=data)
+        return await self._work.publish_text(self._claim.run_id, event)

@@ -56,12 +56,12 @@ def signer_of(approval: Approval) -> Signer:
 
 class Gate:
     def __init__(
-        self, interceptors: Sequence[Interceptor], files: FileStore, submission: Submission, ticket: Claim
+        self, interceptors: Sequence[Interceptor], files: FileStore, submission: Submission, claim: Claim
     ) -> None:
         self._interceptors = interceptors
         self._files = files
         self._submission = submission
-        self._ticket = ticket
+        self._claim = claim
         self.quotable = Taint()
         """What untrusted file the last call's validators and policies had, and its refusal may quote."""
 
@@ -136,8 +136,8 @@ class Gate:
             tenant=submission.tenant,
             scopes=submission.scopes,
             goal=submission.goal,
-            run_id=self._ticket.run_id,
-            trace_id=self._ticket.trace_id,
+            run_id=self._claim.run_id,
+            trace_id=self._claim.trace_id,
             untrusted=ruling.untrusted,
         )
 

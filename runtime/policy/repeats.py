@@ -27,8 +27,8 @@ class Precedent:
 
 
 class Repeats:
-    def __init__(self, ticket: ClaimedTask, ledgers: Ledgers, agents: Mapping[str, Agent]) -> None:
-        self._ticket = ticket
+    def __init__(self, claim: ClaimedTask, ledgers: Ledgers, agents: Mapping[str, Agent]) -> None:
+        self._claim = claim
         self._ledgers = ledgers
         self._agents = agents
 
@@ -36,7 +36,7 @@ class Repeats:
         self, ledger: Ledger, call: ToolCall, tool: Tool, ruling: Ruling, seal: Seal | None
     ) -> Precedent:
         """Raises `ToolError` if a person has denied the call."""
-        spec, spellings = self._ticket.spec, [call.arguments, ruling.args]
+        spec, spellings = self._claim.spec, [call.arguments, ruling.args]
         if ruling.changes:  # an earlier Triga recorded the arguments as they were sent
             spellings += meaning_of(ruling.args, ruling.changes), ruling.sent
         equal = ledger.equal_writes(tool, spellings, seal)
@@ -52,7 +52,7 @@ class Repeats:
             tool.options.effect == "read" or tool.keeps_marks
         ):  # Triga's own notes and facts are safe to set again
             return Precedent()
-        spec, name, is_fork = self._ticket.spec, tool.name, bool(self._ticket.submission.fork)
+        spec, name, is_fork = self._claim.spec, tool.name, bool(self._claim.submission.fork)
         made = [write for write in equal if write.was_made and ledger.is_of_earlier_attempt(write, spec)]
         root = ledger.root_of(spec)
         attempt = root.parent or spec.id  # the items of a map share what the earlier map made
@@ -62,7 +62,7 @@ class Repeats:
             for write in made
             if self._may_stand_for(write, tool) and (is_idempotent or not ledger.is_overtaken(write, spec))
         ]
-        earlier = await self._ledgers.claim(f"{self._ticket.item}/{call.id}", attempt, stands_for)
+        earlier = await self._ledgers.claim(f"{self._claim.item}/{call.id}", attempt, stands_for)
         if earlier and (is_fork or not is_idempotent):
             return Precedent(made=earlier)
         question = f"This run is a fork, and the first run made no such call of {name}." if is_fork else None
@@ -85,7 +85,7 @@ class Repeats:
 
     def _may_stand_for(self, write: Write, tool: Tool) -> bool:
         """Where that is not sure, a person is asked."""
-        spec, agent = self._ticket.spec, self._agents.get(write.task.agent)
+        spec, agent = self._claim.spec, self._agents.get(write.task.agent)
         theirs = agent and agent.tools.get(tool.name)
         if not isinstance(theirs, Tool) or (theirs.source or theirs.function) != (
             tool.source or tool.function

@@ -98,7 +98,7 @@ class Redaction:
                 yield from ((*found.span(), kind) for found in re.finditer(re.escape(value), text))
 
     def _field_spans(self, text: str) -> Iterator[Span]:
-        for found in self._assignment.finditer(text):
+        for found in self._context.finditer(text):
             if found[group := found.lastindex or 0] not in ("null", "None", "true", "false", "Bearer"):
                 yield *found.span(group), FIELD
 
@@ -117,7 +117,7 @@ class Redaction:
         return re.compile(f"{self._names}$")
 
     @cached_property
-    def _assignment(self) -> re.Pattern[str]:
+    def _context(self) -> re.Pattern[str]:
         return re.compile(rf"""{self._names}\\?["']? {{0,4}}[:=\uff1a] {{0,4}}{_QUOTED}""")
 
     @cached_property

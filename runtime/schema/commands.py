@@ -228,7 +228,7 @@ class ClaimedCall(Claim):
 
 @dataclass(frozen=True)
 class ClaimBatch(Generic[T]):
-    tickets: list[T]
+    claims: list[T]
     backlog: int
 
 

@@ -18,10 +18,10 @@ class ForkPrefixes:
 
     async def of(self, run_id: str, fork: Fork) -> ForkPrefix:
         async with self._reading:
-            self._kept[run_id] = legacy = self._kept.pop(run_id, None) or await self.read(fork)
+            self._kept[run_id] = fork_prefix = self._kept.pop(run_id, None) or await self.read(fork)
             if len(self._kept) > _KEPT:
                 del self._kept[next(iter(self._kept))]
-            return legacy
+            return fork_prefix
 
     async def read(self, fork: Fork) -> ForkPrefix:
         if not (journal := await self._history.journal(fork.run_id)):

@@ -54,11 +54,11 @@ class Ledgers:
         self._readers: WeakValueDictionary[str, LedgerReader] = WeakValueDictionary()
         self._recent: deque[LedgerReader] = deque(maxlen=_KEPT)
 
-    def of(self, ticket: ClaimedTask) -> LedgerReader:
-        reader = self._readers.get(ticket.run_id)
+    def of(self, claim: ClaimedTask) -> LedgerReader:
+        reader = self._readers.get(claim.run_id)
         if reader is None:
-            reader = LedgerReader(self._history, ticket.run_id, ticket.submission.fork)
-            self._readers[ticket.run_id] = reader
+            reader = LedgerReader(self._history, claim.run_id, claim.submission.fork)
+            self._readers[claim.run_id] = reader
             self._recent.append(reader)
         return reader
 

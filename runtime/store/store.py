@@ -53,7 +53,7 @@ class Address:
     files: str | Path
     """A folder, or a URL that fsspec opens."""
     replicas: int | None = 0
-    """Those of Redis that must have a change before it counts. None leaves the number to `RedisConnection`."""
+    """How many Redis replicas must have a change before it counts. None lets the connection decide."""
 
 
 class Store:
@@ -74,7 +74,7 @@ class Store:
             self._link, self.blobs, address.database_url, without_password(self._url)
         )
         self.history = History(self._link, self._payloads, address.database_url, self.installation)
-        self.legacies = ForkPrefixes(self.history)
+        self.fork_prefixes = ForkPrefixes(self.history)
         self.ledgers = Ledgers(self._link, self.history)
         self.notes = RunNotes(self._link)
         self.sessions = SessionStore(self._link, self._payloads, self.history)
@@ -89,8 +89,8 @@ class Store:
         self.webhooks = Webhooks(self._link)
         self.bookmarks = Bookmarks(self._link)
         self.rates = Rates(self._link)
-        self.roster = WorkerRegistry(self._lease_link)
-        self.fleet = Releases(self._lease_link, self._link)
+        self.registry = WorkerRegistry(self._lease_link)
+        self.releases = Releases(self._lease_link, self._link)
         self.subscriber = Subscriber(self._url)
 
     def inbox(self, member: WorkerInfo) -> Inbox:

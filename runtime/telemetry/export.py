@@ -49,13 +49,13 @@ class Exporter:
 
     @contextmanager
     def live_span(
-        self, ticket: Claim, operation: str, subject: str, facts: dict[str, str]
+        self, claim: Claim, operation: str, subject: str, facts: dict[str, str]
     ) -> Iterator[trace.Span]:
         with self._tracer.start_as_current_span(
             f"{operation} {subject}",
-            context=_beneath(ticket.trace_id, span_id(ticket.run_id, ticket.task_id)),
+            context=_beneath(claim.trace_id, span_id(claim.run_id, claim.task_id)),
             kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
-            attributes=_attributes(operation, facts, ticket.run_id, ticket.task_id),
+            attributes=_attributes(operation, facts, claim.run_id, claim.task_id),
             record_exception=False,
             set_status_on_exception=False,
         ) as span:

@@ -25,13 +25,13 @@ def _exporter() -> "Exporter | None":
 
 
 @contextmanager
-def chat(ticket: Claim, model: str) -> Iterator[Callable[[Reply], None]]:
+def chat(claim: Claim, model: str) -> Iterator[Callable[[Reply], None]]:
     if not (exporter := _exporter()):
         yield lambda reply: None
         return
     provider, _, name = model.partition(":")
     facts = {"provider.name": provider, "request.model": name or model}
-    with exporter.live_span(ticket, "chat", name or model, facts) as span:
+    with exporter.live_span(claim, "chat", name or model, facts) as span:
         yield lambda reply: span.set_attributes(
             {
                 "gen_ai.usage.input_tokens": reply.tokens.input,
@@ -41,12 +41,12 @@ def chat(ticket: Claim, model: str) -> Iterator[Callable[[Reply], None]]:
 
 
 @contextmanager
-def execute_tool(ticket: ClaimedCall) -> Iterator[Callable[[str | None], None]]:
+def execute_tool(claim: ClaimedCall) -> Iterator[Callable[[str | None], None]]:
     if not (exporter := _exporter()):
         yield lambda code: None
         return
-    facts = {"tool.name": ticket.tool, "tool.call.id": ticket.call_id, "tool.type": "function"}
-    with exporter.live_span(ticket, "execute_tool", ticket.tool, facts) as span:
+    facts = {"tool.name": claim.tool, "tool.call.id": claim.call_id, "tool.type": "function"}
+    with exporter.live_span(claim, "execute_tool", claim.tool, facts) as span:
         yield functools.partial(exporter.mark, span)
 
 

@@ -42,6 +42,6 @@ class PoolWorker(Worker[ClaimedCall]):
             self.member.id, number, room, pool=self._pool.name, concurrency=self._pool.concurrency
         )
 
-    def _job_for(self, ticket: ClaimedCall) -> tuple[str, Job]:
-        job = ToolCallJob(ticket, self._agents[ticket.agent], self._policies, self._host, self._store)
-        return f"tool {ticket.tool} {ticket.task_id}", job
+    def _job_for(self, claim: ClaimedCall) -> tuple[str, Job]:
+        job = ToolCallJob(claim, self._agents[claim.agent], self._policies, self._host, self._store)
+        return f"tool {claim.tool} {claim.task_id}", job

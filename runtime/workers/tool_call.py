@@ -50,18 +50,18 @@ class CallEnd:
 
 class ToolCallJob:
     def __init__(
-        self, ticket: ClaimedCall, agent: Agent, policies: Policies, host: ToolHost, store: Store
+        self, claim: ClaimedCall, agent: Agent, policies: Policies, host: ToolHost, store: Store
     ) -> None:
-        tool = agent.tools[ticket.tool]
+        tool = agent.tools[claim.tool]
         assert isinstance(tool, Tool), "a queue holds only the calls of its own version of the app"
-        self._ticket = ticket
+        self._claim = claim
         self._agent = agent
         self._tool = tool
         self._policies = policies
-        self._data_scope = ticket.clearance.data_scope
-        self._mark = Taint(ticket.clearance.untrusted or tool.untrusted_source)
-        self._files = store.files.of(ticket.caller, self._mark).in_run(ticket.run_id)
-        self._function = (tool.options.reconcile if ticket.reconciling else None) or tool.function
+        self._data_scope = claim.clearance.data_scope
+        self._mark = Taint(claim.clearance.untrusted or tool.untrusted_source)
+        self._files = store.files.of(claim.caller, self._mark).in_run(claim.run_id)
+        self._function = (tool.options.reconcile if claim.reconciling else None) or tool.function
         self._host = host
         self._store = store
         self._loop = asyncio.get_running_loop()
@@ -86,16 +86,16 @@ class ToolCallJob:
 
     async def run(self) -> None:
         refusal = await self._unseal() or await self._check_again()
-        at_hand.set(self._ticket.args | self._changes)
+        at_hand.set(self._claim.args | self._changes)
         with hiding(self._secrets):
             await self._run(refusal)
 
     async def _run(self, refusal: Failure | None) -> None:
-        with spans.execute_tool(self._ticket) as note_error:
+        with spans.execute_tool(self._claim) as note_error:
             if refusal:
-                end = CallEnd("lost" if self._ticket.reconciling else "returned", error=refusal)
+                end = CallEnd("lost" if self._claim.reconciling else "returned", error=refusal)
             elif self._stopped:
-                end = CallEnd("lost" if self._ticket.reconciling else "not_happened")
+                end = CallEnd("lost" if self._claim.reconciling else "not_happened")
             elif inspect.iscoroutinefunction(self._function):
                 end = await self._on_host(lambda: self._function(**self._arguments()))
             elif not isinstance(end := await in_thread(self._call), CallEnd):
@@ -109,7 +109,7 @@ class ToolCallJob:
             if self._mark.source and self._files.saved_unmarked:
                 await in_thread(self._files.mark_saved)
             await self._store.work.finish_call(
-                self._ticket,
+                self._claim,
                 end.ending,
                 hide(end.result, (form for secret in self._secrets for form in forms_of(secret))),
                 end.error,
@@ -119,43 +119,41 @@ class ToolCallJob:
         except OSError as error:  # to die of it would put every other write of this actor in doubt
             message = f"{self._tool.name} ran, but its result could not be stored: {error.strerror}."
             failure = Failure(code="result_not_stored", message=message)
-            await self._store.work.finish_call(
-                self._ticket, end.ending, error=failure, may_have_happened=True
-            )
+            await self._store.work.finish_call(self._claim, end.ending, error=failure, may_have_happened=True)
 
     async def _unseal(self) -> Failure | None:
         """Reads what policies put in place of arguments. A call that has waited gets new credentials."""
-        ticket = self._ticket
-        if not ticket.sealed:
+        claim = self._claim
+        if not claim.sealed:
             return None
-        if (cleared := (await Seal.under(self._store.secret)).open(ticket.sealed)) is None:
-            message = f"The rewritten arguments of {ticket.tool} cannot be read, since seal-key has changed."
+        if (cleared := (await Seal.under(self._store.secret)).open(claim.sealed)) is None:
+            message = f"The rewritten arguments of {claim.tool} cannot be read, since seal-key has changed."
             return Failure(code="policy_failed", message=message)
-        fresh = Ruling(ticket.args, self._data_scope, ticket.clearance.untrusted)
-        if ticket.submission and without_credentials(cleared) != cleared:
+        fresh = Ruling(claim.args, self._data_scope, claim.clearance.untrusted)
+        if claim.submission and without_credentials(cleared) != cleared:
             with contextlib.suppress(ToolError):  # whether it may still run is asked next
-                await self._gate(ticket.submission).rule(self._agent, self._tool, fresh)
+                await self._gate(claim.submission).rule(self._agent, self._tool, fresh)
         self._changes = renewed(cleared, fresh.changes)
         self._secrets = [
-            secret for changes in (cleared, self._changes) for secret in secrets_added(ticket.args, changes)
+            secret for changes in (cleared, self._changes) for secret in secrets_added(claim.args, changes)
         ]
         return None
 
     def _gate(self, submission: Submission) -> Gate:
-        return Gate(self._policies.interceptors, self._store.files, submission, self._ticket)
+        return Gate(self._policies.interceptors, self._store.files, submission, self._claim)
 
     async def _check_again(self) -> Failure | None:
         """A call that has waited, or is run again, may have lost its permission since it was cleared."""
-        ticket = self._ticket
-        if ticket.submission is None or ticket.reconciling:
+        claim = self._claim
+        if claim.submission is None or claim.reconciling:
             return None
-        ruling = Ruling(ticket.args, self._data_scope, ticket.clearance.untrusted, self._changes)
+        ruling = Ruling(claim.args, self._data_scope, claim.clearance.untrusted, self._changes)
         try:
-            await self._gate(ticket.submission).rule(self._agent, self._tool, ruling, is_final=True)
+            await self._gate(claim.submission).rule(self._agent, self._tool, ruling, is_final=True)
         except ToolError as refusal:
             return Failure(code=refusal.code, message=refusal.message)
-        if ruling.unapproved(ticket.clearance.signed):
-            return Failure(code="denied", message=f"{ticket.tool} was not run: it now needs an approval.")
+        if ruling.unapproved(claim.clearance.signed):
+            return Failure(code="denied", message=f"{claim.tool} was not run: it now needs an approval.")
         self._data_scope = ruling.data_scope
         return None
 
@@ -182,34 +180,34 @@ class ToolCallJob:
         return await asyncio.shield(outcome)
 
     def _arguments(self) -> dict[str, Any]:
-        ticket, signature = self._ticket, self._tool.signature
+        claim, signature = self._claim, self._tool.signature
         files = self._files
-        repaired, arguments = signature.repair_and_bind(ticket.args | self._changes, files)
+        repaired, arguments = signature.repair_and_bind(claim.args | self._changes, files)
         self._is_bound = True
         context = Context(
-            run_id=ticket.run_id,
-            trace_id=ticket.trace_id,
-            idempotency_key=ticket.idempotency_key,
-            files=Files(files, ticket.file_ids),
-            usage=ticket.usage,
-            user=ticket.caller.user,
-            tenant=ticket.caller.tenant,
-            scopes=ticket.caller.scopes,
+            run_id=claim.run_id,
+            trace_id=claim.trace_id,
+            idempotency_key=claim.idempotency_key,
+            files=Files(files, claim.file_ids),
+            usage=claim.usage,
+            user=claim.caller.user,
+            tenant=claim.caller.tenant,
+            scopes=claim.caller.scopes,
             data_scope=self._data_scope,
             deps=self._host.deps,
             _mark=self._mark,
             _connections=self._host.connections,
             _report=self._report,
-            _reach=StoreAccess(self._store, self._loop, ticket.item),
+            _reach=StoreAccess(self._store, self._loop, claim.item),
         )
-        if ticket.reconciling:
+        if claim.reconciling:
             offered = arguments | {"ctx": context}
             return {name: offered[name] for name in inspect.signature(self._function).parameters}
         return signature.keywords(repaired, arguments, context)
 
     def _returned(self, result: Any) -> CallEnd | Awaitable[CallEnd]:
         """Reads the result where the tool ran, since a cursor may belong to its thread."""
-        if self._ticket.reconciling:
+        if self._claim.reconciling:
             if not isinstance(result, Outcome):
                 return CallEnd("lost")
             if not result.took_effect:
@@ -233,23 +231,23 @@ class ToolCallJob:
         if fault is None:
             return CallEnd("returned", value)
         message = f"{self._tool.name} ran, but {fault}"
-        log.error("Tool %s (%s, trace %s)", message, self._tool.place, self._ticket.trace_id)
+        log.error("Tool %s (%s, trace %s)", message, self._tool.place, self._claim.trace_id)
         if self._tool.options.effect == "read":
             return CallEnd("returned", error=Failure(code="bad_result", message=message))
         # A write must stay on record as made, or a later plan would make it again.
         return CallEnd("returned", message if value == f"<{fault}>" else value)
 
     def _raised(self, error: BaseException) -> CallEnd:
-        ticket, kind = self._ticket, self._tool.options.effect
+        claim, kind = self._claim, self._tool.options.effect
         if isinstance(error, TooLarge):
-            message = f"{ticket.tool} ran, but its result is over 16 MiB. Large results belong in a File."
+            message = f"{claim.tool} ran, but its result is over 16 MiB. Large results belong in a File."
             failure = Failure(code="result_too_large", message=message)
             return CallEnd("returned", error=failure, may_have_happened=True)
         error = error.error if isinstance(error, Raised) else error
         effect = effect_of(error) if kind != "read" and self._is_bound else "none"
         if kind != "read" and self._has_returned and effect == "none":
             effect = "possible"  # its iterator was refused something, which undoes nothing before that
-        if isinstance(error, ToolError) and not ticket.reconciling:
+        if isinstance(error, ToolError) and not claim.reconciling:
             # A tool's own error must not pass for a refusal, which no fuse counts as a failure.
             code = ToolError.code if error.code in REFUSALS and self._is_bound else error.code
             failure = Failure(code=code, message=error.message)
@@ -257,12 +255,12 @@ class ToolCallJob:
             return CallEnd("lost")
         else:
             log.warning(
-                "Tool %s raised (%s, trace %s)", ticket.tool, ticket.item, ticket.trace_id, exc_info=error
+                "Tool %s raised (%s, trace %s)", claim.tool, claim.item, claim.trace_id, exc_info=error
             )
             said = error.message if isinstance(error, TrigaError) else f"{type(error).__name__}: {error}"
-            failure = Failure(code="tool_failed", message=f"{ticket.tool} failed with {said}")
+            failure = Failure(code="tool_failed", message=f"{claim.tool} failed with {said}")
         failure.message = without_addresses(failure.message)
-        if ticket.reconciling or (kind, effect) == ("write", "unknown"):
+        if claim.reconciling or (kind, effect) == ("write", "unknown"):
             return CallEnd("lost", error=failure)
         if (kind, effect) == ("write", "possible"):
             failure.message += f"\n{_MAY_HAVE_HAPPENED}"
@@ -286,4 +284,4 @@ class ToolCallJob:
     async def _send_progress(self) -> None:
         message, self._progress = self._progress, None
         if message is not None:
-            await self._store.work.report_progress(self._ticket, message)
+            await self._store.work.report_progress(self._claim, message)

@@ -53,7 +53,7 @@ class Worker(ABC, Generic[T]):
     async def _claim(self, number: int, room: int) -> ClaimBatch[T]: ...
 
     @abstractmethod
-    def _job_for(self, ticket: T) -> tuple[str, Job]:
+    def _job_for(self, claim: T) -> tuple[str, Job]:
         """A name for the work, and the job that does it."""
 
     def drain(self, grace: float = DRAIN) -> None:
@@ -82,7 +82,7 @@ class Worker(ABC, Generic[T]):
         return running
 
     async def run(self) -> None:
-        await self._store.roster.join(self.member)
+        await self._store.registry.join(self.member)
         try:
             async with asyncio.TaskGroup() as group:
                 background = [group.create_task(self._beat()), group.create_task(self._listen())]
@@ -95,7 +95,7 @@ class Worker(ABC, Generic[T]):
             await self._inbox.aclose()
         # A call that is still running stays this worker's, until its process is known to be dead.
         if is_empty:
-            await self._store.roster.recover(self.member.id, dead=True, blamed=False)
+            await self._store.registry.recover(self.member.id, dead=True, blamed=False)
 
     async def _consume(self, group: asyncio.TaskGroup) -> None:
         numbers = itertools.count(1)
@@ -103,22 +103,22 @@ class Worker(ABC, Generic[T]):
             self._look_again.clear()
             if room := min(self._capacity - len(self._jobs), _CLAIM_AT_ONCE):
                 async with self._claiming:
-                    claim = await self._claim(next(numbers), room)
-                    for ticket in claim.tickets:
-                        self._start(ticket, group)
-                is_moving = claim.tickets or claim.backlog != self._backlog
-                self._backlog = claim.backlog
-                if claim.backlog and is_moving:
+                    batch = await self._claim(next(numbers), room)
+                    for claim in batch.claims:
+                        self._start(claim, group)
+                is_moving = batch.claims or batch.backlog != self._backlog
+                self._backlog = batch.backlog
+                if batch.backlog and is_moving:
                     continue
             await _wait(self._look_again, _SLOW_POLL)
 
-    def _start(self, ticket: T, group: asyncio.TaskGroup) -> None:
-        name, job = self._job_for(ticket)
+    def _start(self, claim: T, group: asyncio.TaskGroup) -> None:
+        name, job = self._job_for(claim)
         task = group.create_task(job.run())
-        self._jobs[ticket.fence] = job, task
-        task.add_done_callback(lambda _: self._forget(ticket.fence))
+        self._jobs[claim.fence] = job, task
+        task.add_done_callback(lambda _: self._forget(claim.fence))
         if self.observer:
-            self.observer(f"{name} {ticket.trace_id}", task)
+            self.observer(f"{name} {claim.trace_id}", task)
 
     def _forget(self, fence: str) -> None:
         if self._backlog or self._leave_by is not None or len(self._jobs) == self._capacity:
@@ -139,13 +139,13 @@ class Worker(ABC, Generic[T]):
     async def _listen(self) -> None:
         while True:
             try:
-                notices, bell = await self._inbox.read(_SLOW_POLL if self._listening else 0)
+                notices, wake_up = await self._inbox.read(_SLOW_POLL if self._listening else 0)
             except Disconnected:
                 self._set_listening(False)
                 await asyncio.sleep(RECONNECT_EVERY)
                 continue
             self._set_listening(True)
-            if bell:
+            if wake_up:
                 self._look_again.set()
             for notice in notices:
                 if notice.fence not in self._jobs:
@@ -163,8 +163,8 @@ class Worker(ABC, Generic[T]):
         while True:
             self._beat_now.clear()
             consuming = self._listening and self._leave_by is None and not self._store.is_away
-            roster, read_to = self._store.roster, self._inbox.read_to
-            if not await roster.heartbeat(self.member.id, consuming=consuming, read_to=read_to):
+            registry, read_to = self._store.registry, self._inbox.read_to
+            if not await registry.heartbeat(self.member.id, consuming=consuming, read_to=read_to):
                 self.drain(math.inf)  # it was retired, and whoever did so decides how long it has
             if consuming:
                 self._ready.set()

@@ -152,7 +152,7 @@ class Rig:
         await self.store.history.archive_settled(0)
 
     async def holds(self):
-        return sum(worker.holds for worker in (await self.store.roster.survey()).workers)
+        return sum(worker.holds for worker in (await self.store.registry.survey()).workers)
 
     async def kill(self, queue="execute"):
         """The worker stops where it is and records nothing more. Its work is recovered, as for a dead one."""
@@ -161,7 +161,7 @@ class Rig:
         running.cancel()
         await asyncio.wait([running])
         await self._hire(post)
-        await self.store.roster.recover(worker.member.id, dead=True, blamed=False)
+        await self.store.registry.recover(worker.member.id, dead=True, blamed=False)
 
     async def die_here(self, queue="execute"):
         """For a model to call: its worker is killed in the middle of the call."""
@@ -182,7 +182,7 @@ class Rig:
 
     async def _fire_timers(self):
         while True:
-            await self.store.roster.fire_timers()
+            await self.store.registry.fire_timers()
             await asyncio.sleep(0.02)
 
     async def _stop(self):

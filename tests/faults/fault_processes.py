@@ -53,12 +53,12 @@ class ForkCrew:
         self._setup = setup
         self._store = store
 
-    async def hire(self, post, worker_id, release):
+    async def start_worker(self, post, worker_id, release):
         pid = await order(
             self._setup["nursery"], setup=self._setup, post=dataclasses.asdict(post), id=worker_id
         )
         while pid and birth_of(pid):
-            if any(worker.id == worker_id for worker in (await self._store.roster.survey()).workers):
+            if any(worker.id == worker_id for worker in (await self._store.registry.survey()).workers):
                 return
             await asyncio.sleep(0.01)
 

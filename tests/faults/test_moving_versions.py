@@ -11,7 +11,7 @@ OLD, NEW = blueprint.version, "0" * 12
 
 async def join(rig, queue, version):
     facts = {"capacity": 8, "host": "", "pid": 0, "born": "", "has_alone_queue": True}
-    await rig.store.roster.join(WorkerInfo(id=queue + version, queue=queue, version=version, **facts))
+    await rig.store.registry.join(WorkerInfo(id=queue + version, queue=queue, version=version, **facts))
     return queue + version
 
 
@@ -29,10 +29,10 @@ async def test_no_call_that_was_cleared_under_the_old_version_reaches_the_new_on
     await work.record_step(task, Progress(), [write("started"), write("queued")])
     await work.start_calls(old_pool, 1, 1, pool="default", concurrency=8)
 
-    await rig.store.fleet.steer("start", NEW, body="{}")
+    await rig.store.releases.steer("start", NEW, body="{}")
     await control.ask_version(run, "Its code is gone.")
     assert await control.decide(run, (await rig.decision(run)).id, "continue", None, "ann")
-    await rig.store.roster.recover(old_pool, dead=True, blamed=False)
+    await rig.store.registry.recover(old_pool, dead=True, blamed=False)
     decision = await rig.decision(run)
     assert decision.kind == "unknown_outcome"
     assert await control.decide(run, decision.id, "retry", None, "ann")

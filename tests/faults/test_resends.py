@@ -62,8 +62,8 @@ class ReplyThief:
 
 async def join(rig, queue):
     facts = {"capacity": 8, "host": "", "pid": 0, "born": "", "has_alone_queue": True}
-    await rig.store.roster.join(WorkerInfo(id=queue, queue=queue, version=blueprint.version, **facts))
-    assert await rig.store.roster.heartbeat(queue, consuming=True, read_to="0-0")
+    await rig.store.registry.join(WorkerInfo(id=queue, queue=queue, version=blueprint.version, **facts))
+    assert await rig.store.registry.heartbeat(queue, consuming=True, read_to="0-0")
 
 
 def said(text):
@@ -83,7 +83,7 @@ async def start_call(rig, number):
 async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
     await rig.start(proxied=["service"], staffed=False)
     thief = ReplyThief(rig)
-    work, roster, control = rig.store.work, rig.store.roster, rig.store.control
+    work, registry, control = rig.store.work, rig.store.registry, rig.store.control
     await join(rig, "execute")
     await join(rig, "pool:default")
 
@@ -100,10 +100,10 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
     await work.report_progress(first, "half")
     assert await rig.store.notes.write(first.item, "a", "b", None, most=1) == "done"
     await work.finish_call(first, "returned", "sent")
-    await roster.retire("pool:default")
-    await roster.recover("pool:default", dead=True, blamed=True)
+    await registry.retire("pool:default")
+    await registry.recover("pool:default", dead=True, blamed=True)
     assert await control.decide(run, (await rig.decision(run)).id, "happened", "sent too", "ann")
-    await roster.fire_timers()
+    await registry.fire_timers()
     (task,) = (await work.claim_tasks("execute", 2, 8)).tickets
     follower = NewTask(TaskSpec(id="follower", agent="clerk"))
     await work.finish_task(task, said("two"), TaskResult(output="done", tasks=[follower]))
@@ -114,8 +114,8 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
     await rig.store.history.archive_settled(0)
     await until(lambda: not leaked_keys(rig.redis.client))
 
-    await rig.store.fleet.steer("propose", "0" * 12, body="{}")
-    await rig.store.fleet.scale("executors", (1, 2))
+    await rig.store.releases.steer("propose", "0" * 12, body="{}")
+    await rig.store.releases.scale("executors", (1, 2))
     await rig.submit()
     (wide,) = (await work.claim_tasks("execute", 3, 8)).tickets
     fan = {"stage": 1, "prefix": "clerk.", "size": 1, "parallel": 1, "tolerated": 0}

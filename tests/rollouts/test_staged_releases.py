@@ -80,7 +80,7 @@ def site(shared):
 
 def replica(site):
     """Another replica of the API, which hears of nothing until it is refused. It gives a goal's version."""
-    app = ServedApp(site.store.fleet, None, follows_deploys=True)
+    app = ServedApp(site.store.releases, None, follows_deploys=True)
     intake = Intake(site.store, app, site.stack.settings)
     return lambda **fields: site.call(intake.accept(LOCAL, RunRequest(goal="hello", **fields))).version
 
@@ -101,9 +101,9 @@ def test_named_users_scopes_and_tenants_get_the_candidate_and_its_entries(site):
         assert client.run("hello").output == "old"
         with pytest.raises(RequestError, match="no entry 'novel'"):
             client.run("hello", entry="novel")
-    lineup = site.call(ServedApp(site.store.fleet, None, follows_deploys=True).lineup())
+    router = site.call(ServedApp(site.store.releases, None, follows_deploys=True).router())
     listed = [
-        [e.name for e in lineup.entries_for(LOCAL.model_copy(update={"user": u}))] for u in ("ann", "eve")
+        [e.name for e in router.entries_for(LOCAL.model_copy(update={"user": u}))] for u in ("ann", "eve")
     ]
     assert listed == [["desk", "retired", "novel"], ["desk", "retired"]]
     assert site.admin.rollout().candidate_runs.runs == 4
@@ -129,11 +129,11 @@ def test_a_stale_replica_follows_a_rollout_and_its_end_and_a_fresh_one_makes_one
     new = site.deploy(NEW, percent=100)
     assert submit(session="s") == new
     with monkeypatch.context() as patch:
-        patch.setattr(site.store.fleet, "_link", None)  # whatever asked for the lineup would fail
+        patch.setattr(site.store.releases, "_link", None)  # whatever asked for the lineup would fail
         assert submit(session="s") == submit() == new
     site.admin.roll_back()
     assert submit(session="s") == submit() == old
-    assert site.call(site.store.fleet._link.records("triga:all:seats")) == {}
+    assert site.call(site.store.releases._link.records("triga:all:seats")) == {}
 
 
 def test_a_key_gives_the_same_run_after_a_rollback_though_the_entries_differ(site):
@@ -175,7 +175,7 @@ def test_the_comparison_counts_the_runs_of_its_period_and_no_cancel(site):
         "failures": (0, 25),
         "denials": (0, 50),
         "fuses": (0, 25),
-        "cost": pytest.approx((0.02, site.call(site.store.fleet.rollout()).tallies[new].cost / 4)),
+        "cost": pytest.approx((0.02, site.call(site.store.releases.rollout()).tallies[new].cost / 4)),
         "tool:look": (100, 50),
     }
     assert rollout.measures[3].candidate >= (2 + 5 + 3) * 0.02 / 4
@@ -187,7 +187,7 @@ def test_a_session_is_tallied_once(site):
     costs = [site.client.run("hello", session=session).usage.cost_usd for session in "aab"]
     site.client.run("made_up", session="c")
     site.client.run("made_up", session="c")
-    tally = site.call(site.store.fleet.rollout()).tallies[new]
+    tally = site.call(site.store.releases.rollout()).tallies[new]
     assert costs == [0.01] * 3 and (tally.runs, tally.sessions, tally.runs_by_runs) == (5, 3, 9)
     assert (tally.runs_with, tally.sessions_with) == ({"denials": 2}, {"denials": 1})
     assert (tally.cost_by_cost, tally.cost_by_runs) == pytest.approx((0.0021, 0.13))
@@ -237,9 +237,9 @@ def test_what_cannot_be_done_is_refused(site):
     for act in (ann.rollout, ann.promote_rollout, ann.roll_back, lambda: ann.widen_rollout(percent=9)):
         with pytest.raises(Forbidden):
             act()
-    seen = site.call(site.store.fleet.rollout())
+    seen = site.call(site.store.releases.rollout())
     site.admin.roll_back()
-    assert not site.call(site.store.fleet.steer_rollout("promote", seen))
+    assert not site.call(site.store.releases.steer_rollout("promote", seen))
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,9 @@ _DEPLOYED = {}
 
 
 class _Crew(InlineLauncher):
-    async def hire(self, post, worker_id, release):
+    async def start_worker(self, post, worker_id, release):
         if not (release and release.version in _DEPLOYED):
-            await super().hire(post, worker_id, release)
+            await super().start_worker(post, worker_id, release)
             return
         blueprint = _DEPLOYED[release.version]
         worker = worker_for(post, worker_id, blueprint, self._store, self._lease)

@@ -22,7 +22,7 @@ class Clockwork:
         store = self._stack._store
 
         async def fire(moment):
-            app = ServedApp(store.fleet, self._blueprint, follows_deploys=False)
+            app = ServedApp(store.releases, self._blueprint, follows_deploys=False)
             schedulers = [Scheduler(store, app, Intake(store, app, self._stack.settings)) for _ in range(2)]
             await asyncio.gather(*(scheduler.fire_what_is_due(moment) for scheduler in schedulers))
 

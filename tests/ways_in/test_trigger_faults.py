@@ -32,7 +32,7 @@ def theirs(tmp_path_factory):
 
 def parts_of(service, app):
     store = service._stack._store
-    served = ServedApp(store.fleet, app._blueprint, follows_deploys=False)
+    served = ServedApp(store.releases, app._blueprint, follows_deploys=False)
     return served, Intake(store, served, service._stack.settings)
 
 

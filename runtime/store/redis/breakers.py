@@ -42,7 +42,7 @@ class Breakers:
         tenant: str,
         address: str,
         outcome: Literal["served", "failed", "probe_passed", "probe_failed"],
-        ticket: Claim | None = None,
+        claim: Claim | None = None,
     ) -> bool:
         """Returns whether the breaker is now open."""
         was_open, is_open = await self._link.run(
@@ -51,8 +51,8 @@ class Breakers:
             tenant=tenant,
             address=address,
             outcome=outcome,
-            run=ticket and ticket.run_id,
-            trace_id=ticket and ticket.trace_id,
+            run=claim and claim.run_id,
+            trace_id=claim and claim.trace_id,
         )
         if was_open and not is_open:
             log.warning("The breaker of %s has shut again for tenant %s", address, tenant)

@@ -53,19 +53,19 @@ class Work:
         self._submissions: dict[str, Submission] = {}
 
     async def claim_tasks(self, worker: str, number: int, room: int) -> ClaimBatch[ClaimedTask]:
-        claim = await self._link.run("claim_tasks", worker=worker, number=number, room=room)
-        tickets = []
-        for found in claim["tickets"]:
+        batch = await self._link.run("claim_tasks", worker=worker, number=number, room=room)
+        claims = []
+        for found in batch["tickets"]:
             submission, fan = await self._submission(found.pop("submitted")), found.pop("fan", None)
             created, *conversation = await self._payloads.events(reversed(found.pop("conversation")))
             found["messages"] = await self._payloads.events(found["messages"])
             found |= {"spec": TaskSpec(**created.data), "fan": fan and FanOut(**fan)}
-            tickets.append(ClaimedTask(**found, submission=submission, conversation=conversation))
-        return ClaimBatch(tickets, claim["backlog"])
+            claims.append(ClaimedTask(**found, submission=submission, conversation=conversation))
+        return ClaimBatch(claims, batch["backlog"])
 
     async def record_step(
         self,
-        ticket: Claim,
+        claim: Claim,
         progress: Progress,
         calls: Sequence[NewCall | NewApproval] = (),
         *,
@@ -75,42 +75,42 @@ class Work:
         """Returns whether the task is still this worker's."""
         answer = await self._link.run(
             "record_step",
-            **await self._pack_progress(ticket, progress),
-            calls=[await self._pack_call(ticket.run_id, call) for call in calls],
+            **await self._pack_progress(claim, progress),
+            calls=[await self._pack_call(claim.run_id, call) for call in calls],
             release=release,
             outage=outage and asdict(outage),
         )
         return answer == "held"
 
-    async def finish_task(self, ticket: Claim, progress: Progress, ending: TaskResult) -> None:
+    async def finish_task(self, claim: Claim, progress: Progress, ending: TaskResult) -> None:
         await self._link.run(
             "finish_task",
-            **await self._pack_progress(ticket, progress),
-            output=None if ending.error else await self._payloads.pack(ticket.run_id, ending.output),
-            error=_brief(ending.error),
+            **await self._pack_progress(claim, progress),
+            output=None if ending.error else await self._payloads.pack(claim.run_id, ending.output),
+            error=_config(ending.error),
             answers=ending.answers,
-            tasks=[await pack_task(self._payloads, ticket.run_id, task) for task in ending.tasks],
-            run_error=_brief(ending.run_error),
+            tasks=[await pack_task(self._payloads, claim.run_id, task) for task in ending.tasks],
+            run_error=_config(ending.run_error),
             stops_run=ending.stops_run,
         )
 
-    async def reserve(self, ticket: Claim, call: Reservation, budgets: Budgets) -> int | None:
+    async def reserve(self, claim: Claim, call: Reservation, budgets: Budgets) -> int | None:
         """The cap on the reply; 0 if the call must wait; or None if the task is no longer this worker's."""
         answer = await self._link.run(
-            "reserve", item=ticket.item, fence=ticket.fence, call=asdict(call), budgets=budgets
+            "reserve", item=claim.item, fence=claim.fence, call=asdict(call), budgets=budgets
         )
         return None if answer == "gone" else answer
 
-    async def spread(self, ticket: Claim, fan: dict[str, Any], items: Sequence[TaskSpec]) -> None:
+    async def spread(self, claim: Claim, fan: dict[str, Any], items: Sequence[TaskSpec]) -> None:
         """Afterwards the task is no longer this worker's."""
         for start in range(0, len(items), _AT_ONCE):
             packed = [
-                await pack_task(self._payloads, ticket.run_id, NewTask(s))
+                await pack_task(self._payloads, claim.run_id, NewTask(s))
                 for s in items[start : start + _AT_ONCE]
             ]
             specs = [task["spec"] for task in packed]
             if (
-                await self._link.run("spread", item=ticket.item, fence=ticket.fence, fan=fan, specs=specs)
+                await self._link.run("spread", item=claim.item, fence=claim.fence, fan=fan, specs=specs)
                 != "held"
             ):
                 return
@@ -130,15 +130,15 @@ class Work:
     async def start_calls(
         self, worker: str, number: int, room: int, *, pool: str, concurrency: int
     ) -> ClaimBatch[ClaimedCall]:
-        claim = await self._link.run(
+        batch = await self._link.run(
             "start_calls", worker=worker, number=number, room=room, pool=pool, concurrency=concurrency
         )
-        tickets = []
-        for found in claim["tickets"]:
+        claims = []
+        for found in batch["tickets"]:
             request = (await self._payloads.event(found["request"])).data
             submission = found.get("submitted") and await self._submission(found["submitted"])
             signed = [(approver, may_be_self) for approver, may_be_self in request.get("signed", ())]
-            ticket = ClaimedCall(
+            claim = ClaimedCall(
                 item=found["item"],
                 fence=found["fence"],
                 trace_id=found["trace_id"],
@@ -155,12 +155,12 @@ class Work:
                 reconciling=found.get("reconciling", False),
                 sealed=request.get("sealed"),
             )
-            tickets.append(ticket)
-        return ClaimBatch(tickets, claim["backlog"])
+            claims.append(claim)
+        return ClaimBatch(claims, batch["backlog"])
 
     async def finish_call(
         self,
-        ticket: Claim,
+        claim: Claim,
         ending: Literal["returned", "lost", "not_happened"],
         result: Any = None,
         error: Failure | None = None,
@@ -168,19 +168,19 @@ class Work:
         *,
         may_have_happened: bool = False,
     ) -> None:
-        reason = _brief(error)
+        reason = _config(error)
         await self._link.run(
             "finish_call",
-            item=ticket.item,
-            fence=ticket.fence,
+            item=claim.item,
+            fence=claim.fence,
             ending=ending,
-            result=None if error else await self._payloads.pack(ticket.run_id, result),
+            result=None if error else await self._payloads.pack(claim.run_id, result),
             error=reason | {"may_have_happened": True} if reason and may_have_happened else reason,
             untrusted=untrusted,
         )
 
-    async def report_progress(self, ticket: Claim, message: str) -> None:
-        await self._link.run("report_progress", item=ticket.item, fence=ticket.fence, message=message)
+    async def report_progress(self, claim: Claim, message: str) -> None:
+        await self._link.run("report_progress", item=claim.item, fence=claim.fence, message=message)
 
     async def _submission(self, text: str) -> Submission:
         """The last few are kept, or each of a run's thousands of tasks would read its large input again."""
@@ -191,22 +191,22 @@ class Work:
             del self._submissions[next(iter(self._submissions))]
         return found
 
-    async def _pack_progress(self, ticket: Claim, progress: Progress) -> dict[str, Any]:
+    async def _pack_progress(self, claim: Claim, progress: Progress) -> dict[str, Any]:
         events = [
-            {"type": kind, "data": await self._payloads.pack(ticket.run_id, data)}
+            {"type": kind, "data": await self._payloads.pack(claim.run_id, data)}
             | ({"facts": data} if kind in ("task.marked", "alert.raised") else {})  # Lua reads no payload
             for kind, data in progress.events
         ]
         answered = [
             {"id": request["call"], "tool": request["tool"][:200], "ms": 0}
-            | {"request": await self._payloads.pack(ticket.run_id, request)}
-            | ({"error": _brief(error)} if error else {})
+            | {"request": await self._payloads.pack(claim.run_id, request)}
+            | ({"error": _config(error)} if error else {})
             for request, error in progress.answered
         ]
         spends = list(map(vars, progress.spends))
         return {
-            "item": ticket.item,
-            "fence": ticket.fence,
+            "item": claim.item,
+            "fence": claim.fence,
             "events": events,
             "spends": spends,
             "answered": answered,
@@ -258,7 +258,7 @@ class Work:
         return {"id": call.id, "tool": name, "request": await self._payloads.pack(run_id, request)} | how
 
 
-def _brief(failure: Failure | None) -> dict[str, Any] | None:
+def _config(failure: Failure | None) -> dict[str, Any] | None:
     """Errors live in records, which must stay small. The end of a long one often holds its point."""
     if failure is None:
         return None

@@ -101,8 +101,8 @@ class Inbox:
         self._connection = connection_to(url)
         self._payloads = payloads
         self._inbox = key("inbox", member.id)
-        self._bell = key("bell", f"{member.version}/{member.queue}")
-        self._positions = {self._inbox: "0-0", self._bell: "0-0"}
+        self._wake_up = key("bell", f"{member.version}/{member.queue}")
+        self._positions = {self._inbox: "0-0", self._wake_up: "0-0"}
 
     @property
     def read_to(self) -> str:
@@ -125,7 +125,7 @@ class Inbox:
             Notice(fence, kind, await self._payloads.event(event) if event else None)
             for _, (_, fence, _, kind, _, event) in streams.get(self._inbox, ())
         ]
-        return notices, self._bell in streams
+        return notices, self._wake_up in streams
 
     async def aclose(self) -> None:
         await asyncio.shield(self._connection.disconnect(nowait=True))
