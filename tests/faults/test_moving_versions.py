@@ -25,7 +25,7 @@ async def test_no_call_that_was_cleared_under_the_old_version_reaches_the_new_on
     old_executor, old_pool = await join(rig, "execute", OLD), await join(rig, "pool:default", OLD)
     new_executor, new_pool = await join(rig, "execute", NEW), await join(rig, "pool:default", NEW)
     run = await rig.submit()
-    (task,) = (await work.claim_tasks(old_executor, 1, 1)).tickets
+    (task,) = (await work.claim_tasks(old_executor, 1, 1)).claims
     await work.record_step(task, Progress(), [write("started"), write("queued")])
     await work.start_calls(old_pool, 1, 1, pool="default", concurrency=8)
 
@@ -37,12 +37,12 @@ async def test_no_call_that_was_cleared_under_the_old_version_reaches_the_new_on
     assert decision.kind == "unknown_outcome"
     assert await control.decide(run, decision.id, "retry", None, "ann")
 
-    assert (await work.start_calls(new_pool, 1, 8, pool="default", concurrency=8)).tickets == []
-    assert (await work.claim_tasks(old_executor, 2, 8)).tickets == []
-    (task,) = (await work.claim_tasks(new_executor, 1, 8)).tickets
+    assert (await work.start_calls(new_pool, 1, 8, pool="default", concurrency=8)).claims == []
+    assert (await work.claim_tasks(old_executor, 2, 8)).claims == []
+    (task,) = (await work.claim_tasks(new_executor, 1, 8)).claims
     assert "approval.voided" in [event.type for event in task.conversation]
     await work.record_step(task, Progress(), [write("queued")])
-    (call,) = (await work.start_calls(new_pool, 2, 8, pool="default", concurrency=8)).tickets
+    (call,) = (await work.start_calls(new_pool, 2, 8, pool="default", concurrency=8)).claims
     await work.finish_call(call, "returned", "sent")
     await work.finish_task(task, Progress(), TaskResult(output="done", answers="whole"))
     ended = await rig.service.get(run)

@@ -76,7 +76,7 @@ def write(id):
 
 async def start_call(rig, number):
     claim = await rig.store.work.start_calls("pool:default", number, 1, pool="default", concurrency=8)
-    (ticket,) = claim.tickets
+    (ticket,) = claim.claims
     return ticket
 
 
@@ -89,7 +89,7 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
 
     run = await rig.submit()
     late = await rig.submit(limits={"deadline": 0.001})
-    (task,) = (await work.claim_tasks("execute", 1, 1)).tickets
+    (task,) = (await work.claim_tasks("execute", 1, 1)).claims
     assert await control.steer(run, "pause", "ann")
     assert await control.steer(run, "resume", "ann")
     assert (
@@ -104,7 +104,7 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
     await registry.recover("pool:default", dead=True, blamed=True)
     assert await control.decide(run, (await rig.decision(run)).id, "happened", "sent too", "ann")
     await registry.fire_timers()
-    (task,) = (await work.claim_tasks("execute", 2, 8)).tickets
+    (task,) = (await work.claim_tasks("execute", 2, 8)).claims
     follower = NewTask(TaskSpec(id="follower", agent="clerk"))
     await work.finish_task(task, said("two"), TaskResult(output="done", tasks=[follower]))
     cancelled = await rig.service.cancel(run)
@@ -117,14 +117,14 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
     await rig.store.releases.steer("propose", "0" * 12, body="{}")
     await rig.store.releases.scale("executors", (1, 2))
     await rig.submit()
-    (wide,) = (await work.claim_tasks("execute", 3, 8)).tickets
+    (wide,) = (await work.claim_tasks("execute", 3, 8)).claims
     fan = {"stage": 1, "prefix": "clerk.", "size": 1, "parallel": 1, "tolerated": 0}
     await work.spread(wide, fan, [TaskSpec(id="clerk.1", agent="clerk")])
     await control.ask_version(wide.run_id, "Its code is gone.")
     await rig.store.notes.inherit(wide.run_id, {"a": ("b", None)})
     assert await rig.store.ledgers.claim(f"{wide.item}/a", "clerk", [SimpleNamespace(id="1")])
     asking = await rig.submit(session="chat")
-    (asker,) = (t for t in (await work.claim_tasks("execute", 4, 8)).tickets if t.run_id == asking)
+    (asker,) = (t for t in (await work.claim_tasks("execute", 4, 8)).claims if t.run_id == asking)
     question = NewCall("q", "clerk", {}, "key of q", Question("ask_user", "Which?"), timeout=600)
     await work.record_step(asker, Progress(), [question], release=True)
     assert await rig.submit(session="chat") == asking
@@ -149,8 +149,8 @@ async def test_a_claim_that_arrives_after_its_successor_takes_nothing(rig):
     await rig.store.work.claim_tasks("execute", 2, 8)
     await rig.submit()
 
-    assert (await rig.store.work.claim_tasks("execute", 1, 8)).tickets == []
-    assert len((await rig.store.work.claim_tasks("execute", 3, 8)).tickets) == 1
+    assert (await rig.store.work.claim_tasks("execute", 1, 8)).claims == []
+    assert len((await rig.store.work.claim_tasks("execute", 3, 8)).claims) == 1
 
 
 async def test_the_result_of_an_earlier_attempt_at_a_call_is_not_taken_for_a_later_one(rig):
@@ -158,7 +158,7 @@ async def test_the_result_of_an_earlier_attempt_at_a_call_is_not_taken_for_a_lat
     await join(rig, "execute")
     await join(rig, "pool:default")
     run = await rig.submit()
-    (task,) = (await rig.store.work.claim_tasks("execute", 1, 1)).tickets
+    (task,) = (await rig.store.work.claim_tasks("execute", 1, 1)).claims
     await rig.store.work.record_step(task, Progress(), [write("a")])
     earlier = await start_call(rig, 1)
     await rig.store.work.finish_call(earlier, "not_happened")
