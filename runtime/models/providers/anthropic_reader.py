@@ -9,7 +9,7 @@ from ..endpoint import Endpoint
 from ..history import true_names
 from ..wire_json import as_text, decode, mend
 from .anthropic_thinking import Block, Prefix
-from .call_fragments import CutOffCall, read_calls
+from .call_fragments import read_calls, whole_calls
 from .dialect import DeclinedReply, IncompleteReply, ReportedError, Stage, check_stop_reason, token_count
 
 _OUT_OF_ROOM = {"max_tokens", "model_context_window_exceeded", "pause_turn", "length"}
@@ -97,11 +97,7 @@ class AnthropicReader:
         check_stop_reason(self._stop_reason)
         if not (self._stop_reason or self._blocks):
             raise IncompleteReply("the reply held nothing")
-        try:
-            cut_short = self._ran_out_of_room()
-            calls = [] if cut_short else self._calls()
-        except CutOffCall:
-            cut_short, calls = True, []
+        calls, cut_short = whole_calls(self._calls, out_of_room=self._ran_out_of_room())
         return Reply(
             model=self._endpoint.name,
             text=mend("".join(block.joined("text") for block in self._of("text"))),

@@ -1,5 +1,6 @@
 """Assembles tool calls from Chat Completions fragments, whose `index` and `id` no two servers use alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -91,6 +92,16 @@ def read_calls(name: str, pieces: list[str], echo: dict[str, Any]) -> list[ToolC
         ToolCall(name=mend(name), arguments=arguments, provider_data={} if position else mend(echo))
         for position, arguments in enumerate(read_arguments(pieces))
     ]
+
+
+def whole_calls(read: Callable[[], list[ToolCall]], *, out_of_room: bool) -> tuple[list[ToolCall], bool]:
+    """Returns a reply's calls, and whether it was cut short. None of a cut reply's calls may run."""
+    if out_of_room:
+        return [], True
+    try:
+        return read(), False
+    except CutOffCall:
+        return [], True
 
 
 def _repaired(text: str, *, otherwise: str) -> dict[str, Any] | str:

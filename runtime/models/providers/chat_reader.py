@@ -6,7 +6,7 @@ from ...schema.messages import Reply, Request, Tokens, ToolCall
 from ..endpoint import Endpoint
 from ..history import true_names
 from ..wire_json import decode, mend
-from .call_fragments import CallFragments, CutOffCall, read_calls
+from .call_fragments import CallFragments, read_calls, whole_calls
 from .dialect import (
     DeclinedReply,
     IncompleteReply,
@@ -69,11 +69,7 @@ class ChatReader:
             check_stop_reason(reason)
         if not (self._finish_reason or self._text or self._fragments.drafts):
             raise IncompleteReply("the reply held nothing")
-        try:
-            cut_short = self._ran_out_of_room()
-            calls = [] if cut_short else self._calls()
-        except CutOffCall:
-            cut_short, calls = True, []
+        calls, cut_short = whole_calls(self._calls, out_of_room=self._ran_out_of_room())
         return Reply(
             model=self._endpoint.name,
             text=mend("".join(self._text)),

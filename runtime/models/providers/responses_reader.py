@@ -7,7 +7,7 @@ from ...schema.messages import Reply, Request, Tokens, ToolCall
 from ..endpoint import Endpoint
 from ..history import true_names
 from ..wire_json import as_text, decode, mend
-from .call_fragments import CutOffCall, read_calls
+from .call_fragments import read_calls, whole_calls
 from .dialect import (
     DeclinedReply,
     IncompleteReply,
@@ -86,11 +86,7 @@ class ResponsesReader:
         if refusal:
             raise DeclinedReply(refusal)
         check_stop_reason(reason)
-        try:
-            cut_short = self._ran_out_of_room(items)
-            calls = [] if cut_short else self._calls(items)
-        except CutOffCall:
-            cut_short, calls = True, []
+        calls, cut_short = whole_calls(lambda: self._calls(items), out_of_room=self._ran_out_of_room(items))
         usage = self._response.get("usage") or {}
         sent, written = token_count(usage, "input_tokens"), token_count(usage, "output_tokens")
         return Reply(
