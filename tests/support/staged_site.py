@@ -16,8 +16,9 @@ from triga.control_plane.shipping import bundles
 from triga.control_plane.worker_groups import worker_for
 from triga.runtime.schema.rollouts import Staging
 from triga.runtime.settings import Settings
+from triga.runtime.store.folder_secrets import owner_token
 from triga.stack import local
-from triga.tools.identity import Identity
+from triga.tools.identity import LOCAL, Identity
 
 _DEPLOYED = {}
 
@@ -68,7 +69,7 @@ class Site:
             bundle=bundles.name_of(bundle.getvalue()), address="app.py", code_digest=blueprint.code_digest
         )
         release.in_place = app._blueprint.version
-        token = local.owner_token(self.store.secret("owner"), local.LOCAL)
+        token = owner_token(self.store.secret("owner"), LOCAL)
         return blueprint.version, httpx.post(
             f"{self.url}/v1/deployments",
             data={"release": release.model_dump_json(), "staging": staging},

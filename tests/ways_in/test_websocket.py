@@ -1,11 +1,12 @@
 import json
-from contextlib import suppress
+from unittest.mock import AsyncMock
 
 import pytest
 from ways_kit import desk, gates
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from triga.api.service import Service
 from triga.testing import TestApp
 
 ANN = {"Authorization": "Bearer ann"}
@@ -86,19 +87,13 @@ def test_an_unknown_query_parameter_is_refused(ann):
     assert refused.value.response.status_code == 422
 
 
-def test_an_open_socket_takes_no_order_once_its_key_is_revoked():
+def test_an_open_socket_takes_no_order_once_its_key_is_revoked(monkeypatch):
+    # The stream checks the key too, and could close the socket before the order's own check is reached.
+    monkeypatch.setattr(Service, "_confirm_patiently", AsyncMock())
     with TestApp(desk(auth="keys")) as service:
         key, run = service.admin.create_key("ann"), service.acting_as("ann").run("pay Flo")
         with socket_of(service, run, headers={"Authorization": f"Bearer {key.token}"}) as socket:
-            read_to(socket, "decision.opened")
             service.admin.revoke_key(key.id)
-            # The stream checks the key after each read of the journal, so it may close before the order.
-            with suppress(ConnectionClosed):
-                socket.send(
-                    json.dumps({"type": "decide", "decision": run.waiting_on[0].id, "answer": "approve"})
-                )
-            try:
-                assert read_to(socket, "accepted", "refused").get("code") == "unauthorized"
-            except ConnectionClosed:
-                assert socket.close_code == 1008
+            socket.send(json.dumps({"type": "decide", "decision": run.waiting_on[0].id, "answer": "approve"}))
+            assert read_to(socket, "accepted", "refused").get("code") == "unauthorized"
         assert run.wait(0).status == "waiting"
