@@ -32,8 +32,9 @@ if TYPE_CHECKING:
     from .runtime.policy.argument_rule import ArgumentRule
     from .runtime.policy.verdicts import Call, Verdict
     from .runtime.redaction.redaction import Redaction
+    from .runtime.schema.events import Event
     from .runtime.schema.questions import ask_user
-    from .runtime.schema.runs import Decision, Event
+    from .runtime.schema.runs import Decision
     from .tools.approval import Approval
     from .tools.context import Context
     from .tools.definition import tool
@@ -58,7 +59,7 @@ _HOMES = {
     "ContextStrategy": "runtime.context_strategy",
     "Decision": "runtime.schema.runs",
     "DefinitionError": "errors",
-    "Event": "runtime.schema.runs",
+    "Event": "runtime.schema.events",
     "File": "tools.files",
     "Forbidden": "errors",
     "GoalStream": "control_plane.triggers",

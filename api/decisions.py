@@ -8,6 +8,7 @@ from ..control_plane.release import Release
 from ..errors import Conflict, Forbidden, NotFound, RequestError, ToolError
 from ..runtime import access
 from ..runtime.policy.gate import bind
+from ..runtime.schema import events as ev
 from ..runtime.schema.runs import Decision, Page, RunView
 from ..tools.definition import Tool
 from ..tools.identity import Identity
@@ -50,15 +51,15 @@ async def decide(service: Service, decision_id: str, answer: str, value: Any) ->
         if await service.ask(service.store.control.decide(run_id, decision_id, answer, value, caller.user)):
             run = await service.ask(history.run(run_id))
             return run if access.READ_UNREDACTED.allows(caller, run) else visibility.for_approver(caller, run)
-    told = {
-        event.type: event.data
-        for event in await service.ask(history.journal(run_id))
-        if event.type.startswith("decision.") and event.data["decision"] == decision_id
-    }
-    approver = told.get("decision.opened", {}).get("approver")
+    approver = answer_given = None
+    for event in await service.ask(history.journal(run_id)):
+        if isinstance(event, ev.DecisionOpened) and event.data["decision"] == decision_id:
+            approver = event.data.get("approver")
+        elif isinstance(event, ev.DecisionClosed) and event.data["decision"] == decision_id:
+            answer_given = event.data["answer"]
     is_approver = approver and access.ANSWER.allows(caller, run, approver)
-    if "decision.closed" in told and (access.READ_RUN.allows(caller, run) or is_approver):
-        message = f"That decision is closed already, as {told['decision.closed']['answer']!r}."
+    if answer_given and (access.READ_RUN.allows(caller, run) or is_approver):
+        message = f"That decision is closed already, as {answer_given!r}."
         raise Conflict(message, code="decision_closed")
     raise unknown
 

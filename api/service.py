@@ -19,8 +19,10 @@ from ..control_plane.versions.blueprint import Blueprint
 from ..errors import Conflict, Forbidden, NotFound, Unavailable
 from ..runtime import access
 from ..runtime.access import Action, Whose
+from ..runtime.schema import events as ev
+from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.run_filter import RunFilter
-from ..runtime.schema.runs import ENDED, Event, Failure, Page, RunSummary, RunView, TaskView
+from ..runtime.schema.runs import ENDED, Failure, Page, RunSummary, RunView, TaskView
 from ..runtime.settings import Settings
 from ..runtime.store.redis.attempts import Attempt
 from ..runtime.store.redis.subscriptions import Topic
@@ -136,7 +138,7 @@ class Service:
         page = await self.ask(page_of_tasks(self.store.history, run_id, after, limit), is_slow=True)
         return Page(items=await self._shown(run, page.items, "run.read"), next=page.next)
 
-    async def events(self, run: RunView, after: int, *, deltas: bool) -> AsyncGenerator[list[Event]]:
+    async def events(self, run: RunView, after: int, *, deltas: bool) -> AsyncGenerator[list[AnyEvent]]:
         """Batches, until the run ends. An empty one says that nothing happened for a while."""
         has_ended, history = False, self.store.history
         # A secret may be split between two deltas, so only an owner gets them.
@@ -154,7 +156,7 @@ class Service:
                 yield shown
                 if batch:
                     after = batch[-1].seq or after
-                    has_ended = has_ended or any(event.type == "run.finished" for event in batch)
+                    has_ended = has_ended or any(isinstance(event, ev.RunFinished) for event in batch)
                 elif not (has_ended := (await history.run(run.id)).status in ENDED):
                     await watch.wait()
 

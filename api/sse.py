@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from ..errors import Forbidden
-from ..runtime.schema.runs import Event
+from ..runtime.schema.events import AnyEvent
 
 KEEP_ALIVE = ":\n\n"
 
@@ -42,7 +42,7 @@ def frame(data: Any) -> str:
     return f"data: {json.dumps(data)}\n\n"
 
 
-async def numbered_frames(batches: AsyncGenerator[list[Event]]) -> AsyncGenerator[str]:
+async def numbered_frames(batches: AsyncGenerator[list[AnyEvent]]) -> AsyncGenerator[str]:
     """It ends when the reader's credentials do. A client then connects again, and is told why."""
     with suppress(Forbidden):
         async with aclosing(batches):
@@ -50,6 +50,6 @@ async def numbered_frames(batches: AsyncGenerator[list[Event]]) -> AsyncGenerato
                 yield "".join(map(_numbered, batch)) or KEEP_ALIVE
 
 
-def _numbered(event: Event) -> str:
+def _numbered(event: AnyEvent) -> str:
     data = frame(event.model_dump(mode="json"))
     return f"id: {event.seq}\n{data}" if event.seq else data

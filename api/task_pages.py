@@ -1,7 +1,8 @@
 """One page of a run's tasks, folded from no more of its journal than that takes."""
 
+from ..runtime.schema import events as ev
 from ..runtime.schema.run_state import RunState
-from ..runtime.schema.runs import Event, Page, TaskView
+from ..runtime.schema.runs import Page, TaskView
 from ..runtime.store.runs import History
 
 
@@ -11,7 +12,7 @@ async def page_of_tasks(history: History, run_id: str, after: int, limit: int) -
     while batch := await history.events(run_id, after):
         after += len(batch)
         for event in batch:
-            if event.type != "task.created":
+            if not isinstance(event, ev.TaskCreated):
                 if event.task in run_state.tasks:
                     run_state.apply(event)
                 continue
@@ -28,7 +29,7 @@ async def page_of_tasks(history: History, run_id: str, after: int, limit: int) -
     return Page(items=list(run_state.tasks.values()), next=str(last) if has_more else None)
 
 
-def _add(run_state: RunState, created: Event) -> None:
+def _add(run_state: RunState, created: ev.TaskCreated) -> None:
     task = TaskView(**created.data, created_at=created.at)
     run_state.tasks[task.id] = task
 

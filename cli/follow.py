@@ -11,8 +11,10 @@ from rich.live import Live
 
 from ..client.async_client import AsyncClient
 from ..client.sync_client import Run
+from ..runtime.schema import events as ev
+from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.run_state import RunState
-from ..runtime.schema.runs import ENDED, Event
+from ..runtime.schema.runs import ENDED
 from ..utils.threads import LoopThread
 from .lines import lines_for, summary
 from .terminal import console, say, say_model_is_scripted
@@ -28,7 +30,7 @@ class Feed:
 
     def __init__(self, url: str, run: Run) -> None:
         self._run = run
-        self._arrivals: SimpleQueue[Event | Exception] = SimpleQueue()
+        self._arrivals: SimpleQueue[AnyEvent | Exception] = SimpleQueue()
         self._thread = LoopThread("triga events")
         self._reading = self._thread.submit(self._read(url))
 
@@ -36,7 +38,7 @@ class Feed:
         self._reading.cancel()
         self._thread.close()
 
-    def take(self, patience: float | None) -> Event | None:
+    def take(self, patience: float | None) -> AnyEvent | None:
         try:
             arrival = self._arrivals.get(timeout=patience)
         except Empty:
@@ -45,13 +47,13 @@ class Feed:
             raise arrival
         return arrival
 
-    def so_far(self) -> Iterator[Event]:
+    def so_far(self) -> Iterator[AnyEvent]:
         """The journal as it stands. That of an unfinished run has no end, so a lull stands for one."""
         asked_at, patience = datetime.now(UTC), None
         has_ended = self._run.status in ENDED
         while event := self.take(patience):
             yield event
-            if event.type == "run.finished" or (not has_ended and event.at > asked_at and patience):
+            if isinstance(event, ev.RunFinished) or (not has_ended and event.at > asked_at and patience):
                 return
             patience = None if has_ended else _QUIET
 
@@ -61,7 +63,7 @@ class Feed:
                 run = await client.get(self._run.id)
                 async with contextlib.aclosing(run.events()) as events:
                     async for event in events:
-                        self._arrivals.put(event)
+                        self._arrivals.put(ev.typed(event))
         except Exception as error:
             self._arrivals.put(error)
 
@@ -134,14 +136,14 @@ class Follower:
         run = self._run.wait(0)
         return run.status == "waiting" and {decision.id for decision in run.waiting_on} <= self._decisions
 
-    def _apply(self, event: Event) -> None:
+    def _apply(self, event: AnyEvent) -> None:
         self._run_state.apply(event)
         self._remarks.apply(event)
         self._began = self._began or event.at
-        self._has_ended = self._has_ended or event.type == "run.finished"
-        if event.type == "decision.opened":
+        self._has_ended = self._has_ended or isinstance(event, ev.RunFinished)
+        if isinstance(event, ev.DecisionOpened):
             self._decisions.add(event.data["decision"])
-        if event.type == "model.replied" and event.data.get("model") == "scripted":
+        if isinstance(event, ev.ModelReplied) and event.data.get("model") == "scripted":
             say_model_is_scripted()
         if not self._is_live:
             for line in lines_for(event, self._run_state):

@@ -7,8 +7,9 @@ from typing import Any
 
 from ..client.sync_client import Run
 from ..errors import RequestError
+from ..runtime.schema import events as ev
+from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.run_state import RunState
-from ..runtime.schema.runs import Event
 from ..runtime.settings import read_settings
 from . import remote
 from .follow import Feed
@@ -57,7 +58,7 @@ def fork_here(
 
 
 def _fork(run: Run, place: Place, at: int, changes: dict[str, Any]) -> Run:
-    later = [event for event in _journal(run, place)[at:] if event.type == "tool.requested"]
+    later = [event for event in _journal(run, place)[at:] if isinstance(event, ev.ToolRequested)]
     fork = run.fork(at, **changes)
     if writes := sorted({one_line(event.data["tool"]) for event in later if "effect" in event.data}):
         said = f"After event {at}, that run called {', '.join(writes)}."
@@ -65,18 +66,18 @@ def _fork(run: Run, place: Place, at: int, changes: dict[str, Any]) -> Run:
     return fork
 
 
-def _journal(run: Run, place: Place) -> list[Event]:
+def _journal(run: Run, place: Place) -> list[AnyEvent]:
     with contextlib.closing(Feed(place.client.url, run)) as feed:
         return list(feed.so_far())
 
 
-def _steps(journal: list[Event]) -> Iterator[list[Any]]:
+def _steps(journal: list[AnyEvent]) -> Iterator[list[Any]]:
     run_state = RunState(journal)
     for event in journal:
-        match event.type:
-            case "run.submitted":
+        match event:
+            case ev.RunSubmitted():
                 step = f"the goal: {one_line(event.data['goal'], 80)}"
-            case "model.replied":
+            case ev.ModelReplied():
                 asked = ", ".join(call["name"] for call in event.data.get("calls", ()))
                 said = (
                     f"asks for {one_line(asked, 80)}"
@@ -84,7 +85,7 @@ def _steps(journal: list[Event]) -> Iterator[list[Any]]:
                     else f"says {one_line(event.data.get('text', ''), 80)}"
                 )
                 step = f"{speaker_of(event)} {said}"
-            case "tool.finished":
+            case ev.ToolFinished():
                 call = run_state.call(event)
                 outcome = (
                     f"fails: {one_line(call.error.message, 60)}"
@@ -92,7 +93,7 @@ def _steps(journal: list[Event]) -> Iterator[list[Any]]:
                     else f"returns {one_line(call.result, 60)}"
                 )
                 step = f"{call_text(call, 60)} {outcome}"
-            case "task.finished":
+            case ev.TaskFinished():
                 step = f"ends as {event.data['status']}"
             case _:
                 continue

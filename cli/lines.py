@@ -2,116 +2,134 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import assert_never
 
 from ..client.sync_client import Run
+from ..runtime.schema import events as ev
+from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.run_state import RunState
-from ..runtime.schema.runs import CallView, Event, RunSummary, TaskView
+from ..runtime.schema.runs import CallView, RunSummary, TaskView
 from .terminal import count, duration, one_line
 
 _RULE = "rule:"
 
 
-def lines_for(event: Event, run_state: RunState) -> Iterator[str]:
-    """What a log should say of an event that the board has taken in. For most, nothing."""
-    who, data = event.task or "run", event.data
-    if remark := remark_on(event):
-        yield f"{who}: {remark}"
-        return
-    match event.type:
-        case "task.started" | "task.finished" | "tool.requested" | "tool.finished" if _is_routine(
-            event, run_state
-        ):
-            return
-        case "tool.requested" if "inherited" in data:
-            yield f"{who}: inherits {call_text(run_state.call(event))}"
-        case "task.spread":
-            unit = "item" if run_state.tasks[who].each else "group"
-            yield f"{who}: spread over {count(data['items'], unit)}"
-        case "task.started":
-            task = run_state.tasks[who]
+ModelEvent = ev.ModelReplied | ev.ModelFailed | ev.ContextCompacted
+
+
+def lines_for(event: AnyEvent, run_state: RunState) -> Iterator[str]:
+    """Yields the log lines for an event that `run_state` has already applied. Most events have none."""
+    if not _is_routine(event, run_state):
+        remark = remark_on(event)
+        for text in [remark] if remark else _texts_for(event, run_state):
+            yield f"{event.task or 'run'}: {text}"
+
+
+def _texts_for(event: AnyEvent, run_state: RunState) -> Iterator[str]:
+    match event:
+        case ev.TaskFannedOut():
+            unit = "item" if run_state.tasks[event.task or ""].each else "group"
+            yield f"spread over {count(event.data['items'], unit)}"
+        case ev.TaskStarted():
+            task = run_state.tasks[event.task or ""]
             again = f" again (attempt {task.attempts})" if task.attempts > 1 else ""
-            yield f"{who}: started{again}, {purpose_of(task)}"
-        case "task.finished":
-            task = run_state.tasks[who]
+            yield f"started{again}, {purpose_of(task)}"
+        case ev.TaskFinished():
+            task = run_state.tasks[event.task or ""]
             if gaps := gaps_of(task):
-                yield from (f"{who}: gap: {one_line(gap, 500)}" for gap in gaps)
+                yield from (f"gap: {one_line(gap, 500)}" for gap in gaps)
             else:
-                yield f"{who}: {task.status}" + (f", {note}" if (note := note_on(task)) else "")
-        case "tool.requested" if not is_for_a_person(run_state.call(event)):
-            yield f"{who}: calls {call_text(run_state.call(event))}"
-        case "tool.progress":
-            yield f"{who}: {one_line(run_state.call(event).tool)}: {one_line(data['message'])}"
-        case "tool.reconciling":
-            yield f"{who}: checking whether {one_line(run_state.call(event).tool)} happened"
-        case "tool.finished" if is_for_a_person(call := run_state.call(event)):
-            if not call.error:
-                yield f"{who}: a person replied in the model's place: {one_line(call.result)}"
-        case "tool.finished" | "tool.settled":
+                yield ", ".join(filter(None, [task.status, note_on(task)]))
+        case ev.ToolRequested():
             call = run_state.call(event)
-            how = (
-                f"failed: {one_line(call.error.message)}"
-                if call.error
-                else f"returned {one_line(call.result, 80)}"
-            )
-            again = f"was not run again: in task {call.reused} it " if call.reused else ""
-            yield f"{who}: {one_line(call.tool)} {again}{how}"
-        case "decision.opened" if data["kind"] == "question":
-            yield f"{who}: asks: {one_line(data['reason'])}"
-        case "decision.opened":
-            yield f"{who}: waits for a person. {one_line(data['reason'])}"
-        case "decision.closed" if data["answer"] != "reply":  # the call's result says more
-            yield f"{who}: decided: {data['answer']}"
+            if "inherited" in event.data:
+                yield f"inherits {call_text(call)}"
+            elif not is_for_a_person(call):
+                yield f"calls {call_text(call)}"
+        case ev.ToolProgressed():
+            yield f"{one_line(run_state.call(event).tool)}: {one_line(event.data['message'])}"
+        case ev.ToolReconciling():
+            yield f"checking whether {one_line(run_state.call(event).tool)} happened"
+        case ev.ToolFinished() | ev.ToolSettled():
+            yield from _outcome_of(run_state.call(event))
+        case ev.DecisionOpened():
+            lead = "asks:" if event.data["kind"] == "question" else "waits for a person."
+            yield f"{lead} {one_line(event.data['reason'])}"
+        case ev.DecisionClosed():
+            if event.data["answer"] != "reply":  # the call's result says more
+                yield f"decided: {event.data['answer']}"
+        case (
+            ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskCreated() | ev.TaskQueued()
+            | ev.TaskParked() | ev.TaskPostponed() | ev.TaskTainted() | ev.SessionJoined() | ev.MessageAdded()
+            | ev.TextDelta() | ev.ModelReplied() | ev.ModelFailed() | ev.ContextCompacted()
+            | ev.ContextErased() | ev.CallPlanned() | ev.CallRewritten() | ev.ToolStarted()
+            | ev.ApprovalVoided() | ev.AlertRaised() | ev.Unknown()
+        ):  # fmt: skip
+            pass
+        case _:
+            assert_never(event)
 
 
-def _is_routine(event: Event, run_state: RunState) -> bool:
+def _outcome_of(call: CallView) -> Iterator[str]:
+    if is_for_a_person(call):
+        if not call.error:
+            yield f"a person replied in the model's place: {one_line(call.result)}"
+        return
+    how = f"failed: {one_line(call.error.message)}" if call.error else f"returned {one_line(call.result, 80)}"
+    again = f"was not run again: in task {call.reused} it " if call.reused else ""
+    yield f"{one_line(call.tool)} {again}{how}"
+
+
+def _is_routine(event: AnyEvent, run_state: RunState) -> bool:
     """Of thousands of items, only the first few and those that fail are worth a line."""
+    if not isinstance(event, ev.TaskStarted | ev.TaskFinished | ev.ToolRequested | ev.ToolFinished):
+        return False
     task = run_state.tasks[event.task or ""]
-    return (
-        task.is_item
-        and len(task.id.rpartition(":")[2].rpartition("-")[2]) > 1
-        and not event.data.get("error")
-    )
+    number = task.id.rpartition(":")[2].rpartition("-")[2]
+    return task.is_item and len(number) > 1 and not event.data.get("error")
 
 
-def remark_on(event: Event) -> str:
-    """For an event that bears on a task's model: a failure, a compaction, a mark, or a rule's reply."""
-    data = event.data
-    match event.type:
-        case "model.failed" if data["error"]["code"] == "breaker_open":
+def remark_on(event: AnyEvent) -> str:
+    """Describes an event that bears on a task's model: a failure, a compaction, a taint or a rule's reply."""
+    match event:
+        case ev.ModelFailed(data=data) if data["error"]["code"] == "breaker_open":
             return f"{speaker_of(event)} was passed over, since its breaker is open"
-        case "model.failed":
-            return f"{speaker_of(event)} failed after {duration(data['ms'] / 1000)}: {error_in(event)}"
-        case "context.compacted":
+        case ev.ModelFailed(data=data):
+            return (
+                f"{speaker_of(event)} failed after {duration(data['ms'] / 1000)}: {error_text(data['error'])}"
+            )
+        case ev.ContextCompacted(data=data):
             how = f"context compacted ({data['strategy']})"
             if "error" in data:
-                return f"{how} with nothing written for it: {error_in(event)}"
+                return f"{how} with nothing written for it: {error_text(data['error'])}"
             if "model" not in data:
                 return how
             cost = ", ".join(filter(None, [duration(data["ms"] / 1000), tokens_of(event)]))
             return f"{how} by {speaker_of(event)} in {cost}: {one_line(data['summary'])}"
-        case "task.postponed":
-            return f"waits {duration(data['seconds'])} for its model: {error_in(event)}"
-        case "approval.voided" if "reason" in data:
+        case ev.TaskPostponed(data=data):
+            return f"waits {duration(data['seconds'])} for its model: {error_text(data['error'])}"
+        case ev.ApprovalVoided(data=data) if "reason" in data:
             return one_line(data["reason"], 300)
-        case "task.marked":
+        case ev.TaskTainted(data=data):
             return f"marked as untrusted, by {one_line(data['source'])}"
-        case "model.replied" if data.get("model", "").startswith(_RULE):
+        case ev.ModelReplied(data=data) if data["model"].startswith(_RULE):
             return f"{speaker_of(event)} replied in the model's place"
     return ""
 
 
-def speaker_of(event: Event) -> str:
+def speaker_of(event: ModelEvent) -> str:
     name = one_line(event.data.get("model", ""), 60)
     return f"rule {name.removeprefix(_RULE)}" if name.startswith(_RULE) else f"model {name}"
 
 
-def error_in(event: Event) -> str:
-    return f"{one_line(event.data['error']['message'], 300)} ({one_line(event.data['error']['code'])})"
+def error_text(error: ev.Error) -> str:
+    return f"{one_line(error['message'], 300)} ({one_line(error['code'])})"
 
 
-def tokens_of(event: Event) -> str:
+def tokens_of(event: ev.ModelReplied | ev.ContextCompacted) -> str:
     tokens = event.data.get("tokens", {})
-    return count(used, "token") if (used := tokens.get("input", 0) + tokens.get("output", 0)) else ""
+    used = tokens.get("input", 0) + tokens.get("output", 0)
+    return count(used, "token") if used else ""
 
 
 def is_for_a_person(call: CallView) -> bool:

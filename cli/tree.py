@@ -9,8 +9,10 @@ from datetime import datetime
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
+from ..runtime.schema import events as ev
+from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.run_state import RunState
-from ..runtime.schema.runs import CallView, Event, TaskView
+from ..runtime.schema.runs import CallView, TaskView
 from .lines import call_text, gaps_of, is_for_a_person, note_on, purpose_of, remark_on, seconds_between
 from .terminal import count, duration, one_line
 
@@ -44,11 +46,11 @@ class Remarks:
     def __init__(self) -> None:
         self._by_task: dict[str | None, dict[tuple[str, str | None], _Remark]] = {}
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: AnyEvent) -> None:
         if text := remark_on(event):
             known, kind = self._by_task.setdefault(event.task, {}), (event.type, event.data.get("model"))
             times = known[kind].times + 1 if kind in known else 1
-            is_routine = event.type == "context.compacted" and "error" not in event.data
+            is_routine = isinstance(event, ev.ContextCompacted) and "error" not in event.data
             known[kind] = _Remark(text, times, "dim" if is_routine else "yellow")
 
     def on(self, task: TaskView) -> list[_Remark]:

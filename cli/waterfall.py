@@ -7,12 +7,25 @@ from datetime import UTC, datetime, timedelta
 from rich.text import Text
 
 from ..client.sync_client import Run
+from ..runtime.schema import events as ev
+from ..runtime.schema.commands import Submission
+from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.run_state import RunState
-from ..runtime.schema.runs import ENDED, Event, TaskView
-from .lines import call_text, error_in, gaps_of, is_for_a_person, note_on, speaker_of, summary, tokens_of
+from ..runtime.schema.runs import ENDED, TaskView
+from .lines import (
+    ModelEvent,
+    call_text,
+    error_text,
+    gaps_of,
+    is_for_a_person,
+    note_on,
+    speaker_of,
+    summary,
+    tokens_of,
+)
 from .terminal import duration, one_line
 
-_MODEL_STEPS = ("model.replied", "model.failed", "context.compacted")
+_Step = ModelEvent | ev.ToolRequested | ev.DecisionOpened | ev.TaskTainted | ev.AlertRaised
 
 
 @dataclass(frozen=True)
@@ -27,9 +40,10 @@ class _Span:
     """What is too long for the note, and gets lines of its own."""
 
 
-def waterfall(run: Run, events: list[Event], width: int) -> list[Text]:
+def waterfall(run: Run, events: list[AnyEvent], width: int) -> list[Text]:
     spans = list(_Trace(events).spans())
-    first, last, fork = events[0].at, events[-1].at, events[0].data.get("fork")
+    first, last, submission = events[0].at, events[-1].at, Submission.of(events)
+    fork = submission.fork
     if run.status not in ENDED:
         last = max(last, datetime.now(UTC))
     total = max((last - first).total_seconds(), 0.001)
@@ -37,8 +51,8 @@ def waterfall(run: Run, events: list[Event], width: int) -> list[Text]:
     track = max(10, width - labels - 34)
     lines = [
         Text(f"Run {run.id}, trace {run.trace_id}", "bold"),
-        Text(f"Goal: {one_line(events[0].data['goal'], 500)}"),
-        *([Text(f"Forked from {fork['run_id']}, at event {fork['at']}")] if fork else []),
+        Text(f"Goal: {one_line(submission.goal, 500)}"),
+        *([Text(f"Forked from {fork.run_id}, at event {fork.at}")] if fork else []),
         Text(summary(run) + (f" {one_line(run.error.message, 1000)}" if run.error else "")),
         Text(),
         Text(f"{'':{labels}} 0{duration(total):>{track - 1}}", "dim"),
@@ -58,23 +72,17 @@ def waterfall(run: Run, events: list[Event], width: int) -> list[Text]:
 
 
 class _Trace:
-    def __init__(self, events: list[Event]) -> None:
+    def __init__(self, events: list[AnyEvent]) -> None:
         self._children: dict[str | None, list[TaskView]] = {}
-        self._steps: dict[str | None, list[Event]] = {}
+        self._steps: dict[str | None, list[_Step]] = {}
         self._run_state = RunState(events)
         self._closings = {
-            event.data["decision"]: event for event in events if event.type == "decision.closed"
+            event.data["decision"]: event for event in events if isinstance(event, ev.DecisionClosed)
         }
         for task in self._run_state.tasks.values():
             self._children.setdefault(task.parent, []).append(task)
         for event in events:
-            if event.type in (
-                *_MODEL_STEPS,
-                "tool.requested",
-                "decision.opened",
-                "task.marked",
-                "alert.raised",
-            ):
+            if isinstance(event, _Step):
                 self._steps.setdefault(event.task, []).append(event)
 
     def spans(self, owner: str | None = None, depth: int = 0) -> Iterator[_Span]:
@@ -84,21 +92,38 @@ class _Trace:
             yield _task(task, depth)
             yield from self.spans(task.id, depth + 1)
 
-    def _step(self, event: Event, depth: int) -> _Span:
-        data = event.data
-        if event.type in _MODEL_STEPS:
-            return _model_step(event, depth)
-        if event.type in ("task.marked", "alert.raised"):
-            label = f"alert {data['kind']}" if "kind" in data else "untrusted"
-            said = one_line(data.get("message") or data["source"], 500)
-            return _Span(label, depth, None, None, "yellow", "", (said,))
-        if event.type == "decision.opened":
-            closing = self._closings.get(data["decision"])
-            end, note = (closing.at, closing.data["answer"]) if closing else (None, "open")
-            if closing and data["kind"] == "approval" and "by" in closing.data:
-                note += f", by {one_line(closing.data['by'], 40)}"
-            remarks = (one_line(data["reason"], 500),) if data["kind"] in ("question", "approval") else ()
-            return _Span(f"decision {data['kind']}", depth, event.at, end, "yellow", note, remarks)
+    def _step(self, event: _Step, depth: int) -> _Span:
+        match event:
+            case ev.TaskTainted():
+                return _Span(
+                    "untrusted", depth, None, None, "yellow", "", (one_line(event.data["source"], 500),)
+                )
+            case ev.AlertRaised(data=data):
+                return _Span(
+                    f"alert {data['kind']}",
+                    depth,
+                    None,
+                    None,
+                    "yellow",
+                    "",
+                    (one_line(data["message"], 500),),
+                )
+            case ev.DecisionOpened():
+                return self._decision(event, depth)
+            case ev.ToolRequested():
+                return self._call(event, depth)
+            case _:
+                return _model_step(event, depth)
+
+    def _decision(self, event: ev.DecisionOpened, depth: int) -> _Span:
+        data, closing = event.data, self._closings.get(event.data["decision"])
+        end, note = (closing.at, closing.data["answer"]) if closing else (None, "open")
+        if closing and data["kind"] == "approval" and "by" in closing.data:
+            note += f", by {one_line(closing.data['by'], 40)}"
+        remarks = (one_line(data["reason"], 500),) if data["kind"] in ("question", "approval") else ()
+        return _Span(f"decision {data['kind']}", depth, event.at, end, "yellow", note, remarks)
+
+    def _call(self, event: ev.ToolRequested, depth: int) -> _Span:
         call = self._run_state.call(event)
         label, start = f"tool {call_text(call)}", call.started_at or event.at
         if is_for_a_person(call):
@@ -107,28 +132,29 @@ class _Trace:
             return _Span(
                 label, depth, start, call.finished_at, "red", "failed", (one_line(call.error.message),)
             )
-        note = "inherited" if "inherited" in data else "" if call.status == "succeeded" else call.status
+        note = "inherited" if "inherited" in event.data else "" if call.status == "succeeded" else call.status
         return _Span(label, depth, start, call.finished_at, "green", note)
 
 
-def _model_step(event: Event, depth: int) -> _Span:
-    data = event.data
-    start, faults = (
-        event.at - timedelta(milliseconds=data["ms"]),
-        (error_in(event),) if "error" in data else (),
-    )
-    if event.type == "model.failed":
-        note = "passed over" if data["error"]["code"] == "breaker_open" else "failed"
-        return _Span(speaker_of(event), depth, start, event.at, "red", note, faults)
-    if event.type == "context.compacted":
-        label = f"context {data['strategy']}" + (f", {speaker_of(event)}" if "model" in data else "")
-        written = (one_line(data["summary"], 500),) if "model" in data else ()
-        note = "not written" if faults else tokens_of(event)
-        return _Span(label, depth, start, event.at, "cyan", note, faults or written)
-    if "inherited" in data:
-        return _Span(speaker_of(event), depth, None, None, "magenta", "inherited")
-    note = "cut short" if data.get("cut_short") else tokens_of(event)
-    return _Span(speaker_of(event), depth, start, event.at, "magenta", note)
+def _model_step(event: ModelEvent, depth: int) -> _Span:
+    start = event.at - timedelta(milliseconds=event.data["ms"])
+    match event:
+        case ev.ModelFailed(data=data):
+            note = "passed over" if data["error"]["code"] == "breaker_open" else "failed"
+            return _Span(speaker_of(event), depth, start, event.at, "red", note, (error_text(data["error"]),))
+        case ev.ContextCompacted(data=data):
+            label = f"context {data['strategy']}" + (f", {speaker_of(event)}" if "model" in data else "")
+            if "error" in data:
+                return _Span(
+                    label, depth, start, event.at, "cyan", "not written", (error_text(data["error"]),)
+                )
+            written = (one_line(data["summary"], 500),) if "model" in data else ()
+            return _Span(label, depth, start, event.at, "cyan", tokens_of(event), written)
+        case ev.ModelReplied(data=data):
+            if "inherited" in data:
+                return _Span(speaker_of(event), depth, None, None, "magenta", "inherited")
+            note = "cut short" if data.get("cut_short") else tokens_of(event)
+            return _Span(speaker_of(event), depth, start, event.at, "magenta", note)
 
 
 def _task(task: TaskView, depth: int) -> _Span:

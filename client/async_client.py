@@ -15,12 +15,12 @@ from pydantic_core import to_jsonable_python
 
 from ..errors import RequestError, RunError, Unavailable
 from ..runtime.limits import Limits
+from ..runtime.schema.events import Event, typed
 from ..runtime.schema.facts import Fact
 from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import (
     ENDED,
     Decision,
-    Event,
     Failure,
     Page,
     RunStatus,
@@ -147,7 +147,7 @@ class AsyncRun(BaseRun):
 
     async def tasks(self) -> list[TaskView]:
         if self._kept is not None:
-            return list(RunState(self._kept).tasks.values())
+            return list(RunState(map(typed, self._kept)).tasks.values())
         return await self._connection.collect(("runs", self.id, "tasks"), Page[TaskView], {})
 
     async def cancel(self) -> Self:

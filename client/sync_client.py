@@ -9,8 +9,9 @@ from collections.abc import Coroutine, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
 from ..runtime.limits import Limits
+from ..runtime.schema.events import Event
 from ..runtime.schema.facts import Fact
-from ..runtime.schema.runs import Decision, Event, RunStatus, RunSummary, RunView, SessionView, TaskView
+from ..runtime.schema.runs import Decision, RunStatus, RunSummary, RunView, SessionView, TaskView
 from ..tools.files import File
 from ..utils.threads import LoopThread
 from .admin import Admin

@@ -113,7 +113,7 @@ async def _results_of_needs(context: TaskContext, agent: Agent, room: int) -> li
     if not claim.spec.needs:
         return []
     endings = await context.store.work.read_endings(claim.run_id, claim.spec.needs)
-    failures = {e.task or "": e.data["error"]["message"] for e in endings if e.data.get("error")}
+    failures = {e.task or "": e.data["error"]["message"] for e in endings if "error" in e.data}
     texts = {e.task or "": to_text(e.data.get("output")) for e in endings if e.task not in failures}
     limit = fair_share([size_of(text) for text in texts.values()], room, least=_SHORTEST_RESULT)
     overlong = [id for id, text in texts.items() if size_of(text) > limit and not claim.spec.is_item]

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from ..runtime.agent import Agent
 from ..runtime.loop.active_task import Gone, TaskFailed
 from ..runtime.output import Unfit
+from ..runtime.schema import events as ev
 from ..runtime.schema.commands import FanOut, TaskResult
 from ..runtime.schema.runs import ITEM, Failure, TaskSpec, TaskView
 from ..tools.results import to_text
@@ -115,10 +116,10 @@ async def _store(context: TaskContext, stage: int, children: list[TaskSpec], tol
 async def _gather(context: TaskContext, fan: FanOut) -> list[Any]:
     endings = await _endings(context, fan.stage, fan.begun)
     if fan.failed > fan.tolerated:
-        id, first = next((id, ending) for id, ending in endings.items() if ending.get("error"))
+        id, first = next((id, ending["error"]) for id, ending in endings.items() if "error" in ending)
         raise TaskFailed(
             f"{fan.failed} of the first {fan.begun} of its {fan.size} items failed, and it tolerates "
-            f"{fan.tolerated}. The first was {id}: {first['error']['message']}",
+            f"{fan.tolerated}. The first was {id}: {first['message']}",
             code="items_failed",
         )
     return [ending.get("output") for ending in endings.values()]
@@ -129,7 +130,7 @@ async def _outputs_before(context: TaskContext, fan: FanOut) -> list[Any]:
     return [ending.get("output") for ending in endings.values()]
 
 
-async def _endings(context: TaskContext, stage: int, count: int) -> dict[str, dict[str, Any]]:
+async def _endings(context: TaskContext, stage: int, count: int) -> dict[str, ev.Result]:
     ids = [f"{_prefix(context.claim.spec, stage)}{number}" for number in range(1, count + 1)]
     events = await context.store.work.read_endings(context.claim.run_id, ids)
     return {event.task or "": event.data for event in events}

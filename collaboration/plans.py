@@ -10,8 +10,10 @@ from pydantic import BaseModel, Field, model_validator
 
 from ..runtime.limits import Seconds
 from ..runtime.output import Unfit, read_object
+from ..runtime.schema import events as ev
 from ..runtime.schema.commands import NewTask
-from ..runtime.schema.runs import Event, TaskSpec, TaskView
+from ..runtime.schema.events import AnyEvent
+from ..runtime.schema.runs import TaskSpec, TaskView
 from .references import names_in
 
 MAX_TASKS = 1000
@@ -220,10 +222,10 @@ def planning(team: TeamCard, round: int, gaps: str = "") -> NewTask:
     return NewTask(spec, vital=True)
 
 
-def plan_given_in(journal: Sequence[Event]) -> Plan | None:
+def plan_given_in(journal: Sequence[AnyEvent]) -> Plan | None:
     """The plan that a run was submitted with, if any."""
-    opening = takewhile(lambda event: event.type != "task.queued", journal)
-    specs = [event.data for event in opening if event.type == "task.created"]
+    opening = takewhile(lambda event: not isinstance(event, ev.TaskQueued), journal)
+    specs = [event.data for event in opening if isinstance(event, ev.TaskCreated)]
     planned = [
         spec for spec in specs if spec["role"] == "execute" and (spec.get("instruction") or spec.get("tool"))
     ]

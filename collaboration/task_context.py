@@ -13,6 +13,7 @@ from ..runtime.journal.ledger import Ledger
 from ..runtime.limits import Limits, combine
 from ..runtime.models.chain import Chain
 from ..runtime.models.model import Model
+from ..runtime.schema import events as ev
 from ..runtime.schema.commands import Budgets, ClaimedTask, TaskResult
 from ..runtime.schema.messages import Tokens
 from ..runtime.schema.run_state import RunState
@@ -160,7 +161,7 @@ class TaskContext:
     @property
     def has_begun(self) -> bool:
         """Whether the task's opening message has been recorded, and so will not be written again."""
-        return any(event.type == "message.added" for event in self.claim.conversation)
+        return any(isinstance(event, ev.MessageAdded) for event in self.claim.conversation)
 
     async def ledger(self) -> Ledger:
         return await self.store.ledgers.of(self.claim).read()

@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ..errors import NotFound
+from ..runtime.schema import events as ev
+from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.run_filter import RunFilter
-from ..runtime.schema.runs import Event, Said
+from ..runtime.schema.runs import Said
 from ..runtime.store.redis.control import title_of
 from ..runtime.store.store import Store
 from ..tools.identity import Identity, own_key
@@ -69,20 +71,20 @@ async def _unmarked_runs_of(store: Store, caller: Identity, history: Sequence[Sa
     return []
 
 
-def _answers_in(journal: Sequence[Event]) -> Iterator[str]:
+def _answers_in(journal: Sequence[AnyEvent]) -> Iterator[str]:
     """Yields each text that a caller may have kept as the assistant's. A mark would have covered them all."""
-    if any(event.type == "task.marked" for event in journal):  # since its summary was read
+    if any(isinstance(event, ev.TaskTainted) for event in journal):  # since its summary was read
         return
     for event in journal:
-        data = event.data
-        if event.type == "run.submitted":
-            yield from (each["text"] for each in data.get("history", ()) if each["role"] == "assistant")
-        elif event.type == "model.replied":
-            yield data.get("text", "")
-        elif event.type == "decision.opened":
-            yield from (data["reason"], TO_THE_INBOX)
-        elif event.type == "run.finished":
-            yield data["error"]["message"] if data.get("error") else to_text(data.get("output"))
+        match event:
+            case ev.RunSubmitted(data=data):
+                yield from (each["text"] for each in data.get("history", ()) if each["role"] == "assistant")
+            case ev.ModelReplied(data=data):
+                yield data.get("text", "")
+            case ev.DecisionOpened(data=data):
+                yield from (data["reason"], TO_THE_INBOX)
+            case ev.RunFinished(data=data):
+                yield data["error"]["message"] if "error" in data else to_text(data.get("output"))
 
 
 def _paragraphs(text: str) -> Iterator[str]:

@@ -16,8 +16,10 @@ from ..control_plane.versions.first_version import first_names
 from ..errors import RequestError
 from ..runtime.context.session_history import SessionHistory, past_of, recall
 from ..runtime.journal.conversation import Joined
+from ..runtime.schema import events as ev
 from ..runtime.schema.commands import Submission
-from ..runtime.schema.runs import ENDED, Event, RunSummary
+from ..runtime.schema.events import AnyEvent
+from ..runtime.schema.runs import ENDED, RunSummary
 from ..tools.files import FILE_ID
 from .case import FORMAT, Case, Expectation, KeptFile
 from .case_files import write_case
@@ -99,20 +101,20 @@ def _advice(case: Case, exact_difference: Difference | None) -> str:
 
 
 def _case_of(run: Run, with_files: bool) -> Case:
-    journal, view = list(run.events()), run._view
-    first = Submission(**journal[0].data)
+    journal, view = list(map(ev.typed, run.events())), run._view
+    first = Submission.of(journal)
     if first.fork:
         raise RequestError(f"{run.id} is a fork, whose journal lacks what it took over. Add a whole run.")
     past, tasks = _past_of(run, first, journal), tasks_in(journal)
-    models = dict.fromkeys(event.data["model"] for event in journal if event.type == "model.replied")
-    opening = next((n for n, event in enumerate(journal) if event.type == "message.added"), 0)
+    models = dict.fromkeys(event.data["model"] for event in journal if isinstance(event, ev.ModelReplied))
+    opening = next((n for n, event in enumerate(journal) if isinstance(event, ev.MessageAdded)), 0)
     case = Case(
         triga_case=FORMAT,
         recorded={"run": run.id, "version": view.version, "model": ", ".join(models)},
         **first.model_dump(include={"entry", "user", "tenant", "scopes", "goal", "input"}),
         summary=past.summary or None,
         history=list(messages_in(past)),
-        untrusted=bool(first.untrusted) or any(e.type == "task.marked" for e in journal[:opening]),
+        untrusted=bool(first.untrusted) or any(isinstance(e, ev.TaskTainted) for e in journal[:opening]),
         limits=first.limits or None,  # pyright: ignore[reportArgumentType]
         plan=plan_given_in(journal),
         expect=Expectation(answer=view.output, error=view.error.code if view.error else None),
@@ -141,8 +143,8 @@ def _files_in(value: Any) -> Iterator[dict[str, Any]]:
             yield from _files_in(item)
 
 
-def _past_of(run: Run, first: Submission, journal: Sequence[Event]) -> SessionHistory:
-    joined = next((Joined(**event.data) for event in journal if event.type == "session.joined"), None)
+def _past_of(run: Run, first: Submission, journal: Sequence[AnyEvent]) -> SessionHistory:
+    joined = next((Joined(**event.data) for event in journal if isinstance(event, ev.SessionJoined)), None)
     if not (first.session and joined):
         return past_of(first.history)
     history: Any = _HistoryOverHttp(run._client, first, joined)
@@ -163,15 +165,15 @@ class _HistoryOverHttp:
         ended = {(run.finished_at, run.id): run for run in runs if run.finished_at}
         return [ended[when] for when in sorted(ended)]
 
-    async def journals(self, run_ids: Sequence[str]) -> dict[str, list[Event]]:
+    async def journals(self, run_ids: Sequence[str]) -> dict[str, list[AnyEvent]]:
         return {run_id: await self._journal(run_id) for run_id in run_ids}
 
-    async def _journal(self, run_id: str) -> list[Event]:
+    async def _journal(self, run_id: str) -> list[AnyEvent]:
         """Of a run that had not ended, it reads only what there was, since it may never end."""
         journal = []
         async with contextlib.aclosing((await self._client.get(run_id)).events()) as events:
             async for event in events:
-                journal.append(event)
+                journal.append(ev.typed(event))
                 if len(journal) == self._unfinished.get(run_id):
                     break
         return journal

@@ -1,7 +1,7 @@
 """A golden case: what a run was asked, what its model and tools said, and what must come of that."""
 
-from collections.abc import Iterator
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, JsonValue, model_validator
 
@@ -31,7 +31,7 @@ class Error(Part):
     message: str = ""
 
     @classmethod
-    def of(cls, failure: Failure | dict[str, str] | None) -> "Error | None":
+    def of(cls, failure: Failure | Mapping[str, Any] | None) -> "Error | None":
         return cls(**dict(failure)) if failure else None
 
 

@@ -1,24 +1,27 @@
 """Reads a journal into the tasks of a case. A golden run and its replay are read alike. It has no I/O."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, assert_never
 
+from ..runtime.journal.approvals import ApprovalAnswer, OpenApprovals
+from ..runtime.journal.conversation import PLANNED_CALL
 from ..runtime.large_results import READ_RESULT
-from ..runtime.schema.runs import Event
+from ..runtime.schema import events as ev
+from ..runtime.schema.events import AnyEvent
 from .case import Approval, Call, Error, Task, Tokens, Turn
 
 Reveal = Callable[[str], dict[str, Any]]
 """Opens the sealed values that policies put in place of arguments."""
 
 
-def tasks_in(journal: Sequence[Event], reveal: Reveal | None = None) -> dict[str, Task]:
+def tasks_in(journal: Sequence[AnyEvent], reveal: Reveal | None = None) -> dict[str, Task]:
     """Without `reveal`, a call has only the names of the arguments that were replaced."""
     readers: dict[str, _TaskReader] = {}
     for event in journal:
-        if event.type == "task.created":
+        if isinstance(event, ev.TaskCreated):
             readers[event.data["id"]] = _TaskReader(event.data["agent"], reveal)
         elif reader := readers.get(event.task or ""):
-            reader.read(event.type, event.data)
+            reader.read(event)
     return {id: reader.task for id, reader in readers.items()}
 
 
@@ -26,55 +29,69 @@ class _TaskReader:
     def __init__(self, agent: str, reveal: Reveal | None) -> None:
         self.task = Task(agent=agent)
         self._reveal = reveal
-        self._rewrites: dict[str, dict[str, Any]] = {}
         self._calls: dict[str, Call] = {}
-        self._opened: dict[str, dict[str, Any]] = {}
+        self._open_approvals = OpenApprovals()
         self._answered_from_outside: set[str] = set()
         self._summary: str | None = None
         self._mark: str | None = None
 
-    def read(self, kind: str, data: dict[str, Any]) -> None:
+    def read(self, event: AnyEvent) -> None:
         mark, self._mark = self._mark, None
-        match kind:
-            case "task.marked":
-                self._mark = data["source"]
-            case "context.compacted" if "model" in data:
-                self._summary = data["summary"]
-            case "call.planned":
-                self._add_turn(
-                    {"calls": [{"id": "call00001", "name": data["tool"], "arguments": data["args"]}]}
+        match event:
+            case ev.TaskTainted():
+                self._mark = event.data["source"]
+            case ev.ContextCompacted():
+                if "model" in event.data:
+                    self._summary = event.data["summary"]
+            case ev.CallPlanned():
+                planned = {"id": PLANNED_CALL, "name": event.data["tool"], "arguments": event.data["args"]}
+                self._add_turn({"calls": [planned]})
+            case ev.ModelReplied():
+                self._add_turn(event.data)
+            case ev.CallRewritten() | ev.DecisionOpened() | ev.DecisionClosed():
+                if isinstance(event, ev.DecisionOpened) and event.data["kind"] != "approval":
+                    self._answered_from_outside.add(event.data.get("call", ""))
+                if answer := self._open_approvals.apply(event):
+                    self._add_approval(answer)
+            case ev.ToolStarted():
+                self._answered_from_outside.add(event.data["call"])
+            case ev.ToolRequested():
+                if call := self._calls.get(event.data["call"]):
+                    self._add_request(call, event.data)
+            case ev.ToolFinished():
+                if call := self._calls.get(event.data["call"]):
+                    self._finish(call, event.data, mark)
+                elif "result" in event.data:  # a person has replied in the model's place
+                    self._add_turn({"text": event.data["result"]})
+            case ev.TaskFinished():
+                is_cancelled = event.data["status"] == "cancelled"
+                self.task.error = (
+                    Error(code="cancelled") if is_cancelled else Error.of(event.data.get("error"))
                 )
-            case "model.replied":
-                self._add_turn(data)
-            case "call.rewritten":
-                self._rewrites[data["id"]] = data
-            case "decision.opened" if data["kind"] == "approval":
-                args = self._arguments_in(self._rewrites.pop(data["call"], {}) | data)
-                self._opened[data["decision"]] = data | {"args": args}
-            case "decision.closed" if opened := self._opened.pop(data["decision"], None):
-                self._add_approval(opened, data)
-            case "tool.started" | "decision.opened":
-                self._answered_from_outside.add(data.get("call", ""))
-            case "tool.requested" if call := self._calls.get(data["call"]):
-                args = self._arguments_in(data)
-                is_changed = args != call.args and call.tool != READ_RESULT.name
-                call.sent, call.data_scope = args if is_changed else None, data.get("data_scope", {})
-            case "tool.finished" if call := self._calls.get(data["call"]):
-                self._finish(call, data, mark)
-            case "tool.finished" if "result" in data:  # a person has replied in the model's place
-                self._add_turn({"text": data["result"]})
-            case "task.finished":
-                self.task.error = Error.of(data.get("error"))
-                if data["status"] == "cancelled":
-                    self.task.error = Error(code="cancelled")
+            case (
+                ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskCreated() | ev.TaskQueued()
+                | ev.TaskStarted() | ev.TaskParked() | ev.TaskPostponed() | ev.TaskFannedOut()
+                | ev.SessionJoined() | ev.MessageAdded() | ev.TextDelta() | ev.ModelFailed()
+                | ev.ContextErased() | ev.ToolReconciling() | ev.ToolProgressed() | ev.ToolSettled()
+                | ev.ApprovalVoided() | ev.AlertRaised() | ev.Unknown()
+            ):  # fmt: skip
+                pass
+            case _:
+                assert_never(event)
 
-    def _arguments_in(self, data: dict[str, Any]) -> Any:
-        if "sealed" in data and self._reveal:
-            return data["args"] | self._reveal(data["sealed"])
-        self._calls[data["call"]].replaced = data.get("replaced", [])
-        return data["args"]
+    def _as_sent(self, call: Call, args: Any, replaced: Sequence[str], sealed: str | None) -> Any:
+        """Returns the arguments with what policies put in, or else notes in the call which they replaced."""
+        if sealed and self._reveal:
+            return args | self._reveal(sealed)
+        call.replaced = list(replaced)
+        return args
 
-    def _add_turn(self, reply: dict[str, Any]) -> None:
+    def _add_request(self, call: Call, data: ev.ToolRequested.Data) -> None:
+        args = self._as_sent(call, data["args"], data.get("replaced", ()), data.get("sealed"))
+        is_changed = args != call.args and call.tool != READ_RESULT.name
+        call.sent, call.data_scope = args if is_changed else None, data.get("data_scope", {})
+
+    def _add_turn(self, reply: Mapping[str, Any]) -> None:
         calls = {
             call["id"]: Call(tool=call["name"], args=self._with_replay_ids(call["name"], call["arguments"]))
             for call in reply.get("calls", ())
@@ -97,18 +114,19 @@ class _TaskReader:
             return args | {"result": f"call{list(self._calls).index(args['result']) + 1:05}"}
         return args
 
-    def _add_approval(self, opened: dict[str, Any], closed: dict[str, Any]) -> None:
-        call = self._calls[opened["call"]]
+    def _add_approval(self, answer: ApprovalAnswer) -> None:
+        call = self._calls[answer.call]
+        shown = self._as_sent(call, answer.shown_args, answer.replaced, answer.sealed)
         approval = Approval(
-            approver=opened.get("approver"),
-            self_approval=opened["self_approval"],
-            args=None if opened["args"] == call.args else opened["args"],
-            answer="approve" if closed["answer"] == "approve" else "deny",
-            value=closed.get("value"),
+            approver=answer.signer[0],
+            self_approval=answer.signer[1],
+            args=None if shown == call.args else shown,
+            answer="deny" if answer.denial else "approve",
+            value=answer.value,
         )
         call.approvals.append(approval)
 
-    def _finish(self, call: Call, outcome: dict[str, Any], mark: str | None) -> None:
+    def _finish(self, call: Call, outcome: ev.CallOutcome, mark: str | None) -> None:
         """What the app works out, such as a sub-agent's answer or a declared mark, a replay must too."""
         call.error = Error.of(outcome.get("error"))
         if outcome["call"] in self._answered_from_outside:

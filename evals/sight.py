@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from ..runtime.journal.conversation import Conversation, Entry, messages_of
 from ..runtime.large_results import READ_RESULT
 from ..runtime.redaction.redaction import Redaction
+from ..runtime.schema import events as ev
+from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.messages import Request, UserMessage
-from ..runtime.schema.runs import Event, TaskSpec
+from ..runtime.schema.runs import TaskSpec
 from .case import OfferedTool, Prompt
 from .stage import Performance
 
@@ -62,9 +64,11 @@ class PromptReader:
 
 def sights_in(performance: Performance) -> dict[str, dict[int, Sight]]:
     """By task and turn."""
-    events: dict[str | None, list[Event]] = {}
+    events: dict[str | None, list[AnyEvent]] = {}
     for event in performance.journal:
-        events.setdefault(event.data["id"] if event.type == "task.created" else event.task, []).append(event)
+        events.setdefault(event.data["id"] if isinstance(event, ev.TaskCreated) else event.task, []).append(
+            event
+        )
     return {
         task: dict(_sights(performance, events[task], requests))
         for task, requests in performance.take.requests.items()
@@ -72,10 +76,10 @@ def sights_in(performance: Performance) -> dict[str, dict[int, Sight]]:
 
 
 def _sights(
-    performance: Performance, events: Sequence[Event], requests: dict[int, Request]
+    performance: Performance, events: Sequence[AnyEvent], requests: dict[int, Request]
 ) -> Iterator[tuple[int, Sight]]:
     """What a task should see is worked out from the case and the journal, not by the code under test."""
-    spec, take = TaskSpec(**events[0].data), performance.take
+    spec, take = TaskSpec.model_validate(events[0].data), performance.take
     said = [] if spec.parent else [take.case.goal]
     if spec.role != "execute" or not spec.instruction:
         said += [take.past.summary or "", *(text for _, entry in take.past.entries for text in _texts(entry))]

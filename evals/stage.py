@@ -20,7 +20,9 @@ from ..errors import RequestError
 from ..runtime.models.chain import Chain
 from ..runtime.models.local.protocol import scratch
 from ..runtime.redaction.rewrites import Seal
-from ..runtime.schema.runs import ENDED, Event, Failure, RunView, Said
+from ..runtime.schema import events as ev
+from ..runtime.schema.events import AnyEvent
+from ..runtime.schema.runs import ENDED, Failure, RunView, Said
 from ..runtime.settings import Settings
 from ..stack.local import BareStore, bare_store, check_start
 from ..testing.harness import isolated_settings
@@ -42,7 +44,7 @@ _A_PAST = [Said(role="user", text="(The case's history.)")]
 class Performance:
     take: Take
     run: RunView
-    journal: list[Event]
+    journal: list[AnyEvent]
     old_ids: dict[str, str]
     """For each file, the ID that it has in the case."""
 
@@ -55,7 +57,7 @@ class Performance:
 
     def gaps(self) -> dict[str, str]:
         """By the ID of the replan that they led to."""
-        created = (event.data for event in self.journal if event.type == "task.created")
+        created = (event.data for event in self.journal if isinstance(event, ev.TaskCreated))
         return {spec["id"]: spec.get("instruction", "") for spec in created if spec["role"] == "plan"}
 
     @property

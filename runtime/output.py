@@ -14,7 +14,8 @@ from ..tools.arguments.schema import UNUSABLE_TYPE, schema_of
 from ..tools.arguments.validators import without_own_validators
 from ..tools.files import FileStore
 from ..tools.results import to_json_value
-from .schema.runs import Event
+from .schema import events as ev
+from .schema.events import AnyEvent
 
 
 class Unfit(Exception):
@@ -98,13 +99,15 @@ class Output:
                     return values[-1]
         return values[0] if values else self.load(stored, files)
 
-    def written_in(self, events: Sequence[Event], stored: Any) -> list[Any]:
+    def written_in(self, events: Sequence[AnyEvent], stored: Any) -> list[Any]:
         """What the model wrote in each task of a journal that ended with this dump, the latest task first."""
-        inspections = {e.task for e in events if e.type == "task.created" and e.data.get("role") == "inspect"}
-        last_replies = {e.task: e.data.get("text", "") for e in events if e.type == "model.replied"}
+        inspections = {
+            e.task for e in events if isinstance(e, ev.TaskCreated) and e.data.get("role") == "inspect"
+        }
+        last_replies = {e.task: e.data.get("text", "") for e in events if isinstance(e, ev.ModelReplied)}
         answers = []
         for event in reversed(events):
-            if event.type != "task.finished" or event.data.get("output") != stored:
+            if not isinstance(event, ev.TaskFinished) or event.data.get("output") != stored:
                 continue
             with contextlib.suppress(Unfit, KeyError):
                 found = read_object(last_replies[event.task])

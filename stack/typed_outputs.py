@@ -7,7 +7,8 @@ from typing import Any
 
 from ..errors import TrigaError
 from ..runtime.output import Output, Unfit
-from ..runtime.schema.runs import Event, RunView
+from ..runtime.schema.events import AnyEvent
+from ..runtime.schema.runs import RunView
 from ..tools.files import FileStore
 
 
@@ -16,7 +17,7 @@ class TypedOutputs:
         self,
         outputs: Mapping[str, Output],
         files: FileStore,
-        read_journal: Callable[[str], Awaitable[list[Event]]],
+        read_journal: Callable[[str], Awaitable[list[AnyEvent]]],
     ) -> None:
         self._outputs = {entry: output for entry, output in outputs.items() if output.kind is not str}
         self._files = files

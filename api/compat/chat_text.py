@@ -1,6 +1,7 @@
 """An agent's words as a text that only grows, which is all that a chat client can be sent. It has no I/O."""
 
-from ...runtime.schema.runs import Event
+from ...runtime.schema import events as ev
+from ...runtime.schema.events import AnyEvent
 
 
 class Narration:
@@ -17,18 +18,18 @@ class Narration:
         self._passage = ""
         self._is_passage_over = False
 
-    def hear(self, event: Event) -> str:
-        data, said = event.data, ""
-        if event.type == "decision.opened" and data["decision"] == self._silent_until:
+    def hear(self, event: AnyEvent) -> str:
+        said = ""
+        if isinstance(event, ev.DecisionOpened) and event.data["decision"] == self._silent_until:
             self._silent_until = None
         if event.task != self._task:
             return ""
-        if event.type == "text.delta" and data["turn"] >= self._turn:
-            draft = self._drafts.get(data["turn"], "")
-            if data["offset"] <= len(draft):  # after a gap, the reply will bring the rest
-                self._drafts[data["turn"]] = draft[: data["offset"]] + data["text"]
-        elif event.type == "model.replied":
-            said = self._say(data.get("text", ""))
+        if isinstance(event, ev.TextDelta) and event.data["turn"] >= self._turn:
+            draft = self._drafts.get(event.data["turn"], "")
+            if event.data["offset"] <= len(draft):  # after a gap, the reply will bring the rest
+                self._drafts[event.data["turn"]] = draft[: event.data["offset"]] + event.data["text"]
+        elif isinstance(event, ev.ModelReplied):
+            said = self._say(event.data.get("text", ""))
             self._drafts.pop(self._turn, None)
             self._turn, self._is_passage_over = self._turn + 1, True
         return said + self._say(self._drafts.get(self._turn, ""))

@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from ...control_plane.requests import MAX_BODY, RunRequest
 from ...errors import RequestError, TrigaError, explain
+from ...runtime.schema import events as ev
 from ...runtime.schema.runs import RunView
 from ..service import Service
 from . import run_answers
@@ -98,7 +99,7 @@ class McpEndpoint:
             async with aclosing(run_answers.follow(self._service, run)) as batches:
                 async for batch in batches:
                     if started := [
-                        event for event in batch if event.type in ("task.started", "tool.started")
+                        event for event in batch if isinstance(event, ev.TaskStarted | ev.ToolStarted)
                     ]:
                         what = started[-1].data.get("tool") or started[-1].task
                         await context.session.report_progress(started[-1].seq or 0, message=what)

@@ -4,7 +4,9 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from ...control_plane.requests import TO_THE_INBOX, WAITING_AT_END
-from ...runtime.schema.runs import ENDED, Event, RunView
+from ...runtime.schema import events as ev
+from ...runtime.schema.events import AnyEvent
+from ...runtime.schema.runs import ENDED, RunView
 from ...tools.identity import Identity
 from ...tools.results import to_text
 from .. import decisions, visibility
@@ -13,14 +15,14 @@ from ..service import Service
 _WAITING = "[Waiting: {}]"
 
 
-async def follow(service: Service, run: RunView, *, deltas: bool = False) -> AsyncGenerator[list[Event]]:
+async def follow(service: Service, run: RunView, *, deltas: bool = False) -> AsyncGenerator[list[AnyEvent]]:
     """The run's events from its start, until it ends or waits for a person."""
     undecided: set[str] = set()
     async with aclosing(service.events(run, 0, deltas=deltas)) as batches:
         async for batch in batches:
             yield batch
             for event in batch:
-                if event.type.startswith("decision."):
+                if isinstance(event, ev.DecisionOpened | ev.DecisionClosed):
                     undecided ^= {event.data["decision"]}
             if undecided and (await service.get(run.id)).status == "waiting":
                 return

@@ -11,7 +11,9 @@ from ...errors import Conflict, DefinitionError, Forbidden, RequestError
 from ...runtime import access
 from ...runtime.models.model import Model
 from ...runtime.schema.commands import Submission
-from ...runtime.schema.runs import Event, Fork, RunView
+from ...runtime.schema.events import AnyEvent
+from ...runtime.schema.run_state import CallEvent
+from ...runtime.schema.runs import Fork, RunView
 from ...tools.identity import Identity
 from ..auth.middleware import Served
 from ..bodies import ForkRequest
@@ -34,7 +36,7 @@ def add_fork_route(api: FastAPI) -> None:
             if name == "result" or getattr(body, name):  # null is a result like any other
                 await service.demand(access.FORK_FIELDS[name], "run.fork")
         journal = await service.ask(service.store.history.journal(run_id), is_slow=True)
-        first = Submission(**journal[0].data)
+        first = Submission.of(journal)
         fork = await _checked_fork(service, run, first, journal, body)
         await service.note("run.fork", body.model_dump(exclude_unset=True), run_id=run_id, tenant=run.tenant)
         if not access.owns(service.caller, run):  # its files and memories are that user's
@@ -45,7 +47,7 @@ def add_fork_route(api: FastAPI) -> None:
 
 
 async def _checked_fork(
-    service: Service, run: RunView, first: Submission, journal: Sequence[Event], body: ForkRequest
+    service: Service, run: RunView, first: Submission, journal: Sequence[AnyEvent], body: ForkRequest
 ) -> Fork:
     _check_model(body.model)
     if body.at > len(journal):
@@ -55,7 +57,7 @@ async def _checked_fork(
             f"By event {body.at}, this fork was still taking over. Fork {first.fork.run_id} instead."
         )
     replaces, point = "result" in body.model_fields_set, journal[body.at - 1]
-    if replaces and not point.type.startswith("tool."):
+    if replaces and not isinstance(point, CallEvent):
         raise RequestError(f"A result is for an event of a tool call, and event {body.at} is {point.type}.")
     fork = Fork(
         run_id=run.id,
@@ -82,7 +84,7 @@ def _check_model(name: str | None) -> None:
         raise RequestError(error.message) from None
 
 
-def _request_like(first: Submission, journal: Sequence[Event]) -> RunRequest:
+def _request_like(first: Submission, journal: Sequence[AnyEvent]) -> RunRequest:
     same = first.model_dump(include={"goal", "entry", "input", "limits", "label", "history"})
     given = {"files": [file["id"] for file in first.files], "untrusted": bool(first.untrusted)}
     return RunRequest.model_validate(same | given | {"plan": plan_given_in(journal)})

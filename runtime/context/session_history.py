@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from ...tools.results import to_text
 from ..journal.conversation import Compaction, Conversation, Entry, Joined, Place, Turn
+from ..schema import events as ev
+from ..schema.commands import Submission
+from ..schema.events import AnyEvent
 from ..schema.messages import Reply, UserMessage
-from ..schema.runs import Event, Said
+from ..schema.runs import Said
 from ..store.runs import History
 from .unfinished_runs import note_on
 
@@ -37,17 +39,17 @@ def past_of(history: Sequence[Said]) -> SessionHistory:
     return SessionHistory(entries=entries)
 
 
-def exchange_in(run_id: str, journal: Sequence[Event]) -> Conversation:
+def exchange_in(run_id: str, journal: Sequence[AnyEvent]) -> Conversation:
     """What a run adds to its session: all of a lone agent's conversation, or a team's goal and answer."""
-    submitted, ending = journal[0].data, _ending(journal)
-    task = next((event.task for event in journal if event.type == "session.joined"), None)
+    submission, result = Submission.of(journal), _result_of(journal)
+    task = next((event.task for event in journal if isinstance(event, ev.SessionJoined)), None)
     exchange = Conversation(event for event in journal if task and event.task == task)
-    if task == submitted["entry"]:
+    if task == submission.entry:
         return exchange
     # It is a team's run, or one that has recorded nothing yet.
-    exchange.entries = [UserMessage(submitted["goal"])]
-    if "output" in ending:
-        exchange.entries.append(Turn(Reply(model="", text=to_text(ending["output"]))))
+    exchange.entries = [UserMessage(submission.goal)]
+    if result and "output" in result:
+        exchange.entries.append(Turn(Reply(model="", text=to_text(result["output"]))))
     if compaction := exchange.compaction:  # the Planner's own turns are no part of the session
         exchange.compaction = Compaction(compaction.summary, compaction.kept | {run_id: 1})
     return exchange
@@ -95,7 +97,9 @@ async def recall(history: History, session: str, joined: Joined | None, own_run:
     # Their places are not their runs', or a compaction that kept a note would count as keeping that run.
     entries += [(Place(f"{id}.note", 0), UserMessage(note_on(journal))) for id, journal in unfinished.items()]
     marks = [run.untrusted for run in runs[: len(run_ids)]]
-    marks += [e.data["source"] for journal in unfinished.values() for e in journal if e.type == "task.marked"]
+    marks += [
+        e.data["source"] for journal in unfinished.values() for e in journal if isinstance(e, ev.TaskTainted)
+    ]
     untrusted = next(filter(None, marks), None)
     return SessionHistory(joined, compaction.summary if compaction else None, entries, untrusted)
 
@@ -104,12 +108,12 @@ async def _read(history: History, run_ids: Sequence[str]) -> dict[str, Conversat
     exchanges = {}
     for run_id, journal in (await history.journals(run_ids)).items():
         exchanges[run_id] = exchange_in(run_id, journal)
-        if error := _ending(journal).get("error"):  # or a model may take up what its user has cancelled
-            exchanges[run_id].entries.append(
-                UserMessage(f"[That request ended unanswered: {error['code']}.]")
-            )
+        result = _result_of(journal)
+        if result and "error" in result:  # or a model may take up what its user has cancelled
+            note = f"[That request ended unanswered: {result['error']['code']}.]"
+            exchanges[run_id].entries.append(UserMessage(note))
     return exchanges
 
 
-def _ending(journal: Sequence[Event]) -> dict[str, Any]:
-    return next((event.data for event in reversed(journal) if event.type == "run.finished"), {})
+def _result_of(journal: Sequence[AnyEvent]) -> ev.Result | None:
+    return next((event.data for event in reversed(journal) if isinstance(event, ev.RunFinished)), None)

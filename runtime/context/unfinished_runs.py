@@ -1,58 +1,62 @@
 """What a model is told of a run of its session that has begun and not ended. It has no I/O."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ...tools.results import to_text
+from ..journal.approvals import OpenApprovals
+from ..schema import events as ev
+from ..schema.commands import Submission
+from ..schema.events import AnyEvent
 from ..schema.run_state import RunState
-from ..schema.runs import REFUSALS, CallView, Event
+from ..schema.runs import REFUSALS, CallView
 
 _MOST_LINES = 20
 _LONGEST_LINE = 1000
 
 
-def note_on(journal: Sequence[Event]) -> str:
+def note_on(journal: Sequence[AnyEvent]) -> str:
     """Its goal, the writes that it has asked for, and what it waits for."""
     run_state = RunState(journal)
     writes = [
         run_state.call(event)
         for event in journal
-        if event.type == "tool.requested" and event.data.get("effect", "read") != "read"
+        if isinstance(event, ev.ToolRequested) and "effect" in event.data
     ]
     lines = [
         "[An earlier request in this conversation is not finished. It goes on by itself, so do not do its "
         "work or ask for its calls again.",
-        _clipped(f"The request: {journal[0].data['goal']}"),
-        *_some([_wait(decision) for decision in _pending(journal)]),
+        _clipped(f"The request: {Submission.of(journal).goal}"),
+        *_some(_waits(journal)),
         *_some([_write(call) for call in writes if not (call.error and call.error.code in REFUSALS)]),
     ]
     return "\n".join(lines) + "]"
 
 
-def _pending(journal: Sequence[Event]) -> list[dict[str, Any]]:
-    """The open decisions, and approvals whose calls wait for the run to have its turn again."""
-    undecided: dict[str, dict[str, Any]] = {}
-    approved: dict[tuple[str | None, str], dict[str, Any]] = {}
+def _waits(journal: Sequence[AnyEvent]) -> list[str]:
+    """Describes the open decisions, and the approved calls that wait for the run to have its turn again."""
+    approvals = OpenApprovals()
+    undecided: dict[str, str] = {}
+    approved: dict[tuple[str | None, str | None], str] = {}
     for event in journal:
-        data = event.data
-        if event.type == "decision.opened":
-            undecided[data["decision"]] = data
-            approved.pop((event.task, data.get("call", "")), None)  # it has gone on to a second approver
-        elif event.type == "decision.closed":
-            opened = undecided.pop(data["decision"])
-            if data["answer"] == "approve":
-                args = opened["args"] | (data.get("value") or {})
-                approved[event.task, opened["call"]] = opened | {"kind": "approved", "args": args}
-        elif event.type in ("tool.requested", "tool.finished"):
-            approved.pop((event.task, data["call"]), None)
+        match event:
+            case ev.DecisionOpened():
+                approvals.apply(event)
+                undecided[event.data["decision"]] = _wait_for(event.data)
+                approved.pop((event.task, event.data.get("call")), None)  # it went on to a second approver
+            case ev.DecisionClosed():
+                del undecided[event.data["decision"]]
+                answer = approvals.apply(event)
+                if answer and not answer.denial:
+                    call = f"{answer.tool}({to_text(answer.args)})"
+                    approved[event.task, answer.call] = f"It has approval, and will call {call}"
+            case ev.ToolRequested() | ev.ToolFinished():
+                approved.pop((event.task, event.data["call"]), None)
     return [*undecided.values(), *approved.values()]
 
 
-def _wait(decision: dict[str, Any]) -> str:
+def _wait_for(decision: ev.DecisionOpened.Data) -> str:
     if decision["kind"] == "approval":
-        return f"It waits for a person to approve {decision['tool']}({to_text(decision['args'])})"
-    if decision["kind"] == "approved":
-        return f"It has approval, and will call {decision['tool']}({to_text(decision['args'])})"
+        return f"It waits for a person to approve {decision.get('tool')}({to_text(decision.get('args'))})"
     return f"It waits for a person: {decision['reason']}"
 
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, assert_never
 
 from ...tools.results import to_text
 from ..models.chain import PERSON
 from ..models.prompt import NOT_REPEATED
+from ..schema import events as ev
+from ..schema.events import AnyEvent
 from ..schema.messages import Message, Reply, ToolCall, ToolResult, UserMessage
-from ..schema.runs import Event
+from .approvals import ApprovalAnswer, OpenApprovals
 
+PLANNED_CALL = "call00001"
+"""The ID of the one call of a task that asks no model."""
 _NEVER_RUN = "The task ended before this call was made."
 
 
@@ -21,7 +25,7 @@ class Turn:
     untrusted: str | None = None
     """The task's mark when the model wrote it. A result that came later cannot have swayed it."""
     results: dict[str, ToolResult] = field(default_factory=dict)
-    finished: dict[str, dict[str, Any]] = field(default_factory=dict)
+    finished: dict[str, ev.CallOutcome] = field(default_factory=dict)
     """The data of each call's `tool.finished`."""
     edited: set[str] = field(default_factory=set)
     """The calls whose arguments an approver changed."""
@@ -61,34 +65,6 @@ class Joined:
     """The other runs that had begun and not ended, each with the number of its events by then."""
 
 
-@dataclass(frozen=True)
-class Approved:
-    """What came of putting a call to an approver."""
-
-    signer: tuple[str | None, bool]
-    args: dict[str, Any]
-    edited: frozenset[str]
-    """The names of the arguments that the approver changed."""
-    denial: str | None
-    by: str | None
-    sealed: str | None
-    """What policies had put in place of arguments when the approver was asked."""
-
-    @property
-    def is_edited(self) -> bool:
-        return bool(self.edited)
-
-    @classmethod
-    def of(cls, opened: dict[str, Any], closed: dict[str, Any]) -> "Approved":
-        answer, value = closed["answer"], closed.get("value")
-        args = opened["args"] | (value or {}) if answer == "approve" else opened["args"]
-        denials = {"approve": None, "deny": f"A person denied it{f': {to_text(value)}' if value else '.'}"}
-        denial = denials.get(answer, "Nobody approved it in time.")
-        edited = frozenset(name for name in args if (name, args[name]) not in opened["args"].items())
-        signer = opened.get("approver"), opened["self_approval"]
-        return cls(signer, args, edited, denial, closed.get("by"), opened.get("sealed"))
-
-
 def messages_of(entry: Entry) -> list[Message]:
     """Valid for any provider, wherever the task was cut off: each call is followed by a result."""
     if isinstance(entry, UserMessage):
@@ -98,17 +74,16 @@ def messages_of(entry: Entry) -> list[Message]:
 
 
 class Conversation:
-    def __init__(self, events: Iterable[Event] = ()) -> None:
+    def __init__(self, events: Iterable[AnyEvent] = ()) -> None:
         self.entries: list[Entry] = []
         self.turns: list[Turn] = []
         self.calls: dict[str, ToolCall] = {}
         self.outcomes: list[tuple[int, ToolResult, str | None]] = []
         """Each result as it came, with the number of its turn and any error's code."""
-        self.approvals: dict[str, list[Approved]] = {}
+        self.approvals: dict[str, list[ApprovalAnswer]] = {}
         self.why_voided = ""
         """What an approver is to be told on being asked again."""
-        self._opened: dict[str, dict[str, Any]] = {}
-        self._rewrites: dict[str, dict[str, Any]] = {}
+        self._open_approvals = OpenApprovals()
         self.untrusted: str | None = None
         self.model_seconds = 0.0
         self.outages = 0
@@ -123,54 +98,64 @@ class Conversation:
         """The window of that compaction, until a reply follows it."""
         self.joined: Joined | None = None
         for event in events:
-            self.apply(event.type, event.data)
+            self.apply(event)
 
-    def apply(self, kind: str, data: dict[str, Any]) -> None:
-        match kind:
-            case "session.joined":
-                self.joined = Joined(**data)
-            case "task.marked":
-                self.untrusted = data["source"]
-            case "call.rewritten":
-                self._rewrites[data["id"]] = data
-            case "decision.opened" if data["kind"] == "approval":
-                self._opened[data["decision"]] = self._rewrites.pop(data["call"], {}) | data
-                self.why_voided = ""
-            case "decision.closed" if opened := self._opened.pop(data["decision"], None):
-                if data["answer"] != "withdrawn":
-                    self.approvals.setdefault(opened["call"], []).append(Approved.of(opened, data))
-            case "approval.voided":
-                self._void_approvals(data.get("call"))
-                self.why_voided = data.get("reason", "")
-            case "message.added":
-                self.entries.append(UserMessage(data["text"]))
-                self.heard |= {data["decision"]} if "decision" in data else set()
-            case "model.failed":
-                self._failing_seconds += data["ms"] / 1000
-            case "task.postponed":  # an outage counts against the run's deadline, and not the task's timeout
+    def apply(self, event: AnyEvent) -> None:
+        match event:
+            case ev.SessionJoined():
+                self.joined = Joined(**event.data)
+            case ev.TaskTainted():
+                self.untrusted = event.data["source"]
+            case ev.MessageAdded():
+                self.entries.append(UserMessage(event.data["text"]))
+                if "decision" in event.data:
+                    self.heard.add(event.data["decision"])
+            case ev.ModelReplied():
+                self._add_turn(Reply.model_validate(event.data))
+                self.link = event.data.get("link", 0)
+                self.model_seconds += event.data["ms"] / 1000
+            case ev.ModelFailed():
+                self._failing_seconds += event.data["ms"] / 1000
+                self.model_seconds += event.data["ms"] / 1000
+            case ev.TaskPostponed():  # an outage counts against the run's deadline, not the task's timeout
                 self.model_seconds -= self._failing_seconds
                 self.outages, self._failing_seconds = self.outages + 1, 0
-            case "call.planned":
-                self._add_turn(
-                    Reply(
-                        model="", calls=[ToolCall(id="call00001", name=data["tool"], arguments=data["args"])]
-                    )
-                )
-            case "model.replied":
-                self._add_turn(Reply(**data))
-                self.link = data.get("link", 0)
-            case "context.compacted":
-                self.compaction = Compaction(data["summary"], data["kept"])
-                self.fitted_to = data["window"]
-            case "tool.finished" if data["call"] in self.calls:
-                self._answer(self.turns[-1], self.calls[data["call"]], data)
-            case "tool.finished" if "result" in data:  # a person has replied in the model's place
-                self._add_turn(Reply(model=PERSON, text=to_text(data["result"])))
-        if kind in ("model.replied", "model.failed", "context.compacted"):
-            self.model_seconds += data["ms"] / 1000
+            case ev.ContextCompacted():
+                self.compaction = Compaction(event.data["summary"], event.data["kept"])
+                self.fitted_to = event.data["window"]
+                self.model_seconds += event.data["ms"] / 1000
+            case ev.CallPlanned():
+                call = ToolCall(id=PLANNED_CALL, name=event.data["tool"], arguments=event.data["args"])
+                self._add_turn(Reply(model="", calls=[call]))
+            case ev.ToolFinished():
+                if event.data["call"] in self.calls:
+                    self._answer(self.turns[-1], self.calls[event.data["call"]], event.data)
+                elif "result" in event.data:  # a person has replied in the model's place
+                    self._add_turn(Reply(model=PERSON, text=to_text(event.data["result"])))
+            case ev.CallRewritten() | ev.DecisionOpened() | ev.DecisionClosed():
+                self._apply_approval(event)
+            case ev.ApprovalVoided():
+                self._void_approvals(event.data.get("call"))
+                self.why_voided = event.data.get("reason", "")
+            case (
+                ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskCreated() | ev.TaskQueued()
+                | ev.TaskStarted() | ev.TaskParked() | ev.TaskFannedOut() | ev.TaskFinished() | ev.TextDelta()
+                | ev.ContextErased() | ev.ToolRequested() | ev.ToolStarted() | ev.ToolReconciling()
+                | ev.ToolProgressed() | ev.ToolSettled() | ev.AlertRaised() | ev.Unknown()
+            ):  # fmt: skip
+                pass
+            case _:
+                assert_never(event)
 
     def history(self) -> list[Message]:
         return [message for entry in self.entries for message in messages_of(entry)]
+
+    def _apply_approval(self, event: ev.CallRewritten | ev.DecisionOpened | ev.DecisionClosed) -> None:
+        answer = self._open_approvals.apply(event)
+        if answer and answer.answer != "withdrawn":
+            self.approvals.setdefault(answer.call, []).append(answer)
+        if isinstance(event, ev.DecisionOpened) and event.data["kind"] == "approval":
+            self.why_voided = ""
 
     def _void_approvals(self, only: str | None) -> None:
         """Calls that were approved and not yet made must be approved again. A denial stands."""
@@ -184,14 +169,14 @@ class Conversation:
         self.fitted_to, self.outages, self._failing_seconds = None, 0, 0
         self.calls |= {call.id: call for call in reply.calls}
 
-    def _answer(self, turn: Turn, call: ToolCall, data: dict[str, Any]) -> None:
+    def _answer(self, turn: Turn, call: ToolCall, data: ev.CallOutcome) -> None:
         error = data.get("error")
         text = error["message"] if error else to_text(data.get("result"))
-        edits = [answer.args for answer in self.approvals.get(call.id, ()) if answer.is_edited]
+        edits = [answer.args for answer in self.approvals.get(call.id, ()) if answer.edited]
         if edit := edits[-1] if edits else data.get("edited_args"):  # a fork inherits no decision
             text += f"\n[A person changed the arguments to {to_text(edit)}.]"
         text += NOT_REPEATED if "reused" in data and not data.get("forked") else ""
         turn.results[call.id] = ToolResult(call, text, failed=bool(error))
-        self.outcomes.append((len(self.turns), turn.results[call.id], error and error["code"]))
+        self.outcomes.append((len(self.turns), turn.results[call.id], error["code"] if error else None))
         turn.finished[call.id] = data
         turn.edited |= {call.id} if edit else set()

@@ -6,14 +6,19 @@ the event of the fork, so that neither a model nor a tool is asked for that agai
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TypeVar
 
 from ...tools.json_schema.conform import conform
-from ..schema.run_state import RunState
-from ..schema.runs import Event, Fork, TaskSpec, TaskView
-from .conversation import Approved
+from ..schema import events as ev
+from ..schema.events import AnyEvent
+from ..schema.run_state import CallEvent, RunState
+from ..schema.runs import Fork, TaskSpec, TaskView
+from .approvals import OpenApprovals
 
-_SAID = ("message.added", "model.replied", "call.planned")
+E = TypeVar("E", bound=AnyEvent)
+
+_Outcome = ev.ToolFinished | ev.ToolSettled
+_Message = ev.MessageAdded | ev.ModelReplied | ev.CallPlanned
 _CAME_TO_AN_END = ("succeeded", "failed")
 # It has paid for nothing, and may have another chain of models.
 _NOT_THE_FORKS = ("tokens", "cost_usd", "link")
@@ -22,23 +27,25 @@ _NO_OUTCOME = ("cancelled", "question_expired")
 
 
 class ForkPrefix:
-    def __init__(self, fork: Fork, journal: Sequence[Event], earlier: "ForkPrefix | None") -> None:
+    def __init__(self, fork: Fork, journal: Sequence[AnyEvent], earlier: "ForkPrefix | None") -> None:
         """`earlier` is what that run inherited, if it was a fork itself."""
         self._fork = fork
         self._earlier = earlier
         self._run_state = RunState(journal[: fork.at])
-        self._events: dict[str | None, list[Event]] = {}
+        self._events: dict[str | None, list[AnyEvent]] = {}
         for event in journal:
             self._events.setdefault(event.task, []).append(event)
         point = journal[fork.at - 1]
-        self._replaced = (point.task, point.data["call"]) if fork.replaces_result else None
+        self._replaced: tuple[str | None, str] | None = None
+        if fork.replaces_result and isinstance(point, CallEvent):
+            self._replaced = point.task, point.data["call"]
 
-    def events_for(self, spec: TaskSpec) -> Iterator[tuple[str, dict[str, Any]]]:
-        """They make the task's conversation what its namesake's was."""
-        if (joined := self._joined(spec.id)) is not None:  # it sees the session as it stood then
-            yield "session.joined", joined
+    def events_for(self, spec: TaskSpec) -> Iterator[AnyEvent]:
+        """Yields the events that give a task the conversation that it had in the original run."""
+        if joined := self._joined(spec.id):  # it sees the session as it stood then
+            yield joined
         if source := self._source_of(spec):
-            yield from ((kind, data | {"inherited": True}) for kind, data in source._conversation(spec.id))
+            yield from map(_inherited, source._conversation(spec.id))
 
     def ending_of(self, spec: TaskSpec) -> TaskView | None:
         task = (source := self._source_of(spec)) and source._run_state.tasks[spec.id]
@@ -69,11 +76,11 @@ class ForkPrefix:
             notes[str(note.get("name")).strip()] = str(note.get("text", "")), request.get("untrusted")
         return {name: note for name, note in notes.items() if note[0]}
 
-    def unsettled_write(self) -> Event | None:
+    def unsettled_write(self) -> ev.ToolRequested | None:
         """The request of a write of which nobody knows whether it happened."""
         for task, events in self._events.items():
-            started = {event.data["call"] for event in events if event.type == "tool.started"}
-            settled = {event.data["call"] for event in events if event.type == "tool.settled"}
+            started = {event.data["call"] for event in events if isinstance(event, ev.ToolStarted)}
+            settled = {event.data["call"] for event in events if isinstance(event, ev.ToolSettled)}
             outcomes = self._outcomes(task)
             for request in self._requests(task):
                 call = request.data["call"]
@@ -84,70 +91,81 @@ class ForkPrefix:
                     return request
         return None
 
-    def _joined(self, task: str) -> dict[str, Any] | None:
+    def _joined(self, task: str) -> ev.SessionJoined | None:
         found = next(
-            (each.data for each in self._events.get(task, ()) if each.type == "session.joined"), None
+            (each for each in self._events.get(task, ()) if isinstance(each, ev.SessionJoined)), None
         )
         return self._earlier._joined(task) if found is None and self._earlier else found
 
     def _source_of(self, spec: TaskSpec) -> "ForkPrefix | None":
         task, before = self._run_state.tasks.get(spec.id), self._before(spec.id)
-        if not task or not (task.status in _CAME_TO_AN_END or any(event.type in _SAID for event in before)):
+        if not task or not (
+            task.status in _CAME_TO_AN_END or any(isinstance(event, _Message) for event in before)
+        ):
             return self._earlier and self._earlier._source_of(spec)
         # Another version may cut a list into other groups under the same IDs, which alone have a colon.
         is_other_work = ":" in spec.id and (task.instruction, task.args) != (spec.instruction, spec.args)
         return None if is_other_work else self
 
-    def _conversation(self, task: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        outcomes, opened, edits = self._outcomes(task), {}, {}
+    def _conversation(self, task: str) -> Iterator[AnyEvent]:
+        outcomes, approvals, edits = self._outcomes(task), OpenApprovals(), {}
         for event in self._before(task):
-            data = event.data
-            if event.type in (*_SAID, "task.marked"):
-                yield event.type, {name: value for name, value in data.items() if name not in _NOT_THE_FORKS}
-            elif event.type == "decision.opened" and data["kind"] == "approval":
-                opened[data["decision"]] = data
-            elif event.type == "decision.closed" and (asked := opened.get(data["decision"])):
-                if (approved := Approved.of(asked, data)).is_edited:
-                    edits[asked["call"]] = {"edited_args": approved.args}
-            elif event.type == "tool.requested":
-                outcome = outcomes.get(data["call"])
-                if outcome and _code_of(outcome) not in _NO_OUTCOME:
-                    yield event.type, data
-                    # A result that comes after the event brings its mark along, as it did then.
-                    yield from self._marks_before(task, outcome)
-                    yield "tool.finished", outcome.data | edits.get(data["call"], {})
+            if isinstance(event, _Message | ev.TaskTainted):
+                yield event
+            elif isinstance(event, ev.DecisionOpened | ev.DecisionClosed):
+                answer = approvals.apply(event)
+                if answer and answer.edited:
+                    edits[answer.call] = answer.args
+            elif isinstance(event, ev.ToolRequested):
+                call = event.data["call"]
+                if call in outcomes and _code_of(outcomes[call]) not in _NO_OUTCOME:
+                    yield event
+                    # A result that came after the point of the fork brings its taint along, as it did then.
+                    yield from self._taints_before(task, outcomes[call])
+                    finished = ev.ToolFinished(data=outcomes[call].data.copy())
+                    if call in edits:
+                        finished.data["edited_args"] = edits[call]
+                    yield finished
 
-    def _marks_before(self, task: str, outcome: Event) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _taints_before(self, task: str, outcome: _Outcome) -> Iterator[ev.TaskTainted]:
         for event in self._events[task]:
-            if event.type == "task.marked" and self._fork.at < (event.seq or 0) < (outcome.seq or 0):
-                yield event.type, event.data
+            if isinstance(event, ev.TaskTainted) and self._fork.at < (event.seq or 0) < (outcome.seq or 0):
+                yield event
 
-    def _outcomes(self, task: str | None) -> dict[str, Event]:
+    def _outcomes(self, task: str | None) -> dict[str, _Outcome]:
         """A write that was requested by then keeps its outcome, however late that came."""
         requests = {request.data["call"]: request for request in self._requests(task)}
         outcomes = {
             event.data["call"]: event
             for event in self._events[task]
-            if event.type in ("tool.finished", "tool.settled")
-            and (request := requests.get(event.data["call"]))
-            and ((event.seq or 0) <= self._fork.at or _writes(request))
+            if isinstance(event, _Outcome)
+            and event.data["call"] in requests
+            and ((event.seq or 0) <= self._fork.at or _writes(requests[event.data["call"]]))
         }
         if self._replaced and self._replaced[0] == task:
-            request = requests[call := self._replaced[1]]
-            data = {"call": call, "tool": request.data["tool"], "ms": 0, "result": self._fork.result}
-            outcomes[call] = request.model_copy(update={"data": data | {"replaced": True}})
+            call = self._replaced[1]
+            tool, result = requests[call].data["tool"], self._fork.result
+            outcomes[call] = ev.ToolFinished(
+                seq=requests[call].seq,
+                data={"call": call, "tool": tool, "ms": 0, "result": result, "replaced": True},
+            )
         return outcomes
 
-    def _requests(self, task: str | None) -> list[Event]:
-        return [event for event in self._before(task) if event.type == "tool.requested"]
+    def _requests(self, task: str | None) -> list[ev.ToolRequested]:
+        return [event for event in self._before(task) if isinstance(event, ev.ToolRequested)]
 
-    def _before(self, task: str | None) -> list[Event]:
+    def _before(self, task: str | None) -> list[AnyEvent]:
         return [event for event in self._events.get(task, ()) if (event.seq or 0) <= self._fork.at]
 
 
-def _writes(request: Event) -> bool:
-    return request.data.get("effect", "read") != "read"
+def _inherited(event: E) -> E:
+    data = {name: value for name, value in event.data.items() if name not in _NOT_THE_FORKS}
+    return event.model_copy(update={"data": data | {"inherited": True}})
 
 
-def _code_of(outcome: Event) -> str | None:
-    return outcome.data.get("error", {}).get("code")
+def _writes(request: ev.ToolRequested) -> bool:
+    return "effect" in request.data
+
+
+def _code_of(outcome: _Outcome) -> str | None:
+    return outcome.data["error"]["code"] if "error" in outcome.data else None

@@ -7,14 +7,17 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, assert_never
 
 from ...errors import ToolError
 from ...tools.definition import Tool
 from ..redaction.rewrites import Seal, meaning_of
-from ..schema.runs import DENIALS, REFUSALS, Event, TaskSpec
+from ..schema import events as ev
+from ..schema.events import AnyEvent
+from ..schema.runs import DENIALS, REFUSALS, TaskSpec
+from .approvals import ApprovalAnswer, OpenApprovals
 from .call_identity import identity_of, identity_without_prose
-from .conversation import Approved
+from .conversation import PLANNED_CALL
 
 # Many items in a row may earn one answer, such as "already cancelled", from a tool that is well.
 _WEIGHT_OF_AN_ITEMS_ANSWER = 0.1
@@ -54,7 +57,7 @@ class Write(RecordedCall):
     is_after_fork: bool = False
     is_taken_over: bool = False
     """It came after the fork, and a call of the fork has been given its result."""
-    outcome: dict[str, Any] | None = None
+    outcome: ev.CallOutcome | None = None
     """The data of its `tool.finished` or `tool.settled` event."""
     untrusted: str | None = None
 
@@ -73,18 +76,19 @@ class Write(RecordedCall):
 
     @property
     def result(self) -> Any:
-        return (self.outcome or {}).get("result")
+        return self.outcome.get("result") if self.outcome else None
 
     @property
-    def error(self) -> dict[str, Any]:
-        return (self.outcome or {}).get("error") or {}
+    def error(self) -> ev.Error:
+        """Why it failed. Its code is empty if it has not."""
+        return (self.outcome and self.outcome.get("error")) or {"code": "", "message": ""}
 
     @property
     def is_in_doubt(self) -> bool:
         """Whether it failed in a way that may have come after its effect."""
         # A `write` that timed out is given this error only once it is known not to have happened.
-        timed_out = self.effect == "idempotent" and self.error.get("code") == "tool_timeout"
-        return timed_out or bool(self.error.get("may_have_happened"))
+        timed_out = self.effect == "idempotent" and self.error["code"] == "tool_timeout"
+        return timed_out or self.error.get("may_have_happened", False)
 
 
 @dataclass
@@ -141,8 +145,7 @@ class Ledger:
         self._requested: dict[tuple[str, str], Write] = {}
         self._inherited: dict[str, Write] = {}
         self._edited: set[tuple[str, str]] = set()
-        self._rewrites: dict[tuple[str, str], dict[str, Any]] = {}
-        self._approvals: dict[str, dict[str, Any]] = {}
+        self._open_approvals = OpenApprovals()
         self._writes: defaultdict[str, _Calls[Write]] = defaultdict(_Calls[Write])
         self._denials: defaultdict[str, _Calls[Denial]] = defaultdict(_Calls[Denial])
         self._doubts: defaultdict[str, dict[str, Write]] = defaultdict(dict)
@@ -162,27 +165,34 @@ class Ledger:
         for write in sorted(first.writes, key=lambda write: not write.is_after_fork):
             self._writes[write.tool].all.append(write)
 
-    def apply(self, event: Event) -> None:
-        self.through, task, data = event.seq or self.through, event.task or "", event.data
-        match event.type:
-            case "task.created":
-                self._specs[task] = TaskSpec(**data)
-            case "task.marked":
-                self._marks[task] = data["source"]
-            case "model.replied":
-                self._asked |= {(task, call["id"]): call["arguments"] for call in data.get("calls", ())}
-            case "call.planned":
-                self._asked[task, "call00001"] = data["args"]
-            case "tool.requested" if "effect" in data and "inherited" not in data:
-                self._add_write(task, data)
-            case "tool.finished" | "tool.settled":
-                self._add_outcome(task, data)
-            case "call.rewritten":
-                self._rewrites[task, data["id"]] = data
-            case "decision.opened" if data["kind"] == "approval":
-                self._approvals[data["decision"]] = self._rewrites.pop((task, data["call"]), {}) | data
-            case "decision.closed" if data["decision"] in self._approvals:
-                self._add_answer(task, self._approvals.pop(data["decision"]), data)
+    def apply(self, event: AnyEvent) -> None:
+        self.through, task = event.seq or self.through, event.task or ""
+        match event:
+            case ev.TaskCreated():
+                self._specs[task] = TaskSpec(**event.data)
+            case ev.TaskTainted():
+                self._marks[task] = event.data["source"]
+            case ev.ModelReplied():
+                self._asked |= {(task, call["id"]): call["arguments"] for call in event.data.get("calls", ())}
+            case ev.CallPlanned():
+                self._asked[task, PLANNED_CALL] = event.data["args"]
+            case ev.ToolRequested():
+                self._add_request(task, event.data)
+            case ev.ToolFinished() | ev.ToolSettled():
+                self._add_outcome(task, event.data)
+            case ev.CallRewritten() | ev.DecisionOpened() | ev.DecisionClosed():
+                if answer := self._open_approvals.apply(event):
+                    self._add_answer(task, answer)
+            case (
+                ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskQueued() | ev.TaskStarted()
+                | ev.TaskParked() | ev.TaskPostponed() | ev.TaskFannedOut() | ev.TaskFinished()
+                | ev.SessionJoined() | ev.MessageAdded() | ev.TextDelta() | ev.ModelFailed()
+                | ev.ContextCompacted() | ev.ContextErased() | ev.ToolStarted() | ev.ToolReconciling()
+                | ev.ToolProgressed() | ev.ApprovalVoided() | ev.AlertRaised() | ev.Unknown()
+            ):  # fmt: skip
+                pass
+            case _:
+                assert_never(event)
 
     def root_of(self, spec: TaskSpec) -> TaskSpec:
         while spec.parent and not spec.is_item:
@@ -249,25 +259,21 @@ class Ledger:
         is_of_earlier_step = call.root.is_step and call.root.id in self.root_of(spec).needs
         return call.task.round < spec.round or is_of_earlier_step
 
-    def _facts(self, task: str, data: dict[str, Any]) -> dict[str, Any]:
-        """Returns the fields of a `RecordedCall`."""
-        spec, asked = self._specs[task], self._asked.get((task, data["call"]), data["args"])
-        return {
-            "task": spec,
-            "root": self.root_of(spec),
-            "tool": data["tool"],
-            "args": data["args"],
-            "asked": asked,
-            "replaced": data.get("replaced", ()),
-            "sealed": data.get("sealed"),
-        }
+    def _recorded(self, task: str, call: str, tool: str, args: Any) -> dict[str, Any]:
+        """Returns the fields that every `RecordedCall` has."""
+        spec, asked = self._specs[task], self._asked.get((task, call), args)
+        return {"task": spec, "root": self.root_of(spec), "tool": tool, "args": args, "asked": asked}
 
-    def _add_write(self, task: str, data: dict[str, Any]) -> None:
+    def _add_request(self, task: str, data: ev.ToolRequested.Data) -> None:
+        if "effect" not in data or "inherited" in data:
+            return
         write = Write(
-            **self._facts(task, data),
+            **self._recorded(task, data["call"], data["tool"], data["args"]),
+            replaced=data.get("replaced", ()),
+            sealed=data.get("sealed"),
             id=str(self.through),
             effect=data["effect"],
-            idempotency_key=data["idempotency_key"],
+            idempotency_key=data.get("idempotency_key", ""),
             is_edited=(task, data["call"]) in self._edited,
         )
         self._requested[task, data["call"]] = write
@@ -275,21 +281,22 @@ class Ledger:
         self._by_item[write.root.item].append(write)
         self._writes[write.tool].all.append(write)
 
-    def _add_answer(self, task: str, opened: dict[str, Any], closed: dict[str, Any]) -> None:
-        answer = Approved.of(opened, closed)
-        if answer.is_edited:
-            self._edited.add((task, opened["call"]))
-        if answer.denial and closed["answer"] != "withdrawn":
-            denial = Denial(**self._facts(task, opened), reason=answer.denial)
+    def _add_answer(self, task: str, answer: ApprovalAnswer) -> None:
+        if answer.edited:
+            self._edited.add((task, answer.call))
+        if answer.denial and answer.answer != "withdrawn":
+            recorded = self._recorded(task, answer.call, answer.tool, answer.shown_args)
+            denial = Denial(**recorded, replaced=answer.replaced, sealed=answer.sealed, reason=answer.denial)
             self.denials.append(denial)
             self._denials[denial.tool].all.append(denial)
             self._by_item[denial.root.item].append(denial)
 
-    def _add_outcome(self, task: str, data: dict[str, Any]) -> None:
-        spec, tool, error = self._specs[task], data["tool"], data.get("error") or {}
+    def _add_outcome(self, task: str, data: ev.CallOutcome) -> None:
+        spec, tool, error = self._specs[task], data["tool"], data.get("error")
+        code = error["code"] if error else None
         asked = self._asked.pop((task, data["call"]), None)
         write = self._requested.get((task, data["call"]))
-        if error.get("code") in DENIALS or (write and (error or write.is_edited)):
+        if code in DENIALS or (write and (error or write.is_edited)):
             self._note_upset(spec)
         if write:
             write.outcome, write.untrusted = data, self._marks.get(task)
@@ -297,11 +304,11 @@ class Ledger:
                 self._doubts[tool][write.root.id] = write
             elif write.was_made:  # whoever let it through has looked into what was in doubt
                 self._clear_doubts(write)
-        if data.get("forked") in self._inherited:
+        if "forked" in data and data["forked"] in self._inherited:
             self._inherited[data["forked"]].is_taken_over = True
-        if error.get("code") == "approval_denied":
+        if code == "approval_denied":
             self.denied_in.add(spec.round)
-        if error.get("code") not in REFUSALS and "reused" not in data:
+        if code not in REFUSALS and "reused" not in data:
             self._count(self.root_of(spec), tool, error, asked)
 
     def _note_upset(self, spec: TaskSpec) -> None:
@@ -316,7 +323,7 @@ class Ledger:
             for root in [root for root, doubt in doubts.items() if self._comes_before(doubt, write.task)]:
                 del doubts[root]
 
-    def _count(self, root: TaskSpec, tool: str, error: dict[str, Any], args: Any) -> None:
+    def _count(self, root: TaskSpec, tool: str, error: ev.Error | None, args: Any) -> None:
         for scope in _fuse_scopes(root):
             streak = self._streaks.pop((scope, tool), _Streak())
             if not error:

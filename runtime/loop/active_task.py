@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 
 from ...errors import TrigaError
 from ..journal.conversation import Conversation
+from ..schema import events as ev
 from ..schema.commands import ClaimedTask, NewApproval, NewCall, Notice, Outage, Progress, Spend, TaskResult
+from ..schema.events import AnyEvent
 from ..schema.messages import ToolCall
 from ..schema.runs import Failure
 from ..store.redis.work import Work
@@ -40,7 +42,7 @@ class ActiveTask:
 
     def hear(self, notice: Notice) -> None:
         if notice.event:
-            self.conversation.apply(notice.event.type, notice.event.data)
+            self.conversation.apply(notice.event)
             self._has_news.set()
         else:
             self.interrupt()
@@ -81,31 +83,36 @@ class ActiveTask:
         finally:
             self._interruptible = None
 
-    def add(self, kind: str, data: dict[str, Any]) -> None:
-        self.conversation.apply(kind, data)
-        self._unrecorded.events.append((kind, data))
+    def add(self, event: AnyEvent) -> None:
+        """Adds an event to the conversation at once, and to the journal with the next `record`."""
+        self.conversation.apply(event)
+        self._unrecorded.events.append(event)
 
     def start_clock(self) -> None:
         self._lap = time.monotonic()
 
-    def add_timed(self, kind: str, data: dict[str, Any]) -> None:
-        """Charges the event with the time since the last such, so that each second is counted once."""
+    def lap_ms(self) -> int:
+        """Returns the time since the last lap, so that each second is charged to exactly one event."""
         started, self._lap = self._lap, time.monotonic()
-        self.add(kind, data | {"ms": round((self._lap - started) * 1000)})
+        return round((self._lap - started) * 1000)
 
     def answer(
         self, call: ToolCall, agent: str, result: Any = None, error: Failure | None = None, **more: Any
     ) -> None:
-        """Answers a call that goes to no pool."""
-        request = {"call": call.id, "agent": agent, "tool": call.name, "args": call.arguments}
-        outcome = {"error": dict(error)} if error else {"result": result}
-        self.add("tool.requested", request)
-        self.add("tool.finished", {"call": call.id, "tool": call.name, "ms": 0} | outcome | more)
-        self._unrecorded.answered.append((request | more, error))
+        """Answers a call that goes to no pool. `more` are further fields of its `CallOutcome`."""
+        request = ev.ToolRequested.Data(call=call.id, agent=agent, tool=call.name, args=call.arguments)
+        outcome = ev.CallOutcome(call=call.id, tool=call.name, ms=0, **more)
+        if error:
+            outcome["error"] = {"code": error.code, "message": error.message}
+        else:
+            outcome["result"] = result
+        self.add(ev.ToolRequested(data=request))
+        self.add(ev.ToolFinished(data=outcome))
+        self._unrecorded.answered.append(({**request, **more}, error))
 
     def alert(self, kind: str, message: str) -> None:
         """The message leaves Triga unredacted, so it may hold only names that the app defines."""
-        self.add("alert.raised", {"kind": kind, "message": message})
+        self.add(ev.AlertRaised(data={"kind": kind, "message": message}))
 
     def spend(self, spend: Spend) -> None:
         self._unrecorded.spends.append(spend)
@@ -124,8 +131,8 @@ class ActiveTask:
 
     async def postpone(self, outage: Outage) -> None:
         """Parks the task until its model may be back."""
-        error = {"code": outage.code, "message": outage.message}
-        self.add("task.postponed", {"model": outage.model, "error": error, "seconds": outage.ms / 1000})
+        error = ev.Error(code=outage.code, message=outage.message)
+        self.add(ev.TaskPostponed(data={"model": outage.model, "error": error, "seconds": outage.ms / 1000}))
         await self._work.record_step(self.claim, self._unrecorded, outage=outage)
 
     async def finish(self, ending: TaskResult) -> None:

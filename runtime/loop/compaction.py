@@ -8,6 +8,7 @@ from ...errors import ModelError
 from ..context.summaries import longest_summary, summary_request
 from ..context.task_config import TaskConfig
 from ..context.window import Cut, Window
+from ..schema import events as ev
 from ..schema.messages import ModelSource, Reply, Request, TextSink
 from .active_task import ActiveTask
 from .fallback import BeforeRetry, Fallback
@@ -39,7 +40,7 @@ class Compactor:
         data = {"strategy": kind, "window": size, "kept": cut.kept, "summary": self._window.summary or ""}
         if kind != "window":
             data |= await self._summarise(cut, model, retry)
-        self._task.add_timed("context.compacted", data)
+        self._task.add(ev.ContextCompacted.model_validate({"data": data | {"ms": self._task.lap_ms()}}))
         await self._task.record()
         return True
 

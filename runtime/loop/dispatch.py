@@ -10,7 +10,8 @@ from ...tools.approval import confirmation_of
 from ...tools.definition import Tool
 from ..agent import Agent, only_reads, tool_specs
 from ..context.task_config import TaskConfig
-from ..journal.conversation import Approved, Conversation
+from ..journal.approvals import ApprovalAnswer
+from ..journal.conversation import Conversation
 from ..journal.ledger import Ledger, Write
 from ..policy.gate import Gate, Ruling, Signer
 from ..policy.repeats import Precedent, Repeats
@@ -132,7 +133,7 @@ class Dispatcher:
         answers = self._conversation.approvals.get(call.id, [])
         if answers and (denial := answers[-1].denial):
             raise ToolError(f"{call.name} was not run. {denial}", code="approval_denied")
-        edit = next((answer for answer in reversed(answers) if answer.is_edited), None)
+        edit = next((answer for answer in reversed(answers) if answer.edited), None)
         ruling = await self._consult(call, callee, edit, {})
         signed = await self._signers(answers, edit, ruling)
         if edit and not signed and (kept := without_credentials(await self._changes_in(edit) or {})):
@@ -143,7 +144,7 @@ class Dispatcher:
         return ruling, signed
 
     async def _consult(
-        self, call: ToolCall, callee: Tool | Agent, edit: Approved | None, changes: Changes
+        self, call: ToolCall, callee: Tool | Agent, edit: ApprovalAnswer | None, changes: Changes
     ) -> Ruling:
         assert isinstance(call.arguments, dict)
         proposed, untrusted = edit.args if edit else call.arguments, self._conversation.turns[-1].untrusted
@@ -156,7 +157,9 @@ class Dispatcher:
             raise
         return ruling
 
-    async def _signers(self, answers: list[Approved], edit: Approved | None, ruling: Ruling) -> list[Signer]:
+    async def _signers(
+        self, answers: list[ApprovalAnswer], edit: ApprovalAnswer | None, ruling: Ruling
+    ) -> list[Signer]:
         """An approval outlasts a new credential, and no other change to what the tool is sent."""
         stands = []
         for answer in answers:
@@ -171,7 +174,7 @@ class Dispatcher:
         by_others = [(a.signer[0], False) for a in stands if a.by != self._claim.submission.user]
         return list(dict.fromkeys([*(answer.signer for answer in stands), *by_others]))
 
-    async def _changes_in(self, answer: Approved) -> Changes | None:
+    async def _changes_in(self, answer: ApprovalAnswer) -> Changes | None:
         """Returns those that the approver let stand, or None if they can no longer be read."""
         changes = (await self._get_seal()).open(answer.sealed) if answer.sealed else {}
         return changes and {name: value for name, value in changes.items() if name not in answer.edited}

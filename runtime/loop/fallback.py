@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from ...errors import ModelError
 from ..models.chain import Chain
+from ..schema import events as ev
 from ..schema.messages import ModelSource
 from ..store.redis.breakers import Breakers
 from .active_task import ActiveTask
@@ -60,8 +61,8 @@ class Fallback:
         )
 
     def note_failure(self, name: str, error: ModelError) -> None:
-        failure = {"code": error.code, "message": error.message}
-        self._task.add_timed("model.failed", {"model": name, "error": failure})
+        failure = ev.Error(code=error.code, message=error.message)
+        self._task.add(ev.ModelFailed(data={"model": name, "error": failure, "ms": self._task.lap_ms()}))
 
     async def _before_lone_retry(self, model: ModelSource, error: ModelError, wait: float) -> bool:
         """A model that has answered before and now hangs is waited out as an outage."""

@@ -16,6 +16,7 @@ from ..context.window import Window
 from ..models.chain import Rule, name_of
 from ..models.prompt import Prompt, as_reply
 from ..redaction.masking import Masker
+from ..schema import events as ev
 from ..schema.commands import NewCall, Outage
 from ..schema.messages import ModelClient, ModelSource, Reply, Request, TextSink
 from ..schema.questions import Question
@@ -182,7 +183,8 @@ class ModelCaller:
         calls = [call.model_copy(update={"id": self._call_id(number)}) for number, call in numbered]
         data = reply.model_copy(update={"calls": calls}).model_dump(mode="json", exclude_defaults=True)
         more = {"link": link, "cost_usd": self._config.chain.models[link].cost_of(reply.tokens)}
-        self._task.add_timed("model.replied", data | {name: value for name, value in more.items() if value})
+        data |= {name: value for name, value in more.items() if value}
+        self._task.add(ev.ModelReplied(data=ev.ModelReplied.Data(**data, ms=self._task.lap_ms())))
 
     def _call_id(self, number: int) -> str:
         """Nine letters and digits: the one form of ID that every provider takes back."""

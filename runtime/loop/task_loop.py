@@ -16,6 +16,7 @@ from ..context.window import Window
 from ..journal.ledger import Write
 from ..output import Unfit
 from ..policy.fuses import Fuses
+from ..schema import events as ev
 from ..schema.commands import ClaimedTask, NewApproval, TaskResult
 from ..schema.messages import Reply, ToolCall
 from ..schema.runs import BLOWN, Failure
@@ -79,9 +80,9 @@ class TaskLoop(ActiveTask):
         if not (conversation.entries or conversation.joined):
             if notes := fork_prefix.notes:
                 await self._store.notes.inherit(claim.run_id, notes)
-            for kind, data in fork_prefix.events_for(claim.spec):
-                if kind != "task.marked" or not conversation.untrusted:
-                    self.add(kind, data)
+            for event in fork_prefix.events_for(claim.spec):
+                if not (isinstance(event, ev.TaskTainted) and conversation.untrusted):
+                    self.add(event)
         if not (ended := fork_prefix.ending_of(claim.spec)):
             return None
         self._had_ended = True
@@ -124,14 +125,14 @@ class TaskLoop(ActiveTask):
     ) -> TaskResult:
         """It meets every policy, as a model's call would."""
         if not self.conversation.turns:
-            self.add("call.planned", {"tool": call.name, "args": call.arguments})
+            self.add(ev.CallPlanned(data={"tool": call.name, "args": call.arguments}))
         turn = self.conversation.turns[0]
         while calls := turn.unanswered:
             if ending := await call_tools(CallTools(calls, config.limits.timeout)):
                 return ending
         [outcome] = turn.finished.values()
         if error := outcome.get("error"):
-            return TaskResult(error=Failure(**error))
+            return TaskResult(error=Failure.model_validate(error))
         return TaskResult(output=outcome.get("result"), answers=self.claim.spec.answers)
 
     async def _open(self, config: TaskConfig) -> Window:
@@ -139,10 +140,12 @@ class TaskLoop(ActiveTask):
         if config.session:
             past = await recall(self._store.history, config.session, conversation.joined, self.claim.run_id)
             if conversation.joined is None:
-                self.add("session.joined", asdict(past.joined))
+                self.add(
+                    ev.SessionJoined(data={"after": past.joined.after, "unfinished": past.joined.unfinished})
+                )
             self._mark(past.untrusted)
         if not conversation.entries and not config.call:
-            self.add("message.added", {"text": config.opening})
+            self.add(ev.MessageAdded(data={"text": config.opening}))
         return Window(self.claim.run_id, conversation, past, config)
 
     def _hear_people(self) -> None:
@@ -152,8 +155,8 @@ class TaskLoop(ActiveTask):
             return
         for event in self.claim.messages:
             if (decision := event.data["decision"]) not in conversation.heard:
-                text = f"The user paused the work, and resumed it saying: {to_text(event.data['value'])}"
-                self.add("message.added", {"text": text, "decision": decision})
+                text = f"The user paused the work, and resumed it saying: {to_text(event.data.get('value'))}"
+                self.add(ev.MessageAdded(data={"text": text, "decision": decision}))
 
     async def _call_tools(
         self, config: TaskConfig, window: Window, fuses: Fuses, dispatcher: Dispatcher, step: CallTools
@@ -174,7 +177,9 @@ class TaskLoop(ActiveTask):
             try:
                 order = await dispatcher.order_for(call, step.seconds_left, ledger)
             except WrongEdit as fault:
-                self.add("approval.voided", {"call": call.id, "reason": f"The last edit was wrong. {fault}"})
+                self.add(
+                    ev.ApprovalVoided(data={"call": call.id, "reason": f"The last edit was wrong. {fault}"})
+                )
                 continue
             if isinstance(order, Write):
                 self._reuse(agent, call, order)
@@ -185,7 +190,9 @@ class TaskLoop(ActiveTask):
                     return TaskResult(error=order, stops_run=True)
             else:
                 if isinstance(order, NewApproval) and order.rewrite:
-                    self.add("call.rewritten", {"id": call.id} | asdict(order.rewrite))
+                    self.add(
+                        ev.CallRewritten(data=ev.CallRewritten.Data(id=call.id, **asdict(order.rewrite)))
+                    )
                 orders.append(order)
         await self.record(orders)
         await self.await_results(orders)
@@ -193,7 +200,7 @@ class TaskLoop(ActiveTask):
 
     def _mark(self, source: str | None) -> None:
         if source and not self.conversation.untrusted:
-            self.add("task.marked", {"source": source})
+            self.add(ev.TaskTainted(data={"source": source}))
 
     def _reuse(self, agent: str, call: ToolCall, write: Write) -> None:
         self._mark(write.untrusted)
@@ -245,5 +252,5 @@ class TaskLoop(ActiveTask):
                 message = f"This version cannot go on from the reply that {self.claim.task_id} gave. {fault}"
                 return TaskResult(error=Failure(code="fork_broken", message=message))
             text = f"Your reply cannot be used. {without_secrets(str(fault))} Reply again."
-            self.add("message.added", {"text": text})
+            self.add(ev.MessageAdded(data={"text": text}))
             return None

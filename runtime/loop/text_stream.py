@@ -1,10 +1,9 @@
 """Sends a reply's text to the run's watchers as it arrives. Deltas are a courtesy, never journaled."""
 
 import asyncio
-from datetime import UTC, datetime
 
+from ..schema import events as ev
 from ..schema.commands import ClaimedTask
-from ..schema.runs import Event
 from ..store.redis.work import Work
 
 _COALESCE = 0.05
@@ -67,6 +66,6 @@ class TextStream:
             await asyncio.sleep(_COALESCE if heard else _UNHEARD)
 
     async def _publish(self, offset: int, text: str) -> bool:
-        data = {"attempt": self._claim.attempt, "turn": self._turn, "offset": offset, "text": text}
-        event = Event(type="text.delta", task=self._claim.task_id, at=datetime.now(UTC), data=data)
+        data = ev.TextDelta.Data(attempt=self._claim.attempt, turn=self._turn, offset=offset, text=text)
+        event = ev.TextDelta(task=self._claim.task_id, data=data)
         return await self._work.publish_text(self._claim.run_id, event)

@@ -78,7 +78,7 @@ class Repeats:
             question = (
                 f"Task {made[-1].task.id} has made this very call of {name}, and this would make it again."
             )
-        timed_out = (w for w in equal if w.task.id == spec.id and w.error.get("code") == "tool_timeout")
+        timed_out = (w for w in equal if w.task.id == spec.id and w.error["code"] == "tool_timeout")
         return Precedent(
             question=question, idempotency_key=next((w.idempotency_key for w in timed_out), None)
         )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -12,8 +12,10 @@ from ...tools.context import Usage
 from ...tools.definition import Tool
 from ...tools.identity import Identity
 from ...tools.results import to_text
+from . import events as ev
+from .events import AnyEvent, Event
 from .questions import Question
-from .runs import Event, Failure, Fork, Said, TaskSpec
+from .runs import Failure, Fork, Said, TaskSpec
 
 T = TypeVar("T")
 
@@ -35,6 +37,11 @@ class Submission(Identity, frozen=True):
     origin: str | None = None
     """The way by which it came in, if not `POST /v1/runs`."""
     fork: Fork | None = None
+
+    @classmethod
+    def of(cls, journal: Sequence[Event]) -> Self:
+        """Reads the submission from a run's journal, of which it is always the first event."""
+        return cls(**journal[0].data)
 
     @cached_property
     def input_text(self) -> str:
@@ -161,7 +168,7 @@ Budgets = dict[str, dict[str, float]]
 class Progress:
     """What a worker has added to a task and not yet recorded."""
 
-    events: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    events: list[AnyEvent] = field(default_factory=list)
     spends: list[Spend] = field(default_factory=list)
     answered: list[tuple[dict[str, Any], Failure | None]] = field(default_factory=list)
     """The calls that went to no pool, for the audit."""
@@ -201,11 +208,11 @@ class ClaimedTask(Claim):
     attempt: int
     submission: Submission
     spec: TaskSpec
-    conversation: list[Event]
+    conversation: list[AnyEvent]
     fan: FanOut | None = None
     has_setbacks: bool = False
     """A call of the run had failed or been refused by the time of the claim."""
-    messages: list[Event] = field(default_factory=list)
+    messages: list[ev.DecisionClosed] = field(default_factory=list)
     """The `decision.closed` event of each time that the run was resumed with a text."""
 
 
@@ -236,4 +243,4 @@ class ClaimBatch(Generic[T]):
 class Notice:
     fence: str
     kind: Literal["event", "stop", "drop"]
-    event: Event | None = None
+    event: AnyEvent | None = None

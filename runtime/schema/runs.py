@@ -30,17 +30,6 @@ class Failure(BaseModel):
     """The error of every call, task and run passes through here, and leaves its secrets behind."""
 
 
-class Event(BaseModel):
-    v: int = 1
-    """The version of the journal's format."""
-    seq: int | None = None
-    """Rises by one within a run. Text deltas have none, since they are not journaled."""
-    type: str
-    task: str | None = None
-    at: datetime
-    data: dict[str, Any] = {}
-
-
 class Said(BaseModel, extra="forbid"):
     role: Literal["user", "assistant"]
     text: Annotated[str, Field(min_length=1)]

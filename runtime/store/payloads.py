@@ -8,15 +8,18 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
 from io import BytesIO
-from typing import Any
+from typing import Any, TypeVar
 
 from ...errors import Unavailable
 from ...tools.blobs import AWAY, Blobs
 from ..redaction.provider_keys import without_keys
-from ..schema.runs import Event
+from ..schema import events as ev
+from ..schema.events import AnyEvent
 from .ids import RUN_ID, created_at
 
 log = logging.getLogger(__name__)
+
+E = TypeVar("E", bound=ev.Event)
 
 INLINE_LIMIT = 64 * 1024
 _REFERENCE = "$triga:ref"
@@ -43,11 +46,15 @@ class Payloads:
             return await _patiently(lambda: json.loads(text, object_hook=self._follow))
         return json.loads(text)
 
-    async def event(self, text: str) -> Event:
-        return Event(**await self.unpack(text))
+    async def event(self, text: str) -> AnyEvent:
+        return ev.parse(await self.unpack(text))
 
-    async def events(self, texts: Iterable[str]) -> list[Event]:
+    async def events(self, texts: Iterable[str]) -> list[AnyEvent]:
         return [await self.event(text) for text in texts]
+
+    async def event_of(self, kind: type[E], text: str) -> E:
+        """Reads an event whose type is known from where it was found."""
+        return kind(**await self.unpack(text))
 
     def with_values(self, texts: Iterable[str]) -> Iterator[str]:
         """Each text, and then the JSON of the values that it refers to, unless those are gone. It blocks."""

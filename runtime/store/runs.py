@@ -10,8 +10,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...errors import NotFound
+from ..schema.events import AnyEvent
 from ..schema.run_filter import RunFilter
-from ..schema.runs import Decision, Event, Page, RunSummary, RunView
+from ..schema.runs import Decision, Page, RunSummary, RunView
 from .ids import RUN_ID
 from .installation import Installation
 from .payloads import Payloads
@@ -26,7 +27,7 @@ T = TypeVar("T")
 
 AskArchive = Callable[[Callable[[Any], Any]], Awaitable[Any]]
 """Runs a function of the `Archive` on a thread."""
-Observer = Callable[[RunSummary, list[Event]], None]
+Observer = Callable[[RunSummary, list[AnyEvent]], None]
 
 BATCH = 200
 _ALL = 2**31 - 1
@@ -66,20 +67,20 @@ class History:
             view.output = (await self._payloads.event(finished)).data.get("output")
         return view
 
-    async def events(self, run_id: str, after: int = 0) -> list[Event]:
+    async def events(self, run_id: str, after: int = 0) -> list[AnyEvent]:
         """The next batch after the given number."""
         texts = await self._live_events(run_id, after)
         if not texts and not await self._link.send("EXISTS", key("journal", run_id)):
             texts = await self.ask_archive(lambda archive: archive.events(run_id, after, BATCH))
         return await self._payloads.events(texts)
 
-    async def journal(self, run_id: str) -> list[Event]:
-        events: list[Event] = []
+    async def journal(self, run_id: str) -> list[AnyEvent]:
+        events: list[AnyEvent] = []
         while batch := await self.events(run_id, len(events)):
             events += batch
         return events
 
-    async def journals(self, run_ids: Sequence[str]) -> dict[str, list[Event]]:
+    async def journals(self, run_ids: Sequence[str]) -> dict[str, list[AnyEvent]]:
         """In the given order, and without those that have been removed."""
         live = await asyncio.gather(
             *(self._link.send("XRANGE", key("journal", id), "-", "+") for id in run_ids)

@@ -5,6 +5,7 @@ import json
 import secrets
 
 from ...tools.identity import own_key
+from ..schema import events as ev
 from ..schema.commands import Submission
 from ..schema.runs import Decision
 from .payloads import Payloads
@@ -34,7 +35,7 @@ class SessionStore:
         # The archive comes second, since a run is there before it leaves Redis.
         for run_id, text in await self._history.ask_archive(lambda archive: archive.file_events(session)):
             event = await self._payloads.event(text)
-            if event.type in ("run.submitted", "files.added"):  # a tool's result can hold the same words
+            if isinstance(event, ev.RunSubmitted | ev.FilesAdded):  # a tool's result can hold the same words
                 given.setdefault(run_id, []).extend(file["id"] for file in event.data.get("files", ()))
         return list(dict.fromkeys(id for run_id in sorted(given, reverse=True) for id in given[run_id]))
 

@@ -18,8 +18,9 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from ...errors import TrigaError
 from ..redaction.redaction import Redaction
 from ..schema.commands import Claim
+from ..schema.events import AnyEvent
 from ..schema.run_state import RunState
-from ..schema.runs import Event, RunSummary, TaskView
+from ..schema.runs import RunSummary, TaskView
 from .ids import read_traceparent, span_id
 
 _REDACTION = Redaction()  # a model chooses a task's ID
@@ -70,7 +71,7 @@ class Exporter:
             span.set_attribute("error.type", error_code)
             span.set_status(trace.StatusCode.ERROR)
 
-    def add_run(self, run: RunSummary, events: list[Event]) -> None:
+    def add_run(self, run: RunSummary, events: list[AnyEvent]) -> None:
         caller = read_traceparent(events[0].data.get("traceparent"))
         parent = _beneath(run.trace_id, int(caller[1], 16)) if caller else Context()
         self._add(run, run, "invoke_workflow", run.entry, parent)

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ..schema.commands import Claim, ClaimedCall
+from ..schema.events import AnyEvent
 from ..schema.messages import Reply
-from ..schema.runs import Event, RunSummary
+from ..schema.runs import RunSummary
 
 if TYPE_CHECKING:
     from .export import Exporter
@@ -50,7 +51,7 @@ def execute_tool(claim: ClaimedCall) -> Iterator[Callable[[str | None], None]]:
         yield functools.partial(exporter.mark, span)
 
 
-def run_observer() -> Callable[[RunSummary, list[Event]], None] | None:
+def run_observer() -> Callable[[RunSummary, list[AnyEvent]], None] | None:
     """Runs and tasks outlive processes, so their spans are made afterwards, from the journal."""
     exporter = _exporter()
     return exporter and exporter.add_run

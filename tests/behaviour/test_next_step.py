@@ -9,6 +9,7 @@ from triga.runtime.journal.conversation import Conversation
 from triga.runtime.limits import combine
 from triga.runtime.loop.steps import AskModel, CallTools, Fail, Judge, next_step
 from triga.runtime.output import Unfit, read_object
+from triga.runtime.schema.events import TYPES
 
 
 @tool(effect="read")
@@ -25,6 +26,10 @@ def replied(*names, text="", ms=0):
     return "model.replied", {"model": "scripted", "text": text, "calls": calls, "ms": ms}
 
 
+def as_event(kind, data):
+    return TYPES[kind](data=data)
+
+
 def finished(n, ms=0):
     return "tool.finished", {"call": str(n), "result": n, "ms": ms}
 
@@ -32,7 +37,7 @@ def finished(n, ms=0):
 def folded(*events):
     conversation = Conversation()
     for event in (OPENING, *events):
-        conversation.apply(*event)
+        conversation.apply(as_event(*event))
     return conversation
 
 
@@ -60,7 +65,7 @@ def test_neighbouring_reads_share_a_step_and_a_sub_agent_counts_as_its_tools_do(
     while isinstance(step := next_step(conversation, AGENT, Limits()), CallTools):
         batches.append([call.name for call in step.calls])
         for call in step.calls:
-            conversation.apply(*finished(int(call.id)))
+            conversation.apply(as_event(*finished(int(call.id))))
     assert batches == [["read", "reader"], ["write"], ["writer"], ["read", "read"]]
 
 

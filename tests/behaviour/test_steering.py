@@ -9,6 +9,7 @@ from behaviour_kit import Gate, Streamer, await_event, events_of, results, task,
 
 from triga import Agent, AsyncClient, Conflict, NotFound, RequestError, RunError, Team, tool
 from triga.runtime.journal.conversation import Conversation
+from triga.runtime.schema.events import typed
 from triga.runtime.schema.messages import Reply, ToolResult, UserMessage
 from triga.testing import ScriptedModel, call
 
@@ -53,7 +54,7 @@ def test_a_cancel_between_a_request_and_its_result_leaves_a_valid_history(start)
         None,
         "cancelled",
     ]
-    opening, reply, *answers = Conversation(run.events()).history()
+    opening, reply, *answers = Conversation(map(typed, run.events())).history()
     assert [type(message) for message in (opening, reply, *answers)] == [
         UserMessage,
         Reply,

@@ -3,14 +3,14 @@ from datetime import UTC, datetime
 from rich.console import Console
 
 from triga.cli.tree import Remarks, TaskTree
+from triga.runtime.schema.events import parse
 from triga.runtime.schema.run_state import RunState
-from triga.runtime.schema.runs import Event
 
 NOW = datetime.now(UTC)
 
 
 def event(type, task, **data):
-    return Event(type=type, task=task, at=NOW, data=data)
+    return parse({"type": type, "task": task, "at": NOW, "data": data})
 
 
 def task(id, status, *, output=None, error=None, **spec):

@@ -19,6 +19,7 @@ import triga.testing
 from triga.api.application import build_api
 from triga.cli.main import cli
 from triga.client.admin import Admin, AsyncAdmin
+from triga.runtime.schema.events import TYPES
 from triga.runtime.settings import Settings
 from triga.utils.processes import MARK
 
@@ -48,7 +49,6 @@ _INTERNAL = {
     "ScriptedModel": "aclose address check complete connect cost_of instructions max_tokens probe rates",
     "Team": "card",
 }
-_EVENT = r"""["']([a-z]+\.[a-z_]+)["']"""
 
 
 def exports():
@@ -177,16 +177,8 @@ def settings():
 
 def events():
     """Those of the journal, of streams and of webhooks."""
-    writers = [
-        path
-        for folder in ("journal", "loop", "schema", "workers")
-        for path in (ROOT / "runtime" / folder).glob("*.py")
-    ]
-    writers.append(ROOT / "actors/supervisor/run_webhooks.py")
-    lua = (line for text in _texts("lua").values() for line in text.splitlines())
-    texts = [line for line in lua if re.search(r"journal\.(append|converse)\(|\bnote\(run", line)]
-    texts += [path.read_text() for path in writers if path.name not in ("access.py", "write_errors.py")]
-    return {name: [] for name in sorted(set(re.findall(_EVENT, "\n".join(texts))))}
+    of_webhooks = re.findall(r'"(run\.[a-z]+)"', _texts("py")["actors/supervisor/run_webhooks.py"])
+    return {name: [] for name in sorted({*TYPES, *of_webhooks})}
 
 
 def error_codes():

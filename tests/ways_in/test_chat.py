@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import http.client
 import json
-from datetime import UTC, datetime
 
 import httpx
 import openai
@@ -12,7 +11,7 @@ import pytest
 from support.service import until
 from ways_kit import gates, paid
 
-from triga import Event
+from triga import TYPES
 from triga.api.compat.chat_text import Narration
 
 
@@ -224,5 +223,5 @@ def replied(text):
 )
 def test_words_are_told_as_they_come_and_once(events, pieces):
     narration = Narration("clerk")
-    heard = [Event(type=kind, task=task, at=datetime.now(UTC), data=data) for kind, task, data in events]
+    heard = [TYPES[kind](task=task, data=data) for kind, task, data in events]
     assert list(filter(None, [*map(narration.hear, heard), narration.close("It is.")])) == pieces

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from ...schema.runs import Event
+from ...schema import events as ev
 from .connection import AWAY, RECONNECT_EVERY, SILENCE, connection_to
 from .keys import key
 
@@ -33,8 +33,8 @@ class Watch:
     def hear_text(self, text: str) -> None:
         self._text.append(text)
 
-    def take_text(self) -> list[Event]:
-        return [Event.model_validate_json(self._text.popleft()) for _ in range(len(self._text))]
+    def take_text(self) -> list[ev.TextDelta]:
+        return [ev.TextDelta.model_validate_json(self._text.popleft()) for _ in range(len(self._text))]
 
 
 class Subscriber:

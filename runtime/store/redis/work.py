@@ -9,6 +9,7 @@ from ....tools.approval import Confirmation
 from ....tools.context import Usage
 from ....tools.identity import Identity
 from ...redaction.provider_keys import without_keys
+from ...schema import events as ev
 from ...schema.commands import (
     Budgets,
     Claim,
@@ -27,7 +28,7 @@ from ...schema.commands import (
     TaskResult,
 )
 from ...schema.questions import Question
-from ...schema.runs import Event, Failure, TaskSpec
+from ...schema.runs import Failure, TaskSpec
 from ..payloads import Payloads
 from .connection import RedisConnection
 from .keys import key
@@ -59,7 +60,7 @@ class Work:
             submission, fan = await self._submission(found.pop("submitted")), found.pop("fan", None)
             created, *conversation = await self._payloads.events(reversed(found.pop("conversation")))
             found["messages"] = await self._payloads.events(found["messages"])
-            found |= {"spec": TaskSpec(**created.data), "fan": fan and FanOut(**fan)}
+            found |= {"spec": TaskSpec.model_validate(created.data), "fan": fan and FanOut(**fan)}
             claims.append(ClaimedTask(**found, submission=submission, conversation=conversation))
         return ClaimBatch(claims, batch["backlog"])
 
@@ -115,14 +116,14 @@ class Work:
             ):
                 return
 
-    async def read_endings(self, run_id: str, task_ids: Sequence[str]) -> list[Event]:
-        events: list[Event] = []
+    async def read_endings(self, run_id: str, task_ids: Sequence[str]) -> list[ev.TaskFinished]:
+        events: list[ev.TaskFinished] = []
         for start in range(0, len(task_ids), _AT_ONCE):
             texts = await self._link.run("read_endings", run=run_id, tasks=task_ids[start : start + _AT_ONCE])
-            events += await self._payloads.events(texts)
+            events += [await self._payloads.event_of(ev.TaskFinished, text) for text in texts]
         return events
 
-    async def publish_text(self, run_id: str, event: Event) -> bool:
+    async def publish_text(self, run_id: str, event: ev.TextDelta) -> bool:
         """Returns whether anyone was listening."""
         text = without_keys(json.dumps(event.model_dump(mode="json")))
         return await self._link.send("PUBLISH", key("text", run_id), text) > 0
@@ -135,7 +136,7 @@ class Work:
         )
         claims = []
         for found in batch["tickets"]:
-            request = (await self._payloads.event(found["request"])).data
+            request = (await self._payloads.event_of(ev.ToolRequested, found["request"])).data
             submission = found.get("submitted") and await self._submission(found["submitted"])
             signed = [(approver, may_be_self) for approver, may_be_self in request.get("signed", ())]
             claim = ClaimedCall(
@@ -146,7 +147,7 @@ class Work:
                 agent=request["agent"],
                 tool=request["tool"],
                 args=request["args"],
-                idempotency_key=request["idempotency_key"],
+                idempotency_key=request.get("idempotency_key", ""),
                 file_ids=json.loads(found["files"]),
                 usage=Usage(**found["usage"]),
                 caller=Identity(**found["caller"] | {"scopes": found["caller"]["scopes"].split()}),
@@ -185,7 +186,7 @@ class Work:
     async def _submission(self, text: str) -> Submission:
         """The last few are kept, or each of a run's thousands of tasks would read its large input again."""
         if not (found := self._submissions.pop(text, None)):
-            found = Submission(**(await self._payloads.event(text)).data)
+            found = Submission(**(await self._payloads.event_of(ev.RunSubmitted, text)).data)
         self._submissions[text] = found
         if len(self._submissions) > _SUBMISSIONS_KEPT:
             del self._submissions[next(iter(self._submissions))]
@@ -193,9 +194,10 @@ class Work:
 
     async def _pack_progress(self, claim: Claim, progress: Progress) -> dict[str, Any]:
         events = [
-            {"type": kind, "data": await self._payloads.pack(claim.run_id, data)}
-            | ({"facts": data} if kind in ("task.marked", "alert.raised") else {})  # Lua reads no payload
-            for kind, data in progress.events
+            {"type": event.type, "data": await self._payloads.pack(claim.run_id, event.data)}
+            # Lua decodes no payload, so the two kinds that it acts on are given to it a second time.
+            | ({"facts": event.data} if isinstance(event, ev.TaskTainted | ev.AlertRaised) else {})
+            for event in progress.events
         ]
         answered = [
             {"id": request["call"], "tool": request["tool"][:200], "ms": 0}
