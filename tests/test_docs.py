@@ -57,7 +57,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_architecture_names_real_files():
     named = re.findall(r"`([\w/]+\.(?:py|lua))`", prose(ROOT / "docs/architecture.md"))
-    folders = [ROOT, ROOT / "runtime/store/redis/lua"]
+    folders = [ROOT, *(ROOT / "runtime/store/redis/lua").iterdir()]
     assert named
     assert [name for name in named if not any((folder / name).exists() for folder in folders)] == []
 

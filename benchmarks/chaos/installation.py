@@ -76,7 +76,7 @@ class Installation:
         needless = shutil.ignore_patterns(".*", "__pycache__", "tests", "benchmarks", "docs", "build")
         shutil.copytree(Path(spec.origin).parent, copy, ignore=needless)
         for name, (check, weaker) in _FENCES.items():
-            script = copy / "runtime" / "store" / "redis" / "lua" / name
+            script = copy / "runtime" / "store" / "redis" / "lua" / "work" / name
             if check not in (source := script.read_text()):
                 raise RuntimeError(f"{name} no longer holds `{check}`. Bring _FENCES up to date.")
             script.write_text(source.replace(check, weaker))

@@ -42,7 +42,7 @@ class Audit:
     async def keep_redaction(self, redaction: Redaction) -> None:
         """So that a process that does not have the app redacts as the app does."""
         await self._link.run(
-            "set_fact", hash="cursors", field="redaction", value=json.dumps(asdict(redaction))
+            "set_field", hash="cursors", field="redaction", value=json.dumps(asdict(redaction))
         )
 
     async def redaction(self) -> Redaction:
@@ -82,7 +82,7 @@ class Audit:
             "run_id": run_id,
         }
         entry["outcome"] = "allowed" if kind == "action" else "forbidden"
-        await self._link.run("note_action", entry=entry, request=_without_references({"args": args}))
+        await self._link.run("audit_action", entry=entry, request=_without_references({"args": args}))
 
     async def drain(self, age: float = 0) -> None:
         """Moves the entries that are at least `age` seconds old. Many processes may do so at once."""
@@ -116,12 +116,12 @@ class Audit:
     async def apply_retention(self, kept_for: timedelta) -> None:
         head, cutoff = await self._head(), datetime.now(UTC) - kept_for
         if new_head := await self._ask(lambda chain: chain.trim(cutoff, head)):
-            await self._link.run("note_audited", ids=[], head=new_head)
+            await self._link.run("trim_audit", ids=[], head=new_head)
 
     async def _append(self, entries: list[dict[str, Any]], ids: list[str]) -> None:
         redaction, known = await self.redaction(), await self._head()
         head = await self._ask(lambda chain: chain.append([_row(each, redaction) for each in entries], known))
-        await self._link.run("note_audited", ids=ids, head=head)
+        await self._link.run("trim_audit", ids=ids, head=head)
 
     async def _head(self) -> dict[str, Any] | None:
         return json.loads(await self._link.send("HGET", _CURSORS, "audit") or "null")

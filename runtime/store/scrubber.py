@@ -67,7 +67,7 @@ class Scrubber:
     async def _scrub(self, owed: str, turn: float) -> None:
         await self._note("turn", turn + GAP)
         began = time.monotonic()
-        spent = await self._link.run("list_spent_notices")
+        spent = await self._link.run("list_stale_notices")
         await asyncio.gather(*(self._link.send("XDEL", inbox, notice) for inbox, notice in spent))
         try:
             await self._rewrite_log()
@@ -103,4 +103,4 @@ class Scrubber:
             await asyncio.sleep(0.05)
 
     async def _note(self, name: str, value: object) -> None:
-        await self._link.run("set_fact", hash="cursors", field=f"scrub:{name}", value=str(value))
+        await self._link.run("set_field", hash="cursors", field=f"scrub:{name}", value=str(value))

@@ -15,16 +15,16 @@ from triga.runtime.store.sql.archive import Archive
 
 # Their changes are to the roster, or come of an earlier fault: an undisturbed run has none of them.
 _NOT_OF_A_RUN = (
-    "join",
+    "register_worker",
     "heartbeat",
-    "retire",
+    "retire_worker",
     "fire_timers",
-    "recover",
-    "set_fact",
+    "recover_work",
+    "set_field",
     "claim_redis",
-    "note_answer",
+    "add_answering_model",
 )
-_READS = ("survey", "read_", "list_")
+_READS = ("read_", "list_")
 
 
 class Ledger:
@@ -96,7 +96,7 @@ def add_points(world, patch=setattr, queue=None):
             # Looking first tells a claim that changes something from a mere poll.
             items = await link.send("ZRANGE", key("queue", queue), 0, -1)
             if not items:
-                return {"tickets": [], "backlog": 0}
+                return {"claims": [], "backlog": 0}
             args["room"] = min(args["room"], len(items))  # what has come since would pass no point
         with world.around(*(f"{name} {item.partition('/')[2]}".strip() for item in items)):
             return await run(link, name, **args)

@@ -50,7 +50,7 @@ async def test_a_crash_at_any_point_changes_neither_the_result_nor_the_ledger(ri
     undisturbed = await run_once(rig, "undisturbed")
     points = [entry["point"] for entry in rig.world.points.find()]
     # How many batches the audit takes depends on timing, and only the first is sure to come.
-    points = [point for point in points if "note_audited" not in point or point.endswith("#1")]
+    points = [point for point in points if "trim_audit" not in point or point.endswith("#1")]
     asked = len(rig.ledger.find(what="ask"))
 
     assert undisturbed["output"] == "north south record bill tip fee"
@@ -59,7 +59,7 @@ async def test_a_crash_at_any_point_changes_neither_the_result_nor_the_ledger(ri
     kinds = Counter(point.split()[1] for point in points)
     assert kinds.keys() == {
         *("submit", "claim_tasks", "record_step", "finish_task", "start_calls", "effect", "finish_call"),
-        *("archive", "forget_runs", "note_audited"),
+        *("archive", "forget_runs", "trim_audit"),
     }
 
     for point in points:

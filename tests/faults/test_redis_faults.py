@@ -54,7 +54,7 @@ async def test_redis_restarts_during_recovery(rig, applied):
 
     def restart_at_recovery(request, reply=None):
         if (
-            script("recover").sha.encode() not in request
+            script("recover_work").sha.encode() not in request
             or b"NOSCRIPT" in (reply or b"")
             or len(restarts) == 2
         ):
@@ -79,7 +79,7 @@ async def test_redis_restarts_during_recovery(rig, applied):
 
 async def test_a_planned_run_survives_the_loss_of_the_first_reply_to_each_change(rig):
     await rig.start(proxied=EVERYONE)
-    spared, lost = [script(name).sha.encode() for name in ("survey", "heartbeat")], set()
+    spared, lost = [script(name).sha.encode() for name in ("read_workers", "heartbeat")], set()
 
     def loses(request, reply):
         operation = request.rpartition(b'"op": ')[2]

@@ -17,7 +17,8 @@ from triga.tools.rate import Rate
 
 CHANGES = {
     scripts.script(file.stem).sha: file.stem
-    for file in Path(scripts.__file__).with_name("lua").glob("*.lua")
+    for file in Path(scripts.__file__).with_name("lua").glob("*/*.lua")
+    if file.parent.name != "shared"
     if "no-writes" not in file.read_text().partition("\n")[0]
 }
 

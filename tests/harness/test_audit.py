@@ -120,7 +120,7 @@ def test_many_drains_at_once_and_one_that_dies_half_way_write_each_row_once(book
     run = RedisConnection.run
 
     async def die_before_trimming(link, name, /, **args):
-        if name == "note_audited":
+        if name == "trim_audit":
             raise ConnectionError
         return await run(link, name, **args)
 

@@ -1,5 +1,6 @@
 """A throw-away Redis on loopback, as durable as the promises need, that can be killed and started again."""
 
+import contextlib
 import shutil
 import socket
 import subprocess
@@ -32,7 +33,16 @@ class RedisServer:
         return self
 
     def __exit__(self, *_: object) -> None:
+        bugs = self.store_bugs() if self._answers() else []
         self.kill()
+        assert bugs == []
+
+    def store_bugs(self) -> list[str]:
+        """Returns what the scripts have reported of changes that `schema/records.py` does not declare."""
+        with contextlib.suppress(redis.RedisError):  # a test may have left it busy, or behind a password
+            alerts = [fields for _, fields in self.client.xrange("triga:all:alerts")]
+            return [alert["message"] for alert in alerts if alert["kind"] == "store_bug"]
+        return []
 
     def start(self) -> None:
         program = shutil.which("valkey-server") or shutil.which("redis-server")

@@ -166,7 +166,7 @@ def test_a_worker_that_is_lost_between_any_two_batches_costs_no_item_and_repeats
 
     async def lose_the_task(link, name, /, **args):
         answer = await run_script(link, name, **args)
-        if name == "spread" and answer == "held":
+        if name == "fan_out" and answer == "held":
             losses.append(args["fan"]["stage"])
             lost = {"item": args["item"], "fence": args["fence"], "events": [], "spends": [], "answered": []}
             await run_script(link, "record_step", **lost, calls=[], release=True)

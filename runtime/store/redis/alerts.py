@@ -37,7 +37,7 @@ class Alerts:
         return [_alert(id, flat, base_url) for id, flat in found]
 
     async def note_told(self, reader: str, alert: Alert) -> None:
-        await self._link.run("set_fact", hash="cursors", field=f"alerts:{reader}", value=alert.id)
+        await self._link.run("set_field", hash="cursors", field=f"alerts:{reader}", value=alert.id)
 
 
 def _alert(id: str, flat: list[str], base_url: str) -> Alert:

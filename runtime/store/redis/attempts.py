@@ -34,5 +34,5 @@ class Attempts:
 
     async def _note(self, action: str, attempt: Attempt, run_id: str | None = None) -> dict[str, str]:
         return await self._link.run(
-            "note_attempt", action=action, run=run_id, kept_for=1000 * _KEPT_FOR, **vars(attempt)
+            "track_attempt", action=action, run=run_id, kept_for=1000 * _KEPT_FOR, **vars(attempt)
         )

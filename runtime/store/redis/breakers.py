@@ -22,7 +22,7 @@ class Breakers:
     async def note_answer(self, address: str) -> None:
         """Remembers that the endpoint has given a reply, which tells its outages from a wrong set-up."""
         if address not in self._answered:
-            await self._link.run("note_answer", address=address)
+            await self._link.run("add_answering_model", address=address)
             self._answered.add(address)
 
     async def has_answered(self, addresses: Sequence[str]) -> bool:
@@ -46,7 +46,7 @@ class Breakers:
     ) -> bool:
         """Returns whether the breaker is now open."""
         was_open, is_open = await self._link.run(
-            "note_outcome",
+            "update_breaker",
             id=_id(tenant, address),
             tenant=tenant,
             address=address,

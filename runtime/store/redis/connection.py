@@ -90,7 +90,7 @@ class RedisConnection:
         return answer
 
     async def run(self, name: str, /, **args: Any) -> Any:
-        """Runs `lua/NAME.lua` under a new operation ID. Arguments that are None are left out."""
+        """Runs `lua/GROUP/NAME.lua` under a new operation ID. Arguments that are None are left out."""
         given = {key: value for key, value in args.items() if value is not None}
         said = json.dumps(given | {"op": secrets.token_hex(8)}, ensure_ascii=False)
         text = without_keys(said).encode(errors="replace")

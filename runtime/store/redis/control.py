@@ -113,11 +113,13 @@ class Control:
         return earlier["id"] if is_same_entry and earlier["fingerprint"] == fingerprint else None
 
     async def stop(self, run_id: str, status: Literal["cancelled", "failed"], error: Failure) -> None:
-        await self._link.run("steer_run", run=run_id, action="stop", status=status, error=error.model_dump())
+        await self._link.run(
+            "control_run", run=run_id, action="stop", status=status, error=error.model_dump()
+        )
 
     async def steer(self, run_id: str, action: Literal["pause", "resume"], by: str) -> bool:
         """Returns False if the run has ended, or is ending."""
-        return await self._link.run("steer_run", run=run_id, action=action, by=by) == "done"
+        return await self._link.run("control_run", run=run_id, action=action, by=by) == "done"
 
     async def ask_version(self, run_id: str, reason: str, version: str | None = None) -> None:
         """Makes a run wait for a `version` decision, unless it has since left the given version."""

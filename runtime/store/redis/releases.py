@@ -64,7 +64,7 @@ class Releases:
         staging: Staging | None = None,
     ) -> Literal["done", "rollout_under_way", "already_current"]:
         return await self._replicated.run(
-            "steer_releases",
+            "control_releases",
             action=action,
             version=version,
             body=body,
@@ -93,7 +93,7 @@ class Releases:
     ) -> bool:
         """Returns False, and changes nothing, if the rollout has ended or widened since it was read."""
         answer = await self._replicated.run(
-            "steer_releases",
+            "control_releases",
             action=action,
             revision=rollout.revision,
             staging=staging and staging.model_dump_json(),
@@ -103,10 +103,10 @@ class Releases:
         return answer == "done"
 
     async def scale(self, name: str, bounds: tuple[int, int] | None) -> None:
-        await self._replicated.run("set_fact", hash="scale", field=name, value=bounds and json.dumps(bounds))
+        await self._replicated.run("set_field", hash="scale", field=name, value=bounds and json.dumps(bounds))
 
     async def note_census(self, census: dict[str, Any]) -> None:
-        await self._link.run("set_fact", hash="cursors", field="census", value=json.dumps(census))
+        await self._link.run("set_field", hash="cursors", field="census", value=json.dumps(census))
 
     async def census(self) -> dict[str, Any]:
         return json.loads(await self._link.send("HGET", _CURSORS, "census") or "{}")

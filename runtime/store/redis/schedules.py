@@ -26,5 +26,5 @@ class Bookmarks:
 
     async def put(self, name: str, bookmark: Bookmark | None) -> None:
         await self._link.run(
-            "set_fact", hash="schedules", field=name, value=bookmark and bookmark.model_dump_json()
+            "set_field", hash="schedules", field=name, value=bookmark and bookmark.model_dump_json()
         )

@@ -6,15 +6,17 @@ in records is written once it returns. One that declares `no-writes` only reads.
 
 import functools
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...schema.records import RECORDS
 from . import keys
 
 _FOLDER = Path(__file__).with_name("lua")
 _SHARED = (
-    *("records", "journal", "queues", "signals", "runs", "tasks", "calls", "decisions", "sessions"),
-    *("rates", "budgets", "oversight", "fans", "versions"),
+    *("records", "journal", "queues", "dispatch", "timers", "runs", "tasks", "calls", "decisions"),
+    *("sessions", "rates", "budgets", "audit", "alerts", "tallies", "fan_outs", "versions"),
 )
 
 
@@ -26,8 +28,15 @@ class Script:
 
 @functools.cache
 def script(name: str) -> Script:
-    shebang, body = (_FOLDER / f"{name}.lua").read_text("utf-8").split("\n", 1)
-    commit = "" if "no-writes" in shebang else "runs.review_all()\nrecords.commit()\n"
+    """Returns the script `lua/GROUP/NAME.lua`."""
+    [path] = (path for path in _FOLDER.glob(f"*/{name}.lua") if path.parent.name != "shared")
+    return build(path.read_text("utf-8"))
+
+
+def build(text: str) -> Script:
+    """Wraps a script's text, whose first line holds its flags, in the shared code."""
+    shebang, body = text.split("\n", 1)
+    commit = "" if "no-writes" in shebang else "runs.update_statuses()\nrecords.commit()\n"
     source = (
         f"{shebang}\n{_shared()}\nlocal function change()\n{body}\nend\n"
         f"local answer = change()\n{commit}return cjson.encode(answer)"
@@ -37,4 +46,14 @@ def script(name: str) -> Script:
 
 @functools.cache
 def _shared() -> str:
-    return keys.LUA + "\n".join((_FOLDER / "shared" / f"{name}.lua").read_text("utf-8") for name in _SHARED)
+    shared = ((_FOLDER / "shared" / f"{name}.lua").read_text("utf-8") for name in _SHARED)
+    return "\n".join([keys.LUA, *_record_tables(), *shared])
+
+
+def _record_tables() -> Iterator[str]:
+    """Yields `schema/records.py` as Lua. Transitions are one string each, which costs nothing to set up."""
+    yield "local FIELDS, TRANSITIONS = {}, {}"
+    for kind, record in RECORDS.items():
+        moves = (f"{state}>{to}" for state, following in record.transitions.items() for to in following)
+        yield f"TRANSITIONS.{kind} = ' {' '.join(moves)} '"
+        yield f"FIELDS.{kind} = {{{', '.join(f'{name} = true' for name in record.fields)}}}"

@@ -31,7 +31,7 @@ class Webhooks:
         return {text: RunNotice.model_validate_json(text) for text in found}
 
     async def put_off(self, name: str, until: datetime) -> None:
-        await self._link.run("put_off_webhook", notice=name, at=_ms(until))
+        await self._link.run("postpone_webhook", notice=name, at=_ms(until))
 
     async def remove(self, name: str) -> None:
         await self._link.send("ZREM", _OWED, name)

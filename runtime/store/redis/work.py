@@ -56,7 +56,7 @@ class Work:
     async def claim_tasks(self, worker: str, number: int, room: int) -> ClaimBatch[ClaimedTask]:
         batch = await self._link.run("claim_tasks", worker=worker, number=number, room=room)
         claims = []
-        for found in batch["tickets"]:
+        for found in batch["claims"]:
             submission, fan = await self._submission(found.pop("submitted")), found.pop("fan", None)
             created, *conversation = await self._payloads.events(reversed(found.pop("conversation")))
             found["messages"] = await self._payloads.events(found["messages"])
@@ -98,7 +98,7 @@ class Work:
     async def reserve(self, claim: Claim, call: Reservation, budgets: Budgets) -> int | None:
         """The cap on the reply; 0 if the call must wait; or None if the task is no longer this worker's."""
         answer = await self._link.run(
-            "reserve", item=claim.item, fence=claim.fence, call=asdict(call), budgets=budgets
+            "reserve_budget", item=claim.item, fence=claim.fence, call=asdict(call), budgets=budgets
         )
         return None if answer == "gone" else answer
 
@@ -111,7 +111,7 @@ class Work:
             ]
             specs = [task["spec"] for task in packed]
             if (
-                await self._link.run("spread", item=claim.item, fence=claim.fence, fan=fan, specs=specs)
+                await self._link.run("fan_out", item=claim.item, fence=claim.fence, fan=fan, specs=specs)
                 != "held"
             ):
                 return
@@ -119,7 +119,9 @@ class Work:
     async def read_endings(self, run_id: str, task_ids: Sequence[str]) -> list[ev.TaskFinished]:
         events: list[ev.TaskFinished] = []
         for start in range(0, len(task_ids), _AT_ONCE):
-            texts = await self._link.run("read_endings", run=run_id, tasks=task_ids[start : start + _AT_ONCE])
+            texts = await self._link.run(
+                "read_task_results", run=run_id, tasks=task_ids[start : start + _AT_ONCE]
+            )
             events += [await self._payloads.event_of(ev.TaskFinished, text) for text in texts]
         return events
 
@@ -135,7 +137,7 @@ class Work:
             "start_calls", worker=worker, number=number, room=room, pool=pool, concurrency=concurrency
         )
         claims = []
-        for found in batch["tickets"]:
+        for found in batch["claims"]:
             request = (await self._payloads.event_of(ev.ToolRequested, found["request"])).data
             submission = found.get("submitted") and await self._submission(found["submitted"])
             signed = [(approver, may_be_self) for approver, may_be_self in request.get("signed", ())]

@@ -66,7 +66,7 @@ class WorkerRegistry:
         self._link = link
 
     async def join(self, member: WorkerInfo) -> None:
-        await self._link.run("join", worker=member.model_dump())
+        await self._link.run("register_worker", worker=member.model_dump())
 
     async def heartbeat(self, worker: str, *, consuming: bool, read_to: str) -> bool:
         """Returns whether the worker is still wanted."""
@@ -75,10 +75,10 @@ class WorkerRegistry:
         )
 
     async def retire(self, worker: str) -> None:
-        await self._link.run("retire", worker=worker)
+        await self._link.run("retire_worker", worker=worker)
 
     async def recover(self, worker: str, *, dead: bool, blamed: bool, unsure: bool = False) -> None:
-        while await self._link.run("recover", worker=worker, dead=dead, blamed=blamed, unsure=unsure):
+        while await self._link.run("recover_work", worker=worker, dead=dead, blamed=blamed, unsure=unsure):
             pass
 
     async def fire_timers(self) -> None:
@@ -86,7 +86,7 @@ class WorkerRegistry:
             pass
 
     async def survey(self, version: str = "", queues: Sequence[str] = ()) -> RegistrySnapshot:
-        found = await self._link.run("survey", version=version, queues=queues)
+        found = await self._link.run("read_workers", version=version, queues=queues)
         return RegistrySnapshot(**found | {"workers": list(found["workers"])})
 
 

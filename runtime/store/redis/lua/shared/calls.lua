@@ -1,15 +1,12 @@
--- queued ─▶ running ─▶ closed      A write that is lost while running goes back to queued only to
---   ▲         │          ▲         be `reconciling`, or once it is known not to have happened.
---   └───── unknown ──────┘
+-- Creates tool calls and moves them through their states, which `schema/records.py` declares.
 --
 -- A call is `answered` once the model has its result. That may be before it closes: a call holds
 -- its slot until it has really stopped.
 
 local CANCELLED = failure('cancelled', 'The run was stopped before this call returned.')
 
-
 function calls.get(run, task, id)
-  return records.get(key('run', run.id), 'call:' .. task.id .. '/' .. id)
+  return records.get(key('run', run.id), 'call:' .. task.id .. '/' .. id, 'call')
 end
 
 -- `given` has id, tool and request (JSON), and `child` (a sub-agent's task), `question` (for a person)
@@ -20,16 +17,17 @@ function calls.create(run, task, given)
   local call = records.put(key('run', run.id), 'call:' .. task.id .. '/' .. given.id, {
     id = given.id, item = task.item .. '/' .. given.id, tool = given.tool, request_seq = run.seq,
     queue = given.pool and 'pool:' .. given.pool, pool = given.pool, effect = given.effect,
-    timeout = given.timeout, reconcilable = given.reconcilable, ms = 0, status = 'delegated',
+    timeout = given.timeout, reconcilable = given.reconcilable, ms = 0,
     rate = given.rate, core = given.core, marks = given.untrusted, approver = given.approver,
     cleared_at = given.guarded and now or nil,
-  })
+  }, 'call')
   table.insert(task.calls, call.id)
   task.open, run.unsettled = task.open + 1, run.unsettled + 1
   run.usage.tool_calls = (run.usage.tool_calls or 0) + 1
-  oversight.watch_calls(run, task)
+  alerts.check_call_count(run, task)
+  if given.pool then return dispatch.enqueue(run, call) end
+  records.move('call', call, 'delegated')
   if given.question then return decisions.ask_question(run, task, call, given.question) end
-  if not given.child then return signals.enqueue(run, call) end
   tasks.create(run, {given.child}, task.untrusted)
   tasks.get(run, given.child.id).caller = call.item
 end
@@ -43,11 +41,11 @@ function calls.answer(run, task, call, result, reason)
   if tasks.must_yield(run, task) then tasks.park(run, task) end
   call.answered, task.open = true, task.open - 1
   if reason then run.has_setbacks = true end
-  tasks.mark(run, task, call.untrusted or call.started_at and call.marks)
-  local event = journal.converse(run, task, 'tool.finished', outcome(call, result, reason))
+  tasks.taint(run, task, call.untrusted or call.started_at and call.marks)
+  local event = journal.add_to_conversation(run, task, 'tool.finished', outcome(call, result, reason))
   count(reason and 'calls.failed' or 'calls.succeeded')
   if task.status == 'running' then
-    signals.notify(task, 'event', event)
+    dispatch.notify(task, 'event', event)
   elseif task.status == 'parked' and task.open == 0 then
     tasks.enqueue(run, task)
   end
@@ -60,16 +58,17 @@ function calls.close(run, task, call, result, reason)
   calls.answer(run, task, call, result, reason)
   queues.remove(call)
   calls.end_wait(call)
-  oversight.audit_call(run, task, call, reason, (journal.read(run, call.request_seq)))
+  audit.add_call(run, task, call, reason, (journal.read(run, call.request_seq)))
   if call.started_at then
     count('tool ' .. (reason and 'failed ' or 'succeeded ') .. call.tool)
     count('tool ms ' .. call.tool, call.ms)
   end
-  call.status, run.unsettled = 'closed', run.unsettled - 1
+  records.move('call', call, 'closed')
+  run.unsettled = run.unsettled - 1
 end
 
 function calls.end_wait(call)
-  if call.waits_for_rate then signals.clear_timer('patience', call.item) end
+  if call.waits_for_rate then timers.clear('patience', call.item) end
   call.waits_for_rate = nil
 end
 
@@ -81,16 +80,16 @@ end
 function calls.stop(call, why)
   if call.stopped_by then return end
   call.stopped_by = why
-  signals.notify(call, 'stop')
+  dispatch.notify(call, 'stop')
   redis.call('ZADD', key('all', 'stopping'), now, call.worker .. ' ' .. call.item)
 end
 
 -- The call has returned, or its process is dead. Only then is its slot free.
-function calls.vacate(call)
+function calls.free_slot(call)
   redis.call('SREM', key('slots', call.pool), call.item)
   if call.stopped_by then redis.call('ZREM', key('all', 'stopping'), call.worker .. ' ' .. call.item) end
-  signals.clear_timer('call', call.item)
-  signals.let_go(call)
+  timers.clear('call', call.item)
+  dispatch.unassign(call)
   call.ms = math.max(call.ms, now - call.started_at)
   if not call.reconciling then rates.observe('tool:' .. call.tool, call.rate, call.ms) end
 end
@@ -103,14 +102,15 @@ function calls.take_back(run, task, call)
   for position, id in ipairs(task.calls) do
     if id == call.id then table.remove(task.calls, position) end
   end
-  call.status, run.unsettled, run.usage.tool_calls = 'closed', run.unsettled - 1, run.usage.tool_calls - 1
+  records.move('call', call, 'closed')
+  run.unsettled, run.usage.tool_calls = run.unsettled - 1, run.usage.tool_calls - 1
   tasks.close_wait(run, task)
 end
 
 function calls.retry(run, task, call)
   if versions.is_from_before(run, call) then return calls.take_back(run, task, call) end
   call.reconciling, call.stopped_by, call.doubt, call.may_run_on, call.ms = nil, nil, nil, nil, 0
-  signals.enqueue(run, call)
+  dispatch.enqueue(run, call)
 end
 
 -- Running it again would be harmless. Whether that is wanted depends on why it stopped.
@@ -127,9 +127,9 @@ end
 function calls.reconcile(run, task, call)
   if versions.is_from_before(run, call) then return decisions.ask_outcome(run, task, call) end
   call.reconciling, call.stopped_by = true, nil
-  signals.enqueue(run, call)
+  dispatch.enqueue(run, call)
   -- No actor may ever come for it, if the app has changed.
-  signals.set_timer('call', call.item, now + call.timeout + 60000)
+  timers.set('call', call.item, now + call.timeout + 60000)
 end
 
 -- The call ended with no result. `doubt`, where given, is what the model will hear instead of a retry.

@@ -5,18 +5,18 @@ local A_CENTURY = 36500 * 86400000
 local KEEPS_VALUE = {approval = true, paused = true} -- any other's value is a call's result, and is journaled as that
 local HAPPENED = '"It happened, as a person has confirmed. Its result is not known."'
 
-local function note(run, decision, kind, data)
-  if decision.kind == 'approval' then return journal.converse(run, tasks.get(run, decision.task), kind, data) end
+local function add_event(run, decision, kind, data)
+  if decision.kind == 'approval' then return journal.add_to_conversation(run, tasks.get(run, decision.task), kind, data) end
   return journal.append(run, decision.task and {id = decision.task}, kind, data)
 end
 
-local function audit(run, decision, outcome, by, value)
+local function audit_decision(run, decision, outcome, by, value)
   local entry = {kind = 'decision', action = decision.tool or decision.kind, call = decision.call, outcome = outcome, user = by or 'triga'}
   entry.reason, entry.ms = decision.reason, outcome ~= 'asked' and now - decision.opened_at or nil
   local request = decision.request_seq and (journal.read(run, decision.request_seq))
   -- A reply is part of a conversation, which its user may delete.
   if request and value and decision.kind ~= 'question' then request = string.sub(request, 1, -2) .. ',"value":' .. value .. '}' end
-  oversight.audit(run, decision.task and {id = decision.task}, entry, request)
+  audit.add(run, decision.task and {id = decision.task}, entry, request)
 end
 
 -- `arguments` (JSON) are those of a call that has not been requested yet.
@@ -26,13 +26,15 @@ local function open(run, decision, patience, arguments)
   table.insert(run.decisions, decision)
   redis.call('ZADD', key('all', 'decisions'), 0, decision.id)
   redis.call('ZADD', key('decisions', run.tenant), 0, decision.id)
-  signals.set_timer('decision', run.id .. ' ' .. decision.id, decision.expires_at)
-  note(run, decision, 'decision.opened', journal.json({
+  timers.set('decision', run.id .. ' ' .. decision.id, decision.expires_at)
+  add_event(run, decision, 'decision.opened', journal.json({
     decision = decision.id, kind = decision.kind, reason = decision.reason, call = decision.call, tool = decision.tool,
     agent = decision.agent, approver = decision.approver, self_approval = decision.self_approval,
   }, 'args', arguments))
   if arguments then decision.request_seq = run.seq end
-  audit(run, decision, 'asked')
+  records.check_move('decision', 'new', decision.kind)
+  records.check_fields('decision', decision)
+  audit_decision(run, decision, 'asked')
 end
 
 function decisions.find(run, id)
@@ -42,13 +44,14 @@ function decisions.find(run, id)
 end
 
 local function close(run, decision, answer, by, value)
+  records.check_move('decision', decision.kind, answer)
   table.remove(run.decisions, select(2, decisions.find(run, decision.id)))
   redis.call('ZREM', key('all', 'decisions'), decision.id)
   redis.call('ZREM', key('decisions', run.tenant), decision.id)
-  signals.clear_timer('decision', run.id .. ' ' .. decision.id)
+  timers.clear('decision', run.id .. ' ' .. decision.id)
   local data = journal.json({decision = decision.id, answer = answer, by = by}, 'value', KEEPS_VALUE[decision.kind] and value)
-  note(run, decision, 'decision.closed', data)
-  audit(run, decision, answer, by, value)
+  add_event(run, decision, 'decision.closed', data)
+  audit_decision(run, decision, answer, by, value)
 end
 
 function decisions.ask_outcome(run, task, call)
@@ -57,7 +60,7 @@ function decisions.ask_outcome(run, task, call)
     or call.answered and 'The run was stopped while ' .. call.tool .. ' was running.'
     or 'The process that ran ' .. call.tool .. ' died.'
   queues.remove(call)
-  call.status = 'unknown'
+  records.move('call', call, 'unknown')
   tasks.park(run, task)
   open(run, {
     kind = 'unknown_outcome', task = task.id, call = call.id, tool = call.tool, request_seq = call.request_seq,

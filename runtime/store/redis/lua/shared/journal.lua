@@ -17,7 +17,7 @@ function journal.append(run, task, kind, data, previous)
   return event
 end
 
-function journal.converse(run, task, kind, data)
+function journal.add_to_conversation(run, task, kind, data)
   local event = journal.append(run, task, kind, data, task.last)
   task.last = run.seq
   return event

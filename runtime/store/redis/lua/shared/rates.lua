@@ -54,16 +54,16 @@ function rates.admit(name, declared, run, work)
 end
 
 -- Sends as much of a line back to its queues as has room. Only its start counts, so it is checked again.
-function rates.call_up(name)
+function rates.release_waiting(name)
   local rate, line, wait, room = rates.of(name, window_of(name).declared), 'rate/' .. name, 0, BATCH
   if rate then wait, room = rates.wait_for(name, rate, 1) end
   for _ = 1, math.min(room, BATCH, queues.depth(line)) do
     local run, task, call = queues.pop(line)
     local work = call or task
     work.called_up = true
-    signals.enqueue(run, work)
+    dispatch.enqueue(run, work)
   end
-  if queues.depth(line) > 0 then signals.set_timer('rate', name, now + (wait > 0 and wait or LOOK_AGAIN)) end
+  if queues.depth(line) > 0 then timers.set('rate', name, now + (wait > 0 and wait or LOOK_AGAIN)) end
 end
 
 -- Once recent calls take over twice what is usual, the rate falls in proportion. What is usual follows

@@ -6,8 +6,9 @@ local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local BATCH = 50
 
-local records, journal, signals, runs, tasks, calls, decisions, sessions = {}, {}, {}, {}, {}, {}, {}, {}
-local queues, rates, budgets, oversight, fans, versions = {}, {}, {}, {}, {}, {}
+local records, journal, dispatch, timers, runs, tasks, calls, decisions = {}, {}, {}, {}, {}, {}, {}, {}
+local sessions, queues, rates, budgets, fan_outs, versions = {}, {}, {}, {}, {}, {}
+local audit, alerts, tallies = {}, {}, {}
 local loaded = {}
 
 local function loaded_in(hash)
@@ -15,18 +16,44 @@ local function loaded_in(hash)
   return loaded[hash]
 end
 
-function records.get(hash, field)
+-- Reports a change that `schema/records.py` does not declare, which is a bug in a script. The change goes on,
+-- since Redis cannot undo what the script has written so far, and half a change would damage the run.
+local function report(fault)
+  alerts.raise({tenant = 'local'}, 'store_bug', 'Please report this fault in Triga: ' .. fault .. '.')
+end
+
+function records.check_fields(kind, record)
+  local declared = FIELDS[kind]
+  for name in pairs(record) do
+    if not declared[name] then report('a ' .. kind .. ' has the undeclared field ' .. name) end
+  end
+end
+
+function records.check_move(kind, from, to)
+  if from ~= to and not string.find(TRANSITIONS[kind], ' ' .. from .. '>' .. to .. ' ', 1, true) then
+    report('a ' .. kind .. ' moved from ' .. from .. ' to ' .. to)
+  end
+end
+
+-- This is the only way in which the status of a run, a task or a call changes.
+function records.move(kind, record, status)
+  records.check_move(kind, record.status or 'new', status)
+  record.status = status
+end
+
+-- `kind` is given for a run, a task or a call, whose fields are checked when it is written.
+function records.get(hash, field, kind)
   local fields = loaded_in(hash)
   if not fields[field] then
     local stored = redis.call('HGET', hash, field)
     if not stored then return nil end
-    fields[field] = {stored = stored, record = cjson.decode(stored)}
+    fields[field] = {stored = stored, record = cjson.decode(stored), kind = kind}
   end
   return fields[field].record
 end
 
-function records.put(hash, field, record)
-  loaded_in(hash)[field] = {record = record}
+function records.put(hash, field, record, kind)
+  loaded_in(hash)[field] = {record = record, kind = kind}
   return record
 end
 
@@ -34,7 +61,10 @@ function records.commit()
   for hash, fields in pairs(loaded) do
     for field, entry in pairs(fields) do
       local text = cjson.encode(entry.record)
-      if text ~= entry.stored then redis.call('HSET', hash, field, text) end
+      if text ~= entry.stored then
+        if entry.kind then records.check_fields(entry.kind, entry.record) end
+        redis.call('HSET', hash, field, text)
+      end
     end
   end
 end

@@ -4,13 +4,13 @@
 local touched = {}
 
 function runs.get(id)
-  local run = records.get(key('run', id), 'run')
+  local run = records.get(key('run', id), 'run', 'run')
   if run and not touched[id] then touched[id] = {run = run, seq = run.seq} end
   return run
 end
 
 function runs.create(run)
-  touched[run.id] = {run = records.put(key('run', run.id), 'run', run), seq = 0}
+  touched[run.id] = {run = records.put(key('run', run.id), 'run', run, 'run'), seq = 0}
   redis.call('ZADD', key('all', 'runs'), 0, run.id)
   versions.count_runs(run.version, 1)
   redis.call('ZADD', key('owned', run.owner), 0, run.id)
@@ -41,8 +41,8 @@ local function finish(run)
   journal.append(run, nil, 'run.finished', journal.json({status = status, error = run.error}, 'output', output))
   run.finished_at, run.finished_seq = now, run.seq
   count('runs.' .. status)
-  if status == 'succeeded' then oversight.learn_from(run) end
-  if run.rollout then oversight.tally(run, status) end
+  if status == 'succeeded' then alerts.update_baseline(run) end
+  if run.rollout then tallies.add_run(run, status) end
   return status
 end
 
@@ -51,17 +51,17 @@ local function move(run, status)
   local ticking = status == 'queued' or status == 'running'
   if ticking and not run.deadline then
     run.deadline = now + run.time_left
-    signals.set_timer('deadline', run.id, run.deadline)
+    timers.set('deadline', run.id, run.deadline)
   elseif run.deadline and not ticking then
     run.time_left, run.deadline = run.deadline - now, nil
-    signals.clear_timer('deadline', run.id)
+    timers.clear('deadline', run.id)
   end
   sessions.follow(run, ticking)
   if status == 'queued' or run.status == 'queued' then
     local tenant = budgets.tenant(run)
     tenant.queued = tenant.queued + (status == 'queued' and 1 or -1)
   end
-  run.status = status
+  records.move('run', run, status)
   if not ticking then redis.call('PUBLISH', key('status', run.id), status) end
 end
 
@@ -76,7 +76,7 @@ local function tell_webhook(run)
   redis.call('ZADD', key('all', 'webhooks'), now, cjson.encode(notice))
 end
 
-local function review(run)
+local function update_status(run)
   if not run.finished_at then
     local status = run.started and 'running' or 'queued'
     if run.active == 0 then
@@ -92,9 +92,9 @@ local function review(run)
   end
 end
 
-function runs.review_all()
+function runs.update_statuses()
   for id, before in pairs(touched) do
-    review(before.run)
+    update_status(before.run)
     if before.run.seq ~= before.seq then redis.call('PUBLISH', key('events', id), '') end
   end
 end
@@ -107,7 +107,7 @@ function runs.sweep(run)
     if run.stopping then tasks.cancel(run, task) else tasks.unpause(run, task) end
   end
   run.swept = last
-  if last < run.tasks then signals.set_timer('sweep', run.id, now) else signals.clear_timer('sweep', run.id) end
+  if last < run.tasks then timers.set('sweep', run.id, now) else timers.clear('sweep', run.id) end
 end
 
 -- From here on nothing of the run starts, and it ends as `status` once its tasks have stopped.

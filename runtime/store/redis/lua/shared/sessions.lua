@@ -19,5 +19,5 @@ function sessions.follow(run, wants_turn)
     redis.call('LREM', line, 1, run.id)
   end
   local head = is_new_head and redis.call('LINDEX', line, 0)
-  if head then signals.set_timer('turn', head, now) end
+  if head then timers.set('turn', head, now) end
 end

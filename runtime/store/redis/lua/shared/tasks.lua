@@ -1,33 +1,29 @@
--- pending ─▶ queued ─▶ running ─▶ succeeded | failed
---    │         ▲  ▲───────┤           (and cancelled, from any state)
---    ▼         │          ▼
--- skipped      └─────── parked   while its calls wait for a person, a sub-agent or a lost worker,
---                                 or while its model is away
+-- Creates tasks and moves them through their states, which `schema/records.py` declares.
 
 local ENDED = {succeeded = true, failed = true, skipped = true, cancelled = true}
 local REPORT_WITHIN, OUTAGE_ALERT_EVERY = 1000, 5 * 60000
 
 function tasks.get(run, id)
-  return records.get(key('run', run.id), 'task:' .. id)
+  return records.get(key('run', run.id), 'task:' .. id, 'task')
 end
 
 function tasks.enqueue(run, task)
-  signals.enqueue(run, task)
+  dispatch.enqueue(run, task)
   journal.append(run, task, 'task.queued', {})
 end
 
 -- The user is noted for good, since they may send the run's words back after it has been deleted.
-local function set_mark(run, task, source)
+local function set_taint(run, task, source)
   if not run.untrusted then redis.call('SADD', key('all', 'marked'), run.owner) end
   task.untrusted, run.untrusted = source, run.untrusted or source
 end
 
 -- The task has been shown something untrusted. The mark goes wherever anything of the task's does.
-function tasks.mark(run, task, source)
+function tasks.taint(run, task, source)
   if task.untrusted or not source then return end
-  set_mark(run, task, source)
-  local event = journal.converse(run, task, 'task.marked', {source = source})
-  if task.status == 'running' then signals.notify(task, 'event', event) end
+  set_taint(run, task, source)
+  local event = journal.add_to_conversation(run, task, 'task.marked', {source = source})
+  if task.status == 'running' then dispatch.notify(task, 'event', event) end
 end
 
 -- `new` holds each task's id, queue, spec (JSON) and flags, and `needs`, which name only each other.
@@ -37,14 +33,15 @@ function tasks.create(run, new, untrusted)
   local hash = key('run', run.id)
   for _, given in ipairs(new) do
     local task = records.put(hash, 'task:' .. given.id, {
-      id = given.id, item = run.id .. '/' .. given.id, queue = given.queue, status = 'pending',
+      id = given.id, item = run.id .. '/' .. given.id, queue = given.queue,
       optional = given.optional, always = given.always, vital = given.vital,
       waits = #given.needs, dependants = {}, calls = {}, open = 0, last = 0, moved_at = run.moved_at,
-    })
+    }, 'task')
+    records.move('task', task, 'pending')
     run.tasks, run.active = run.tasks + 1, run.active + 1
     records.put(hash, 'nth:' .. run.tasks, task.id)
-    journal.converse(run, task, 'task.created', given.spec)
-    tasks.mark(run, task, untrusted)
+    journal.add_to_conversation(run, task, 'task.created', given.spec)
+    tasks.taint(run, task, untrusted)
   end
   for _, given in ipairs(new) do
     for _, need in ipairs(given.needs) do table.insert(tasks.get(run, need).dependants, given.id) end
@@ -55,9 +52,9 @@ end
 -- Takes a running task from its worker. Its last open call wakes it; without one it queues at once.
 function tasks.release(run, task)
   budgets.forfeit(run, task)
-  signals.let_go(task)
+  dispatch.unassign(task)
   if task.open == 0 then return tasks.enqueue(run, task) end
-  task.status = 'parked'
+  records.move('task', task, 'parked')
   journal.append(run, task, 'task.parked', {})
 end
 
@@ -68,42 +65,44 @@ function tasks.close_wait(run, task)
 end
 
 -- Whether a person has said something to the run since the task was claimed.
-function tasks.has_unheard(run, task)
+function tasks.has_unread_messages(run, task)
   return run.messages and (task.heard or 0) < #run.messages
 end
 
 -- Such a task leaves its worker at the next step. It is given the run's messages when it is claimed again.
 function tasks.must_yield(run, task)
-  return run.paused or tasks.has_unheard(run, task)
+  return run.paused or tasks.has_unread_messages(run, task)
 end
 
 -- Parks a task whose model is away, and sets the time at which it tries again.
 function tasks.postpone(run, task, outage)
   budgets.forfeit(run, task)
-  signals.let_go(task)
-  task.status, task.postponed, run.outage = 'parked', true, outage.message
+  dispatch.unassign(task)
+  records.move('task', task, 'parked')
+  task.postponed, run.outage = true, outage.message
   journal.append(run, task, 'task.parked', {})
-  signals.set_timer('retry', task.item, now + outage.ms)
+  timers.set('retry', task.item, now + outage.ms)
   if redis.call('SET', key('done', 'outage ' .. outage.model), '', 'NX', 'PX', OUTAGE_ALERT_EVERY) then
-    oversight.alert(run, 'model_outage', outage.model .. ' does not answer (' .. outage.code .. '). Runs wait for it.')
+    alerts.raise(run, 'model_outage', outage.model .. ' does not answer (' .. outage.code .. '). Runs wait for it.')
   end
 end
 
 -- Safe at any moment, since a worker that waits for calls has nothing unrecorded.
 function tasks.park(run, task)
   if task.status ~= 'running' or task.open == 0 then return end
-  signals.notify(task, 'drop')
+  dispatch.notify(task, 'drop')
   tasks.release(run, task)
 end
 
 local function close(run, task, status, output, reason)
-  if task.status == 'running' then signals.let_go(task) end
+  if task.status == 'running' then dispatch.unassign(task) end
   queues.remove(task)
   budgets.forfeit(run, task)
   decisions.withdraw_approvals(run, task)
-  if task.postponed then signals.clear_timer('retry', task.item) end
-  if task.told_to_stop then signals.clear_timer('cancel', task.item) end
-  task.status, run.active = status, run.active - 1
+  if task.postponed then timers.clear('retry', task.item) end
+  if task.told_to_stop then timers.clear('cancel', task.item) end
+  records.move('task', task, status)
+  run.active = run.active - 1
   for _, id in ipairs(task.calls) do calls.abandon(run, task, calls.get(run, task, id)) end
   journal.append(run, task, 'task.finished', journal.json({status = status, error = reason}, 'output', output))
   task.finished_seq = run.seq
@@ -115,7 +114,7 @@ end
 function tasks.finish(run, task, status, output, reason)
   close(run, task, status, output, reason)
   if run.stopping then return end
-  if task.item_of then fans.note_ended(run, task) end
+  if task.item_of then fan_outs.count_finished(run, task) end
   if task.caller then
     local _, parent, call = records.find(task.caller)
     call.untrusted = task.untrusted
@@ -126,7 +125,7 @@ function tasks.finish(run, task, status, output, reason)
     for _, id in ipairs(need.dependants) do
       local dependant = tasks.get(run, id)
       dependant.waits = dependant.waits - 1
-      if dependant.status == 'pending' then tasks.mark(run, dependant, need.untrusted) end
+      if dependant.status == 'pending' then tasks.taint(run, dependant, need.untrusted) end
       if dependant.status ~= 'pending' then -- skipped already, for another need
       elseif need.status ~= 'succeeded' and not need.optional and not dependant.always then
         close(run, dependant, 'skipped', nil, failure('need_failed', 'It needs ' .. need.id .. ', which did not succeed.'))
@@ -144,10 +143,10 @@ function tasks.cancel(run, task, at_once)
   if task.status == 'running' then
     if task.open == 0 and not at_once then
       task.told_to_stop = true
-      signals.notify(task, 'stop')
-      return signals.set_timer('cancel', task.item, now + REPORT_WITHIN)
+      dispatch.notify(task, 'stop')
+      return timers.set('cancel', task.item, now + REPORT_WITHIN)
     end
-    signals.notify(task, 'drop')
+    dispatch.notify(task, 'drop')
   end
   close(run, task, 'cancelled')
 end
@@ -156,7 +155,7 @@ end
 function tasks.unpause(run, task)
   versions.move_task(run, task)
   local function put_back(work)
-    if work.set_aside and work.status == 'queued' then signals.enqueue(run, work) end
+    if work.set_aside and work.status == 'queued' then dispatch.enqueue(run, work) end
     work.set_aside = nil
   end
   put_back(task)
@@ -166,20 +165,20 @@ end
 -- Records what a worker has added to the conversation. That is progress, which clears its strikes.
 function tasks.record(run, task, progress)
   for _, event in ipairs(progress.events) do
-    journal.converse(run, task, event.type, event.data)
+    journal.add_to_conversation(run, task, event.type, event.data)
     task.strikes, task.alone = nil, nil
     if event.type == 'model.replied' and task.postponed then
       task.postponed, run.outage = nil, nil
       versions.withdraw(run)
     elseif event.type == 'task.marked' then
-      set_mark(run, task, event.facts.source)
+      set_taint(run, task, event.facts.source)
     elseif event.type == 'alert.raised' then
-      oversight.alert(run, event.facts.kind, event.facts.message)
+      alerts.raise(run, event.facts.kind, event.facts.message)
     end
   end
   for _, spend in ipairs(progress.spends) do budgets.settle(run, task, spend) end
   for _, call in ipairs(progress.answered) do
-    oversight.audit_call(run, task, call, call.error, call.request)
+    audit.add_call(run, task, call, call.error, call.request)
     if call.error then
       count('refusals.' .. call.error.code)
       run.has_setbacks = true

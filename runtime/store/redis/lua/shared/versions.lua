@@ -4,7 +4,7 @@
 function versions.ask(run, reason)
   if run.finished_at or run.stopping or run.version_decision then return end
   run.version_decision = decisions.ask_version(run, reason)
-  oversight.alert(run, 'version', 'A run waits for a decision, since its version ' .. run.version .. ' cannot be served.')
+  alerts.raise(run, 'version', 'A run waits for a decision, since its version ' .. run.version .. ' cannot be served.')
 end
 
 function versions.withdraw(run)
@@ -44,20 +44,20 @@ function versions.move_task(run, task)
   if not run.moved_at or task.moved_at == run.moved_at or task.finished_seq then return end
   task.moved_at = run.moved_at
   if task.status == 'running' then
-    signals.notify(task, 'drop')
+    dispatch.notify(task, 'drop')
     tasks.release(run, task)
   elseif task.queued_in then
     queues.remove(task)
-    signals.enqueue(run, task)
+    dispatch.enqueue(run, task)
   elseif task.postponed and task.status == 'parked' and task.open == 0 then
-    signals.set_timer('retry', task.item, now)
+    timers.set('retry', task.item, now)
   end
   for _ = 1, decisions.withdraw_approvals(run, task) do tasks.close_wait(run, task) end
-  if task.attempt then journal.converse(run, task, 'approval.voided', {}) end
+  if task.attempt then journal.add_to_conversation(run, task, 'approval.voided', {}) end
   for position = #task.calls, 1, -1 do
     local call = calls.get(run, task, task.calls[position])
     if call.status == 'queued' and call.reconciling then
-      signals.clear_timer('call', call.item)
+      timers.clear('call', call.item)
       decisions.ask_outcome(run, task, call)
     elseif call.status == 'queued' then
       calls.take_back(run, task, call)

@@ -9,9 +9,9 @@ if not worker then return false end
 worker.retired = true
 
 local function recover_task(run, task)
-  signals.notify(task, 'drop')
+  dispatch.notify(task, 'drop')
   -- A task that only waited for its calls cannot have done it.
-  if args.blamed and task.open == 0 and not signals.strike(task, worker) then
+  if args.blamed and task.open == 0 and not dispatch.strike(task, worker) then
     local message = 'The process that ran task ' .. task.id .. ' died or froze three times without progress.'
     return tasks.finish(run, task, 'failed', nil, failure('poison_task', message))
   end
@@ -19,9 +19,9 @@ local function recover_task(run, task)
 end
 
 local function recover_call(run, task, call)
-  calls.vacate(call)
+  calls.free_slot(call)
   call.may_run_on = call.may_run_on or (args.unsure and not call.reconciling) or nil
-  local hopeless = args.blamed and not signals.strike(call, worker)
+  local hopeless = args.blamed and not dispatch.strike(call, worker)
   -- A hook that died with its process has not had its say, and asking it again is harmless.
   if call.reconciling and not call.stopped_by and not hopeless then return calls.reconcile(run, task, call) end
   calls.lose(run, task, call, hopeless and failure('tool_crashed', 'The process that ran ' .. call.tool .. ' died three times.') or nil)

@@ -53,8 +53,8 @@ local function end_rollout(outcome, reason, is_unasked)
   redis.call('UNLINK', key('all', 'seats'))
   if not is_unasked then return end
   local entry = {kind = 'action', user = 'supervisor', tenant = 'local', action = 'rollout.rollback', outcome = 'allowed'}
-  oversight.audit(nil, nil, entry, cjson.encode({args = {version = rollout.version, reason = reason}}))
-  oversight.alert(entry, 'rollback', 'Version ' .. rollout.version .. ' was rolled back. ' .. reason)
+  audit.add(nil, nil, entry, cjson.encode({args = {version = rollout.version, reason = reason}}))
+  alerts.raise(entry, 'rollback', 'Version ' .. rollout.version .. ' was rolled back. ' .. reason)
 end
 
 if args.body then redis.call('HSET', bodies, version, args.body) end

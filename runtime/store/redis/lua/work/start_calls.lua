@@ -11,7 +11,7 @@ local function may_start(run, task, call)
     return calls.close(run, task, call, nil, failure('forbidden', call.tool .. " was not run: the user's key has been revoked."))
   end
   if rates.admit('tool:' .. call.tool, call.rate, run, call) then return true end
-  if not call.waits_for_rate then signals.set_timer('patience', call.item, now + call.timeout) end
+  if not call.waits_for_rate then timers.set('patience', call.item, now + call.timeout) end
   call.waits_for_rate = true
 end
 
@@ -23,10 +23,10 @@ local function take(fence, run, task, call)
     if not may_start(run, task, call) then return false end
     calls.end_wait(call)
   end
-  signals.hold(call, args.worker, fence)
+  dispatch.assign(call, args.worker, fence)
   call.started_at, call.stopped_by = now, nil
   redis.call('SADD', slots, call.item)
-  signals.set_timer('call', call.item, now + call.timeout)
+  timers.set('call', call.item, now + call.timeout)
   journal.append(run, task, call.reconciling and 'tool.reconciling' or 'tool.started', {
     call = call.id, tool = call.tool, attempt = call.attempt, worker = args.worker,
   })
@@ -37,7 +37,7 @@ end
 local peers = math.max(1, (records.worker(args.worker) or {}).peers or 1)
 local share = math.ceil(args.concurrency / peers) - redis.call('SCARD', key('held', args.worker))
 
-return signals.claim(math.min(args.room, share, args.concurrency - redis.call('SCARD', slots)), take, function(run, _, call)
+return dispatch.claim(math.min(args.room, share, args.concurrency - redis.call('SCARD', slots)), take, function(run, _, call)
   local is_stale = call.cleared_at and (call.reconciling or call.attempt > 1 or call.started_at - call.cleared_at > STALE_AFTER)
   return {
     item = call.item, fence = call.fence, trace_id = run.trace_id, reconciling = call.reconciling,

@@ -7,5 +7,5 @@ if args.rate then
 else
   redis.call('HDEL', key('all', 'rates'), args.name)
 end
-if queues.depth('rate/' .. args.name) > 0 then signals.set_timer('rate', args.name, now) end
+if queues.depth('rate/' .. args.name) > 0 then timers.set('rate', args.name, now) end
 return 'done'

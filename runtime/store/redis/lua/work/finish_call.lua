@@ -11,7 +11,7 @@ if not run then return 'gone' end
 
 return records.once(run, function()
   if call.fence ~= args.fence then return 'gone' end
-  calls.vacate(call)
+  calls.free_slot(call)
   call.untrusted = args.untrusted
   if args.ending == 'returned' then
     calls.close(run, task, call, args.result, args.error)

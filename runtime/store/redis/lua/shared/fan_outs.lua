@@ -5,7 +5,7 @@ local function may_go_on(fan)
   return fan.failed <= fan.tolerated and fan.begun < fan.stored
 end
 
-function fans.fill(run, task)
+function fan_outs.fill(run, task)
   local fan, hash = task.fan, key('run', run.id)
   for _ = 1, BATCH do
     if fan.begun - fan.ended >= fan.parallel or not may_go_on(fan) then break end
@@ -18,18 +18,18 @@ function fans.fill(run, task)
   end
 end
 
-function fans.is_done(fan)
+function fan_outs.is_done(fan)
   return fan.stored == fan.size and fan.ended == fan.begun and not may_go_on(fan)
 end
 
-function fans.note_ended(run, child)
+function fan_outs.count_finished(run, child)
   local task = tasks.get(run, child.item_of)
   if task.finished_seq then return end
   local fan = task.fan
   fan.ended, fan.failed = fan.ended + 1, fan.failed + (child.status == 'succeeded' and 0 or 1)
-  tasks.mark(run, task, child.untrusted)
-  fans.fill(run, task)
-  if task.status == 'parked' and fans.is_done(fan) then
+  tasks.taint(run, task, child.untrusted)
+  fan_outs.fill(run, task)
+  if task.status == 'parked' and fan_outs.is_done(fan) then
     task.open = 0
     tasks.enqueue(run, task)
   end

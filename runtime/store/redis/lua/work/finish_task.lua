@@ -8,7 +8,7 @@ if not run then return 'gone' end
 return records.once(run, function()
   if task.fence ~= args.fence then return 'gone' end
   tasks.record(run, task, args)
-  if tasks.has_unheard(run, task) and not args.error and not run.stopping then
+  if tasks.has_unread_messages(run, task) and not args.error and not run.stopping then
     tasks.release(run, task) -- its model wrote that answer before it could read the message
     return 'gone'
   end

@@ -13,7 +13,7 @@ local function may_start(run, task)
     run.in_line_as = task.id
     return false
   end
-  if run.in_line_as then signals.set_timer('turn', run.id, now) end
+  if run.in_line_as then timers.set('turn', run.id, now) end
   return true
 end
 
@@ -22,13 +22,13 @@ local function take(fence, run, task)
   task.set_aside = (run.paused or sessions.must_wait(run)) and true or nil
   if task.set_aside or not may_start(run, task) then return false end
   versions.move_task(run, task) -- the sweep may not have come to it yet
-  signals.hold(task, args.worker, fence)
+  dispatch.assign(task, args.worker, fence)
   run.started, task.heard = true, run.messages and #run.messages
   journal.append(run, task, 'task.started', {attempt = task.attempt, worker = args.worker})
   return true
 end
 
-return signals.claim(args.room, take, function(run, task)
+return dispatch.claim(args.room, take, function(run, task)
   local messages = {}
   for position, seq in ipairs(run.messages or {}) do messages[position] = (journal.read(run, seq)) end
   return {

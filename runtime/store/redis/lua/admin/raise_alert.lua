@@ -2,5 +2,5 @@
 -- An alert of the supervisor's own.
 -- args: op, about (the tenant, and any run's id and trace_id), kind, message
 
-if records.is_first_time() then oversight.alert(args.about, args.kind, args.message) end
+if records.is_first_time() then alerts.raise(args.about, args.kind, args.message) end
 return 'done'

@@ -29,6 +29,6 @@ if breaker.open and not was_open then
   breaker.probed = now
   count('breakers.opened')
   local about = {tenant = args.tenant, id = args.run, trace_id = args.trace_id}
-  oversight.alert(about, 'breaker', 'The breaker of ' .. args.address .. ' has opened.')
+  alerts.raise(about, 'breaker', 'The breaker of ' .. args.address .. ' has opened.')
 end
 return {was_open, breaker.open}

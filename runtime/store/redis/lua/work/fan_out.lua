@@ -25,9 +25,9 @@ return records.once(run, function()
     redis.call('HSET', key('run', run.id), 'item:' .. fan.prefix .. fan.stored, spec)
   end
   task.strikes, task.alone = nil, nil
-  fans.fill(run, task)
+  fan_outs.fill(run, task)
   if fan.stored < fan.size then return 'held' end
-  task.open = fans.is_done(fan) and 0 or 1
+  task.open = fan_outs.is_done(fan) and 0 or 1
   tasks.release(run, task)
   return 'gone'
 end)

@@ -50,7 +50,7 @@ for _ = 1, 20 do
   redis.call('ZREM', key('all', 'timers'), timer)
   local kind, item, detail = string.match(timer, '^(%S+) (%S+) ?(.*)$')
   if kind == 'rate' then
-    rates.call_up(item)
+    rates.release_waiting(item)
     return true
   end
   local run, task, call = records.find(item)

@@ -23,7 +23,7 @@ return records.once(run, function()
     journal.append(run, nil, 'files.added', args.files)
   end
   run.webhook = args.webhook or run.webhook
-  tasks.mark(run, tasks.get(run, decision.task), args.untrusted)
+  tasks.taint(run, tasks.get(run, decision.task), args.untrusted)
   decisions.settle(run, decision, 'reply', args.by, args.reply)
   receipt = {id = run.id, fingerprint = args.fingerprint, entry = run.entry, by_default = args.by_default, op = args.op}
   redis.call('SET', key('submitted', args.key), cjson.encode(receipt), 'PX', args.key_ttl)
