@@ -74,10 +74,10 @@ class App:
         """Runs a local stack for as long as the block lasts. With `inline`, it has no Ray."""
         # Imported here, so that defining an app stays cheap in every worker that imports it.
         from .runtime.settings import read_settings
-        from .stack.local import one_off
+        from .stack.local import start_stack
 
         settings = read_settings(data=data, executors=executors)
-        with one_off(self._blueprint, self._address(), settings, inline=inline) as stack:
+        with start_stack(self._blueprint, settings, address=self._address(), inline=inline) as stack:
             yield stack.client()
 
     def mount(

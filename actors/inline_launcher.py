@@ -7,7 +7,8 @@ from typing import Any
 from ..control_plane.release import Release
 from ..control_plane.shipping.bundles import UNLOADABLE
 from ..control_plane.versions.blueprint import Blueprint
-from ..control_plane.worker_groups import MODEL, WorkerGroup, worker_for
+from ..control_plane.worker_factory import build_worker
+from ..control_plane.worker_groups import MODEL, WorkerGroup
 from ..errors import Unavailable
 from ..runtime.redaction.logs import logging_with
 from ..runtime.store.store import Store
@@ -31,7 +32,7 @@ class InlineLauncher:
                 )
             blueprint = copy.copy(blueprint)
             blueprint.version = release.version
-        worker = worker_for(group, worker_id, blueprint, self._store, self._lease)
+        worker = build_worker(group, worker_id, blueprint, self._store, self._lease)
         with logging_with(blueprint.policies.redaction):  # other apps may share this process
             running = await worker.start()
         self._running[running] = worker

@@ -9,7 +9,8 @@ from typing import Any
 
 import ray
 
-from ..control_plane.worker_groups import WorkerGroup, worker_for
+from ..control_plane.worker_factory import build_worker
+from ..control_plane.worker_groups import WorkerGroup
 from ..errors import TrigaError
 from ..runtime.store.store import Store
 from ..runtime.telemetry import spans
@@ -43,7 +44,7 @@ class WorkerActor:
         try:
             self._store, lease = Store(launch.address), launch.settings.lease
             blueprint, node = launch.parcel.open(self._store.blobs), ray.get_runtime_context().get_node_id()
-            self._worker = worker_for(group, worker_id, blueprint, self._store, lease, node)
+            self._worker = build_worker(group, worker_id, blueprint, self._store, lease, node=node)
             self._worker.observer = self._mirror.show
             running = self._thread.call(self._worker.start())
         except TrigaError as error:

@@ -22,7 +22,7 @@ async def list_decisions(service: Service, after: str | None, limit: int) -> Pag
     caller = service.caller
     tenant = await service.tenant_for(access.SETTLE)
     page = await service.ask(
-        service.store.history.decisions(after, limit, tenant, lambda each: visibility.may_see(caller, each))
+        service.store.lister.decisions(after, limit, tenant, lambda each: visibility.may_see(caller, each))
     )
     others = [
         n
@@ -38,10 +38,10 @@ async def list_decisions(service: Service, after: str | None, limit: int) -> Pag
 
 
 async def decide(service: Service, decision_id: str, answer: str, value: Any) -> RunView:
-    caller, history, run_id = service.caller, service.store.history, decision_id.partition(".")[0]
+    caller, reader, run_id = service.caller, service.store.reader, decision_id.partition(".")[0]
     unknown = NotFound(f"There is no decision {decision_id!r:.80}. `triga decide` lists the open ones.")
     try:
-        run = await service.ask(history.run(run_id))
+        run = await service.ask(reader.run(run_id))
     except NotFound:
         raise unknown from None
     if decision := next((each for each in run.waiting_on if each.id == decision_id), None):
@@ -49,10 +49,10 @@ async def decide(service: Service, decision_id: str, answer: str, value: Any) ->
             raise unknown
         await _check_answer(service, decision, answer, value, run)
         if await service.ask(service.store.control.decide(run_id, decision_id, answer, value, caller.user)):
-            run = await service.ask(history.run(run_id))
+            run = await service.ask(reader.run(run_id))
             return run if access.READ_UNREDACTED.allows(caller, run) else visibility.for_approver(caller, run)
     approver = answer_given = None
-    for event in await service.ask(history.journal(run_id)):
+    for event in await service.ask(reader.journal(run_id)):
         if isinstance(event, ev.DecisionOpened) and event.data["decision"] == decision_id:
             approver = event.data.get("approver")
         elif isinstance(event, ev.DecisionClosed) and event.data["decision"] == decision_id:

@@ -26,7 +26,7 @@ from ..runtime.schema.runs import ENDED, Failure, Page, RunSummary, RunView, Tas
 from ..runtime.settings import Settings
 from ..runtime.store.redis.attempts import Attempt
 from ..runtime.store.redis.subscriptions import Topic
-from ..runtime.store.runs import no_such_run
+from ..runtime.store.runs.reader import no_such_run
 from ..runtime.store.store import Store
 from ..tools.identity import LOCAL, Identity, own_key
 from . import visibility
@@ -129,18 +129,18 @@ class Service:
                 return run
             return visibility.redacted(run, redaction, set())
 
-        listing = self.store.history.runs(after, limit, RunFilter(status, owner, fields, text, shown))
+        listing = self.store.lister.runs(after, limit, RunFilter(status, owner, fields, text, shown))
         page = await self.ask(listing, is_slow=bool(text or fields))
         return Page(items=[shown(run) for run in page.items], next=page.next)
 
     async def tasks(self, run_id: str, after: int = 0, limit: int = 1000) -> Page[TaskView]:
         run = await self._find(run_id)
-        page = await self.ask(page_of_tasks(self.store.history, run_id, after, limit), is_slow=True)
+        page = await self.ask(page_of_tasks(self.store.reader, run_id, after, limit), is_slow=True)
         return Page(items=await self._shown(run, page.items, "run.read"), next=page.next)
 
     async def events(self, run: RunView, after: int, *, deltas: bool) -> AsyncGenerator[list[AnyEvent]]:
         """Batches, until the run ends. An empty one says that nothing happened for a while."""
-        has_ended, history = False, self.store.history
+        has_ended, reader = False, self.store.reader
         # A secret may be split between two deltas, so only an owner gets them.
         topics: list[Topic] = (
             ["events", "text"] if deltas and access.READ_UNREDACTED.allows(self.caller, run) else ["events"]
@@ -148,7 +148,7 @@ class Service:
         with self.store.subscriber.watch(run.id, *topics) as watch:
             while True:
                 text = watch.take_text()
-                batch = await history.events(run.id, after)
+                batch = await reader.events(run.id, after)
                 if has_ended and not batch:
                     return
                 shown = text + (batch and await self._shown(run, batch))
@@ -157,7 +157,7 @@ class Service:
                 if batch:
                     after = batch[-1].seq or after
                     has_ended = has_ended or any(isinstance(event, ev.RunFinished) for event in batch)
-                elif not (has_ended := (await history.run(run.id)).status in ENDED):
+                elif not (has_ended := (await reader.run(run.id)).status in ENDED):
                     await watch.wait()
 
     async def _confirm_patiently(self) -> None:
@@ -186,7 +186,7 @@ class Service:
             if attempt and not await self._waits_in_vain(run_id, attempt):
                 return
             try:
-                run = await self.store.history.run(run_id)
+                run = await self.store.reader.run(run_id)
             except NotFound:
                 return
             await self.store.audit.note(self.caller, "run.cancel", run_id=run_id, tenant=run.tenant)
@@ -201,7 +201,7 @@ class Service:
         if pause is None:
             return False
         await asyncio.sleep(_RETRY_PATIENCE)
-        return any(decision.id == pause for decision in (await self.store.history.run(run_id)).waiting_on)
+        return any(decision.id == pause for decision in (await self.store.reader.run(run_id)).waiting_on)
 
     async def steer(self, run_id: str, action: Literal["pause", "resume"]) -> RunView:
         run = await self._find(run_id, access.STEER)
@@ -212,7 +212,7 @@ class Service:
 
     async def _find(self, run_id: str, action: Action = access.READ_RUN) -> RunView:
         """Another's run is refused in the very words of one that does not exist."""
-        run = await self.ask(self.store.history.run(run_id))
+        run = await self.ask(self.store.reader.run(run_id))
         if not action.allows(self.caller, run):
             raise no_such_run(run_id)
         return run
@@ -237,7 +237,7 @@ class Service:
             await self.ask(self.store.audit.redaction()),
             self._secrets.setdefault(run.id, _Seen()),
         )
-        while batch := await self.ask(self.store.history.events(run.id, known.through)):
+        while batch := await self.ask(self.store.reader.events(run.id, known.through)):
             known.through += len(batch)
             await asyncio.to_thread(known.values.update, redaction.secrets_in([e.data for e in batch]))
         return await asyncio.to_thread(

@@ -3,13 +3,13 @@
 from ..runtime.schema import events as ev
 from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import Page, TaskView
-from ..runtime.store.runs import History
+from ..runtime.store.runs.reader import RunReader
 
 
-async def page_of_tasks(history: History, run_id: str, after: int, limit: int) -> Page[TaskView]:
+async def page_of_tasks(reader: RunReader, run_id: str, after: int, limit: int) -> Page[TaskView]:
     """The tasks that were created after the event `after`. A task has no event before its creation."""
     run_state, last, has_more = RunState(), after, False
-    while batch := await history.events(run_id, after):
+    while batch := await reader.events(run_id, after):
         after += len(batch)
         for event in batch:
             if not isinstance(event, ev.TaskCreated):

@@ -11,7 +11,7 @@ from ..control_plane.versions.blueprint import Blueprint
 from ..errors import Unavailable
 from ..runtime.access import ADMIN
 from ..runtime.settings import Settings
-from ..stack.local import Stack, one_off, service
+from ..stack.local import Stack, start_stack
 from ..utils.threads import start_thread
 from .apps import check_models
 from .follow import Follower
@@ -63,7 +63,7 @@ def run_once(
     try:
         if not inline:
             say("Starting Ray…", "dim")
-        with interrupts.guard(one_off(blueprint, address, settings, inline=inline)) as stack:
+        with interrupts.guard(start_stack(blueprint, settings, address=address, inline=inline)) as stack:
             client, ray_ended = stack.client(), _watch_ray(stack)
             run = begin(Place(client, stack.folder.path))
             _see_through(run, client, stack, ray_ended, keep=keep)
@@ -88,7 +88,7 @@ def usual_executors(*, on_cluster: bool) -> int:
 
 def serve_app(blueprint: Blueprint, address: str, settings: Settings, host: str, port: int) -> None:
     check_models(blueprint)
-    starting = service(blueprint, address, settings, host, port)
+    starting = start_stack(blueprint, settings, address=address, is_service=True, listen=(host, port))
     with contextlib.suppress(KeyboardInterrupt), Interrupts().guard(starting) as stack:
         answer(f"Serving {address} at {stack.url}")
         say(f"Console: {stack.url}/console")

@@ -108,14 +108,16 @@ class Search:
         with contextlib.ExitStack() as exits:
             while not (url := url_of_running_stack(folder)):
                 # Imported here, so that the client of a service pays for no store.
-                from ..stack.local import store_only
+                from ..stack.local import start_stack
                 from .interrupts import Interrupts
 
                 # The user's own Redis goes with the data folder itself, and would refuse a side folder.
                 is_side = folder != self._settings.data
-                settings = self._settings.model_copy(update={"redis": None} if is_side else {})
+                settings = self._settings.model_copy(
+                    update={"data": folder, "redis": None} if is_side else {}
+                )
                 try:
-                    stack = exits.enter_context(Interrupts().guard(store_only(folder, settings)))
+                    stack = exits.enter_context(Interrupts().guard(start_stack(None, settings)))
                 except Unavailable as error:
                     if error.code != "data_in_use" or time.monotonic() > give_up:
                         raise

@@ -94,7 +94,7 @@ async def _check_output(context: TaskContext) -> TaskResult:
         if output.kind is str or not context.team.checks:
             answer = to_text(value)
         else:
-            written = output.written_in(await context.store.history.journal(context.claim.run_id), value)
+            written = output.written_in(await context.store.reader.journal(context.claim.run_id), value)
             answer = await in_thread(output.restore, value, written, context.files)
     except Unfit as fault:
         gaps = [f"The team's checks need an output of its type. {fault}"]
@@ -146,7 +146,7 @@ async def _result_of(task: TaskView, context: TaskContext) -> tuple[Any, Any]:
     output = context.team.output
     if output.kind is str:
         return to_text(task.output), to_text(task.output)
-    written = output.written_in(await context.store.history.journal(context.claim.run_id), task.output)
+    written = output.written_in(await context.store.reader.journal(context.claim.run_id), task.output)
     return await in_thread(output.restore, task.output, written, context.files), task.output
 
 
@@ -213,7 +213,7 @@ async def _run_checks(context: TaskContext, run_state: RunState, answer: Any) ->
         user=claim.submission.user,
         tenant=claim.submission.tenant,
         scopes=claim.submission.scopes,
-        usage=(await store.history.run(claim.run_id)).usage,
+        usage=(await store.reader.run(claim.run_id)).usage,
         tasks=tuple(task for task in run_state.tasks.values() if task.role == "execute"),
         _mark=context.mark,
     )

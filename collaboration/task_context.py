@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from ..errors import DefinitionError
 from ..runtime.agent import Agent
-from ..runtime.context.task_config import TaskConfig
+from ..runtime.context.session_history import past_of
+from ..runtime.context.task_config import TaskConfig, TaskModels, TaskPrompt, TaskRules
 from ..runtime.context.window import BYTES_PER_TOKEN
 from ..runtime.journal.ledger import Ledger
 from ..runtime.limits import Limits, combine
@@ -94,23 +95,19 @@ class TaskContext:
         # A planned or delegated task has an instruction that must be clear by itself.
         looks_back = spec.role != "execute" or not (spec.instruction or spec.tool)
         session = submission.fork.session if submission.fork else submission.session
-        return TaskConfig(
-            agent,
-            self.chain_of(agent),
-            self.limits(agent),
-            self.definitions.policies,
-            submission,
-            self._budgets(),
-            paragraphs([duty, self._today(), agent.instructions]),
-            paragraphs(opening),
-            reply_schema,
-            judge,
-            None if self._stand_in() else self.definitions.summariser_of(agent),
-            own_key(submission, session) if looks_back and session else None,
-            submission.history if looks_back else (),
+        summariser = None if self._stand_in() else self.definitions.summariser_of(agent)
+        prompt = TaskPrompt(
+            instructions=paragraphs([duty, self._today(), agent.instructions]),
+            opening=paragraphs(opening),
             sources=self.excerpts.whole,
-            agents=self.definitions.agents,
+            session=own_key(submission, session) if looks_back and session else None,
+            history=past_of(submission.history if looks_back else ()),
+            reply_schema=reply_schema,
+            judge=judge,
         )
+        app = self.definitions
+        rules = TaskRules(submission, self.limits(agent), self._budgets(), app.policies, app.agents)
+        return TaskConfig(agent, TaskModels(self.chain_of(agent), summariser), prompt, rules)
 
     def _today(self) -> str:
         """The day of the goal, so that "last week" means the same to every task, however late it runs."""
@@ -172,7 +169,7 @@ class TaskContext:
         return {name_of(event.task or ""): event.data.get("output") for event in endings}
 
     async def run_state(self) -> RunState:
-        run_state = RunState(await self.store.history.journal(self.claim.run_id))
+        run_state = RunState(await self.store.reader.journal(self.claim.run_id))
         if fork := self.claim.submission.fork:
             fork_prefix = await self.store.fork_prefixes.of(self.claim.run_id, fork)
             run_state.tasks |= {

@@ -32,10 +32,10 @@ async def mark_of_history(store: Store, caller: Identity, history: Sequence[Said
 async def _quotes_a_marked_run(store: Store, caller: Identity, history: Sequence[Said]) -> bool:
     """A client that compacts a chat sends a summary, which a marked run wrote, as a system message."""
     told = " ".join(word for each in history if each.role == "user" for word in each.text.split())
-    runs = (await store.history.runs(None, _PAGE, RunFilter(owner=own_key(caller)))).items
+    runs = (await store.lister.runs(None, _PAGE, RunFilter(owner=own_key(caller)))).items
     for run in [run for run in runs if run.untrusted][:_MOST_QUOTED]:
         with contextlib.suppress(NotFound):
-            answer = to_text((await store.history.run(run.id)).output)
+            answer = to_text((await store.reader.run(run.id)).output)
             if any(len(each) >= _SHORTEST_QUOTE and each in told for each in _paragraphs(answer)):
                 return True
     return False
@@ -51,7 +51,7 @@ async def _has_clean_answers(store: Store, caller: Identity, history: Sequence[S
         return True
     unexplained = {paragraph for text in said for paragraph in _paragraphs(text)}
     for run_id in await _unmarked_runs_of(store, caller, history):
-        for text in _answers_in(await store.history.journal(run_id)):
+        for text in _answers_in(await store.reader.journal(run_id)):
             unexplained.difference_update(_paragraphs(text))
         if not unexplained:
             return True
@@ -63,7 +63,7 @@ async def _unmarked_runs_of(store: Store, caller: Identity, history: Sequence[Sa
     titles = {title_of(each.text) for each in history if each.role == "user"}
     before, own = None, RunFilter(owner=own_key(caller))
     for _ in range(_MOST_PAGES):
-        page = await store.history.runs(before, _PAGE, own)
+        page = await store.lister.runs(before, _PAGE, own)
         found = [run.id for run in page.items if run.title in titles and not run.untrusted]
         if found or not page.next:
             return found[:_MOST_CANDIDATES]

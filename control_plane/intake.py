@@ -94,7 +94,7 @@ class Intake:
         """Returns the ID of the run whose question the message has answered, if there was one for it."""
         if request.plan:
             return None
-        runs = await self._store.history.unarchived_runs_of(session)
+        runs = await self._store.reader.unarchived_runs_of(session)
         question = _open_question(run for run in runs if request.entry in (None, run.entry))
         if question is None:
             return None
@@ -117,9 +117,9 @@ class Intake:
         mark = Taint(submission.untrusted)
         store = self._store.files.of(submission, mark, uploads=Taint())
         earlier = await asyncio.to_thread(_still_kept, store, file_ids[: MAX_FILES - len(own)])
-        history = self._store.history
+        reader = self._store.reader
         # A request that is untrusted marks its run, and not the files that it names.
-        for run in [*await history.unarchived_runs_of(session), *await history.ended_runs_of(session)]:
+        for run in [*await reader.unarchived_runs_of(session), *await reader.ended_runs_of(session)]:
             mark.add(run.untrusted)
         files = [*submission.files, *(file.describe() | {"earlier": True} for file in earlier)]
         return submission.model_copy(update={"files": files, "untrusted": mark.source})

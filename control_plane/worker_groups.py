@@ -1,28 +1,15 @@
-"""The posts that an app needs filled, and the worker that fills each."""
+"""The groups of workers that an app needs: one for each role, tool pool and local model."""
 
-import os
 import secrets
-import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from ..collaboration.executor import execute
-from ..collaboration.inspector import inspect_run
-from ..collaboration.planner import plan
-from ..collaboration.task_context import TaskContext
 from ..runtime.models.local.host import Hosting
 from ..runtime.models.local.model import LocalModel
 from ..runtime.settings import Settings
-from ..runtime.store.redis.worker_registry import WorkerInfo
-from ..runtime.store.store import Store
-from ..runtime.workers.model_worker import ModelWorker
-from ..runtime.workers.pool_worker import PoolWorker
-from ..runtime.workers.task_worker import TaskWorker
 from ..tools.pool import ROLE_NAMES
-from ..utils.processes import birth_of
 from .versions.blueprint import Blueprint
 
-_ROLES = {"plan": plan, "execute": execute, "inspect": inspect_run}
 _ALONE = ":alone"
 MODEL = "model:"
 """Starts the queue of a local model's post, and so the ID of its worker."""
@@ -43,6 +30,11 @@ class WorkerGroup:
     @property
     def is_alone(self) -> bool:
         return self.queue.endswith(_ALONE)
+
+    @property
+    def base_queue(self) -> str:
+        """The name of the queue without `:alone`."""
+        return self.queue.removesuffix(_ALONE)
 
     @property
     def name(self) -> str | None:
@@ -84,35 +76,3 @@ def model_host_groups(blueprint: Blueprint, *, offline: bool) -> list[WorkerGrou
 
 def new_worker_id(group: WorkerGroup) -> str:
     return f"{group.queue}-{secrets.token_hex(4)}"
-
-
-def worker_for(
-    group: WorkerGroup, worker_id: str, blueprint: Blueprint, store: Store, lease: float, node: str = ""
-) -> TaskWorker | PoolWorker | ModelWorker:
-    blueprint.hold_keys()
-    member = WorkerInfo(
-        id=worker_id,
-        queue=group.queue,
-        version=blueprint.version,
-        host=socket.gethostname(),
-        pid=os.getpid(),
-        born=birth_of(os.getpid()) or "",
-        node=node,
-        capacity=group.capacity,
-        has_alone_queue=group.capacity > 1 or group.is_alone,
-    )
-    if group.hosting:
-        return ModelWorker(store, member, group.hosting, lease=lease)
-    queue = group.queue.removesuffix(_ALONE)
-    if queue not in _ROLES:
-        pool = blueprint.pools[queue.removeprefix("pool:")]
-        return PoolWorker(store, member, pool, blueprint.agents, blueprint.policies, lease=lease)
-    blueprint.check_models()  # its node may lack a key
-    role = _ROLES[queue]
-    return TaskWorker(
-        store,
-        member,
-        lambda claim: role(TaskContext(blueprint, store, claim)),
-        lease=lease,
-        probed=blueprint.guarded_models(),
-    )

@@ -147,12 +147,12 @@ def _past_of(run: Run, first: Submission, journal: Sequence[AnyEvent]) -> Sessio
     joined = next((Joined(**event.data) for event in journal if isinstance(event, ev.SessionJoined)), None)
     if not (first.session and joined):
         return past_of(first.history)
-    history: Any = _HistoryOverHttp(run._client, first, joined)
+    history: Any = _ReaderOverHttp(run._client, first, joined)
     return run._client._call(recall(history, first.session, joined, run.id))
 
 
-class _HistoryOverHttp:
-    """As much of the store's `History` as it takes to recall a session."""
+class _ReaderOverHttp:
+    """As much of the store's `RunReader` as it takes to recall a session."""
 
     def __init__(self, client: Client, owner: Submission, joined: Joined) -> None:
         self._client = client._client

@@ -7,7 +7,7 @@ import json
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from typing import Any, TypeVar
 
@@ -15,7 +15,8 @@ from ..actors.supervisor.timers import Timers
 from ..api.service import Service
 from ..control_plane.requests import RunRequest
 from ..control_plane.versions.blueprint import Blueprint
-from ..control_plane.worker_groups import model_host_groups, new_worker_id, worker_for
+from ..control_plane.worker_factory import build_worker
+from ..control_plane.worker_groups import model_host_groups, new_worker_id, worker_groups_of
 from ..errors import RequestError
 from ..runtime.models.chain import Chain
 from ..runtime.models.local.protocol import scratch
@@ -23,19 +24,20 @@ from ..runtime.redaction.rewrites import Seal
 from ..runtime.schema import events as ev
 from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.runs import ENDED, Failure, RunView, Said
-from ..runtime.settings import Settings
-from ..stack.local import BareStore, bare_store, check_start
+from ..stack.local import Stack, check_start, start_stack
 from ..testing.harness import isolated_settings
 from ..testing.scripted_model import ScriptedModel
 from ..tools.files import FILE_ID
 from ..tools.identity import Identity
 from .case import Case, Task
-from .cast import LEASE, Cast, without_shared_limits
+from .cast import RecordedSubstitutes, without_shared_limits
 from .recording import tasks_in
 from .take import Take
 
 T = TypeVar("T")
 
+_CAPACITY = 2000  # tasks or calls that one worker holds at once
+_LEASE = 60  # seconds
 # Tells the roles that there is a past, and so which tasks look back. The take has the real one.
 _A_PAST = [Said(role="user", text="(The case's history.)")]
 
@@ -81,27 +83,32 @@ def perform(
         blueprint.model = Chain((ScriptedModel(),))
     with (
         tempfile.TemporaryDirectory(prefix="triga-eval-") as data,
-        bare_store(settings := isolated_settings(data)) as bare,
+        start_stack(None, isolated_settings(data), disposable=True, with_api=False) as stack,
     ):
-        stage = _Stage(blueprint, bare, settings, live)
+        stage = _Stage(blueprint, stack, live)
         try:
-            return bare.thread.call(stage.run(cases, judge, parallel))
+            return stack.thread.call(stage.run(cases, judge, parallel))
         finally:
-            bare.thread.call(stage.close())
+            stack.thread.call(stage.close())
 
 
 class _Stage:
-    def __init__(self, blueprint: Blueprint, bare: BareStore, settings: Settings, live: bool) -> None:
-        self._blueprint, self._store = blueprint, bare.store
-        self._service = Service(self._store, self._blueprint, settings)
+    def __init__(self, blueprint: Blueprint, stack: Stack, live: bool) -> None:
+        self._blueprint, self._store = blueprint, stack.store
+        self._service = Service(self._store, self._blueprint, stack.settings)
         # A worker may claim a run's first task before its submitter has heard the run's ID.
         self._takes: defaultdict[str, asyncio.Future[Take]] = defaultdict(asyncio.Future)
-        self._workers = list(Cast(self._blueprint, self._store, self._take_of, live=live).workers())
+        groups = [replace(group, capacity=_CAPACITY) for group in worker_groups_of(blueprint)]
+        if live:
+            groups += model_host_groups(blueprint, offline=stack.settings.offline)
+        recorded = RecordedSubstitutes(blueprint, self._take_of, live=live)
+        self._workers = [
+            build_worker(group, new_worker_id(group), blueprint, stack.store, _LEASE, substitutes=recorded)
+            for group in groups
+        ]
         self._running: list[asyncio.Task[None]] = []
         self._context = contextvars.copy_context()
-        self._context.run(scratch.set, bare.scratch)
-        for post in model_host_groups(self._blueprint, offline=settings.offline) if live else ():
-            self._workers.append(worker_for(post, new_worker_id(post), self._blueprint, self._store, LEASE))
+        self._context.run(scratch.set, stack.folder.scratch)
 
     async def run(
         self, cases: Sequence[Case], judge: Callable[[Case, Performance | Failure], T], parallel: int
@@ -157,7 +164,7 @@ class _Stage:
         while (run := await service.get(run.id, wait=60)).status not in ENDED:
             for decision in run.waiting_on:
                 await self._store.control.decide(run.id, decision.id, *take.answer_to(decision), "the case")
-        journal = await self._store.history.journal(run.id)
+        journal = await self._store.reader.journal(run.id)
         return Performance(take, run, journal, {new: old for old, new in new_ids.items()})
 
     def _save_files(self, case: Case, user: Identity) -> dict[str, str]:

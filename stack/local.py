@@ -8,8 +8,6 @@ import socket
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from io import BytesIO
-from pathlib import Path
-from typing import NamedTuple
 
 from ..actors.inline_launcher import InlineLauncher
 from ..actors.launch import Launch
@@ -46,7 +44,7 @@ _THREADS_TIMEOUT = 5  # seconds
 
 @dataclass
 class Stack:
-    """Made by `one_off`, `service`, `embedded` and `store_only`."""
+    """A running installation, as `start_stack` gives it."""
 
     blueprint: Blueprint | None
     settings: Settings
@@ -56,44 +54,23 @@ class Stack:
     dashboard: str | None = None
     ray: LocalRay | None = None
     _hosts: list[WorkerGroup] = field(default_factory=list)
-    _thread: LoopThread = field(init=False)
-    _store: Store = field(init=False)
+    thread: LoopThread = field(init=False)
+    store: Store = field(init=False)
     address: Address = field(init=False)
 
     def client(self, identity: Identity = LOCAL) -> Client:
         """A client whose outputs have the types that the app declares. It closes with the stack."""
-        token = owner_token(self._store.secret("owner"), identity)
+        token = owner_token(self.store.secret("owner"), identity)
         client = self.exits.enter_context(Client(self.url, token=token))
         entries = self.blueprint.entries if self.blueprint else {}
         outputs = TypedOutputs(
             {name: entry.output for name, entry in entries.items()},
-            self._store.files,
-            lambda run_id: asyncio.wrap_future(self._thread.submit(self._store.history.journal(run_id))),
+            self.store.files,
+            lambda run_id: asyncio.wrap_future(self.thread.submit(self.store.reader.journal(run_id))),
         )
         client._client._connection.on_read = outputs.prepare
         client._client._load_output = outputs.load
         return client
-
-    def _start_here(
-        self, address: str | None, *, inline: bool, is_service: bool = False, disposable: bool = False
-    ) -> None:
-        """With its API in this process. `address` is where the app can be imported, if anywhere."""
-        assert self.blueprint
-        parcel = Parcel.of(self.blueprint, address) if address or not inline else None
-        self._fetch_models()
-        if not inline:
-            self._start_ray("triga.stack.ray_host", log_to_terminal=False)
-        self._open_store(archive=not disposable)
-        self._serve_here(is_service=is_service, is_private=not disposable)
-        if not disposable:
-            edition = "" if inline else _edition_of(address)
-            self._record_version(parcel, edition if is_service else None)
-        launch = replace(self._launch(parcel), is_service=is_service)
-        if inline:
-            self._work_inline(launch, disposable=disposable)
-        else:
-            self._work_on_ray(launch)
-        self.folder.announce(self.url)
 
     def _fetch_models(self) -> None:
         """Here, where the user sees the download, and before a wrong name has cost a start of Ray."""
@@ -117,20 +94,20 @@ class Stack:
         self.address = Address(
             redis_url, database_url, files or self.folder.path, self.settings.redis_replicas
         )
-        self._thread = LoopThread("triga")
+        self.thread = LoopThread("triga")
         # A cancelled task's thread may still be writing to the data folder, which is about to be released.
-        self.exits.callback(self._thread.close, _THREADS_TIMEOUT)
-        self._store = Store(self.address)
-        self.exits.callback(lambda: self._thread.call(self._store.aclose()))
+        self.exits.callback(self.thread.close, _THREADS_TIMEOUT)
+        self.store = Store(self.address)
+        self.exits.callback(lambda: self.thread.call(self.store.aclose()))
         durable, take_over = self.settings.demands_durability, self.settings.take_over
-        self._thread.call(self._store.open(durable=durable, archive=archive, take_over=take_over))
+        self.thread.call(self.store.open(durable=durable, archive=archive, take_over=take_over))
         if files:  # the command line looks for it in the data folder
-            blobs_at(self.folder.path).write("owner-key", BytesIO(self._store.secret("owner")))
+            blobs_at(self.folder.path).write("owner-key", BytesIO(self.store.secret("owner")))
         if self.blueprint:
             redact_logs(self.blueprint.policies.redaction)
-            self._thread.call(self._store.audit.keep_redaction(self.blueprint.policies.redaction))
+            self.thread.call(self.store.audit.keep_redaction(self.blueprint.policies.redaction))
         if self.blueprint and uses_memory(self.blueprint.agents.values()):
-            self._thread.call(self._store.memories.check())
+            self.thread.call(self.store.memories.check())
 
     def _serve_here(self, *, is_service: bool = False, is_private: bool = True) -> None:
         """Only a test's stack is not private, since it stands in for a service and its data is made up."""
@@ -140,11 +117,11 @@ class Stack:
         from ..api.service import Service
 
         async def start() -> LocalServer:
-            service = Service(self._store, self.blueprint, self.settings, follows_deploys=is_service)
+            service = Service(self.store, self.blueprint, self.settings, follows_deploys=is_service)
             return LocalServer(build_api(service, is_private=is_private))
 
-        server = self._thread.call(start())
-        self.exits.callback(lambda: self._thread.call(server.aclose()))
+        server = self.thread.call(start())
+        self.exits.callback(lambda: self.thread.call(server.aclose()))
         self.url = server.url
 
     def _launch(self, parcel: Parcel | None) -> Launch:
@@ -156,7 +133,14 @@ class Stack:
     def _record_version(self, parcel: Parcel | None, edition: str | None) -> None:
         assert self.blueprint
         data = self.folder.path
-        self._thread.call(record_version(self._store, self.blueprint, parcel, data, edition=edition))
+        self.thread.call(record_version(self.store, self.blueprint, parcel, data, edition=edition))
+
+    def _warn_unless_current(self, version: str) -> None:
+        current = self.thread.call(self.store.releases.target()).current
+        if current != version:
+            log.warning(
+                "The app is the last start's, or a candidate's, so the version %s stays current.", current
+            )
 
     def _work_on_ray(self, launch: Launch) -> None:
         assert self.ray
@@ -165,98 +149,90 @@ class Stack:
 
     def _work_inline(self, launch: Launch, *, disposable: bool) -> None:
         assert self.blueprint
-        launcher = InlineLauncher(self.blueprint, self._store, self.settings.lease)
-        supervisor = Supervisor(launch, self._store, launcher, LocalMonitor())
+        launcher = InlineLauncher(self.blueprint, self.store, self.settings.lease)
+        supervisor = Supervisor(launch, self.store, launcher, LocalMonitor())
         grace = 0 if disposable else DRAIN
-        self.exits.callback(lambda: self._thread.call(supervisor.stop(grace, archive=not disposable)))
+        self.exits.callback(lambda: self.thread.call(supervisor.stop(grace, archive=not disposable)))
         context = contextvars.copy_context()  # which the duties, and the workers that they hire, inherit
         context.run(scratch.set, self.folder.scratch)
-        context.run(self._thread.call, supervisor.start())
+        context.run(self.thread.call, supervisor.start())
 
 
 @contextlib.contextmanager
-def one_off(
-    blueprint: Blueprint, address: str | None, settings: Settings, *, inline: bool, disposable: bool = False
+def start_stack(
+    blueprint: Blueprint | None,
+    settings: Settings,
+    *,
+    address: str | None = None,
+    inline: bool = False,
+    is_service: bool = False,
+    listen: tuple[str, int] | None = None,
+    with_api: bool = True,
+    disposable: bool = False,
 ) -> Iterator[Stack]:
-    """A stack for its caller's own goals. `address` is where workers can import the app, if anywhere."""
-    check_start(blueprint)
-    with _on(DataFolder.for_goals(settings.data), blueprint, settings) as stack:
-        stack._start_here(address, inline=inline, disposable=disposable)
+    """Starts the stores, the API and the workers, and stops them when the block ends.
+
+    Args:
+        blueprint: The app. Without one there are no workers, and stored runs can only be read and steered.
+        address: Where workers can import the app. Without it, the app is sent to them by value.
+        inline: Runs the workers in this process, with no Ray.
+        is_service: The stack follows deploys, and answers for every run in its data. Otherwise it is a
+            one-off stack, for its caller's own goals.
+        listen: The host and port of a service's API on Ray Serve, where port 0 takes any that is free.
+            Otherwise the API runs in this process, on a private port.
+        with_api: False starts no API, for a caller that uses the store itself.
+        disposable: The data will be thrown away, so nothing is archived and the workers are not drained.
+    """
+    if blueprint:
+        check_start(blueprint)
+    url = ""
+    if blueprint and listen:
+        _check_cluster_settings(settings)
+        listen, url = _reserve(*listen, has_auth=bool(blueprint.auth), shared=bool(settings.ray_address))
+        settings = settings.model_copy(update={"public_url": settings.public_url or url})
+    is_one_off = blueprint and not is_service
+    folder = DataFolder.for_goals(settings.data) if is_one_off else DataFolder(settings.data)
+    with contextlib.ExitStack() as exits:
+        exits.callback(folder.release)
+        stack = Stack(blueprint, settings, folder, exits, url)
+        if blueprint is None:
+            stack._open_store(archive=not disposable)
+            if with_api:
+                stack._serve_here()
+            yield stack
+            return
+        cluster = (listen and settings.ray_address) or ""
+        parcel = Parcel.of(blueprint, address) if (address or not inline) and not cluster else None
+        if not cluster:
+            stack._fetch_models()
+        if not inline:
+            module = "triga.serve_app" if listen else "triga.stack.ray_host"
+            stack._start_ray(module, log_to_terminal=bool(listen), address=cluster)
+        stack._open_store(archive=not disposable)
+        if not listen:
+            stack._serve_here(is_service=is_service, is_private=not disposable)
+        if cluster:
+            launch = prepare(blueprint, address or "", settings, listen)
+        else:
+            if not disposable:
+                edition = "" if inline else _edition_of(address)
+                stack._record_version(parcel, edition if is_service else None)
+            launch = replace(stack._launch(parcel), listen=listen, is_service=is_service)
+        if listen:
+            stack._warn_unless_current(launch.version)
+        if inline:
+            stack._work_inline(launch, disposable=disposable)
+        else:
+            stack._work_on_ray(launch)
+        folder.announce(stack.url)
         yield stack
 
 
-@contextlib.contextmanager
-def service(blueprint: Blueprint, address: str, settings: Settings, host: str, port: int) -> Iterator[Stack]:
-    """The stack behind Ray Serve. Port 0 takes any that is free."""
-    check_start(blueprint)
-    if cluster := settings.ray_address or "":
+def _check_cluster_settings(settings: Settings) -> None:
+    if settings.ray_address:
         address_of(settings)
     elif settings.requirements:
         raise DefinitionError("--requirements is for a cluster or a deploy. Here, install them with pip.")
-    listen, url = _reserve(host, port, has_auth=bool(blueprint.auth), shared=bool(cluster))
-    settings = settings.model_copy(update={"public_url": settings.public_url or url})
-    with _on(DataFolder(settings.data), blueprint, settings) as stack:
-        if not cluster:
-            stack._fetch_models()
-        stack._start_ray("triga.serve_app", log_to_terminal=True, address=cluster)
-        stack._open_store(archive=True)
-        if cluster:
-            launch = prepare(blueprint, address, settings, listen)
-        else:
-            parcel = Parcel.of(blueprint, address)
-            stack._record_version(parcel, _edition_of(address))
-            launch = replace(stack._launch(parcel), listen=listen, is_service=True)
-        if (current := stack._thread.call(stack._store.releases.target()).current) != launch.version:
-            log.warning(
-                "The app is the last start's, or a candidate's, so the version %s stays current.",
-                current,
-            )
-        stack._work_on_ray(launch)
-        stack.url = url
-        stack.folder.announce(stack.url)
-        yield stack
-
-
-@contextlib.contextmanager
-def embedded(
-    blueprint: Blueprint, address: str | None, settings: Settings, *, inline: bool
-) -> Iterator[Stack]:
-    """A service whose door is its caller's own web app. The one that it opens is for the command line."""
-    check_start(blueprint)
-    with _on(DataFolder(settings.data), blueprint, settings) as stack:
-        stack._start_here(address, inline=inline, is_service=True)
-        yield stack
-
-
-@contextlib.contextmanager
-def store_only(path: Path, settings: Settings) -> Iterator[Stack]:
-    """Opens data that no stack is running on, to read and steer its runs."""
-    with _on(DataFolder(path), None, settings) as stack:
-        stack._open_store(archive=True)
-        stack._serve_here()
-        yield stack
-
-
-class BareStore(NamedTuple):
-    store: Store
-    thread: LoopThread
-    """The store belongs to its event loop."""
-    scratch: Path
-
-
-@contextlib.contextmanager
-def bare_store(settings: Settings) -> Iterator[BareStore]:
-    """With no archive and no API, for a caller that brings workers of its own."""
-    with _on(DataFolder(settings.data), None, settings) as stack:
-        stack._open_store(archive=False)
-        yield BareStore(stack._store, stack._thread, stack.folder.scratch)
-
-
-@contextlib.contextmanager
-def _on(folder: DataFolder, blueprint: Blueprint | None, settings: Settings) -> Iterator[Stack]:
-    with contextlib.ExitStack() as exits:
-        exits.callback(folder.release)
-        yield Stack(blueprint, settings, folder, exits)
 
 
 def check_start(blueprint: Blueprint) -> None:

@@ -17,7 +17,7 @@ from ..runtime.redaction.logs import redact_logs
 from ..runtime.settings import Settings
 from ..runtime.store.store import Store
 from .cluster import address_of
-from .local import embedded
+from .local import start_stack
 
 
 class Mounted:
@@ -57,7 +57,13 @@ class Mounted:
                 redact_logs(blueprint.policies.redaction)
                 blueprint.hold_keys()
             else:
-                starting = embedded(blueprint, self._address(), settings, inline=self._workers == "inline")
+                starting = start_stack(
+                    blueprint,
+                    settings,
+                    address=self._address(),
+                    is_service=True,
+                    inline=self._workers == "inline",
+                )
                 address = (await asyncio.to_thread(blocking.enter_context, starting)).address
             store = Store(address)  # one of its own, since a store belongs to one event loop
             exits.push_async_callback(store.aclose)

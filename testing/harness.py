@@ -12,7 +12,7 @@ from ..client.sync_client import Client
 from ..errors import DefinitionError
 from ..runtime.models.chain import Models, as_chain
 from ..runtime.settings import Settings, read_settings
-from ..stack.local import one_off
+from ..stack.local import start_stack
 from ..tools.identity import DEFAULT_TENANT, LOCAL, Identity
 
 _running: set["TestApp"] = set()
@@ -41,7 +41,7 @@ class TestApp(Client):
         with contextlib.ExitStack() as exits:
             data = exits.enter_context(tempfile.TemporaryDirectory(prefix="triga-test-"))
             settings = isolated_settings(data)
-            stack = exits.enter_context(one_off(blueprint, None, settings, inline=True, disposable=True))
+            stack = exits.enter_context(start_stack(blueprint, settings, inline=True, disposable=True))
             self._tenant = DEFAULT_TENANT if blueprint.auth else LOCAL.tenant
             vars(self).update(vars(stack.client(LOCAL.model_copy(update={"tenant": self._tenant}))))
             self._stack = stack

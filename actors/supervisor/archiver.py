@@ -36,7 +36,7 @@ class Archiver:
 
     async def archive(self, age: float) -> None:
         await self._store.audit.drain(age)
-        await self._store.history.archive_settled(age, spans.run_observer())
+        await self._store.archiver.archive_settled(age, spans.run_observer())
         if not age or time.monotonic() >= self._usage_due:
             self._usage_due = time.monotonic() + _USAGE_EVERY
             await self._store.accounts.copy_to_archive()

@@ -70,7 +70,7 @@ class Scheduler:
 
     async def _is_going(self, run_id: str | None) -> bool:
         with contextlib.suppress(NotFound):
-            return run_id is not None and (await self._store.history.run(run_id)).status not in ENDED
+            return run_id is not None and (await self._store.reader.run(run_id)).status not in ENDED
         return False
 
     async def _alert(self, schedule: Schedule, what: str) -> None:

@@ -46,7 +46,7 @@ class StrandedRuns:
         mended = (working - self._working) & runs.keys()
         is_due = faults and time.monotonic() - self._looked_at > _LOOK_AGAIN_AFTER
         if mended or is_due or faults != self._faults:
-            live = [run for run in await self._store.history.live_runs() if self._is_ours(run)]
+            live = [run for run in await self._store.lister.live_runs() if self._is_ours(run)]
             stranded = [run for run in live if run.version in faults]
             await self._ask(stranded, faults)
             for run in live:

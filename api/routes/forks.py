@@ -35,7 +35,7 @@ def add_fork_route(api: FastAPI) -> None:
         for name in body.model_fields_set:
             if name == "result" or getattr(body, name):  # null is a result like any other
                 await service.demand(access.FORK_FIELDS[name], "run.fork")
-        journal = await service.ask(service.store.history.journal(run_id), is_slow=True)
+        journal = await service.ask(service.store.reader.journal(run_id), is_slow=True)
         first = Submission.of(journal)
         fork = await _checked_fork(service, run, first, journal, body)
         await service.note("run.fork", body.model_dump(exclude_unset=True), run_id=run_id, tenant=run.tenant)

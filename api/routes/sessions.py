@@ -10,7 +10,7 @@ from ...runtime.context.session_history import exchange_in
 from ...runtime.journal.conversation import Conversation
 from ...runtime.schema.messages import Reply, ToolResult
 from ...runtime.schema.runs import MessageView, SessionView
-from ...runtime.store.runs import BATCH, no_such_session
+from ...runtime.store.runs.reader import BATCH, no_such_session
 from ...tools.identity import own_key
 from ..auth.middleware import Served
 from ..service import Service
@@ -22,7 +22,7 @@ SessionId = Annotated[str, Path(pattern=SESSION_ID)]
 class Sessions:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._history = service.store.history
+        self._history = service.store.reader
 
     async def read(self, session_id: str) -> SessionView:
         run_ids = await self._runs(session_id)

@@ -10,7 +10,7 @@ from ..schema.commands import Submission
 from ..schema.events import AnyEvent
 from ..schema.messages import Reply, UserMessage
 from ..schema.runs import Said
-from ..store.runs import History
+from ..store.runs.reader import RunReader
 from .unfinished_runs import note_on
 
 _READ_AT_ONCE = 32
@@ -55,19 +55,19 @@ def exchange_in(run_id: str, journal: Sequence[AnyEvent]) -> Conversation:
     return exchange
 
 
-async def recall(history: History, session: str, joined: Joined | None, own_run: str) -> SessionHistory:
+async def recall(reader: RunReader, session: str, joined: Joined | None, own_run: str) -> SessionHistory:
     """Reads back only as far as the last compaction. A resumed task passes where it joined."""
     # These are read first, so that a run which ends meanwhile is among the ones or the others.
-    live = [] if joined else await history.unarchived_runs_of(session)
-    runs = await history.ended_runs_of(session)
+    live = [] if joined else await reader.unarchived_runs_of(session)
+    runs = await reader.ended_runs_of(session)
     run_ids = [run.id for run in runs]
     if joined is None:
         begun = {run.id for run in live if run.status in ("running", "waiting")} - {own_run, *run_ids}
-        unfinished = await history.journals(sorted(begun))
+        unfinished = await reader.journals(sorted(begun))
         lengths = {run_id: len(journal) for run_id, journal in unfinished.items()}
         joined = Joined(run_ids[-1] if run_ids else None, lengths)
     else:
-        journals = await history.journals(sorted(joined.unfinished))
+        journals = await reader.journals(sorted(joined.unfinished))
         unfinished = {run_id: journal[: joined.unfinished[run_id]] for run_id, journal in journals.items()}
     counts: dict[str | None, int] = {run_id: n for n, run_id in enumerate(run_ids, 1)}
     run_ids = run_ids[: counts.get(joined.after, 0)]
@@ -79,14 +79,14 @@ async def recall(history: History, session: str, joined: Joined | None, own_run:
     while unread > covered:
         batch = run_ids[max(covered, unread - _READ_AT_ONCE) : unread]
         unread -= len(batch)
-        exchanges |= (found := await _read(history, batch))
+        exchanges |= (found := await _read(reader, batch))
         for exchange in reversed(found.values()):
             seen = counts.get(exchange.joined and exchange.joined.after, 0)
             if exchange.compaction and seen >= covered:
                 compaction, covered = exchange.compaction, seen
 
     shown = Compaction("", dict.fromkeys(run_ids[covered:], 1) | (compaction.kept if compaction else {}))
-    exchanges |= await _read(history, [id for id in run_ids if id in shown.kept and id not in exchanges])
+    exchanges |= await _read(reader, [id for id in run_ids if id in shown.kept and id not in exchanges])
     entries = [
         (Place(run_id, position), entry)
         for run_id in run_ids
@@ -104,9 +104,9 @@ async def recall(history: History, session: str, joined: Joined | None, own_run:
     return SessionHistory(joined, compaction.summary if compaction else None, entries, untrusted)
 
 
-async def _read(history: History, run_ids: Sequence[str]) -> dict[str, Conversation]:
+async def _read(reader: RunReader, run_ids: Sequence[str]) -> dict[str, Conversation]:
     exchanges = {}
-    for run_id, journal in (await history.journals(run_ids)).items():
+    for run_id, journal in (await reader.journals(run_ids)).items():
         exchanges[run_id] = exchange_in(run_id, journal)
         result = _result_of(journal)
         if result and "error" in result:  # or a model may take up what its user has cancelled

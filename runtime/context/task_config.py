@@ -1,7 +1,7 @@
 """What a role tells the loop about one task."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ...tools.identity import Identity
@@ -11,39 +11,59 @@ from ..models.chain import Chain
 from ..policy.policies import Policies
 from ..schema.commands import Budgets, ClaimedTask, TaskResult
 from ..schema.messages import ToolCall
-from ..schema.runs import Said
 from .session_history import SessionHistory
 
 
 @dataclass(frozen=True)
-class TaskConfig:
-    """All that sets one role's task apart from another's."""
+class TaskModels:
+    """The models that a task asks."""
 
-    agent: Agent
     chain: Chain
-    limits: Limits
-    policies: Policies
-    caller: Identity
-    budgets: Budgets
+    summariser: Chain | None = None
+    """The model that writes summaries. None means the task's own model."""
+
+
+@dataclass(frozen=True)
+class TaskPrompt:
+    """What a task's model is told, and how its answer is read."""
+
     instructions: str
     opening: str
-    reply_schema: dict[str, Any] | None = None
-    judge: Callable[[str], Awaitable[TaskResult]] | None = None
-    """Reads an answer, or raises `Unfit`. Without one, any text is the task's output."""
-    summariser: Chain | None = None
-    """If not the model that the task is on."""
-    session: str | None = None
-    """The key of the session whose earlier messages the task is shown."""
-    history: Sequence[Said] = ()
-    past: SessionHistory | None = None
-    """In place of `history`, earlier messages that hold tool calls too."""
-    call: ToolCall | None = None
-    """If set, the task is this call and nothing else."""
-    sources: Mapping[str, str] = field(default_factory=dict)
+    """The task's first message."""
+    sources: Mapping[str, str]
     """The whole of each text that `opening` shows in part, by the name under which the model can read it."""
-    agents: Mapping[str, Agent] = field(default_factory=dict)
-    """All of the app's, by name."""
+    session: str | None
+    """The key of the session whose earlier messages the model is shown."""
+    history: SessionHistory
+    """The earlier messages that the caller sent along, for a run that has no session."""
+    reply_schema: dict[str, Any] | None
+    judge: Callable[[str], Awaitable[TaskResult]] | None
+    """Reads an answer, or raises `Unfit`. Without one, any text is the task's output."""
+
+
+@dataclass(frozen=True)
+class TaskRules:
+    """What a task may do and spend."""
+
+    caller: Identity
+    limits: Limits
+    budgets: Budgets
+    policies: Policies
+    agents: Mapping[str, Agent]
+    """Every agent of the app, by name, so that a call can be compared with those that others have made."""
+
+
+@dataclass(frozen=True)
+class TaskConfig:
+    """All that the loop needs to run one task, and all that sets one role's task apart from another's."""
+
+    agent: Agent
+    models: TaskModels
+    prompt: TaskPrompt
+    rules: TaskRules
+    call: ToolCall | None = None
+    """If this is set, the task is that one call, and asks no model."""
 
 
 Role = Callable[[ClaimedTask], Awaitable[TaskConfig | TaskResult]]
-"""Briefs a task, or ends it where that takes no model."""
+"""Configures a claimed task for the loop, or gives its result at once where that takes no model."""

@@ -59,17 +59,21 @@ class Window:
         self, run_id: str, conversation: Conversation, past: SessionHistory, config: TaskConfig
     ) -> None:
         # By the smallest window of the chain, so that a result is shown alike to every model in it.
-        smallest = min(config.agent.context.window_of(model.window) for model in config.chain.models)
+        smallest = min(config.agent.context.window_of(model.window) for model in config.models.chain.models)
         self.result_limit = max(_SMALLEST_RESULT, min(_LARGEST_RESULT, round(smallest * 0.8)))
         """The characters of one result that are shown whole: under a quarter of the window."""
         self._turn_limit = round(smallest * 1.6)  # for the results of parallel calls together
-        self._tools = tool_specs(config.agent, config.caller)
-        fixed = [config.instructions, config.reply_schema, [astuple(tool) for tool in self._tools]]
+        self._tools = tool_specs(config.agent, config.rules.caller)
+        fixed = [
+            config.prompt.instructions,
+            config.prompt.reply_schema,
+            [astuple(tool) for tool in self._tools],
+        ]
         self._fixed_tokens = tokens_in(to_text(fixed))
         self._goal = Place(run_id, 0)
         self._conversation = conversation
         self._past = past
-        self._sources = config.sources
+        self._sources = config.prompt.sources
         self._shown: list[_Shown] = []
 
     @property

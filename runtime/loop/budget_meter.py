@@ -58,7 +58,7 @@ class MeteredCall:
                     cap = await self._reserve(replace(reservation, output=cap), lambda pause: pause)
             return True
 
-        if not self._config.budgets:
+        if not self._config.rules.budgets:
             return replace(request, before_retry=before_retry)
         await self._task.record_spends()
         reservation = self._reservation(request)
@@ -73,12 +73,12 @@ class MeteredCall:
     def fail(self, error: ModelError) -> None:
         if error.code in _MAY_BE_BILLED:
             self.break_off()
-        elif self._config.budgets:
+        elif self._config.rules.budgets:
             self._task.spend(Spend(self._config.agent.name, self._model.name, calls=0))
 
     def break_off(self) -> None:
         """Counts an attempt whose tokens nobody will tell. Under a budget, its reservation is charged."""
-        if self._request and not self._config.budgets:
+        if self._request and not self._config.rules.budgets:
             self._spend(Tokens(input=_likely_tokens(self._request)), estimated=True)
 
     def _spend(self, tokens: Tokens, *, estimated: bool = False) -> None:
@@ -118,7 +118,7 @@ class MeteredCall:
         """Waits while the calls of other tasks hold what this one needs."""
         pause = 0.02
         while (
-            cap := await self._store.work.reserve(self._task.claim, reservation, self._config.budgets)
+            cap := await self._store.work.reserve(self._task.claim, reservation, self._config.rules.budgets)
         ) == 0:
             await wait(asyncio.sleep(random.uniform(pause, 2 * pause)))
             pause = min(2 * pause, 0.5)

@@ -27,7 +27,7 @@ class Compactor:
     ) -> None:
         self._task = task
         self._strategy = config.agent.context
-        self._summariser = config.summariser
+        self._summariser = config.models.summariser
         self._window = window
         self._fallback = fallback
         self._complete = complete

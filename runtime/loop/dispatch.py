@@ -39,8 +39,8 @@ class Dispatcher:
         self._claim = claim
         self._conversation = conversation
         self._config = config
-        self._gate = Gate(config.policies.interceptors, store.files, claim.submission, claim)
-        self._repeats = Repeats(claim, store.ledgers, config.agents)
+        self._gate = Gate(config.rules.policies.interceptors, store.files, claim.submission, claim)
+        self._repeats = Repeats(claim, store.ledgers, config.rules.agents)
         self._secret = store.secret
         self._seal: Seal | None = None
         self._read_ledger = functools.cache(lambda: store.ledgers.of(claim))
@@ -81,7 +81,7 @@ class Dispatcher:
                 )
             needed = [signer for signer in signed if ruling.unapproved(set(signed) - {signer})]
             clearance = Clearance(ruling.untrusted, ruling.data_scope, needed)
-            is_guarded = bool(self._config.policies.interceptors)
+            is_guarded = bool(self._config.rules.policies.interceptors)
             target, timeout = self._target(call, callee, ruling), seconds_left
             if isinstance(target, Tool):
                 timeout = min(target.options.timeout or seconds_left, seconds_left)
@@ -112,7 +112,7 @@ class Dispatcher:
             return Precedent()
         # Before a person is asked, the ledger is always read, since another task may just have asked them.
         ledger = ledger or await self._read_ledger().read()
-        seal = await self._get_seal() if self._config.policies.interceptors else None
+        seal = await self._get_seal() if self._config.rules.policies.interceptors else None
         precedent = await self._repeats.precedent_for(ledger, call, callee, ruling, seal)
         if precedent.question:
             self._gate.add_question(ruling, precedent.question, confirmation_of(callee.options.approval))
@@ -122,7 +122,8 @@ class Dispatcher:
         if callee := self._config.agent.tools.get(call.name):
             return callee
         offered = (
-            ", ".join(spec.name for spec in tool_specs(self._config.agent, self._config.caller)) or "none"
+            ", ".join(spec.name for spec in tool_specs(self._config.agent, self._config.rules.caller))
+            or "none"
         )
         raise ToolError(f"There is no tool {call.name!r:.80}. You have: {offered}.", code="unknown_tool")
 
@@ -192,7 +193,7 @@ class Dispatcher:
                 return Question(callee.name, _text(ruling, "question", "what you want to know"))
             return callee
         parent, instruction = self._claim.spec, _text(ruling, "task", "what is to be done")
-        if parent.depth >= (depth := self._config.limits.depth):
+        if parent.depth >= (depth := self._config.rules.limits.depth):
             message = f"Sub-agents may lie only {depth} deep, so {callee.name} was not asked. Do without."
             raise ToolError(message, code="depth_limit")
         return TaskSpec(

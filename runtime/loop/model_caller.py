@@ -46,9 +46,9 @@ class ModelCaller:
         self._window = window
         self._store = store
         self._masker = None
-        if config.policies.redaction.towards_model:
-            salt = store.secret("mask") + (config.session or task.claim.run_id).encode()
-            self._masker = Masker(config.policies.redaction, salt)
+        if config.rules.policies.redaction.towards_model:
+            salt = store.secret("mask") + (config.prompt.session or task.claim.run_id).encode()
+            self._masker = Masker(config.rules.policies.redaction, salt)
         self._connect = connect
         self._fallback = Fallback(task, store.breakers)
         self._compactor = Compactor(task, config, window, self._fallback, self._complete)
@@ -62,7 +62,7 @@ class ModelCaller:
         self._task.leave_if_asked()
         self._task.start_clock()
         self._deadline = time.monotonic() + seconds_left
-        chain, conversation = self._config.chain, self._task.conversation
+        chain, conversation = self._config.models.chain, self._task.conversation
         stream = TextStream(self._store.work, self._task.claim, turn=len(conversation.turns) + 1)
         try:
             await self._fallback.first_answer(
@@ -82,7 +82,7 @@ class ModelCaller:
 
     async def _outage_in(self, error: ModelError) -> Outage | None:
         """If an older version's model has been retired, a person can move the run to the current one."""
-        chain, run_id = self._config.chain, self._task.claim.run_id
+        chain, run_id = self._config.models.chain, self._task.claim.run_id
         if not await is_outdated(error, run_id, self._store):
             return await outage_in(error, chain, self._task.conversation, self._store.breakers)
         reason = (
@@ -93,7 +93,7 @@ class ModelCaller:
         return Outage(chain.name, error.code, error.message[:2000], round(LONGEST_WAIT * 1000))
 
     async def _ask_model(self, link: int, retry: BeforeRetry | None, stream: TextStream) -> None:
-        model = self._config.chain.models[link]
+        model = self._config.models.chain.models[link]
         await self._compactor.compact(model, retry)
         while True:
             try:
@@ -139,20 +139,20 @@ class ModelCaller:
         spec = self._task.claim.spec
         messages, opening = self._window.messages()
         return Request(
-            self._config.instructions,
+            self._config.prompt.instructions,
             messages,
             self._window.tools(),
-            self._config.reply_schema,
+            self._config.prompt.reply_schema,
             role=spec.role,
             agent=spec.agent,
             task=spec.id,
-            affinity=self._config.session or self._task.claim.item,
+            affinity=self._config.prompt.session or self._task.claim.item,
             turn=len(self._task.conversation.turns) + 1,
             opening=opening,
         )
 
     async def _ask_rules(self, stream: TextStream) -> bool:
-        for rule in self._config.chain.rules:
+        for rule in self._config.models.chain.rules:
             if (said := await self._in_time(self._consult(rule))) is not None:
                 self._add_reply(as_reply(said, name_of(rule), stream), link=0)
                 return True
@@ -170,7 +170,7 @@ class ModelCaller:
 
     async def _ask_person(self, error: ModelError) -> None:
         """The store parks the task, and its reply comes back as the task's next turn."""
-        prompt, schema = Prompt.of(self._request()), self._config.reply_schema
+        prompt, schema = Prompt.of(self._request()), self._config.prompt.reply_schema
         parts = [f"No model can answer ({error.code}). Please reply in its place.", prompt.text]
         parts += [f"The latest message: {prompt.last}"] if prompt.last != prompt.text else []
         parts += [f"The reply must be JSON that fits this schema: {to_text(schema)}"] if schema else []
@@ -182,13 +182,13 @@ class ModelCaller:
         numbered = enumerate(reply.calls, len(self._task.conversation.calls) + 1)
         calls = [call.model_copy(update={"id": self._call_id(number)}) for number, call in numbered]
         data = reply.model_copy(update={"calls": calls}).model_dump(mode="json", exclude_defaults=True)
-        more = {"link": link, "cost_usd": self._config.chain.models[link].cost_of(reply.tokens)}
+        more = {"link": link, "cost_usd": self._config.models.chain.models[link].cost_of(reply.tokens)}
         data |= {name: value for name, value in more.items() if value}
         self._task.add(ev.ModelReplied(data=ev.ModelReplied.Data(**data, ms=self._task.lap_ms())))
 
     def _call_id(self, number: int) -> str:
         """Nine letters and digits: the one form of ID that every provider takes back."""
-        if not self._config.session:
+        if not self._config.prompt.session:
             return f"call{number:05}"
         # Later runs show these calls beside their own, so each run has a prefix to itself.
         digest = hashlib.sha256(self._task.claim.run_id.encode()).digest()

@@ -40,7 +40,7 @@ async def is_outdated(error: ModelError, run_id: str, store: Store) -> bool:
     """Returns whether the error is in an older version's set-up, which the current one may have mended."""
     if error.code not in _OF_THE_SET_UP:
         return False
-    target, run = await store.releases.target(), await store.history.run(run_id)
+    target, run = await store.releases.target(), await store.reader.run(run_id)
     return target.is_served and run.version not in (target.current, target.candidate)
 
 

@@ -10,7 +10,7 @@ from ...errors import DefinitionError, ModelError, ToolError, Unavailable
 from ...secrecy.masking import without_secrets
 from ...tools.results import to_text
 from .. import large_results
-from ..context.session_history import past_of, recall
+from ..context.session_history import recall
 from ..context.task_config import Role, TaskConfig
 from ..context.window import Window
 from ..journal.ledger import Write
@@ -94,7 +94,7 @@ class TaskLoop(ActiveTask):
 
     async def _work_through(self, config: TaskConfig) -> TaskResult:
         window = await self._open(config)
-        fuses = Fuses(self.conversation, config.agent, config.limits)
+        fuses = Fuses(self.conversation, config.agent, config.rules.limits)
         dispatcher = Dispatcher(self.claim, self.conversation, config, self._store)
         call_tools = functools.partial(self._call_tools, config, window, fuses, dispatcher)
         if config.call:
@@ -103,7 +103,7 @@ class TaskLoop(ActiveTask):
         try:
             while True:
                 self._hear_people()
-                match next_step(self.conversation, config.agent, config.limits):
+                match next_step(self.conversation, config.agent, config.rules.limits):
                     case AskModel(seconds_left):
                         await asker.ask(seconds_left)
                     case CallTools() as step:
@@ -115,7 +115,7 @@ class TaskLoop(ActiveTask):
                     case Fail(error):
                         return TaskResult(error=error)
         except TimeoutError:
-            return TaskResult(error=timed_out(config.limits))
+            return TaskResult(error=timed_out(config.rules.limits))
 
     async def _only_call(
         self,
@@ -128,7 +128,7 @@ class TaskLoop(ActiveTask):
             self.add(ev.CallPlanned(data={"tool": call.name, "args": call.arguments}))
         turn = self.conversation.turns[0]
         while calls := turn.unanswered:
-            if ending := await call_tools(CallTools(calls, config.limits.timeout)):
+            if ending := await call_tools(CallTools(calls, config.rules.limits.timeout)):
                 return ending
         [outcome] = turn.finished.values()
         if error := outcome.get("error"):
@@ -136,16 +136,18 @@ class TaskLoop(ActiveTask):
         return TaskResult(output=outcome.get("result"), answers=self.claim.spec.answers)
 
     async def _open(self, config: TaskConfig) -> Window:
-        conversation, past = self.conversation, config.past or past_of(config.history)
-        if config.session:
-            past = await recall(self._store.history, config.session, conversation.joined, self.claim.run_id)
+        conversation, past = self.conversation, config.prompt.history
+        if config.prompt.session:
+            past = await recall(
+                self._store.reader, config.prompt.session, conversation.joined, self.claim.run_id
+            )
             if conversation.joined is None:
                 self.add(
                     ev.SessionJoined(data={"after": past.joined.after, "unfinished": past.joined.unfinished})
                 )
             self._mark(past.untrusted)
         if not conversation.entries and not config.call:
-            self.add(ev.MessageAdded(data={"text": config.opening}))
+            self.add(ev.MessageAdded(data={"text": config.prompt.opening}))
         return Window(self.claim.run_id, conversation, past, config)
 
     def _hear_people(self) -> None:
@@ -165,7 +167,8 @@ class TaskLoop(ActiveTask):
         agent, spec = config.agent.name, self.claim.spec
         ledger = await dispatcher.ledger(step.calls)
         calls, blown = fuses.sort(
-            step.calls, lambda tool: ledger.failures_of(spec, tool, config.limits.failures) if ledger else 0
+            step.calls,
+            lambda tool: ledger.failures_of(spec, tool, config.rules.limits.failures) if ledger else 0,
         )
         if ending := self._refuse(agent, blown, fuses):
             return ending
@@ -186,7 +189,7 @@ class TaskLoop(ActiveTask):
             elif isinstance(order, Failure):
                 self._mark(dispatcher.quotable)
                 self.answer(call, agent, error=order)
-                if order.code == "unknown_tool" and config.policies.strict:
+                if order.code == "unknown_tool" and config.rules.policies.strict:
                     return TaskResult(error=order, stops_run=True)
             else:
                 if isinstance(order, NewApproval) and order.rewrite:
@@ -243,10 +246,10 @@ class TaskLoop(ActiveTask):
                 raise Unfit("It was cut off before its end.")
             if not reply.text.strip():
                 raise Unfit("It is empty.")
-            if config.judge is None:
+            if config.prompt.judge is None:
                 return TaskResult(output=reply.text, answers=self.claim.spec.answers)
             await self.record()  # a judge runs the user's code, which must not be able to cost the reply
-            return await self.within(config.limits.timeout, config.judge(reply.text))
+            return await self.within(config.rules.limits.timeout, config.prompt.judge(reply.text))
         except Unfit as fault:
             if self._had_ended:  # a new plan would know nothing of the writes that were made under the old
                 message = f"This version cannot go on from the reply that {self.claim.task_id} gave. {fault}"

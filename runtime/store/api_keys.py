@@ -9,9 +9,9 @@ from typing import Any
 
 from ...tools.identity import Identity
 from ..schema.admin import ApiKey, NewApiKey
+from .archive_connection import ArchiveConnection
 from .redis.connection import RedisConnection
 from .redis.keys import key
-from .runs import AskArchive
 
 KEY_ID = re.compile(r"key_[0-9a-f]{12}")
 _TOKEN = re.compile(r"trg_([0-9a-f]{12})_[0-9a-f]{48}")
@@ -19,9 +19,9 @@ _REVOKED = key("all", "revoked")
 
 
 class ApiKeys:
-    def __init__(self, link: RedisConnection, ask_archive: AskArchive) -> None:
+    def __init__(self, link: RedisConnection, archive: ArchiveConnection) -> None:
         self._link = link
-        self._ask_archive = ask_archive
+        self._archive = archive
         self._known: dict[str, tuple[ApiKey, str]] = {}
 
     def draft(self, identity: Identity, days: float | None) -> NewApiKey:
@@ -68,7 +68,7 @@ class ApiKeys:
             with archive.transaction() as database:
                 return getattr(key_queries, action)(database, *arguments)
 
-        return await self._ask_archive(ask)
+        return await self._archive.ask(ask)
 
 
 def _digest(token: str) -> str:

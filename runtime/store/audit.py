@@ -13,10 +13,10 @@ from ..access import ADMIN
 from ..redaction.redaction import Redaction
 from ..schema.admin import AuditCheck, AuditRow
 from ..schema.runs import DENIALS, Page
+from .archive_connection import ArchiveConnection
 from .payloads import Payloads
 from .redis.connection import RedisConnection
 from .redis.keys import key
-from .runs import AskArchive
 
 if TYPE_CHECKING:
     from .sql.audit_chain import Chain
@@ -31,12 +31,12 @@ class Audit:
         self,
         link: RedisConnection,
         payloads: Payloads,
-        ask_archive: AskArchive,
+        archive: ArchiveConnection,
         secret: Callable[[str], bytes],
     ) -> None:
         self._link = link
         self._payloads = payloads
-        self._ask_archive = ask_archive
+        self._archive = archive
         self._secret = secret
 
     async def keep_redaction(self, redaction: Redaction) -> None:
@@ -106,7 +106,7 @@ class Audit:
             return calls_by_agent(archive, since, time.time(), tenant)
 
         await self.drain()
-        return await self._ask_archive(add_up)
+        return await self._archive.ask(add_up)
 
     async def verify(self) -> AuditCheck:
         await self.drain()
@@ -142,7 +142,7 @@ class Audit:
 
             return question(Chain(archive, self._secret("audit")))
 
-        return await self._ask_archive(ask)
+        return await self._archive.ask(ask)
 
 
 def _without_references(request: dict[str, Any]) -> str:

@@ -18,13 +18,15 @@ from ...tools.files import FILE_ID, FileStore
 from ...tools.identity import Identity, own_key
 from ..schema.runs import RunSummary
 from ..telemetry import spans
+from .archive_connection import ArchiveConnection
 from .audit import Audit
 from .ids import RUN_ID, created_at
 from .payloads import Payloads
 from .redis.connection import RedisConnection
 from .redis.keys import key
 from .run_links import links_of
-from .runs import BATCH, History, no_such_run, no_such_session
+from .runs.archiver import RunArchiver
+from .runs.reader import BATCH, RunReader, no_such_run, no_such_session
 from .scrubber import Scrubber
 
 if TYPE_CHECKING:
@@ -45,14 +47,23 @@ class _Live:
 
 class Deletion:
     def __init__(
-        self, link: RedisConnection, payloads: Payloads, files: FileStore, history: History, audit: Audit
+        self,
+        link: RedisConnection,
+        payloads: Payloads,
+        files: FileStore,
+        archive: ArchiveConnection,
+        reader: RunReader,
+        archiver: RunArchiver,
+        audit: Audit,
     ) -> None:
         self._link = link
         self._payloads = payloads
         self._files = files
-        self._history = history
+        self._archive = archive
+        self._reader = reader
+        self._archiver = archiver
         self._audit = audit
-        self.scrubber = Scrubber(link, history.ask_archive)
+        self.scrubber = Scrubber(link, archive)
 
     async def delete_session(self, caller: Identity, session_id: str) -> None:
         owner, session = own_key(caller), own_key(caller, session_id)
@@ -108,7 +119,7 @@ class Deletion:
         await self._link_old_runs(None)
         while old := await self._ask(lambda sql, database: sql.finished_before(database, cutoff)):
             await self.erase(old, None)
-        oldest = await self._history.ask_archive(lambda archive: archive.oldest())
+        oldest = await self._archive.ask(lambda archive: archive.oldest())
         needed_from = min([cutoff.timestamp(), *(created_at(id) for id in (*live, oldest) if id)]) - 60
         await asyncio.to_thread(self._files.remove_unused_since, needed_from)
         await asyncio.to_thread(self._payloads.remove_before, needed_from)
@@ -172,9 +183,9 @@ class Deletion:
         while batch := await self._link.run("list_runs", before=before, owner=owner, limit=BATCH):
             before = batch[-1]["id"]
             if settled := [run for run in batch if _has_settled(run)]:
-                await self._history.archive(settled, spans.run_observer())
+                await self._archiver.archive(settled, spans.run_observer())
             rest = [run for run in batch if not _has_settled(run)]
-            reads = (self._history.live_texts(run["id"], run["seq"] if whole else 1) for run in rest)
+            reads = (self._reader.live_texts(run["id"], run["seq"] if whole else 1) for run in rest)
             journals = await asyncio.gather(*reads)
             found += await asyncio.to_thread(list, map(self._as_live, rest, journals))
         return found
@@ -216,7 +227,7 @@ class Deletion:
             with archive.transaction() as database:
                 return question(deletion_queries, database)
 
-        return await self._history.ask_archive(ask)
+        return await self._archive.ask(ask)
 
 
 def _has_settled(record: dict[str, Any]) -> bool:

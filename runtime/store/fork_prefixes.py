@@ -5,14 +5,14 @@ import asyncio
 from ...errors import Unavailable
 from ..journal.fork_prefix import ForkPrefix
 from ..schema.runs import Fork
-from .runs import History
+from .runs.reader import RunReader
 
 _KEPT = 4
 
 
 class ForkPrefixes:
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, reader: RunReader) -> None:
+        self._reader = reader
         self._kept: dict[str, ForkPrefix] = {}
         self._reading = asyncio.Lock()
 
@@ -24,7 +24,7 @@ class ForkPrefixes:
             return fork_prefix
 
     async def read(self, fork: Fork) -> ForkPrefix:
-        if not (journal := await self._history.journal(fork.run_id)):
+        if not (journal := await self._reader.journal(fork.run_id)):
             raise Unavailable(f"{fork.run_id}, which this run was forked from, is gone.", code="fork_broken")
         earlier = journal[0].data.get("fork")
         return ForkPrefix(fork, journal, await self.read(Fork(**earlier)) if earlier else None)

@@ -11,7 +11,7 @@ from ..journal.ledger import Ledger, Write
 from ..schema.commands import ClaimedTask
 from ..schema.runs import Fork
 from .redis.connection import RedisConnection
-from .runs import History
+from .runs.reader import RunReader
 
 _KEPT = 32
 
@@ -20,7 +20,7 @@ _KEPT = 32
 class LedgerReader:
     """One run's ledger. Its tasks share it for as long as any of them holds it."""
 
-    _history: History
+    _reader: RunReader
     _run_id: str
     _fork: Fork | None
     _ledger: Ledger | None = None
@@ -30,7 +30,7 @@ class LedgerReader:
         """Returns a ledger that holds all that had been recorded when it was asked for."""
         async with self._reading:
             self._ledger = ledger = self._ledger or await self._inherited()
-            while batch := await self._history.events(self._run_id, ledger.through):
+            while batch := await self._reader.events(self._run_id, ledger.through):
                 for event in batch:
                     ledger.apply(event)
             return ledger
@@ -38,26 +38,26 @@ class LedgerReader:
     async def _inherited(self) -> Ledger:
         ledger, fork = Ledger(), self._fork
         if fork:
-            if not (opening := await self._history.events(fork.run_id)):
+            if not (opening := await self._reader.events(fork.run_id)):
                 message = f"{fork.run_id}, which this run was forked from, is gone."
                 raise Unavailable(message, code="fork_broken")
             earlier = opening[0].data.get("fork")
-            first = LedgerReader(self._history, fork.run_id, earlier and Fork(**earlier))
+            first = LedgerReader(self._reader, fork.run_id, earlier and Fork(**earlier))
             ledger.inherit(await first.read(), fork.run_id, fork.at)
         return ledger
 
 
 class Ledgers:
-    def __init__(self, link: RedisConnection, history: History) -> None:
+    def __init__(self, link: RedisConnection, reader: RunReader) -> None:
         self._link = link
-        self._history = history
+        self._reader = reader
         self._readers: WeakValueDictionary[str, LedgerReader] = WeakValueDictionary()
         self._recent: deque[LedgerReader] = deque(maxlen=_KEPT)
 
     def of(self, claim: ClaimedTask) -> LedgerReader:
         reader = self._readers.get(claim.run_id)
         if reader is None:
-            reader = LedgerReader(self._history, claim.run_id, claim.submission.fork)
+            reader = LedgerReader(self._reader, claim.run_id, claim.submission.fork)
             self._readers[claim.run_id] = reader
             self._recent.append(reader)
         return reader

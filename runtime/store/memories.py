@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 from ...tools.identity import Identity
 from ..schema.facts import FACT_ID, Fact, Outcome, Vector
 from ..schema.runs import Page
-from .runs import AskArchive
+from .archive_connection import ArchiveConnection
 
 if TYPE_CHECKING:
     from .sql.archive import Archive
 
 
 class Memories:
-    def __init__(self, ask_archive: AskArchive) -> None:
-        self._ask_archive = ask_archive
+    def __init__(self, archive: ArchiveConnection) -> None:
+        self._archive = archive
 
     async def check(self) -> None:
         """Raises `Unavailable` if the database cannot rank vectors."""
@@ -68,4 +68,4 @@ class Memories:
             with archive.transaction() as database:
                 return question(fact_queries, database)
 
-        return await self._ask_archive(ask)
+        return await self._archive.ask(ask)

@@ -11,9 +11,9 @@ import time
 
 from redis.exceptions import ResponseError
 
+from .archive_connection import ArchiveConnection
 from .redis.connection import RedisConnection
 from .redis.keys import key
-from .runs import AskArchive
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +24,9 @@ _REST = 20  # times as long as a rewrite took, where that is longer
 
 
 class Scrubber:
-    def __init__(self, link: RedisConnection, ask_archive: AskArchive) -> None:
+    def __init__(self, link: RedisConnection, archive: ArchiveConnection) -> None:
         self._link = link
-        self._ask_archive = ask_archive
+        self._archive = archive
         self._work: asyncio.Task[None] | None = None
 
     async def owe(self) -> None:
@@ -71,7 +71,7 @@ class Scrubber:
         await asyncio.gather(*(self._link.send("XDEL", inbox, notice) for inbox, notice in spent))
         try:
             await self._rewrite_log()
-            await self._ask_archive(lambda archive: archive.compact())
+            await self._archive.ask(lambda archive: archive.compact())
         finally:
             if (rest := _REST * (time.monotonic() - began)) > GAP:
                 await self._note("turn", time.time() + rest)

@@ -8,20 +8,20 @@ from ...tools.identity import own_key
 from ..schema import events as ev
 from ..schema.commands import Submission
 from ..schema.runs import Decision
+from .archive_connection import ArchiveConnection
 from .payloads import Payloads
 from .redis.connection import RedisConnection
 from .redis.control import KEY_KEPT_FOR
 from .redis.keys import key
-from .runs import History
 
 _RESEND_WINDOW = 600
 
 
 class SessionStore:
-    def __init__(self, link: RedisConnection, payloads: Payloads, history: History) -> None:
+    def __init__(self, link: RedisConnection, payloads: Payloads, archive: ArchiveConnection) -> None:
         self._link = link
         self._payloads = payloads
-        self._history = history
+        self._archive = archive
 
     async def was_ever_marked(self, owner: str) -> bool:
         """Whether any run of that user has been shown untrusted content."""
@@ -33,7 +33,7 @@ class SessionStore:
         live = await asyncio.gather(*(self._link.send("HGET", key("run", id), "files") for id in run_ids))
         given = {run_id: json.loads(ids) for run_id, ids in zip(run_ids, live, strict=True) if ids}
         # The archive comes second, since a run is there before it leaves Redis.
-        for run_id, text in await self._history.ask_archive(lambda archive: archive.file_events(session)):
+        for run_id, text in await self._archive.ask(lambda archive: archive.file_events(session)):
             event = await self._payloads.event(text)
             if isinstance(event, ev.RunSubmitted | ev.FilesAdded):  # a tool's result can hold the same words
                 given.setdefault(run_id, []).extend(file["id"] for file in event.data.get("files", ()))

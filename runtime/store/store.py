@@ -14,6 +14,7 @@ from ...tools import blobs
 from ...tools.blobs import blobs_at
 from ...tools.files import FileStore
 from .api_keys import ApiKeys
+from .archive_connection import ArchiveConnection
 from .audit import Audit
 from .deletion import Deletion
 from .folder_secrets import folder_secret
@@ -37,7 +38,9 @@ from .redis.subscriptions import Subscriber
 from .redis.webhooks import Webhooks
 from .redis.work import Work
 from .redis.worker_registry import Inbox, WorkerInfo, WorkerRegistry
-from .runs import History
+from .runs.archiver import RunArchiver
+from .runs.lister import RunLister
+from .runs.reader import RunReader
 from .sessions import SessionStore
 from .usage import UsageStore
 
@@ -73,18 +76,23 @@ class Store:
         self.installation = Installation(
             self._link, self.blobs, address.database_url, without_password(self._url)
         )
-        self.history = History(self._link, self._payloads, address.database_url, self.installation)
-        self.fork_prefixes = ForkPrefixes(self.history)
-        self.ledgers = Ledgers(self._link, self.history)
+        self.archive = ArchiveConnection(address.database_url)
+        self.reader = RunReader(self._link, self._payloads, self.archive)
+        self.lister = RunLister(self._link, self.archive, self.reader)
+        self.archiver = RunArchiver(self._link, self._payloads, self.archive, self.reader, self.installation)
+        self.fork_prefixes = ForkPrefixes(self.reader)
+        self.ledgers = Ledgers(self._link, self.reader)
         self.notes = RunNotes(self._link)
-        self.sessions = SessionStore(self._link, self._payloads, self.history)
+        self.sessions = SessionStore(self._link, self._payloads, self.archive)
         self.attempts = Attempts(self._link)
         self.secret = functools.cache(functools.partial(folder_secret, self.blobs))
-        self.memories = Memories(self.history.ask_archive)
-        self.accounts = UsageStore(self._link, self.history.ask_archive)
-        self.api_keys = ApiKeys(self._link, self.history.ask_archive)
-        self.audit = Audit(self._link, self._payloads, self.history.ask_archive, self.secret)
-        self.deletion = Deletion(self._link, self._payloads, self.files, self.history, self.audit)
+        self.memories = Memories(self.archive)
+        self.accounts = UsageStore(self._link, self.archive)
+        self.api_keys = ApiKeys(self._link, self.archive)
+        self.audit = Audit(self._link, self._payloads, self.archive, self.secret)
+        self.deletion = Deletion(
+            self._link, self._payloads, self.files, self.archive, self.reader, self.archiver, self.audit
+        )
         self.alerts = Alerts(self._link)
         self.webhooks = Webhooks(self._link)
         self.bookmarks = Bookmarks(self._link)
@@ -111,7 +119,7 @@ class Store:
         if archive:
             await asyncio.to_thread(blobs.check, self.blobs)
             await self.installation.claim(take_over)
-            await self.history.open_archive()
+            await self.archive.open()
 
     async def check(self, *, durable: bool) -> None:
         """Fails at once if Redis cannot serve or, if it must be `durable`, could lose what it has taken."""
@@ -157,7 +165,7 @@ class Store:
     async def aclose(self) -> None:
         await self.deletion.scrubber.aclose()
         await asyncio.gather(self._link.aclose(), self._lease_link.aclose(), self.subscriber.aclose())
-        self.history.close()
+        self.archive.close()
 
     async def _replicas(self) -> int:
         return (await self._lease_link.send("INFO", "replication")).count("state=online")

@@ -7,17 +7,17 @@ from datetime import date
 from typing import Any
 
 from ..schema.admin import UsageGroup, UsageRow
+from .archive_connection import ArchiveConnection
 from .redis.connection import RedisConnection
 from .redis.keys import key
-from .runs import AskArchive
 
 _LINES = key("all", "usage")
 
 
 class UsageStore:
-    def __init__(self, link: RedisConnection, ask_archive: AskArchive) -> None:
+    def __init__(self, link: RedisConnection, archive: ArchiveConnection) -> None:
         self._link = link
-        self._ask_archive = ask_archive
+        self._archive = archive
 
     async def copy_to_archive(self) -> None:
         if not (lines := await self._link.records(_LINES)):
@@ -28,7 +28,7 @@ class UsageStore:
 
             keep(archive, lines)
 
-        await self._ask_archive(keep)
+        await self._archive.ask(keep)
         # Not yesterday's, which may have grown between the reading and midnight.
         if closed := [line for line in lines if json.loads(line)[0] < time.time() // 86400 - 1]:
             await self._link.send("HDEL", _LINES, *closed)
@@ -42,7 +42,7 @@ class UsageStore:
             return add_up(archive, by, tenant, since, until)
 
         await self.copy_to_archive()
-        return await self._ask_archive(add_up)
+        return await self._archive.ask(add_up)
 
     async def totals(self) -> dict[str, dict[str, dict[str, float]]]:
         """By tenant and model, for as long as this Redis has been in use."""

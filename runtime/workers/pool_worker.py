@@ -1,6 +1,6 @@
 """One member of a tool pool. It starts calls itself, so a call's fate never hangs on its Executor's."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from ...tools.pool import Pool
 from ..agent import Agent
@@ -8,9 +8,11 @@ from ..policy.policies import Policies
 from ..schema.commands import ClaimBatch, ClaimedCall
 from ..store.redis.worker_registry import WorkerInfo
 from ..store.store import Store
-from .tool_call import ToolCallJob
 from .tool_host import ToolHost
 from .worker import Job, Worker
+
+NewCallJob = Callable[[ClaimedCall, Agent, Policies, ToolHost, Store], Job]
+"""Makes the job that runs one call. Outside a replay, this is `ToolCallJob`."""
 
 
 class PoolWorker(Worker[ClaimedCall]):
@@ -21,6 +23,7 @@ class PoolWorker(Worker[ClaimedCall]):
         pool: Pool,
         agents: Mapping[str, Agent],
         policies: Policies,
+        new_job: NewCallJob,
         *,
         lease: float,
     ) -> None:
@@ -28,6 +31,7 @@ class PoolWorker(Worker[ClaimedCall]):
         self._pool = pool
         self._agents = agents
         self._policies = policies
+        self._new_job = new_job
         self._host = ToolHost(pool)
 
     async def run(self) -> None:
@@ -43,5 +47,5 @@ class PoolWorker(Worker[ClaimedCall]):
         )
 
     def _job_for(self, claim: ClaimedCall) -> tuple[str, Job]:
-        job = ToolCallJob(claim, self._agents[claim.agent], self._policies, self._host, self._store)
+        job = self._new_job(claim, self._agents[claim.agent], self._policies, self._host, self._store)
         return f"tool {claim.tool} {claim.task_id}", job

@@ -123,7 +123,7 @@ class Site:
         self.web = httpx.Client(base_url=service.url, trust_env=False)
         self._sessions = iter(f"talk-{n}" for n in range(1000))
         stack = service._stack
-        stack._thread.call(stack._store.alerts.raise_one("schedule", "Only for acme", tenant="acme"))
+        stack.thread.call(stack.store.alerts.raise_one("schedule", "Only for acme", tenant="acme"))
         self.ann.run("Remember")
 
     def new(self, kind):
@@ -177,7 +177,7 @@ def test_every_route_and_field_has_an_entry(site):
 
 def service_of(site):
     stack = site.service._stack
-    return Service(stack._store, stack.blueprint, stack.settings)
+    return Service(stack.store, stack.blueprint, stack.settings)
 
 
 def test_a_route_with_no_entry_is_refused_even_to_the_owner(site):
@@ -186,7 +186,7 @@ def test_a_route_with_no_entry_is_refused_even_to_the_owner(site):
         api.get("/v1/new")(lambda: "Private")
         return LocalServer(api)
 
-    thread, token = site.service._stack._thread, site.service._client._token
+    thread, token = site.service._stack.thread, site.service._client._token
     server = thread.call(serve())
     answer = httpx.get(f"{server.url}/v1/new", headers={"Authorization": f"Bearer {token}"}, trust_env=False)
     thread.call(server.aclose())

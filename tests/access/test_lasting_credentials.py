@@ -104,7 +104,7 @@ def test_a_long_answer_stops_with_its_credentials(service, way, change):
 
 def test_a_body_that_was_held_back_does_not_act_by_a_key_that_has_ended(service, monkeypatch):
     monkeypatch.setattr(middleware, "_SLOW_BODY", 0)
-    key, api_keys = service.admin.create_key("op", scopes=["operator"]), service._stack._store.api_keys
+    key, api_keys = service.admin.create_key("op", scopes=["operator"]), service._stack.store.api_keys
 
     def body():
         yield b'{"user": '

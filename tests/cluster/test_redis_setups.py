@@ -16,7 +16,7 @@ from triga import Agent, App, Unavailable, call
 from triga.runtime.settings import Settings
 from triga.runtime.store.checkup import durability_at
 from triga.runtime.store.redis import connection
-from triga.stack.local import one_off
+from triga.stack.local import start_stack
 from triga.testing import ScriptedModel
 
 pytestmark = pytest.mark.skipif(not shutil.which("redis-server"), reason="redis-server is not installed")
@@ -57,7 +57,7 @@ def answers(client):
 
 
 def stack_on(app, folder, url, **more):
-    return one_off(app._blueprint, None, Settings(data=folder / "data", redis=url, **more), inline=True)
+    return start_stack(app._blueprint, Settings(data=folder / "data", redis=url, **more), inline=True)
 
 
 def test_tls_and_a_password(servers, tmp_path):

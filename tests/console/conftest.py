@@ -29,14 +29,14 @@ def service():
 def mounted(service):
     """The URL of the same API, under a prefix in another FastAPI app."""
     stack, outer = service._stack, FastAPI()
-    outer.mount("/tools/agents", build_api(Service(stack._store, stack.blueprint, stack.settings)))
+    outer.mount("/tools/agents", build_api(Service(stack.store, stack.blueprint, stack.settings)))
 
     async def serve():
         return LocalServer(outer)
 
-    server = stack._thread.call(serve())
+    server = stack.thread.call(serve())
     yield f"{server.url}/tools/agents"
-    stack._thread.call(server.aclose())
+    stack.thread.call(server.aclose())
 
 
 @pytest.fixture

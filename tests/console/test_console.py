@@ -279,7 +279,7 @@ def test_runs_are_filtered_alike_in_redis_and_in_the_archive(service, user):
     ended = ann.run(title, entry="clerk", label="cards", session="one")
     for _ in range(3):
         ann.run("Other cards, 1000", entry="clerk")
-    service._stack._thread.call(service._stack._store.history.archive_settled(0))
+    service._stack.thread.call(service._stack.store.archiver.archive_settled(0))
     waiting = ann.run(title, entry="curious", label="cards")
 
     def found(client, **query):

@@ -14,7 +14,8 @@ from triga.api.routes.sessions import Sessions
 from triga.api.server import LocalServer
 from triga.api.service import Service
 from triga.control_plane.requests import RunRequest
-from triga.control_plane.worker_groups import new_worker_id, worker_for, worker_groups_of
+from triga.control_plane.worker_factory import build_worker
+from triga.control_plane.worker_groups import new_worker_id, worker_groups_of
 from triga.errors import ModelError
 from triga.runtime.context.window import lines_of, tokens_in
 from triga.runtime.schema.messages import Tokens
@@ -103,7 +104,7 @@ class Rig:
         self.redis.client.config_set("appendfsync", "no")  # only the process is ever killed, not the machine
         self.store = Store(Address(self.redis.url, f"sqlite:///{self.folder / 'archive.db'}", self.folder))
         self.exits.push_async_callback(self.store.aclose)
-        await self.store.history.open_archive()
+        await self.store.archive.open()
         self.service = Service(self.store, self._blueprint, Settings(decision_expiry=self._expiry))
         self.sessions = Sessions(self.service)
         self._background = set()
@@ -146,10 +147,10 @@ class Rig:
         return await self.wait((await decide(self.service, decision.id, "reply", value)).id)
 
     async def events(self, run_id, kind):
-        return [event.data for event in await self.store.history.journal(run_id) if event.type == kind]
+        return [event.data for event in await self.store.reader.journal(run_id) if event.type == kind]
 
     async def archive(self):
-        await self.store.history.archive_settled(0)
+        await self.store.archiver.archive_settled(0)
 
     async def holds(self):
         return sum(worker.holds for worker in (await self.store.registry.survey()).workers)
@@ -176,7 +177,7 @@ class Rig:
             await self.kill(queue)
 
     async def _hire(self, post):
-        worker = worker_for(post, new_worker_id(post), self._blueprint, self.store, 60)
+        worker = build_worker(post, new_worker_id(post), self._blueprint, self.store, 60)
         self._workers[post.queue] = post, worker, (running := asyncio.create_task(worker.run()))
         self._background.add(running)
 

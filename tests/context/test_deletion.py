@@ -8,7 +8,7 @@ import pytest
 from triga import Agent, App, Conflict, Context, File, NotFound, ask_user
 from triga.runtime.settings import Settings
 from triga.runtime.store import scrubber
-from triga.stack.local import one_off
+from triga.stack.local import start_stack
 from triga.testing import ScriptedModel, call
 from triga.tools.identity import Identity
 
@@ -43,7 +43,7 @@ def reply(prompt):
 def stack(tmp_path_factory):
     app = App(Agent("desk", tools=[report, look, send, ask_user]), model=ScriptedModel(reply))
     settings = Settings(data=tmp_path_factory.mktemp("data"), redis=None, database=None, files=None)
-    with pytest.MonkeyPatch.context() as patch, one_off(app._blueprint, None, settings, inline=True) as stack:
+    with pytest.MonkeyPatch.context() as patch, start_stack(app._blueprint, settings, inline=True) as stack:
         patch.setattr(scrubber, "GAP", 0)
         patch.setattr(scrubber, "_REST", 0)
         patch.setattr("triga.api.routes.deletion._SCRUB_PATIENCE", None)

@@ -95,7 +95,7 @@ async def test_a_deleted_turn_leaves_the_summaries_and_the_other_turns_stay(star
     assert model.summaries and topics() == set("01234567")
     await rig.store.deletion.delete_run(LOCAL, runs[1].id)
 
-    journals = await rig.store.history.journals([run.id for run in runs])
+    journals = await rig.store.reader.journals([run.id for run in runs])
     assert len(journals) == 7 and "topic1" not in str(journals)
     assert [each["after"] for each in await rig.events(runs[2].id, "session.joined")] == [runs[0].id]
     await rig.run("topic8", session="s")

@@ -185,7 +185,7 @@ def check_request(request, tag, before, waiting, kind):
 
 
 async def check_session(rig, model, ended, kind):
-    journals = {run.id: await rig.store.history.journal(run.id) for _, run, _ in ended}
+    journals = {run.id: await rig.store.reader.journal(run.id) for _, run, _ in ended}
 
     def cuts(run, task=None):
         return [e for e in journals[run.id] if e.type == "context.compacted" and task in (None, e.task)]

@@ -27,7 +27,8 @@ from triga.actors.supervisor import archiver
 from triga.actors.supervisor.reaper import Reaper
 from triga.actors.supervisor.reconciler import Reconciler
 from triga.actors.supervisor.supervisor import Supervisor
-from triga.control_plane.worker_groups import WorkerGroup, worker_for, worker_groups_of
+from triga.control_plane.worker_factory import build_worker
+from triga.control_plane.worker_groups import WorkerGroup, worker_groups_of
 from triga.runtime.settings import Settings
 from triga.runtime.store.store import Address, Store
 from triga.utils.processes import birth_of
@@ -78,7 +79,7 @@ async def _supervise(setup):
 
 async def _work(setup, post, worker_id):
     store = Store(address_of(setup, post.queue))
-    worker = worker_for(post, worker_id, fault_app.blueprint, store, setup["lease"])
+    worker = build_worker(post, worker_id, fault_app.blueprint, store, setup["lease"])
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, worker.drain, 3600)
     loop.add_signal_handler(signal.SIGINT, worker.drain, 0)

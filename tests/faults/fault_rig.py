@@ -95,7 +95,7 @@ class Rig:
         self.store = Store(self.address)
         self.exits.push_async_callback(self.store.aclose)
         await self.store.check(durable=True)
-        await self.store.history.open_archive()
+        await self.store.archive.open()
         self.service = Service(self.store, blueprint, Settings(decision_expiry=decision_expiry))
         self.exits.push_async_callback(order, self._nursery, end=str(self.folder))
         if staffed:
@@ -124,7 +124,7 @@ class Rig:
 
     async def until_run(self, run_id, condition):
         async def look():
-            run = await self.store.history.run(run_id)
+            run = await self.store.reader.run(run_id)
             return condition(run) and run
 
         return await until(look, f"run {run_id}")
@@ -142,7 +142,7 @@ class Rig:
         return decision
 
     async def events(self, run_id, kind):
-        return [event for event in await self.store.history.journal(run_id) if event.type == kind]
+        return [event for event in await self.store.reader.journal(run_id) if event.type == kind]
 
     async def stalled(self, name, times=1):
         await until(lambda: self.count("stall", name) >= times, f"{name} to stall")

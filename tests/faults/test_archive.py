@@ -62,17 +62,17 @@ async def cancelled_run(rig, *turns, **request):
 async def test_a_run_reads_the_same_from_the_archive_as_from_redis(rig, database):
     await rig.start(database=database, staffed=False)
     run = await cancelled_run(rig, input={"odd": "\0 ' é 🐎", "empty": []})
-    service, history = rig.service, rig.store.history
+    service, reader = rig.service, rig.store.reader
 
     async def read():
         listed = await service.runs(None, "cancelled", 10), await service.runs(None, "failed", 10)
-        return await service.get(run), await service.tasks(run), await history.events(run, 2), listed
+        return await service.get(run), await service.tasks(run), await reader.events(run, 2), listed
 
     from_redis = await read()
-    await history.archive_settled(0)
+    await rig.store.archiver.archive_settled(0)
     await rig.until_clean()
     assert await read() == from_redis
-    assert (await history.journal(run))[0].data["input"] == {"odd": "\0 ' é 🐎", "empty": []}
+    assert (await reader.journal(run))[0].data["input"] == {"odd": "\0 ' é 🐎", "empty": []}
 
 
 async def test_runs_leave_redis_and_their_idempotency_keys_outlive_that(rig, database):
@@ -99,13 +99,13 @@ async def test_a_run_stays_in_redis_while_the_archive_cannot_take_it(rig, databa
     run = await cancelled_run(rig)
     execute(database, "ALTER TABLE triga_events RENAME TO elsewhere")
     with pytest.raises(Unavailable, match="cannot be used"):
-        await rig.store.history.archive_settled(0)
-    journal = await rig.store.history.journal(run)
+        await rig.store.archiver.archive_settled(0)
+    journal = await rig.store.reader.journal(run)
 
     execute(database, "ALTER TABLE elsewhere RENAME TO triga_events")
-    await rig.store.history.archive_settled(0)
+    await rig.store.archiver.archive_settled(0)
     await rig.until_clean()
-    assert await rig.store.history.journal(run) == journal != []
+    assert await rig.store.reader.journal(run) == journal != []
 
 
 def test_the_migrations_make_the_tables_that_the_code_declares(database):
@@ -148,10 +148,10 @@ async def test_a_redis_that_refuses_the_connections_settings_fails_its_caller(ri
 
 async def test_retention_removes_old_runs_with_their_values_and_nothing_that_is_needed(rig, database):
     await rig.start(database=database, staffed=False)
-    history, values = rig.store.history, rig.folder / "values"
+    values = rig.folder / "values"
     old, recent = [await cancelled_run(rig, input="." * LARGE) for _ in range(2)]
     live = await rig.submit(input="." * LARGE)
-    await history.archive_settled(0)
+    await rig.store.archiver.archive_settled(0)
     execute(database, f"UPDATE triga_runs SET finished_at = '2001-01-01 00:00:00' WHERE id = '{old}'")
     stale, fresh = (rig.store.files.save("file", BytesIO()) for _ in range(2))
     os.utime(rig.folder / "files" / stale.id / "facts.json", (0, 0))
@@ -215,12 +215,12 @@ async def test_runs_of_a_replaced_app_that_a_person_fails_leave_nothing_in_its_q
     }
     runs = [await rig.store.control.submit(submission, [task], **fixed) for _ in range(3)]
     await rig.store.control.stop(runs[1].id, "cancelled", Failure(code="cancelled", message=""))
-    await rig.store.history.archive_settled(0)
+    await rig.store.archiver.archive_settled(0)
     assert rig.redis.client.zcard("triga:queue:older/execute") == 2
     await rig.staff()
 
     for run in (runs[0], runs[2]):
-        while not (waiting_on := (await rig.store.history.run(run.id)).waiting_on):
+        while not (waiting_on := (await rig.store.reader.run(run.id)).waiting_on):
             await asyncio.sleep(0.02)
         assert await rig.store.control.decide(run.id, waiting_on[0].id, "fail", None, "ann")
         assert (await rig.ended(run.id)).error.code == "version_mismatch"

@@ -57,7 +57,7 @@ async def test_an_archiver_that_had_read_a_run_does_not_bring_it_back(rig, store
         add(archive, settled)
 
     monkeypatch.setattr(Archive, "add", add_late)
-    await store.history.archive_settled(0, lambda run, events: None)
+    await store.archiver.archive_settled(0, lambda run, events: None)
     assert await runs_in(rig) == stored_in(rig) == []
     assert execute(rig.address.database_url, "SELECT count(*) FROM triga_events") == 0
 
@@ -66,7 +66,7 @@ async def test_a_fork_that_is_accepted_during_the_deletion_goes_when_it_ends(rig
     await store.deletion.delete_run(LOCAL, run := await cancelled_run(rig))
     fork = await rig.service.submit(RunRequest(goal="." * LARGE), fork=Fork(run_id=run, at=1))
     await store.control.stop(fork.id, "cancelled", Failure(code="cancelled", message=""))
-    await store.history.archive_settled(0)
+    await store.archiver.archive_settled(0)
     await store.deletion.clear()
     assert await runs_in(rig) == stored_in(rig) == []
 

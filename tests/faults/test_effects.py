@@ -199,7 +199,7 @@ async def test_a_cancelled_write_stays_unknown_and_its_decision_outlives_the_run
     await rig.stalled("it")
     await rig.service.cancel(run)
     decision = await rig.decision(run)
-    await rig.store.history.archive_settled(0)
+    await rig.store.archiver.archive_settled(0)
 
     assert (await rig.service.get(run)).status == "cancelled"
     assert (await list_decisions(rig.service, None, 10)).items == [decision]

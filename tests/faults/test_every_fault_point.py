@@ -26,7 +26,7 @@ async def run_once(rig, key):
         run_id = await rig.submit(entry="office", key=key)
     output = await rig.output(run_id)
     await rig.until_clean()
-    events = await rig.store.history.journal(run_id)
+    events = await rig.store.reader.journal(run_id)
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
     return {
         "output": output,

@@ -47,5 +47,5 @@ async def test_no_call_that_was_cleared_under_the_old_version_reaches_the_new_on
     await work.finish_task(task, Progress(), TaskResult(output="done", answers="whole"))
     ended = await rig.service.get(run)
     assert (ended.status, ended.version, ended.usage.tool_calls) == ("succeeded", NEW, 1)
-    await rig.store.history.archive_settled(0)
+    await rig.store.archiver.archive_settled(0)
     await until(lambda: not leaked_keys(rig.redis.client))

@@ -129,5 +129,5 @@ async def test_no_run_is_archived_out_of_a_redis_that_has_become_anothers(rig):
     await (await rig.http()).post(f"/v1/runs/{run}/cancel")
     rig.redis.client.hset("triga:all:cursors", "installation", '{"id": "another-one"}')
     with pytest.raises(Unavailable, match="another archive"):
-        await rig.store.history.archive_settled(0)
+        await rig.store.archiver.archive_settled(0)
     assert rig.redis.client.exists(f"triga:journal:{run}")

@@ -112,7 +112,7 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
 
     assert (cancelled.status, cancelled.usage.model_calls, cancelled.usage.tool_calls) == ("cancelled", 2, 2)
     assert (await rig.service.get(late)).error.code == "deadline_exceeded"
-    await rig.store.history.archive_settled(0)
+    await rig.store.archiver.archive_settled(0)
     await until(lambda: not leaked_keys(rig.redis.client))
 
     await rig.store.releases.steer("propose", "0" * 12, body="{}")

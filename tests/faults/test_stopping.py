@@ -17,6 +17,6 @@ def test_no_thread_of_the_store_is_still_writing_once_the_stack_has_stopped():
         ended.set()
 
     with TestApp(App(Agent("a"), model=ScriptedModel("Done."))) as service:
-        service._stack._thread.submit(asyncio.to_thread(write_slowly))
+        service._stack.thread.submit(asyncio.to_thread(write_slowly))
         began.wait()
     assert ended.is_set()

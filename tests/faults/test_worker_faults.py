@@ -53,13 +53,13 @@ async def test_nothing_counts_that_a_stale_worker_does(rig, last_words):
     rig.proxies["execute"].refuses = is_its_inbox
     rig.proxies["execute"].cut()
     await rig.stalled("reply", times=2)
-    before = await rig.store.history.journal(run)
+    before = await rig.store.reader.journal(run)
     rig.world.open_gate(f"reply for {stale.pid}")
     os.kill(stale.pid, signal.SIGCONT)
     await rig.gone(stale)
 
     assert any(b"model.replied" in request for request in sent)
-    assert await rig.store.history.journal(run) == before
+    assert await rig.store.reader.journal(run) == before
     rig.world.open_gate("reply")
     assert await rig.output(run) == ('["mail done"]' if last_words else "[]")
     assert rig.effects() == ["mail"] * len(last_words)

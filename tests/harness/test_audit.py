@@ -11,7 +11,7 @@ from support.postgres import postgres_available, temporary_postgres
 from triga import Agent, App
 from triga.runtime.settings import Settings
 from triga.runtime.store.redis.connection import RedisConnection
-from triga.stack.local import one_off
+from triga.stack.local import start_stack
 from triga.testing import ScriptedModel
 
 
@@ -26,7 +26,7 @@ def postgres():
 class Books:
     def __init__(self, stack, engine):
         self.client, self.admin = stack.client(), stack.client().admin
-        self.audit, self.call, self._engine = stack._store.audit, stack._thread.call, engine
+        self.audit, self.call, self._engine = stack.store.audit, stack.thread.call, engine
 
     def execute(self, statement):
         with self._engine.begin() as database:
@@ -42,9 +42,7 @@ def books(request, tmp_path):
     url = f"sqlite:///{tmp_path}/a.db" if request.param == "sqlite" else request.getfixturevalue("postgres")
     bank, engine = Bank(), sql.create_engine(url)
     app = App(Agent("a", tools=[bank.query(), bank.pay()]), model=ScriptedModel(obey))
-    with one_off(
-        app._blueprint, None, Settings(data=tmp_path, database=url, redis=None), inline=True
-    ) as stack:
+    with start_stack(app._blueprint, Settings(data=tmp_path, database=url, redis=None), inline=True) as stack:
         yield (books := Books(stack, engine))
     books.execute("DELETE FROM triga_audit")
     engine.dispose()

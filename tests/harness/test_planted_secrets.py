@@ -38,7 +38,7 @@ from triga.runtime.settings import read_settings
 from triga.runtime.store.redis.connection import connection_to
 from triga.runtime.telemetry import spans
 from triga.secrecy import masking
-from triga.stack.local import embedded
+from triga.stack.local import start_stack
 from triga.testing import ScriptedModel, TestApp
 from triga.tools.identity import Identity
 
@@ -220,7 +220,9 @@ def plant_and_gather(tmp_path, monkeypatch, caplog):
         spans._exporter.cache_clear()
         exits.callback(spans._exporter.cache_clear)
         app, data = app_on(url, got), tmp_path / "data"
-        stack = exits.enter_context(embedded(app._blueprint, None, read_settings(data=data), inline=True))
+        stack = exits.enter_context(
+            start_stack(app._blueprint, read_settings(data=data), is_service=True, inline=True)
+        )
         client, user = stack.client(), stack.client(Identity(user="ann"))
         user._client._connection._headers["Cookie"] = f"visit={planted('callers-cookie')}"
 
@@ -241,7 +243,7 @@ def plant_and_gather(tmp_path, monkeypatch, caplog):
         files = (path for path in data.rglob("*") if path.is_file())
         places["data folder"] = b"".join(path.read_bytes() for path in files)
         until(lambda: any(b"run.finished" in body for body in world.heard["hook"]))
-        stack._thread.call(stack._store.history.archive_settled(0))
+        stack.thread.call(stack.store.archiver.archive_settled(0))
         spans.flush()
         exits.callback(spans._exporter()._provider.shutdown)
     with contextlib.closing(sqlite3.connect(data / "archive.db")) as archive:

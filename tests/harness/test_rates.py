@@ -46,7 +46,7 @@ class Door:
 
 def submit_many(client, tenant, number):
     stack = client._stack
-    service = Service(stack._store, stack.blueprint, stack.settings).acting_for(
+    service = Service(stack.store, stack.blueprint, stack.settings).acting_for(
         Identity(user="u", tenant=tenant)
     )
 
@@ -55,7 +55,7 @@ def submit_many(client, tenant, number):
             batch = range(min(500, number - start))
             await asyncio.gather(*(service.submit(RunRequest(goal=tenant)) for _ in batch))
 
-    stack._thread.call(submit())
+    stack.thread.call(submit())
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from triga import Agent, App, Limits, call
 from triga.api.service import Service
 from triga.control_plane.requests import RunRequest
 from triga.runtime.settings import Settings
-from triga.stack.local import one_off
+from triga.stack.local import start_stack
 from triga.testing import ScriptedModel
 from triga.tools.identity import Identity
 
@@ -59,8 +59,8 @@ class Desk:
         self.client, self.url, self.store, self.call = (
             stack.client(),
             stack.url,
-            stack._store,
-            stack._thread.call,
+            stack.store,
+            stack.thread.call,
         )
         self._service = Service(self.store, stack.blueprint, stack.settings)
 
@@ -76,5 +76,5 @@ class Desk:
 @contextlib.contextmanager
 def desk_for(app, folder, database=None):
     settings = Settings(data=folder, database=database, redis=None)
-    with one_off(app._blueprint, None, settings, inline=True) as stack:
+    with start_stack(app._blueprint, settings, inline=True) as stack:
         yield Desk(stack)

@@ -165,7 +165,7 @@ def test_postgres_without_pgvector_is_an_archive_and_says_what_memory_needs(tmp_
             pytest.skip("This PostgreSQL has pgvector")
         with desk_for(app_of(clerk=Notes()), tmp_path, url) as desk:
             run = desk.submit().wait()
-            desk.call(desk.store.history.archive_settled(0))
+            desk.call(desk.store.archiver.archive_settled(0))
             assert (desk.client.get(run.id).status, desk.client.memories()) == ("succeeded", [])
         refusal = pytest.raises(Unavailable, match=r"needs the pgvector extension.*CREATE EXTENSION vector")
         with refusal, desk_for(app_of(keeper=Memory(embedder=by_words)), tmp_path, url):

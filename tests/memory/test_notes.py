@@ -73,7 +73,7 @@ def test_a_late_attempt_undoes_nothing_and_notes_leave_with_the_run(tmp_path):
         assert json.loads(run.output)["results"][-1] == "new"
 
         async def traces():
-            await desk.store.history.archive_settled(0)
+            await desk.store.archiver.archive_settled(0)
             late = await notes.write(first, "a", "old", None, most=9)
             return late, await desk.store._link.send("KEYS", key("run", run.id))
 

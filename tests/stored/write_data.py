@@ -19,16 +19,16 @@ from triga import Limits
 from triga.evals import add_case
 from triga.runtime.settings import read_settings
 from triga.runtime.store.redis.keys import key as key_of
-from triga.stack.local import one_off
+from triga.stack.local import start_stack
 
 CENTURY = 100 * 365 * 86400  # beyond what a user may set, so that nothing here ever expires
 
 
 def send(stack, *command):
     async def ask():
-        return await stack._store._link.send(*command)
+        return await stack.store._link.send(*command)
 
-    return stack._thread.call(ask())
+    return stack.thread.call(ask())
 
 
 def write(target, scratch):
@@ -36,15 +36,15 @@ def write(target, scratch):
     socket.gethostname = lambda: "elsewhere"
     app._blueprint.limits = Limits.model_construct(deadline=CENTURY)
     settings = read_settings(data=scratch / "data").model_copy(update={"decision_expiry": CENTURY})
-    with one_off(app._blueprint, None, settings, inline=True) as stack:
-        client, store = stack.client(), stack._store
+    with start_stack(app._blueprint, settings, inline=True) as stack:
+        client, store = stack.client(), stack.store
         # A release is checked when it is read, so there the deadline must be one that a user may set.
         releases, version = key_of("all", "releases"), app._blueprint.version
         release = send(stack, "HGET", releases, version)
         send(stack, "HSET", releases, version, release.replace(str(CENTURY), "86400"))
         archived = client.run(f"{'x' * 70_000} Pay 1 2", session="talk")  # stored by reference
         golden = client.run("Pay 3 4", entry="desk")
-        stack._thread.call(store.history.archive_settled(0))
+        stack.thread.call(store.archiver.archive_settled(0))
         parked = client.run("Pay 5 500", entry="desk")
         running = client.submit("Pay 6 0")
         next(event for event in running.events() if event.type == "tool.finished")

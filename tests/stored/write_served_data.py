@@ -14,7 +14,7 @@ from pathlib import Path
 
 from triga.control_plane.shipping.loading import load_blueprint
 from triga.runtime.settings import read_settings
-from triga.stack.local import service
+from triga.stack.local import start_stack
 
 CENTURY = 100 * 365 * 86400  # beyond what a user may set, so that nothing here ever expires
 
@@ -22,7 +22,9 @@ CENTURY = 100 * 365 * 86400  # beyond what a user may set, so that nothing here 
 def write(target, scratch):
     os.chdir(shutil.copytree(target / "app", scratch / "app"))
     settings = read_settings(data=scratch / "data").model_copy(update={"decision_expiry": CENTURY})
-    with service(load_blueprint("bank.py"), "bank.py", settings, "127.0.0.1", 0) as stack:
+    with start_stack(
+        load_blueprint("bank.py"), settings, address="bank.py", is_service=True, listen=("127.0.0.1", 0)
+    ) as stack:
         client = stack.client()
         runs = {"agent": client.run("Pay 1"), "team": client.run("Pay 2", entry="desk")}
         Path("rules.py").write_text('NAME = "deployed"\n')

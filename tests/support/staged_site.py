@@ -13,7 +13,7 @@ from support.service import until
 from triga.actors.inline_launcher import InlineLauncher
 from triga.control_plane.release import Code, Release
 from triga.control_plane.shipping import bundles
-from triga.control_plane.worker_groups import worker_for
+from triga.control_plane.worker_factory import build_worker
 from triga.runtime.schema.rollouts import Staging
 from triga.runtime.settings import Settings
 from triga.runtime.store.folder_secrets import owner_token
@@ -29,7 +29,7 @@ class _Crew(InlineLauncher):
             await super().start_worker(post, worker_id, release)
             return
         blueprint = _DEPLOYED[release.version]
-        worker = worker_for(post, worker_id, blueprint, self._store, self._lease)
+        worker = build_worker(post, worker_id, blueprint, self._store, self._lease)
         running = await worker.start()
         self._running[running] = worker
         running.add_done_callback(self._running.pop)
@@ -44,11 +44,13 @@ class Site:
     def start(self, app):
         self.close()
         with mock.patch.object(local, "InlineLauncher", _Crew):
-            service = local.embedded(app._blueprint, None, Settings(data=self.folder), inline=True)
+            service = local.start_stack(
+                app._blueprint, Settings(data=self.folder), is_service=True, inline=True
+            )
             self.stack = self._exits.enter_context(service)
         self.client = self.stack.client()
-        self.admin, self.url, self.store = self.client.admin, self.stack.url, self.stack._store
-        self.call = self.stack._thread.call
+        self.admin, self.url, self.store = self.client.admin, self.stack.url, self.stack.store
+        self.call = self.stack.thread.call
 
     def close(self):
         self._exits.close()

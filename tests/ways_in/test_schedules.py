@@ -19,7 +19,7 @@ class Clockwork:
 
     def at(self, *moments):
         """Each moment has new schedulers, as after a restart."""
-        store = self._stack._store
+        store = self._stack.store
 
         async def fire(moment):
             app = ServedApp(store.releases, self._blueprint, follows_deploys=False)
@@ -27,7 +27,7 @@ class Clockwork:
             await asyncio.gather(*(scheduler.fire_what_is_due(moment) for scheduler in schedulers))
 
         for moment in moments:
-            self._stack._thread.call(fire(datetime.fromisoformat(str(moment))))
+            self._stack.thread.call(fire(datetime.fromisoformat(str(moment))))
 
     def runs(self):
         found = [run for run in self._service.runs(limit=1000) if run.user == self._schedule.caller.user]
@@ -59,9 +59,9 @@ def test_each_time_fires_once_across_a_change_of_the_clocks(service, name, cron,
 def test_a_crash_between_firing_and_noting_it_fires_nothing_twice(service):
     clockwork, stack = Clockwork(service, Schedule("crash", "@hourly", "Go")), service._stack
     clockwork.at("2027-01-01T08:30Z")
-    before = stack._thread.call(stack._store.bookmarks.all())["crash"]
+    before = stack.thread.call(stack.store.bookmarks.all())["crash"]
     clockwork.at("2027-01-01T09:00Z")
-    stack._thread.call(stack._store.bookmarks.put("crash", before))
+    stack.thread.call(stack.store.bookmarks.put("crash", before))
     clockwork.at("2027-01-01T09:05Z")
     assert clockwork.fired() == ["2027-01-01T09:00:00+00:00"]
 

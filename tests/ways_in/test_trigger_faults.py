@@ -31,7 +31,7 @@ def theirs(tmp_path_factory):
 
 
 def parts_of(service, app):
-    store = service._stack._store
+    store = service._stack.store
     served = ServedApp(store.releases, app._blueprint, follows_deploys=False)
     return served, Intake(store, served, service._stack.settings)
 
@@ -50,7 +50,7 @@ def read_stream(service, theirs, name, entries):
 
     for entry in entries:
         theirs.client.xadd(name, entry)
-    service._stack._thread.call(read())
+    service._stack.thread.call(read())
     replies = [fields for _, fields in theirs.client.xrange(f"{name}:replies")]
     return replies[: len(entries)], replies[len(entries) :]
 
@@ -65,11 +65,11 @@ def test_a_schedule_that_waits_for_room_tells_once_of_what_it_missed():
     )
     with TestApp(app) as service:
         own, stack = service.acting_as("ann"), service._stack
-        scheduler = Scheduler(stack._store, *parts_of(service, app))
+        scheduler = Scheduler(stack.store, *parts_of(service, app))
 
         def at(*times):
             for time in times:
-                stack._thread.call(scheduler.fire_what_is_due(datetime.fromisoformat(f"2027-01-01T{time}Z")))
+                stack.thread.call(scheduler.fire_what_is_due(datetime.fromisoformat(f"2027-01-01T{time}Z")))
 
         own.run("First")
         waiting = own.submit("Second")
@@ -144,7 +144,7 @@ async def test_a_webhooks_url_is_not_logged(service, caplog):
 
 def test_a_receiver_that_hangs_holds_up_no_other_however_much_it_is_owed(service, monkeypatch):
     monkeypatch.setattr(webhook_sender, "_TIMEOUT", 200)
-    stack, store = service._stack, service._stack._store
+    stack, store = service._stack, service._stack.store
     with socket.create_server(("127.0.0.1", 0)) as hung, socket.create_server(("127.0.0.1", 0)) as well:
         urls = [f"http://127.0.0.1:{each.getsockname()[1]}" for each in (hung, well)]
         duty = RunWebhooks(store, stack.settings.model_copy(update={"webhook_hosts": " ".join(urls)}))
@@ -159,7 +159,7 @@ def test_a_receiver_that_hangs_holds_up_no_other_however_much_it_is_owed(service
             for _ in range(2):
                 await duty.tick()
 
-        stack._thread.call(owe_and_tick())
+        stack.thread.call(owe_and_tick())
         well.settimeout(60)
         with well.accept()[0] as connection:
             assert connection.recv(4) == b"POST"

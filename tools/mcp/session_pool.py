@@ -210,6 +210,6 @@ async def _is_needed(session: _Session) -> bool:
 
 async def _has_ended(reach: "StoreAccess | None", run_id: str) -> bool:
     try:
-        return reach is None or (await reach.ask(reach.store.history.run(run_id))).finished_at is not None
+        return reach is None or (await reach.ask(reach.store.reader.run(run_id))).finished_at is not None
     except (TrigaError, OSError) as error:
         return isinstance(error, NotFound)

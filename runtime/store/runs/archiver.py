@@ -1,0 +1,61 @@
+"""Moves settled runs from Redis to the SQL archive."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...schema.events import AnyEvent
+from ...schema.runs import RunSummary
+from ..archive_connection import ArchiveConnection
+from ..installation import Installation
+from ..payloads import Payloads
+from ..redis.connection import RedisConnection
+from ..run_links import links_of
+from .reader import BATCH, RunReader
+
+Observer = Callable[[RunSummary, list[AnyEvent]], None]
+
+
+class RunArchiver:
+    def __init__(
+        self,
+        link: RedisConnection,
+        payloads: Payloads,
+        archive: ArchiveConnection,
+        reader: RunReader,
+        installation: Installation,
+    ) -> None:
+        self._link = link
+        self._payloads = payloads
+        self._archive = archive
+        self._reader = reader
+        self._installation = installation
+
+    async def archive_settled(self, age: float, observe: Observer | None = None) -> None:
+        """Moves the runs that settled at least `age` seconds ago, and shows each to `observe`."""
+        while batch := await self._link.run("list_settled", age=age * 1000, limit=BATCH):
+            await self.archive(batch, observe)
+            if len(batch) < BATCH:
+                return
+
+    async def archive(self, records: Sequence[dict[str, Any]], observe: Observer | None) -> None:
+        """Moves settled runs, which another process may be moving, or even deleting."""
+        await self._archive.open()
+        await self._installation.confirm()
+        journals = await asyncio.gather(*(self._reader.live_texts(run["id"], run["seq"]) for run in records))
+        whole = [
+            (RunSummary(**run), run["finished_seq"], journal)
+            for run, journal in zip(records, journals, strict=True)
+            if len(journal) == run["seq"]
+        ]
+        await self._archive.ask(
+            lambda archive: archive.add(
+                [(run, seq, journal, links_of(self._payloads, run, journal)) for run, seq, journal in whole]
+            )
+        )
+        if observe:
+            for run, _, journal in whole:
+                with contextlib.suppress(FileNotFoundError):
+                    observe(run, await self._payloads.events(journal))
+        await self._link.run("forget_runs", runs=[run["id"] for run in records])

@@ -1,0 +1,112 @@
+"""Reads a run and its journal, whether it is in Redis or in the archive.
+
+A run enters the archive before it leaves Redis, so a reader that looks in Redis first misses none.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from ....errors import NotFound
+from ...schema.events import AnyEvent
+from ...schema.runs import Decision, RunSummary, RunView
+from ..archive_connection import ArchiveConnection
+from ..ids import RUN_ID
+from ..payloads import Payloads
+from ..redis.connection import RedisConnection
+from ..redis.keys import key
+
+BATCH = 200
+_ALL = 2**31 - 1
+
+
+def no_such_run(run_id: str) -> NotFound:
+    return NotFound(f"There is no run {run_id!r:.80}. `triga runs` lists those that are kept.")
+
+
+def no_such_session(session_id: str) -> NotFound:
+    return NotFound(f"There is no session {session_id!r}. A session begins with its first run.")
+
+
+class RunReader:
+    def __init__(self, link: RedisConnection, payloads: Payloads, archive: ArchiveConnection) -> None:
+        self._link = link
+        self._payloads = payloads
+        self._archive = archive
+
+    async def run(self, run_id: str) -> RunView:
+        if found := RUN_ID.fullmatch(run_id) and await self._link.run("read_run", run=run_id):
+            finished = found.get("finished")
+            view = await self._view(found)
+        elif found := RUN_ID.fullmatch(run_id) and await self._archive.ask(
+            lambda archive: archive.run(run_id)
+        ):
+            summary, finished = found
+            view = RunView(**dict(summary))
+        else:
+            raise no_such_run(run_id)
+        if finished:
+            view.output = (await self._payloads.event(finished)).data.get("output")
+        return view
+
+    async def events(self, run_id: str, after: int = 0) -> list[AnyEvent]:
+        """The next batch after the given number."""
+        texts = await self._live_events(run_id, after)
+        if not texts and not await self._link.send("EXISTS", key("journal", run_id)):
+            texts = await self._archive.ask(lambda archive: archive.events(run_id, after, BATCH))
+        return await self._payloads.events(texts)
+
+    async def journal(self, run_id: str) -> list[AnyEvent]:
+        events: list[AnyEvent] = []
+        while batch := await self.events(run_id, len(events)):
+            events += batch
+        return events
+
+    async def journals(self, run_ids: Sequence[str]) -> dict[str, list[AnyEvent]]:
+        """In the given order, and without those that have been removed."""
+        live = await asyncio.gather(
+            *(self._link.send("XRANGE", key("journal", id), "-", "+") for id in run_ids)
+        )
+        texts = {id: [fields[1] for _, fields in entries] for id, entries in zip(run_ids, live, strict=True)}
+        if archived := [id for id in run_ids if not texts[id]]:
+            texts |= await self._archive.ask(
+                lambda archive: {id: archive.events(id, 0, _ALL) for id in archived}
+            )
+        return {id: await self._payloads.events(journal) for id, journal in texts.items() if journal}
+
+    async def unarchived_runs_of(self, session: str) -> list[RunView]:
+        """Without their outputs. One that is archived meanwhile is left out."""
+        run_ids = await self._link.send("SMEMBERS", key("session", session))
+        found = await asyncio.gather(*(self._link.run("read_run", run=run_id) for run_id in run_ids))
+        return [await self._view(run) for run in found if run]
+
+    async def ended_runs_of(self, session: str) -> list[RunSummary]:
+        """In the order in which they ended, which a run that ends later cannot disturb."""
+        runs = [
+            *await self.unarchived_runs_of(session),
+            *await self._archive.ask(lambda archive: archive.runs_of(session)),
+        ]
+        ended = {(run.finished_at, run.id): run for run in runs if run.finished_at}
+        return [ended[when] for when in sorted(ended)]
+
+    async def live_texts(self, run_id: str, count: int) -> list[str]:
+        """The run's first events as Redis has them. They are fewer if it has left meanwhile."""
+        texts: list[str] = []
+        while len(texts) < count and (
+            batch := await self._live_events(run_id, len(texts), min(BATCH, count - len(texts)))
+        ):
+            texts += batch
+        return texts
+
+    async def _view(self, found: dict[str, Any]) -> RunView:
+        return RunView(**found["run"], waiting_on=[await self.decision_from(d) for d in found["decisions"]])
+
+    async def _live_events(self, run_id: str, after: int, count: int = BATCH) -> list[str]:
+        entries = await self._link.send("XRANGE", key("journal", run_id), after + 1, "+", "COUNT", count)
+        return [fields[1] for _, fields in entries]
+
+    async def decision_from(self, found: dict[str, Any]) -> Decision:
+        request = (await self._payloads.event(found["request"])).data if "request" in found else {}
+        return Decision.model_validate(
+            found | {name: request.get(name) for name in ("agent", "args", "idempotency_key")}
+        )
