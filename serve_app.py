@@ -16,7 +16,7 @@ from ray import serve
 from ray.exceptions import RayActorError
 from ray.serve.schema import LoggingConfig
 
-from triga.actors.launch import Launch
+from triga.actors.launch_config import LaunchConfig
 from triga.actors.ray_launcher import runtime_env_of
 from triga.actors.supervisor.actor import ON_THE_HEAD, end_actors, start_supervisor
 from triga.api.application import build_api
@@ -28,7 +28,7 @@ from triga.runtime.settings import read_settings
 from triga.runtime.store.store import Store
 from triga.runtime.workers.worker import DRAIN
 from triga.stack.cluster import prepare
-from triga.stack.ray_host import keep
+from triga.stack.ray_host import run_host
 
 _NAME = "triga"
 _QUIET = LoggingConfig(log_level=logging.WARNING, enable_access_log=False)
@@ -43,11 +43,11 @@ _QUIET = LoggingConfig(log_level=logging.WARNING, enable_access_log=False)
 )
 @serve.ingress()
 class Api:
-    async def __init__(self, launch: Launch, *beside: Any) -> None:  # pyright: ignore[reportGeneralTypeIssues]
-        assert launch.parcel
-        launch.move_in()
+    async def __init__(self, launch: LaunchConfig, *beside: Any) -> None:  # pyright: ignore[reportGeneralTypeIssues]
+        assert launch.package
+        launch.prepare_process()
         store = Store(launch.address)
-        blueprint = await asyncio.to_thread(launch.parcel.open, store.blobs)
+        blueprint = await asyncio.to_thread(launch.package.open, store.blobs)
         blueprint.hold_keys()
         self._api = build_api(Service(store, blueprint, launch.settings, follows_deploys=True))
         # The replica takes the port itself. Serve's proxy costs more CPU than the runs that it lets in,
@@ -64,10 +64,10 @@ class Api:
     ray_actor_options={"num_cpus": 0, "resources": ON_THE_HEAD},
     logging_config=_QUIET,
 )
-class Caretaker:
+class SupervisorHost:
     """Ties the supervisor and its workers to the life of a Serve application."""
 
-    async def __init__(self, launch: Launch) -> None:  # pyright: ignore[reportGeneralTypeIssues]
+    async def __init__(self, launch: LaunchConfig) -> None:  # pyright: ignore[reportGeneralTypeIssues]
         self._supervisor = start_supervisor(launch)
         if refusal := await self._supervisor.started.remote():
             end_actors()
@@ -87,16 +87,16 @@ def app(arguments: dict[str, str]) -> Any:
     launch = prepare(blueprint, address, read_settings(), listen=None)
     # By their package's name, since a replica could not import this file as `serve_app`.
     deployments: Any = importlib.import_module("triga.serve_app")
-    return deployments.api_for(launch).bind(launch, deployments.Caretaker.bind(launch))
+    return deployments.api_for(launch).bind(launch, deployments.SupervisorHost.bind(launch))
 
 
-def api_for(launch: Launch) -> Any:
+def api_for(launch: LaunchConfig) -> Any:
     deployment: Any = Api
     options = {"num_cpus": 0, "resources": ON_THE_HEAD, "runtime_env": runtime_env_of(launch)}
     return deployment.options(num_replicas=launch.settings.replicas, ray_actor_options=options)
 
 
-def open_port(launch: Launch) -> None:
+def open_port(launch: LaunchConfig) -> None:
     logging.getLogger("ray.serve").disabled = True  # it would announce the proxy's address
     serve.start(proxy_location="Disabled", logging_config=_QUIET)
     serve.run(api_for(launch).bind(launch), name=_NAME, route_prefix=None)
@@ -105,4 +105,4 @@ def open_port(launch: Launch) -> None:
 if __name__ == "__main__":
     from triga import serve_app  # so that replicas import the class, and are not sent a copy
 
-    keep(serve_app.open_port, lambda: serve.delete(_NAME))
+    run_host(serve_app.open_port, lambda: serve.delete(_NAME))

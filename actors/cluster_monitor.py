@@ -10,23 +10,23 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ..runtime.store.redis.worker_registry import WorkerState
-from .process_monitor import Fate, fate_of
+from .process_monitor import ProcessState, process_state
 
 _SUSPECT_AFTER = 1.5  # seconds of silence; a worker beats each second
 _LOOK_EVERY = 0.3
 _PATIENCE = 10
-_look: Any = ray.remote(num_cpus=0, max_retries=0)(fate_of)
+_look: Any = ray.remote(num_cpus=0, max_retries=0)(process_state)
 
 
 class ClusterMonitor:
     def __init__(self) -> None:
         self._here = ray.get_runtime_context().get_node_id()
         self._looking: dict[tuple[str, bool], asyncio.Task[None]] = {}
-        self._found: dict[str, tuple[Fate, float]] = {}
+        self._found: dict[str, tuple[ProcessState, float]] = {}
 
-    def fate(self, worker: WorkerState) -> Fate:
+    def state_of(self, worker: WorkerState) -> ProcessState:
         if worker.node == self._here:
-            return fate_of(worker.pid, worker.born)
+            return process_state(worker.pid, worker.born)
         self._found = {id: found for id, found in self._found.items() if time.monotonic() - found[1] < 2}
         if worker.silent_for > _SUSPECT_AFTER:
             self._begin(worker, kill=False)
@@ -34,7 +34,7 @@ class ClusterMonitor:
 
     def kill(self, worker: WorkerState) -> None:
         if worker.node == self._here:
-            fate_of(worker.pid, worker.born, kill=True)
+            process_state(worker.pid, worker.born, kill=True)
         else:
             self._begin(worker, kill=True)
 
@@ -59,11 +59,11 @@ class ClusterMonitor:
     async def _look_at(self, worker: WorkerState, kill: bool) -> None:
         with contextlib.suppress(RayError, TimeoutError):  # Ray has yet to give its node up
             async with asyncio.timeout(_PATIENCE):
-                fate: Fate = "lost"
+                state_of: ProcessState = "lost"
                 if any(node["id"] == worker.node for node in await self.nodes()):
                     there = NodeAffinitySchedulingStrategy(worker.node, soft=False)
-                    fate = await _look.options(scheduling_strategy=there).remote(
+                    state_of = await _look.options(scheduling_strategy=there).remote(
                         worker.pid, worker.born, kill=kill
                     )
-                self._found[worker.id] = fate, time.monotonic()
+                self._found[worker.id] = state_of, time.monotonic()
         await asyncio.sleep(_LOOK_EVERY)

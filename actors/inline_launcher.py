@@ -39,7 +39,7 @@ class InlineLauncher:
         running.add_done_callback(self._running.pop)
 
     async def drain(self, grace: float) -> None:
-        hosts = [task for task, worker in self._running.items() if worker.member.queue.startswith(MODEL)]
+        hosts = [task for task, worker in self._running.items() if worker.info.queue.startswith(MODEL)]
         await self._drain([task for task in self._running if task not in hosts], grace)
         await self._drain(hosts, 0)  # last, since work in hand may still call them
 

@@ -6,19 +6,19 @@ from typing import Any, Literal, Protocol
 from ..runtime.store.redis.worker_registry import WorkerState
 from ..utils.processes import is_alive, is_frozen, kill_orphans, kill_tree
 
-Fate = Literal["alive", "frozen", "dead", "lost"]
+ProcessState = Literal["alive", "frozen", "dead", "lost"]
 """A `lost` process is out of reach. It may be dead, or it may still be at work."""
 
 
 class ProcessMonitor(Protocol):
-    def fate(self, worker: WorkerState) -> Fate: ...
+    def state_of(self, worker: WorkerState) -> ProcessState: ...
 
     def kill(self, worker: WorkerState) -> None: ...
 
     async def nodes(self) -> list[dict[str, Any]]: ...
 
 
-def fate_of(pid: int, born: str, *, kill: bool = False) -> Fate:
+def process_state(pid: int, born: str, *, kill: bool = False) -> ProcessState:
     if kill:
         kill_tree(pid, born)
     if is_alive(pid, born):
@@ -30,8 +30,8 @@ def fate_of(pid: int, born: str, *, kill: bool = False) -> Fate:
 class LocalMonitor:
     """For a stack on one machine. Another host is one that the data has been moved from."""
 
-    def fate(self, worker: WorkerState) -> Fate:
-        return fate_of(worker.pid, worker.born) if worker.host == socket.gethostname() else "lost"
+    def state_of(self, worker: WorkerState) -> ProcessState:
+        return process_state(worker.pid, worker.born) if worker.host == socket.gethostname() else "lost"
 
     def kill(self, worker: WorkerState) -> None:
         if worker.host == socket.gethostname():

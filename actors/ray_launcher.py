@@ -17,7 +17,7 @@ from ..tools.blobs import Blobs
 from .dashboard_tasks import SHOWN_AT_ONCE
 from .executor import Executor
 from .inspector import Inspector
-from .launch import Launch
+from .launch_config import LaunchConfig
 from .model_host import ModelHost
 from .planner import Planner
 from .tool_pool import ToolPool
@@ -31,7 +31,7 @@ _ACTORS: dict[str, Any] = {kind: ray.remote(shell) for kind, shell in _SHELLS.it
 
 
 class RayLauncher:
-    def __init__(self, launch: Launch, blobs: Blobs) -> None:
+    def __init__(self, launch: LaunchConfig, blobs: Blobs) -> None:
         self._launch = launch
         self._blobs = blobs
 
@@ -58,20 +58,22 @@ class RayLauncher:
             ray.kill(actor)
             raise error
 
-    async def _launch_of(self, release: Release) -> Launch:
+    async def _launch_of(self, release: Release) -> LaunchConfig:
         launch = replace(self._launch, redaction=release.redaction)
-        assert launch.parcel
+        assert launch.package
         if release.code:
-            return replace(launch, parcel=release.parcel(), requirements=release.code.requirements)
+            return replace(launch, package=release.package(), requirements=release.code.requirements)
         if release.is_run_by(launch.version):
-            return replace(launch, parcel=replace(launch.parcel, version=release.version))
+            return replace(launch, package=replace(launch.package, version=release.version))
         if not release.kept:
             raise Unavailable(NOT_KEPT, code=UNLOADABLE)
-        if not {MODEL + key for key in release.local_models} <= {group.queue for group in launch.posts}:
+        if not {MODEL + key for key in release.local_models} <= {
+            group.queue for group in launch.worker_groups
+        }:
             raise Unavailable("It needs a local model that the app no longer names.", code=UNLOADABLE)
         where = self._blobs, launch.settings.data
-        parcel = await asyncio.to_thread(snapshots.fetch, release.kept, release.version, *where)
-        return replace(launch, parcel=parcel)
+        package = await asyncio.to_thread(snapshots.fetch, release.kept, release.version, *where)
+        return replace(launch, package=package)
 
     async def drain(self, grace: float) -> None:
         async def drain_one(name: str) -> None:
@@ -99,7 +101,7 @@ class RayLauncher:
         }
 
 
-def runtime_env_of(launch: Launch) -> dict[str, Any]:
+def runtime_env_of(launch: LaunchConfig) -> dict[str, Any]:
     return {"pip": list(launch.requirements)} if launch.requirements else {}
 
 

@@ -18,7 +18,7 @@ from ..runtime.workers.worker import DRAIN, Worker
 from ..utils.processes import mark_descendants
 from ..utils.threads import LoopThread
 from .dashboard_tasks import DashboardTasks
-from .launch import Launch
+from .launch_config import LaunchConfig
 
 log = logging.getLogger(__name__)
 
@@ -31,29 +31,31 @@ class WorkerActor:
 
     def __init__(self) -> None:
         self._me = ray.get_runtime_context().current_actor
-        self._mirror = DashboardTasks(lambda name, key: self._me.mirror.options(name=name).remote(key))
+        self._dashboard_tasks = DashboardTasks(
+            lambda name, key: self._me.show_task.options(name=name).remote(key)
+        )
         self._thread = LoopThread("worker")
         self._worker: Worker[Any] | None = None
         signal.signal(signal.SIGTERM, lambda *_: self._begin_drain(DRAIN))
 
-    def start(self, launch: Launch, group: WorkerGroup, worker_id: str) -> TrigaError | None:
+    def start(self, launch: LaunchConfig, group: WorkerGroup, worker_id: str) -> TrigaError | None:
         """Returns why it could not. Raised, the error would arrive wrapped in a traceback."""
-        assert launch.parcel
-        launch.move_in()
+        assert launch.package
+        launch.prepare_process()
         mark_descendants()
         try:
             self._store, lease = Store(launch.address), launch.settings.lease
-            blueprint, node = launch.parcel.open(self._store.blobs), ray.get_runtime_context().get_node_id()
+            blueprint, node = launch.package.open(self._store.blobs), ray.get_runtime_context().get_node_id()
             self._worker = build_worker(group, worker_id, blueprint, self._store, lease, node=node)
-            self._worker.observer = self._mirror.show
+            self._worker.observer = self._dashboard_tasks.show
             running = self._thread.call(self._worker.start())
         except TrigaError as error:
             return error
         self._thread.loop.call_soon_threadsafe(running.add_done_callback, self._end)
         return None
 
-    def mirror(self, key: int) -> None:
-        self._mirror.follow(key)
+    def show_task(self, key: int) -> None:
+        self._dashboard_tasks.follow(key)
 
     def drain(self, grace: float) -> None:
         """Ends only with the actor."""
@@ -64,9 +66,7 @@ class WorkerActor:
         if self._worker is None:
             os._exit(0)
         self._thread.loop.call_soon_threadsafe(self._worker.drain, grace)
-        self._thread.submit(
-            self._store.registry.retire(self._worker.member.id)
-        )  # so a successor is hired now
+        self._thread.submit(self._store.registry.retire(self._worker.info.id))  # so a successor is hired now
 
     def _end(self, running: asyncio.Task[None]) -> None:
         if error := running.exception():

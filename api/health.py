@@ -18,32 +18,32 @@ class Health:
         self._service = service
 
     async def check_ready(self) -> None:
-        release, survey = await self._service.ask(self._survey())
-        roles = (post.queue for post in release.posts if post.queue in ROLE_NAMES)
-        if idle := [role for role in roles if not survey.consumers(release.version, role)]:
+        release, snapshot = await self._service.ask(self._snapshot())
+        roles = (group.queue for group in release.worker_groups if group.queue in ROLE_NAMES)
+        if idle := [role for role in roles if not snapshot.consumers(release.version, role)]:
             raise Unavailable(f"No worker is consuming from: {', '.join(idle)}.", code="not_ready")
 
     async def metrics(self) -> bytes:
-        release, survey = await self._service.ask(self._survey())
-        totals = await self._service.ask(self._service.store.accounts.totals())
+        release, snapshot = await self._service.ask(self._snapshot())
+        totals = await self._service.ask(self._service.store.usage.totals())
         families = [
-            *self._families(release, survey),
-            *_harness_families(survey.counts),
+            *self._families(release, snapshot),
+            *_harness_families(snapshot.counts),
             *_spend_families(totals),
         ]
         return generate_latest(_Snapshot(families))
 
-    def _families(self, release: Release, survey: RegistrySnapshot) -> Iterator[Metric]:
-        yield GaugeMetricFamily("triga_runs_in_redis", "Runs that are not yet archived.", survey.runs)
-        submitted = survey.counts.get("runs.submitted", 0)
+    def _families(self, release: Release, snapshot: RegistrySnapshot) -> Iterator[Metric]:
+        yield GaugeMetricFamily("triga_runs_in_redis", "Runs that are not yet archived.", snapshot.runs)
+        submitted = snapshot.counts.get("runs.submitted", 0)
         yield CounterMetricFamily("triga_runs_submitted", "Runs that were accepted.", submitted)
         for kind in ("runs", "tasks", "calls"):
             ended = CounterMetricFamily(f"triga_{kind}_ended", f"Ended {kind}, by status.", labels=["status"])
-            for name, count in survey.counts.items():
+            for name, count in snapshot.counts.items():
                 if name.startswith(f"{kind}.") and name != "runs.submitted":
                     ended.add_metric([name.partition(".")[2]], count)
             yield ended
-        opened = survey.counts.get("breakers.opened", 0)
+        opened = snapshot.counts.get("breakers.opened", 0)
         yield CounterMetricFamily("triga_breakers_opened", "Times that a model's breaker opened.", opened)
         depth = GaugeMetricFamily("triga_queue_depth", "Work that waits for a worker.", labels=["queue"])
         held = GaugeMetricFamily("triga_work_in_hand", "Work that workers hold.", labels=["queue"])
@@ -51,17 +51,17 @@ class Health:
         age = GaugeMetricFamily(
             "triga_queue_age_seconds", "How long a queue's head has waited.", labels=["queue"]
         )
-        for queue in (post.queue for post in release.posts):
-            depth.add_metric([queue], survey.depths[queue])
-            age.add_metric([queue], survey.ages.get(queue, 0))
-            held.add_metric([queue], survey.held(queue))
-            workers.add_metric([queue], len(survey.consumers(release.version, queue)))
+        for queue in (group.queue for group in release.worker_groups):
+            depth.add_metric([queue], snapshot.depths[queue])
+            age.add_metric([queue], snapshot.ages.get(queue, 0))
+            held.add_metric([queue], snapshot.held(queue))
+            workers.add_metric([queue], len(snapshot.consumers(release.version, queue)))
         yield from (depth, age, held, workers)
 
-    async def _survey(self) -> tuple[Release, RegistrySnapshot]:
+    async def _snapshot(self) -> tuple[Release, RegistrySnapshot]:
         release = await self._service.app.current()
-        queues = [post.queue for post in release.posts]
-        return release, await self._service.store.registry.survey(release.version, queues)
+        queues = [group.queue for group in release.worker_groups]
+        return release, await self._service.store.registry.snapshot(release.version, queues)
 
 
 def _harness_families(counts: dict[str, int]) -> Iterator[Metric]:

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
-from ..control_plane.catalogue import EntryCard
+from ..control_plane.catalogue import EntryInfo
 from ..control_plane.intake import Intake
 from ..control_plane.requests import RunRequest
 from ..control_plane.served_app import ServedApp
@@ -94,7 +94,7 @@ class Service:
     async def note(self, action: str, args: dict[str, Any] | None = None, **options: Any) -> None:
         await self.ask(self.store.audit.note(self.caller, action, args, **options))
 
-    async def entries(self) -> list[EntryCard]:
+    async def entries(self) -> list[EntryInfo]:
         """Those that are open to the caller."""
         return (await self.ask(self.app.router())).entries_for(self.caller)
 
@@ -169,7 +169,7 @@ class Service:
 
     async def cancel(self, run_id: str) -> RunView:
         """Cancelling a run that has ended changes nothing."""
-        run = await self._find(run_id, access.STEER)
+        run = await self._find(run_id, access.CONTROL_RUN)
         if run.status not in ENDED:
             await self.note("run.cancel", run_id=run_id, tenant=run.tenant)
             why = Failure(code="cancelled", message="The run was cancelled.")
@@ -203,10 +203,10 @@ class Service:
         await asyncio.sleep(_RETRY_PATIENCE)
         return any(decision.id == pause for decision in (await self.store.reader.run(run_id)).waiting_on)
 
-    async def steer(self, run_id: str, action: Literal["pause", "resume"]) -> RunView:
-        run = await self._find(run_id, access.STEER)
+    async def pause_or_resume(self, run_id: str, action: Literal["pause", "resume"]) -> RunView:
+        run = await self._find(run_id, access.CONTROL_RUN)
         await self.note(f"run.{action}", run_id=run_id, tenant=run.tenant)
-        if not await self.ask(self.store.control.steer(run_id, action, self.caller.user)):
+        if not await self.ask(self.store.control.pause_or_resume(run_id, action, self.caller.user)):
             raise Conflict(f"It is too late to {action} {run_id}: it has ended.", code="run_ended")
         return await self.get(run_id)
 

@@ -15,8 +15,8 @@ from ..control_plane.shipping.loading import load_module, split_address
 from ..control_plane.versions.blueprint import Blueprint
 from ..errors import DefinitionError, RequestError
 from ..evals import Scorecard, add_case, replay, score
-from ..evals.junit import junit_xml
-from ..evals.page import comparison_page, summary_rows
+from ..evals.reports.junit import junit_xml
+from ..evals.reports.page import comparison_page, summary_rows
 from ..evals.scoring import Scorer, measures_of, shown
 from .apps import check_models, load_app
 from .places import Search

@@ -22,7 +22,7 @@ _FOR_RESULTS, _FOR_CALLS = 0.6, 0.25  # shares of the room
 async def record_of(context: TaskContext, reader: Agent, run_state: RunState) -> str:
     """Returns the record of a run for its Planner or Inspector, with every write that the run has made.
 
-    Raises `Gone` if the task is parked, while a map that is too long for the Inspector is condensed.
+    Raises `ClaimLost` if the task is parked, while a map that is too long for the Inspector is condensed.
     """
     room = context.room_of(reader)
     evidence = _Evidence(run_state, context.excerpts, room)

@@ -7,13 +7,13 @@ from functools import partial
 from ..runtime.agent import Agent
 from ..runtime.context.task_config import TaskConfig
 from ..runtime.context.window import fair_share
-from ..runtime.output import Unfit
+from ..runtime.output import UnusableReply
 from ..runtime.schema.commands import TaskResult
 from ..runtime.schema.messages import ToolCall
 from ..runtime.schema.runs import Failure
 from ..tools.results import to_text
 from ..utils.threads import in_thread
-from .map_reduce import condensed, spread
+from .map_reduce import condensed, map_or_reduce
 from .plans import name_of
 from .prompts.earlier_work import earlier_work
 from .prompts.excerpts import size_of
@@ -37,7 +37,7 @@ async def execute(context: TaskContext) -> TaskConfig | TaskResult:
         message = f"{agent.name} needs the scope {agent.requires!r}, which the user lacks."
         return TaskResult(error=Failure(code="forbidden", message=message))
     if spec.each or spec.reduce:
-        return await spread(context)
+        return await map_or_reduce(context)
     if spec.tool:
         return await _one_call(context, agent, spec.tool)
     if spec.condenses:
@@ -62,7 +62,7 @@ async def _one_call(context: TaskContext, agent: Agent, tool: str) -> TaskConfig
     spec = context.claim.spec
     try:
         args = spec.args if spec.is_item else fill_in(spec.args, await context.results_of_needs())
-    except Unfit as fault:
+    except UnusableReply as fault:
         return TaskResult(error=Failure(code="bad_arguments", message=str(fault)))
     return replace(context.config(agent, []), call=ToolCall(name=tool, arguments=args))
 
@@ -112,9 +112,9 @@ async def _results_of_needs(context: TaskContext, agent: Agent, room: int) -> li
     claim = context.claim
     if not claim.spec.needs:
         return []
-    endings = await context.store.work.read_endings(claim.run_id, claim.spec.needs)
-    failures = {e.task or "": e.data["error"]["message"] for e in endings if "error" in e.data}
-    texts = {e.task or "": to_text(e.data.get("output")) for e in endings if e.task not in failures}
+    results = await context.store.work.read_task_results(claim.run_id, claim.spec.needs)
+    failures = {e.task or "": e.data["error"]["message"] for e in results if "error" in e.data}
+    texts = {e.task or "": to_text(e.data.get("output")) for e in results if e.task not in failures}
     limit = fair_share([size_of(text) for text in texts.values()], room, least=_SHORTEST_RESULT)
     overlong = [id for id, text in texts.items() if size_of(text) > limit and not claim.spec.is_item]
     tasks = (await context.run_state()).tasks if overlong else {}
@@ -128,7 +128,7 @@ async def _results_of_needs(context: TaskContext, agent: Agent, room: int) -> li
         ),
         *(
             f"{output.count(None)} items of task {name_of(event.task or '')} have no result."
-            for event in endings
+            for event in results
             if isinstance(output := event.data.get("output"), list) and None in output
         ),
         await condensed(context, agent, maps, limit * len(maps)),

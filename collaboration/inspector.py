@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import DefinitionError, ToolError
 from ..runtime.context.task_config import TaskConfig
 from ..runtime.loop.outages import is_beyond_a_plan
-from ..runtime.output import Output, Unfit, object_schema, read_object
+from ..runtime.output import Output, UnusableReply, object_schema, read_object
 from ..runtime.schema.commands import TaskResult
 from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import Failure, TaskView
@@ -63,7 +63,7 @@ async def inspect_run(context: TaskContext) -> TaskConfig | TaskResult:
                 return _give_up(Failure(code=ruling, message=" ".join(gaps)), gaps)
             return await _send_back(context, gaps)
         if author and "gaps" not in verdict:
-            raise Unfit('It has no "gaps".')
+            raise UnusableReply('It has no "gaps".')
         source = author or _task_named_in(verdict, run_state)
         answer, output = await (_result_of(source, context) if source else _answer_in(verdict, context))
         if gaps := await _run_checks(context, run_state, answer):
@@ -96,7 +96,7 @@ async def _check_output(context: TaskContext) -> TaskResult:
         else:
             written = output.written_in(await context.store.reader.journal(context.claim.run_id), value)
             answer = await in_thread(output.restore, value, written, context.files)
-    except Unfit as fault:
+    except UnusableReply as fault:
         gaps = [f"The team's checks need an output of its type. {fault}"]
     else:
         gaps = await _run_checks(context, run_state, answer)
@@ -129,14 +129,14 @@ def _task_named_in(verdict: dict[str, Any], run_state: RunState) -> TaskView | N
     for task in planned_tasks(run_state).values():
         if name_of(task.id) == found[1].strip() and not (task.superseded or task.error):
             return task
-    raise Unfit("Its answer names no task that has a result.")
+    raise UnusableReply("Its answer names no task that has a result.")
 
 
 async def _answer_in(verdict: dict[str, Any], context: TaskContext) -> tuple[Any, Any]:
     """Returns the answer as checks see it, and as it is stored."""
     output = context.team.output
     if verdict.get("answer") in (None, ""):
-        raise Unfit('It has neither an "answer" nor "gaps".')
+        raise UnusableReply('It has neither an "answer" nor "gaps".')
     answer = await in_thread(output.load, verdict["answer"], context.files)
     return answer, output.dump(answer)
 
@@ -156,8 +156,8 @@ async def _inherited_gaps(context: TaskContext) -> list[str]:
     if not (fork := claim.submission.fork):
         return []
     fork_prefix = await context.store.fork_prefixes.of(claim.run_id, fork)
-    replan = planning(context.team.card, claim.spec.round + 1).spec
-    ended = fork_prefix.has_task(replan.id) and fork_prefix.ending_of(claim.spec)
+    replan = planning(context.team.info, claim.spec.round + 1).spec
+    ended = fork_prefix.has_task(replan.id) and fork_prefix.finished_task(claim.spec)
     return ended.output["gaps"] if ended else []
 
 
@@ -193,8 +193,8 @@ async def _send_back(context: TaskContext, gaps: list[str]) -> TaskResult:
         message = f"Gaps remain, and Limits(replans={replans}) allows no further plan. {' '.join(gaps)}"
         return _give_up(Failure(code="replans_exhausted", message=message), gaps)
     listed = "\n".join(f"- {gap}" for gap in gaps)
-    replan = planning(context.team.card, round + 1, listed)
-    return TaskResult(output={"gaps": gaps}, tasks=[replan], untrusted=context.mark.source)
+    replan = planning(context.team.info, round + 1, listed)
+    return TaskResult(output={"gaps": gaps}, tasks=[replan], untrusted=context.taint.source)
 
 
 def _give_up(why: Failure, gaps: list[str]) -> TaskResult:
@@ -215,7 +215,7 @@ async def _run_checks(context: TaskContext, run_state: RunState, answer: Any) ->
         scopes=claim.submission.scopes,
         usage=(await store.reader.run(claim.run_id)).usage,
         tasks=tuple(task for task in run_state.tasks.values() if task.role == "execute"),
-        _mark=context.mark,
+        _taint=context.taint,
     )
     gaps = [await in_thread(_check, check, ctx, answer) for check in context.team.checks]
     return [without_secrets(gap) for gap in gaps if gap]

@@ -9,7 +9,7 @@ from ..errors import explain
 from ..runtime.agent import Agent, only_reads, summary_of, tool_specs
 from ..runtime.context.task_config import TaskConfig
 from ..runtime.models.schemas import inline_references
-from ..runtime.output import Unfit, object_schema, read_object
+from ..runtime.output import UnusableReply, object_schema, read_object
 from ..runtime.schema.commands import TaskResult
 from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import Failure, TaskView
@@ -62,7 +62,7 @@ async def plan(context: TaskContext) -> TaskConfig | TaskResult:
         is_short = "tools" in reply and "tasks" not in reply
         made = short_form.plan_of(reply["tools"], earlier) if is_short else _plan_of(reply, earlier)
         acted = await _tasks_that_acted(context) if is_replan else ()
-        tasks = tasks_of(made, team.card, claim.spec.round, earlier, acted)
+        tasks = tasks_of(made, team.info, claim.spec.round, earlier, acted)
         tasks = short_plans.as_steps(tasks) if is_short else tasks
         return TaskResult(output=made.model_dump(exclude_defaults=True), tasks=tasks)
 
@@ -91,7 +91,7 @@ def _plan_of(reply: dict[str, Any], earlier: Mapping[str, TaskView]) -> Plan:
         # Only its tasks are read: a model cannot excuse its plan from inspection.
         made = Plan.model_validate({"tasks": reply.get("tasks")})
     except ValidationError as error:
-        raise Unfit(explain(error)) from None
+        raise UnusableReply(explain(error)) from None
     for task in made.tasks:
         task.tool = task.tool and task.tool.partition("(")[0]  # small models copy it as it is described
         if task.id not in earlier:  # small models list a task among its own needs, and mean nothing by it
@@ -100,8 +100,8 @@ def _plan_of(reply: dict[str, Any], earlier: Mapping[str, TaskView]) -> Plan:
 
 
 def _duty(team: Team, agents: list[Agent], caller: Identity) -> str:
-    ending = _ANSWER_FROM.format(team.answer_from.name) if team.answer_from else _ANSWER
-    return "\n".join([_DUTY.replace("{ending}", ending), *(_describe(agent, caller) for agent in agents)])
+    result = _ANSWER_FROM.format(team.answer_from.name) if team.answer_from else _ANSWER
+    return "\n".join([_DUTY.replace("{ending}", result), *(_describe(agent, caller) for agent in agents)])
 
 
 def _describe(agent: Agent, caller: Identity) -> str:

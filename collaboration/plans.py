@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, Field, model_validator
 
 from ..runtime.limits import Seconds
-from ..runtime.output import Unfit, read_object
+from ..runtime.output import UnusableReply, read_object
 from ..runtime.schema import events as ev
 from ..runtime.schema.commands import NewTask
 from ..runtime.schema.events import AnyEvent
@@ -20,7 +20,7 @@ MAX_TASKS = 1000
 _ANSWER = "Write the answer to the goal, from the results above."
 
 
-class TeamCard(BaseModel):
+class TeamInfo(BaseModel):
     planner: str
     inspector: str
     agents: dict[str, list[str]]
@@ -66,7 +66,7 @@ class PlannedTask(BaseModel, extra="forbid", coerce_numbers_to_str=True):
         ):  # as a Planner writes them, since a schema cannot hold any object
             try:
                 given["args"] = read_object(given["args"]) if given.get("tool") else {}
-            except Unfit:
+            except UnusableReply:
                 raise ValueError("Its args must be a JSON object") from None
         return given
 
@@ -96,15 +96,15 @@ def name_of(task_id: str) -> str:
 
 
 def tasks_of(
-    plan: Plan, team: TeamCard, round: int, earlier: Mapping[str, TaskView], acted: Collection[str] = ()
+    plan: Plan, team: TeamInfo, round: int, earlier: Mapping[str, TaskView], acted: Collection[str] = ()
 ) -> list[NewTask]:
-    """Raises `Unfit`, naming every fault, unless the plan can run.
+    """Raises `UnusableReply`, naming every fault, unless the plan can run.
 
     `earlier` is by ID, oldest first. `acted` are those of them that made a write, or were denied one.
     """
     latest = {name_of(id): task for id, task in earlier.items()}
     if faults := _faults(plan, team.agents, latest):
-        raise Unfit(" ".join(faults[:10]))
+        raise UnusableReply(" ".join(faults[:10]))
     plan, author = _with_outdated(plan, team, latest, acted), None
     if team.answer_from and plan.inspect:
         plan, author = _with_answer(plan, team.answer_from, latest)
@@ -141,7 +141,7 @@ def tasks_of(
 
 
 def _with_outdated(
-    plan: Plan, team: TeamCard, latest: Mapping[str, TaskView], acted: Collection[str]
+    plan: Plan, team: TeamInfo, latest: Mapping[str, TaskView], acted: Collection[str]
 ) -> Plan:
     """Adds again each task that used a result which the plan replaces under its name, and so on from those.
 
@@ -217,7 +217,7 @@ def _reached(tasks: list[PlannedTask], step: Callable[[PlannedTask], list[Planne
     return found
 
 
-def planning(team: TeamCard, round: int, gaps: str = "") -> NewTask:
+def planning(team: TeamInfo, round: int, gaps: str = "") -> NewTask:
     spec = TaskSpec(id=f"plan.{round}", role="plan", agent=team.planner, instruction=gaps, round=round)
     return NewTask(spec, vital=True)
 

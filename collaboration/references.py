@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..runtime.output import Unfit
+from ..runtime.output import UnusableReply
 from ..tools.results import to_text
 
 _REFERENCE = re.compile(r"\{\{ *([\w-]+)((?:\.[^.{} ]+)*) *\}\}")
@@ -37,5 +37,5 @@ def _look_up(reference: re.Match[str], known: Mapping[str, Any]) -> Any:
         for step in reference[2].split(".")[1:]:
             found = found[int(step)] if isinstance(found, list) else found[step]
     except (LookupError, TypeError, ValueError):
-        raise Unfit(f"Its arguments name {reference[0]:.100}, and there is no such value.") from None
+        raise UnusableReply(f"Its arguments name {reference[0]:.100}, and there is no such value.") from None
     return found

@@ -12,7 +12,7 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from ..runtime.agent import Agent, summary_of, tool_specs
-from ..runtime.output import Unfit, object_schema
+from ..runtime.output import UnusableReply, object_schema
 from ..runtime.schema.commands import NewTask
 from ..runtime.schema.runs import TaskView
 from ..tools.identity import Identity
@@ -73,7 +73,7 @@ class ShortForm:
     def plan_of(self, names: Any, earlier: Mapping[str, TaskView]) -> Plan:
         """Each name makes one task, which needs every task before it."""
         if not (isinstance(names, list) and names and all(str(name) in self._steps for name in names)):
-            raise Unfit(f'Its "tools" must list some of these: {", ".join(self._steps)}.')
+            raise UnusableReply(f'Its "tools" must list some of these: {", ".join(self._steps)}.')
         # A small model that names a tool again is going round in circles. A step can call its tool twice.
         steps = [self._steps[name] for name in dict.fromkeys(names)]
         if self._author and steps[-1].agent != self._author.name:

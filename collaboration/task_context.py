@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ..errors import DefinitionError
 from ..runtime.agent import Agent
-from ..runtime.context.session_history import past_of
+from ..runtime.context.session_history import history_from
 from ..runtime.context.task_config import TaskConfig, TaskModels, TaskPrompt, TaskRules
 from ..runtime.context.window import BYTES_PER_TOKEN
 from ..runtime.journal.ledger import Ledger
@@ -41,7 +41,7 @@ class TaskContext:
     claim: ClaimedTask
     excerpts: Excerpts = field(default_factory=Excerpts)
     """What has been cut for the task's prompt."""
-    mark: Taint = field(default_factory=Taint)
+    taint: Taint = field(default_factory=Taint)
     """What untrusted thing the app's checks have read, and so may have quoted in a gap."""
 
     @property
@@ -57,7 +57,7 @@ class TaskContext:
         return _named("agent", self.definitions.agents, name)
 
     def chain_of(self, agent: Agent) -> Chain:
-        return self._stand_in() or self.definitions.model_of(agent)
+        return self._fork_model() or self.definitions.model_of(agent)
 
     def plans_in_short(self) -> bool:
         """Unless the team says, a Planner's model that has no tool calls of its own is taken to be small."""
@@ -95,13 +95,13 @@ class TaskContext:
         # A planned or delegated task has an instruction that must be clear by itself.
         looks_back = spec.role != "execute" or not (spec.instruction or spec.tool)
         session = submission.fork.session if submission.fork else submission.session
-        summariser = None if self._stand_in() else self.definitions.summariser_of(agent)
+        summariser = None if self._fork_model() else self.definitions.summariser_of(agent)
         prompt = TaskPrompt(
             instructions=paragraphs([duty, self._today(), agent.instructions]),
             opening=paragraphs(opening),
             sources=self.excerpts.whole,
             session=own_key(submission, session) if looks_back and session else None,
-            history=past_of(submission.history if looks_back else ()),
+            history=history_from(submission.history if looks_back else ()),
             reply_schema=reply_schema,
             judge=judge,
         )
@@ -115,7 +115,7 @@ class TaskContext:
         day = datetime.fromtimestamp(created_at(fork.run_id if fork else self.claim.run_id), UTC)
         return f"Today is {day:%A, %Y-%m-%d} (UTC)."
 
-    def _stand_in(self) -> Chain | None:
+    def _fork_model(self) -> Chain | None:
         if not ((fork := self.claim.submission.fork) and fork.model):
             return None
         model = self.definitions.model_named(fork.model)
@@ -139,7 +139,7 @@ class TaskContext:
 
     @property
     def files(self) -> FileStore:
-        return self.store.files.of(self.claim.submission, self.mark).in_run(self.claim.run_id)
+        return self.store.files.of(self.claim.submission, self.taint).in_run(self.claim.run_id)
 
     def attachments(self, limit: int | None = None) -> list[str]:
         """Returns the run's input and files for a prompt, each in at most `limit` bytes if that is given."""
@@ -165,8 +165,8 @@ class TaskContext:
 
     async def results_of_needs(self) -> dict[str, Any]:
         """By the names that the plan gives them. A need that failed has None."""
-        endings = await self.store.work.read_endings(self.claim.run_id, self.claim.spec.needs)
-        return {name_of(event.task or ""): event.data.get("output") for event in endings}
+        results = await self.store.work.read_task_results(self.claim.run_id, self.claim.spec.needs)
+        return {name_of(event.task or ""): event.data.get("output") for event in results}
 
     async def run_state(self) -> RunState:
         run_state = RunState(await self.store.reader.journal(self.claim.run_id))
@@ -176,7 +176,9 @@ class TaskContext:
                 id: task for id, task in fork_prefix.subtasks().items() if id not in run_state.tasks
             }
             for task in run_state.tasks.values():
-                task.items = task.items or ((ended := fork_prefix.ending_of(task)) and ended.items) or None
+                task.items = (
+                    task.items or ((ended := fork_prefix.finished_task(task)) and ended.items) or None
+                )
         return run_state
 
 

@@ -11,7 +11,7 @@ from ..runtime.output import Output
 from ..tools.checks import check_name, place_of
 from ..tools.identity import check_scope
 from ..tools.rate import Rate
-from .plans import TeamCard
+from .plans import TeamInfo
 
 Check = Callable[[Any, Any], Any]
 """`check(ctx, output)`, sync or async. It returns the gap as a string, or None."""
@@ -80,7 +80,7 @@ class Team:
         self.checks = list(checks)
         self.limits = limits
         tools = {agent.name: list(agent.tools) for agent in agents}
-        self.card = TeamCard(
+        self.info = TeamInfo(
             planner=self.planner.name,
             inspector=self.inspector.name,
             agents=tools,

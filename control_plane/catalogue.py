@@ -4,26 +4,26 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ..collaboration.plans import TeamCard
+from ..collaboration.plans import TeamInfo
 from ..errors import RequestError
 from ..runtime.limits import Limits, Quota
 from ..tools.rate import Rate
 from .triggers import GoalStream, Schedule
 
 
-class EntryCard(BaseModel):
+class EntryInfo(BaseModel):
     name: str
     requires: str | None
     rate: Rate | None
     limits: Limits
-    team: TeamCard | None
+    team: TeamInfo | None
     description: str = ""
     answers_in_text: bool = True
 
 
 class Catalogue(BaseModel):
     version: Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
-    entries: Annotated[list[EntryCard], Field(min_length=1)]
+    entries: Annotated[list[EntryInfo], Field(min_length=1)]
     quotas: dict[str, Quota]
     """Each is complete."""
     rates: dict[str, Rate | None]
@@ -33,7 +33,7 @@ class Catalogue(BaseModel):
     schedules: list[Schedule] = []
     streams: list[GoalStream] = []
 
-    def entry(self, name: str | None) -> EntryCard:
+    def entry(self, name: str | None) -> EntryInfo:
         if found := next((entry for entry in self.entries if name in (None, entry.name)), None):
             return found
         names = ", ".join(entry.name for entry in self.entries)

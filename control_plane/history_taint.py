@@ -9,7 +9,7 @@ from ..runtime.schema import events as ev
 from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.run_filter import RunFilter
 from ..runtime.schema.runs import Said
-from ..runtime.store.redis.control import title_of
+from ..runtime.store.redis.run_control import title_of
 from ..runtime.store.store import Store
 from ..tools.identity import Identity, own_key
 from ..tools.results import to_text
@@ -21,15 +21,15 @@ _MOST_QUOTED, _SHORTEST_QUOTE = 20, 16
 _BLANK_LINE = re.compile(r"\n\s*\n")
 
 
-async def mark_of_history(store: Store, caller: Identity, history: Sequence[Said]) -> str | None:
+async def taint_of_history(store: Store, caller: Identity, history: Sequence[Said]) -> str | None:
     """A user none of whose runs was ever marked has nothing untrusted to bring back."""
-    if not await store.sessions.was_ever_marked(own_key(caller)):
+    if not await store.sessions.was_ever_tainted(own_key(caller)):
         return None
     is_clean = await _has_clean_answers(store, caller, history)
-    return None if is_clean and not await _quotes_a_marked_run(store, caller, history) else _SOURCE
+    return None if is_clean and not await _quotes_a_tainted_run(store, caller, history) else _SOURCE
 
 
-async def _quotes_a_marked_run(store: Store, caller: Identity, history: Sequence[Said]) -> bool:
+async def _quotes_a_tainted_run(store: Store, caller: Identity, history: Sequence[Said]) -> bool:
     """A client that compacts a chat sends a summary, which a marked run wrote, as a system message."""
     told = " ".join(word for each in history if each.role == "user" for word in each.text.split())
     runs = (await store.lister.runs(None, _PAGE, RunFilter(owner=own_key(caller)))).items
@@ -50,7 +50,7 @@ async def _has_clean_answers(store: Store, caller: Identity, history: Sequence[S
     if not said:
         return True
     unexplained = {paragraph for text in said for paragraph in _paragraphs(text)}
-    for run_id in await _unmarked_runs_of(store, caller, history):
+    for run_id in await _untainted_runs_of(store, caller, history):
         for text in _answers_in(await store.reader.journal(run_id)):
             unexplained.difference_update(_paragraphs(text))
         if not unexplained:
@@ -58,7 +58,7 @@ async def _has_clean_answers(store: Store, caller: Identity, history: Sequence[S
     return False
 
 
-async def _unmarked_runs_of(store: Store, caller: Identity, history: Sequence[Said]) -> list[str]:
+async def _untainted_runs_of(store: Store, caller: Identity, history: Sequence[Said]) -> list[str]:
     """Returns the newest of those whose goal is one of the history's messages."""
     titles = {title_of(each.text) for each in history if each.role == "user"}
     before, own = None, RunFilter(owner=own_key(caller))

@@ -11,19 +11,19 @@ from ..collaboration.plans import Plan, planning, tasks_of
 from ..errors import Forbidden, NotFound, RequestError
 from ..runtime.access import GIVE_PLAN, REQUEST_FIELDS
 from ..runtime.limits import combine
-from ..runtime.output import Unfit
+from ..runtime.output import UnusableReply
 from ..runtime.schema.commands import NewTask, Submission
 from ..runtime.schema.runs import Decision, Fork, RunView, TaskSpec
 from ..runtime.settings import Settings
-from ..runtime.store.redis.control import Superseded
+from ..runtime.store.redis.run_control import Superseded
 from ..runtime.store.store import Store
 from ..runtime.telemetry.ids import read_traceparent, trace_id_for
 from ..tools.files import File, FileStore
 from ..tools.identity import Identity, own_key
 from ..tools.results import to_text
 from ..tools.taint import Taint
-from .catalogue import EntryCard
-from .history_taint import mark_of_history
+from .catalogue import EntryInfo
+from .history_taint import taint_of_history
 from .requests import MAX_FILES, RunRequest
 from .served_app import ServedApp
 from .version_router import Choice
@@ -54,8 +54,10 @@ class Intake:
         """
         if request.webhook:
             self._settings.check_webhook(str(request.webhook))
-        mark = Taint("the request" if request.untrusted else None)
-        files = await asyncio.to_thread(self._use_files, caller, request.files, mark) if request.files else []
+        taint = Taint("the request" if request.untrusted else None)
+        files = (
+            await asyncio.to_thread(self._use_files, caller, request.files, taint) if request.files else []
+        )
         submission = Submission(
             **dict(caller),
             entry=request.entry or "",  # the default differs between versions
@@ -66,14 +68,14 @@ class Intake:
             traceparent=traceparent if read_traceparent(traceparent) else None,
             session=request.session,
             label=request.label,
-            untrusted=mark.source,
+            untrusted=taint.source,
             history=request.history,
             origin=origin,
             fork=fork,
         )
         fingerprint = await asyncio.to_thread(_fingerprint, submission, request.plan, files) if key else ""
         if request.history and not submission.untrusted:  # no part of the fingerprint, since it can change
-            untrusted = await mark_of_history(self._store, caller, request.history)
+            untrusted = await taint_of_history(self._store, caller, request.history)
             submission = submission.model_copy(update={"untrusted": untrusted})
         if request.session:
             session = own_key(caller, request.session)
@@ -114,15 +116,15 @@ class Intake:
         file_ids = [id for id in await self._store.sessions.file_ids(session) if id not in own]
         if not file_ids:
             return submission
-        mark = Taint(submission.untrusted)
-        store = self._store.files.of(submission, mark, uploads=Taint())
+        taint = Taint(submission.untrusted)
+        store = self._store.files.of(submission, taint, uploads=Taint())
         earlier = await asyncio.to_thread(_still_kept, store, file_ids[: MAX_FILES - len(own)])
         reader = self._store.reader
         # A request that is untrusted marks its run, and not the files that it names.
         for run in [*await reader.unarchived_runs_of(session), *await reader.ended_runs_of(session)]:
-            mark.add(run.untrusted)
+            taint.add(run.untrusted)
         files = [*submission.files, *(file.describe() | {"earlier": True} for file in earlier)]
-        return submission.model_copy(update={"files": files, "untrusted": mark.source})
+        return submission.model_copy(update={"files": files, "untrusted": taint.source})
 
     async def _pin(self, submit: _Submit, version: str) -> RunView | str:
         while True:  # until it is taken, or found to be no longer served
@@ -142,8 +144,8 @@ class Intake:
                 continue
             if not isinstance(answer, Superseded):
                 return answer
-            if answer.seat:
-                router.note_seat(submission, answer.seat)
+            if answer.pinned_version:
+                router.remember_pin(submission, answer.pinned_version)
             else:
                 router = await self._app.router()
 
@@ -178,7 +180,7 @@ class Intake:
             by_default=request.entry is None,
         )
 
-    async def _check_fields(self, caller: Identity, request: RunRequest, entry: EntryCard) -> None:
+    async def _check_fields(self, caller: Identity, request: RunRequest, entry: EntryInfo) -> None:
         for name, value in request:
             action = REQUEST_FIELDS[name]
             if not value or action.reach(caller):
@@ -191,9 +193,9 @@ class Intake:
                 message += " To let any user call its tools directly, give the Team accepts_plans=True."
             raise Forbidden(message)
 
-    def _use_files(self, caller: Identity, file_ids: list[str], mark: Taint) -> list[File]:
+    def _use_files(self, caller: Identity, file_ids: list[str], taint: Taint) -> list[File]:
         try:
-            return [self._store.files.of(caller, mark, uploads=Taint()).use(file_id) for file_id in file_ids]
+            return [self._store.files.of(caller, taint, uploads=Taint()).use(file_id) for file_id in file_ids]
         except NotFound as error:
             raise RequestError(
                 f"{error.message} Upload it to /v1/files first.", code="unknown_file"
@@ -226,7 +228,7 @@ def _still_kept(store: FileStore, file_ids: list[str]) -> list[File]:
     return files
 
 
-def _first_tasks(entry: EntryCard, plan: Plan | None) -> list[NewTask]:
+def _first_tasks(entry: EntryInfo, plan: Plan | None) -> list[NewTask]:
     if not entry.team:
         if plan:
             raise RequestError(
@@ -235,7 +237,7 @@ def _first_tasks(entry: EntryCard, plan: Plan | None) -> list[NewTask]:
         return [NewTask(TaskSpec(id=entry.name, agent=entry.name, answers="whole"), vital=True)]
     try:
         return tasks_of(plan, entry.team, 1, {}) if plan else [planning(entry.team, 1)]
-    except Unfit as fault:
+    except UnusableReply as fault:
         raise RequestError(f"The plan cannot run. {fault}", code="bad_plan") from None
 
 

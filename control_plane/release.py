@@ -13,7 +13,7 @@ from ..runtime.redaction.redaction import Redaction
 from ..tools.remote.listings import Listing
 from .catalogue import Catalogue
 from .shipping import bundles
-from .shipping.loading import Parcel, split_address
+from .shipping.loading import AppPackage, split_address
 from .versions.blueprint import Blueprint
 from .worker_groups import WorkerGroup, worker_groups_of
 
@@ -37,9 +37,9 @@ class Code(BaseModel):
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
 
 
-class Release(BaseModel):
+class Release(BaseModel, validate_by_name=True, serialize_by_alias=True):
     catalogue: Catalogue
-    posts: list[WorkerGroup]
+    worker_groups: list[WorkerGroup] = Field(validation_alias="posts", serialization_alias="posts")
     redaction: Redaction
     code: Code | None = None
     """The bundle of a version that was shipped."""
@@ -63,7 +63,7 @@ class Release(BaseModel):
         hosted = (getattr(source, "local", None) for source in blueprint.models())
         return cls(
             catalogue=blueprint.catalogue(),
-            posts=worker_groups_of(blueprint),
+            worker_groups=worker_groups_of(blueprint),
             redaction=blueprint.policies.redaction,
             arguments=blueprint.argument_schemas(),
             local_models=sorted({model.key for model in hosted if isinstance(model, LocalModel)}),
@@ -73,10 +73,10 @@ class Release(BaseModel):
         """Whether an app of that version, which is at hand, is this release's code."""
         return version in (self.version, self.same_as)
 
-    def parcel(self) -> Parcel:
+    def package(self) -> AppPackage:
         code = self.code
         assert code, "only a bundle can be opened elsewhere"
-        return Parcel(
+        return AppPackage(
             code.address,
             None,
             [],

@@ -7,29 +7,29 @@ from ..runtime.store.redis.releases import Releases
 from ..runtime.store.store import Store
 from .release import Release
 from .shipping import snapshots
-from .shipping.loading import Parcel
+from .shipping.loading import AppPackage
 from .versions.blueprint import Blueprint
 from .versions.first_version import first_names
 
 
 async def record_version(
-    store: Store, blueprint: Blueprint, parcel: Parcel | None, data: Path, *, edition: str | None
+    store: Store, blueprint: Blueprint, package: AppPackage | None, data: Path, *, edition: str | None
 ) -> None:
     """A service gives the `edition` of its files, and may become current. A one-off stack gives None."""
     releases, release = store.releases, Release.of(blueprint)
-    if parcel and parcel.address:
-        release.kept = await asyncio.to_thread(snapshots.keep, parcel, store.blobs, data)
+    if package and package.address:
+        release.kept = await asyncio.to_thread(snapshots.keep, package, store.blobs, data)
     elif earlier := await _release(releases, release.version):  # the same app, started by its address
         release.kept = earlier.kept
     formerly = await _adopt_first_runs(releases, blueprint, release)
     body = release.model_dump_json()
     if edition is not None:
-        await releases.steer("start", release.version, body=body, edition=edition, formerly=formerly)
+        await releases.change("start", release.version, body=body, edition=edition, formerly=formerly)
         return
-    await releases.steer("keep", release.version, body=body)
+    await releases.change("keep", release.version, body=body)
     target = await releases.target()
     for version in set(target.versions) - {release.version, *target.runs}:
-        await releases.steer("drop", version)
+        await releases.change("drop", version)
 
 
 async def _adopt_first_runs(releases: Releases, blueprint: Blueprint, release: Release) -> str | None:
@@ -55,7 +55,7 @@ async def _adopt_first_runs(releases: Releases, blueprint: Blueprint, release: R
 async def _adopt(releases: Releases, name: str, release: Release) -> None:
     adopted = release.model_copy(deep=True)
     adopted.catalogue.version, adopted.same_as = name, release.version
-    await releases.steer("keep", name, body=adopted.model_dump_json())
+    await releases.change("keep", name, body=adopted.model_dump_json())
 
 
 async def _release(releases: Releases, version: str) -> Release | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ..runtime.schema.commands import Submission
 from ..runtime.schema.rollouts import Rollout
 from ..tools.identity import Identity, own_key
-from .catalogue import Catalogue, EntryCard
+from .catalogue import Catalogue, EntryInfo
 from .release import Release
 
 _SEATS_KEPT = 100_000
@@ -26,7 +26,7 @@ class VersionRouter:
     current: Release
     candidate: Release | None = None
     rollout: Rollout | None = None
-    _seats: dict[str, str] = field(default_factory=dict)
+    _pins: dict[str, str] = field(default_factory=dict)
 
     @property
     def revision(self) -> str | None:
@@ -42,19 +42,19 @@ class VersionRouter:
             return Choice(new if is_open else old, self.revision)
         if goal.fork or not _has(new, entry):
             return Choice(old, self.revision)
-        if session and session in self._seats:
-            is_new = self._seats[session] == new.version
+        if session and session in self._pins:
+            is_new = self._pins[session] == new.version
         else:
             is_new = self._admits(goal, session or secrets.token_hex(8))
         return Choice(new if is_new else old, self.revision, self.rollout.id)
 
-    def note_seat(self, goal: Submission, version: str) -> None:
+    def remember_pin(self, goal: Submission, version: str) -> None:
         """The store knows the session to be on another version than the audience would now give it."""
-        if len(self._seats) >= _SEATS_KEPT:
-            self._seats.clear()
-        self._seats[own_key(goal, goal.session or "")] = version
+        if len(self._pins) >= _SEATS_KEPT:
+            self._pins.clear()
+        self._pins[own_key(goal, goal.session or "")] = version
 
-    def entries_for(self, caller: Identity) -> list[EntryCard]:
+    def entries_for(self, caller: Identity) -> list[EntryInfo]:
         old = self.current.catalogue
         new = (
             self.candidate.catalogue.entries

@@ -55,13 +55,13 @@ class WorkerGroup:
 
 
 def worker_groups_of(blueprint: Blueprint) -> list[WorkerGroup]:
-    posts = [WorkerGroup(role, 0) for role in (ROLE_NAMES if blueprint.teams else ["execute"])]
+    worker_groups = [WorkerGroup(role, 0) for role in (ROLE_NAMES if blueprint.teams else ["execute"])]
     for name, pool in blueprint.pools.items():
         capacity = 1 if pool.isolated else pool.concurrency
-        posts.append(
+        worker_groups.append(
             WorkerGroup(f"pool:{name}", capacity, dict(pool.resources), pool.concurrency, pool.isolated)
         )
-    return posts
+    return worker_groups
 
 
 def model_host_groups(blueprint: Blueprint, *, offline: bool) -> list[WorkerGroup]:

@@ -14,20 +14,20 @@ from ..collaboration.plans import plan_given_in
 from ..control_plane.versions.blueprint import Blueprint
 from ..control_plane.versions.first_version import first_names
 from ..errors import RequestError
-from ..runtime.context.session_history import SessionHistory, past_of, recall
-from ..runtime.journal.conversation import Joined
+from ..runtime.context.session_history import SessionHistory, history_from, recall
+from ..runtime.journal.conversation import SessionPosition
 from ..runtime.schema import events as ev
 from ..runtime.schema.commands import Submission
 from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.runs import ENDED, RunSummary
 from ..tools.files import FILE_ID
-from .case import FORMAT, Case, Expectation, KeptFile
-from .case_files import write_case
-from .differences import Difference, Replayed, differences
-from .history import messages_in
-from .recording import tasks_in
+from .cases.case import FORMAT, Case, Expectation, KeptFile
+from .cases.files import write_case
+from .cases.history import messages_in
+from .cases.placeholders import redacted
+from .cases.recording import tasks_in
+from .playback.differences import Difference, Replayed, differences
 from .replaying import Where, blueprint_of, note_what_is_forgotten, replay_each, with_prompts
-from .stand_ins import redacted
 
 _FROM_OUTSIDE = (
     *("cancelled", "deadline_exceeded", "quota_exceeded", "unknown_outcome", "pause_expired"),
@@ -105,15 +105,15 @@ def _case_of(run: Run, with_files: bool) -> Case:
     first = Submission.of(journal)
     if first.fork:
         raise RequestError(f"{run.id} is a fork, whose journal lacks what it took over. Add a whole run.")
-    past, tasks = _past_of(run, first, journal), tasks_in(journal)
+    history, tasks = _history_of(run, first, journal), tasks_in(journal)
     models = dict.fromkeys(event.data["model"] for event in journal if isinstance(event, ev.ModelReplied))
     opening = next((n for n, event in enumerate(journal) if isinstance(event, ev.MessageAdded)), 0)
     case = Case(
         triga_case=FORMAT,
         recorded={"run": run.id, "version": view.version, "model": ", ".join(models)},
         **first.model_dump(include={"entry", "user", "tenant", "scopes", "goal", "input"}),
-        summary=past.summary or None,
-        history=list(messages_in(past)),
+        summary=history.summary or None,
+        history=list(messages_in(history)),
         untrusted=bool(first.untrusted) or any(isinstance(e, ev.TaskTainted) for e in journal[:opening]),
         limits=first.limits or None,  # pyright: ignore[reportArgumentType]
         plan=plan_given_in(journal),
@@ -143,10 +143,12 @@ def _files_in(value: Any) -> Iterator[dict[str, Any]]:
             yield from _files_in(item)
 
 
-def _past_of(run: Run, first: Submission, journal: Sequence[AnyEvent]) -> SessionHistory:
-    joined = next((Joined(**event.data) for event in journal if isinstance(event, ev.SessionJoined)), None)
+def _history_of(run: Run, first: Submission, journal: Sequence[AnyEvent]) -> SessionHistory:
+    joined = next(
+        (SessionPosition(**event.data) for event in journal if isinstance(event, ev.SessionJoined)), None
+    )
     if not (first.session and joined):
-        return past_of(first.history)
+        return history_from(first.history)
     history: Any = _ReaderOverHttp(run._client, first, joined)
     return run._client._call(recall(history, first.session, joined, run.id))
 
@@ -154,7 +156,7 @@ def _past_of(run: Run, first: Submission, journal: Sequence[AnyEvent]) -> Sessio
 class _ReaderOverHttp:
     """As much of the store's `RunReader` as it takes to recall a session."""
 
-    def __init__(self, client: Client, owner: Submission, joined: Joined) -> None:
+    def __init__(self, client: Client, owner: Submission, joined: SessionPosition) -> None:
         self._client = client._client
         self._owner = owner
         self._unfinished = joined.unfinished

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..app import App
-from .case_files import case_paths
+from .cases.files import case_paths
 from .replaying import Result, Where, replay
 
 

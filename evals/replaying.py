@@ -10,11 +10,11 @@ from ..app import App
 from ..control_plane.versions.blueprint import Blueprint
 from ..errors import DefinitionError
 from ..runtime.schema.runs import Failure
-from .case import Case, Error
-from .case_files import read_cases, write_case
-from .differences import Difference, Replayed, differences, prompt_changes
-from .sight import PromptReader, sights_in
-from .stage import Performance, perform
+from .cases.case import Case, Error
+from .cases.files import read_cases, write_case
+from .playback.differences import Difference, Replayed, differences, prompt_changes
+from .playback.harness import CaseRun, run_cases
+from .playback.shown_prompts import PromptReader, shown_contexts_in
 
 T = TypeVar("T")
 Where = str | os.PathLike[str]
@@ -68,13 +68,13 @@ def replay_each(
 ) -> list[T]:
     reader = PromptReader(blueprint.policies.redaction)
 
-    def read(case: Case, done: Performance | Failure) -> T:
+    def read(case: Case, done: CaseRun | Failure) -> T:
         if isinstance(done, Failure):
             return judge(case, Replayed({}, {}, {}, None, Error.of(done), 0), 0)
         now = Replayed(
             done.tasks(),
             reader.prompts_in(done),
-            sights_in(done),
+            shown_contexts_in(done),
             done.as_in_the_case(done.run.output),
             Error.of(done.run.error),
             done.take.prompt_tokens,
@@ -82,7 +82,7 @@ def replay_each(
         )
         return judge(case, now, done.seconds)
 
-    return perform(blueprint, cases, read)
+    return run_cases(blueprint, cases, read)
 
 
 def with_prompts(case: Case, now: Replayed) -> Case:
@@ -98,8 +98,8 @@ def note_what_is_forgotten(case: Case, now: Replayed) -> None:
     for id, task in case.tasks.items():
         forgotten: set[str] = set()
         for number, turn in enumerate(task.turns, 1):
-            sight = now.sights.get(id, {}).get(number)
-            starts = dict.fromkeys(line[:_QUOTED] for line in (sight.unseen if sight else ()))
+            shown = now.shown_contexts.get(id, {}).get(number)
+            starts = dict.fromkeys(line[:_QUOTED] for line in (shown.unseen if shown else ()))
             turn.forgets = [start for start in starts if start not in forgotten]
             forgotten.update(starts)
 

@@ -22,11 +22,11 @@ from ..runtime.schema.runs import Failure
 from ..tools.checks import place_of, takes_one_argument
 from ..tools.results import to_text
 from ..utils.threads import LoopThread, consult
-from .case import Call, Case, Error, Task
-from .case_files import read_cases
-from .matching import identity_of
+from .cases.case import Call, Case, Error, Task
+from .cases.files import read_cases
+from .playback.harness import CaseRun, run_cases
+from .playback.matching import identity_of
 from .replaying import Where, blueprint_of
-from .stage import Performance, perform
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ def score(
     blueprint, found = copy.copy(blueprint_of(app)), read_cases(Path(cases))
     blueprint.override = as_chain(model) or blueprint.override
     each = [case for case in found.values() for _ in range(repeat)]
-    trials = perform(blueprint, each, lambda *done: _trial(blueprint, *done), live=True, parallel=parallel)
+    trials = run_cases(blueprint, each, lambda *done: _trial(blueprint, *done), live=True, parallel=parallel)
     with contextlib.closing(LoopThread("triga scorers")) as thread:
         thread.call(_add_scores(trials, named, parallel))
     return [Scorecard(path, trials[n * repeat : (n + 1) * repeat], min_score) for n, path in enumerate(found)]
@@ -126,7 +126,7 @@ def shown(name: str, value: float) -> str:
     return "unknown" if math.isnan(value) else COSTS.get(name, "{:.2f}").format(value)
 
 
-def _trial(blueprint: Blueprint, case: Case, done: Performance | Failure) -> Trial:
+def _trial(blueprint: Blueprint, case: Case, done: CaseRun | Failure) -> Trial:
     if isinstance(done, Failure):
         return Trial(case, None, Error.of(done), [], scores={"answer": 0, "path": 0})
     tasks, usage = done.tasks(), done.run.usage

@@ -18,13 +18,13 @@ from .schema import events as ev
 from .schema.events import AnyEvent
 
 
-class Unfit(Exception):
+class UnusableReply(Exception):
     """An answer cannot be used. The message tells the model what to mend."""
 
 
 def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
-        raise Unfit(f"It holds {text:.20}, which is not a number that JSON can carry.")
+        raise UnusableReply(f"It holds {text:.20}, which is not a number that JSON can carry.")
     return number
 
 
@@ -37,7 +37,7 @@ def read_object(text: str) -> dict[str, Any]:
     for start in (0, max(0, text.find("```"))):
         with contextlib.suppress(ValueError, RecursionError):
             return _DECODER.raw_decode(text, text.index("{", start))[0]
-    raise Unfit("It is not a JSON object.")
+    raise UnusableReply("It is not a JSON object.")
 
 
 def object_schema(**properties: dict[str, Any]) -> dict[str, Any]:
@@ -73,17 +73,17 @@ class Output:
             return text
         found = read_object(text)
         if not self._is_object and "value" not in found:
-            raise Unfit('It must have the form {"value": ...}.')
+            raise UnusableReply('It must have the form {"value": ...}.')
         return self.load(found if self._is_object else found["value"], files)
 
     def load(self, value: Any, files: FileStore) -> Any:
         try:
             return self._adapter.validate_json(json.dumps(value), context=files, by_name=True)
         except ValidationError as error:
-            raise Unfit(explain(error)) from None
+            raise UnusableReply(explain(error)) from None
 
     def restore(self, stored: Any, written: Sequence[Any], files: FileStore) -> Any:
-        """The value of which `stored` is the dump. Raises `Unfit` if that is not of this type.
+        """The value of which `stored` is the dump. Raises `UnusableReply` if that is not of this type.
 
         A dump cannot simply be loaded: validators would convert it again, and serializers may have no
         inverse. So `written` has the answers as a model wrote them, from `written_in`.
@@ -109,7 +109,7 @@ class Output:
         for event in reversed(events):
             if not isinstance(event, ev.TaskFinished) or event.data.get("output") != stored:
                 continue
-            with contextlib.suppress(Unfit, KeyError):
+            with contextlib.suppress(UnusableReply, KeyError):
                 found = read_object(last_replies[event.task])
                 if event.task in inspections:
                     answers.append(found["answer"])

@@ -3,7 +3,7 @@
 import os
 from io import BytesIO
 
-from ..actors.launch import Launch
+from ..actors.launch_config import LaunchConfig
 from ..control_plane.release import bundled
 from ..control_plane.versions.blueprint import Blueprint
 from ..control_plane.versions.first_version import first_names
@@ -36,7 +36,9 @@ def check_ray_auth() -> None:
         )
 
 
-def prepare(blueprint: Blueprint, app: str, settings: Settings, listen: tuple[str, int] | None) -> Launch:
+def prepare(
+    blueprint: Blueprint, app: str, settings: Settings, listen: tuple[str, int] | None
+) -> LaunchConfig:
     """Checks the stores, migrates the archive and ships the code."""
     address = address_of(settings)
     check_ray_auth()
@@ -50,18 +52,18 @@ def prepare(blueprint: Blueprint, app: str, settings: Settings, listen: tuple[st
         store.blobs.write(f"bundles/{release.code.bundle}", BytesIO(bundle))
         formerly = release.code.model_copy(update={"code_digest": first_names(blueprint).code_digest}).version
         thread.call(
-            store.releases.steer("start", release.version, body=release.model_dump_json(), formerly=formerly)
+            store.releases.change("start", release.version, body=release.model_dump_json(), formerly=formerly)
         )
     finally:
         thread.call(store.aclose())
         thread.close()
-    return Launch(
+    return LaunchConfig(
         address,
         settings,
         release.version,
-        release.posts,
+        release.worker_groups,
         release.redaction,
-        release.parcel(),
+        release.package(),
         listen,
         is_service=True,
         on_cluster=True,

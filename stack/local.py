@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from io import BytesIO
 
 from ..actors.inline_launcher import InlineLauncher
-from ..actors.launch import Launch
+from ..actors.launch_config import LaunchConfig
 from ..actors.process_monitor import LocalMonitor
 from ..actors.supervisor.supervisor import Supervisor
 from ..api.sockets import is_loopback, listen_on, url_of
 from ..client.sync_client import Client
-from ..control_plane.shipping.loading import Parcel, home_of, is_loading
+from ..control_plane.shipping.loading import AppPackage, home_of, is_loading
 from ..control_plane.version_registration import record_version
 from ..control_plane.versions.blueprint import Blueprint
 from ..control_plane.versions.sources import Sources
@@ -124,16 +124,21 @@ class Stack:
         self.exits.callback(lambda: self.thread.call(server.aclose()))
         self.url = server.url
 
-    def _launch(self, parcel: Parcel | None) -> Launch:
+    def _launch(self, package: AppPackage | None) -> LaunchConfig:
         assert self.blueprint
-        posts, redaction = worker_groups_of(self.blueprint) + self._hosts, self.blueprint.policies.redaction
+        worker_groups, redaction = (
+            worker_groups_of(self.blueprint) + self._hosts,
+            self.blueprint.policies.redaction,
+        )
         version, entries = self.blueprint.version, list(self.blueprint.entries)
-        return Launch(self.address, self.settings, version, posts, redaction, parcel, entries=entries)
+        return LaunchConfig(
+            self.address, self.settings, version, worker_groups, redaction, package, entries=entries
+        )
 
-    def _record_version(self, parcel: Parcel | None, edition: str | None) -> None:
+    def _record_version(self, package: AppPackage | None, edition: str | None) -> None:
         assert self.blueprint
         data = self.folder.path
-        self.thread.call(record_version(self.store, self.blueprint, parcel, data, edition=edition))
+        self.thread.call(record_version(self.store, self.blueprint, package, data, edition=edition))
 
     def _warn_unless_current(self, version: str) -> None:
         current = self.thread.call(self.store.releases.target()).current
@@ -142,12 +147,12 @@ class Stack:
                 "The app is the last start's, or a candidate's, so the version %s stays current.", current
             )
 
-    def _work_on_ray(self, launch: Launch) -> None:
+    def _work_on_ray(self, launch: LaunchConfig) -> None:
         assert self.ray
         self.dashboard = self.ray.launch(launch)
         self.exits.callback(self.ray.stop, DRAIN)
 
-    def _work_inline(self, launch: Launch, *, disposable: bool) -> None:
+    def _work_inline(self, launch: LaunchConfig, *, disposable: bool) -> None:
         assert self.blueprint
         launcher = InlineLauncher(self.blueprint, self.store, self.settings.lease)
         supervisor = Supervisor(launch, self.store, launcher, LocalMonitor())
@@ -202,7 +207,7 @@ def start_stack(
             yield stack
             return
         cluster = (listen and settings.ray_address) or ""
-        parcel = Parcel.of(blueprint, address) if (address or not inline) and not cluster else None
+        package = AppPackage.of(blueprint, address) if (address or not inline) and not cluster else None
         if not cluster:
             stack._fetch_models()
         if not inline:
@@ -216,8 +221,8 @@ def start_stack(
         else:
             if not disposable:
                 edition = "" if inline else _edition_of(address)
-                stack._record_version(parcel, edition if is_service else None)
-            launch = replace(stack._launch(parcel), listen=listen, is_service=is_service)
+                stack._record_version(package, edition if is_service else None)
+            launch = replace(stack._launch(package), listen=listen, is_service=is_service)
         if listen:
             stack._warn_unless_current(launch.version)
         if inline:

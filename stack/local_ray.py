@@ -9,7 +9,7 @@ import subprocess
 import sys
 from typing import Any
 
-from ..actors.launch import Launch
+from ..actors.launch_config import LaunchConfig
 from ..errors import TrigaError, Unavailable
 from .data_folder import DataFolder
 
@@ -67,7 +67,7 @@ class LocalRay:
         os.close(writing)
         self._is_up = False
 
-    def launch(self, launch: Launch) -> str:
+    def launch(self, launch: LaunchConfig) -> str:
         """Returns the dashboard's URL once every worker is consuming."""
         self._tell(launch)
         try:
@@ -95,8 +95,8 @@ class LocalRay:
             self._answers.close()
             self._host.communicate()
 
-    def _tell(self, order: Any) -> None:
+    def _tell(self, command: Any) -> None:
         assert self._host.stdin
         with contextlib.suppress(BrokenPipeError):
-            self._host.stdin.write(pickle.dumps(order))
+            self._host.stdin.write(pickle.dumps(command))
             self._host.stdin.flush()

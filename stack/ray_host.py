@@ -1,6 +1,6 @@
 """The process that owns a local Ray, or joins a cluster, so that the user's own never has to import Ray.
 
-It reads pickles from its standard input: a `Launch`, then the grace for a drain. It answers on the
+It reads pickles from its standard input: a `LaunchConfig`, then the grace for a drain. It answers on the
 pipe named in its arguments. If its input ends first, its parent was killed, and it ends the stack.
 """
 
@@ -21,7 +21,7 @@ from typing import Any
 import ray
 from ray.exceptions import GetTimeoutError, RayActorError
 
-from ..actors.launch import Launch
+from ..actors.launch_config import LaunchConfig
 from ..actors.ray_launcher import NAMESPACE
 from ..actors.supervisor.actor import ON_THE_HEAD, end_actors, start_supervisor
 from ..control_plane.shipping.read_only import remove_tree
@@ -32,26 +32,27 @@ from ..utils.threads import start_thread
 _SUPERVISOR_PATIENCE = 3  # leases
 
 
-def keep(
-    open_port: Callable[[Launch], None] = lambda launch: None, close_port: Callable[[], None] = lambda: None
+def run_host(
+    open_port: Callable[[LaunchConfig], None] = lambda launch: None,
+    close_port: Callable[[], None] = lambda: None,
 ) -> None:
     answer_fd, address = sys.argv[1:]
-    orders: SimpleQueue[Any] = SimpleQueue()
-    threading.Thread(target=_read_orders, args=(orders,), daemon=True).start()
+    commands: SimpleQueue[Any] = SimpleQueue()
+    threading.Thread(target=_read_commands, args=(commands,), daemon=True).start()
     with open(int(answer_fd), "wb", buffering=0) as answers:
         os.set_inheritable(answers.fileno(), False)
         has_begun = False
         try:
             dashboard = _join_ray(address) if address else _start_ray()
-            launch: Launch = orders.get()
+            launch: LaunchConfig = commands.get()
             known = {"dashboard_url": launch.settings.dashboard_url or dashboard or None}
             launch = replace(launch, settings=launch.settings.model_copy(update=known))
             supervisor, has_begun = start_supervisor(launch), True
-            door = start_thread(open_port, launch)
+            ingress = start_thread(open_port, launch)
             refusal: Any = ray.get(supervisor.started.remote())
             if refusal:
                 raise refusal
-            door.result()
+            ingress.result()
         except Exception as error:
             if not isinstance(error, TrigaError):
                 logging.exception("Ray did not start")
@@ -62,7 +63,7 @@ def keep(
             pickle.dump(error, answers)
             return
         pickle.dump(dashboard, answers)
-    grace = _watch(supervisor, orders, launch.settings.lease * _SUPERVISOR_PATIENCE)
+    grace = _watch(supervisor, commands, launch.settings.lease * _SUPERVISOR_PATIENCE)
     with contextlib.suppress(RayActorError):  # a later start has replaced it, and has the service now
         ray.get(supervisor.stop.remote(grace))
         if address:  # the cluster outlives this service
@@ -100,22 +101,22 @@ def _join_ray(address: str) -> str:
     )
 
 
-def _read_orders(orders: SimpleQueue[Any]) -> None:
+def _read_commands(commands: SimpleQueue[Any]) -> None:
     # A file of its own: a thread that blocks in sys.stdin makes the interpreter's exit abort.
     with open(0, "rb", closefd=False) as source, contextlib.suppress(EOFError):
         while True:
-            orders.put(pickle.load(source))
+            commands.put(pickle.load(source))
     kill_marked(os.environ[MARK])
     remove_tree(Path(os.environ[MARK]))
     os._exit(1)
 
 
-def _watch(supervisor: Any, orders: SimpleQueue[Any], patience: float) -> float:
+def _watch(supervisor: Any, commands: SimpleQueue[Any], patience: float) -> float:
     """Kills the supervisor whenever it hangs, for Ray to restart it, until told to drain."""
     pid: Any = None
     while True:
         with contextlib.suppress(Empty):
-            return orders.get(timeout=0 if pid is None else 1)
+            return commands.get(timeout=0 if pid is None else 1)
         try:
             pid = ray.get(supervisor.pid.remote(), timeout=patience)
         except GetTimeoutError:
@@ -129,4 +130,4 @@ def _watch(supervisor: Any, orders: SimpleQueue[Any], patience: float) -> float:
 
 
 if __name__ == "__main__":
-    keep()
+    run_host()

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from ..errors import TrigaError
-from ..runtime.output import Output, Unfit
+from ..runtime.output import Output, UnusableReply
 from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.runs import RunView
 from ..tools.files import FileStore
@@ -34,7 +34,9 @@ class TypedOutputs:
             weakref.finalize(run, self._written.pop, id(run))
 
     def load(self, run: RunView) -> Any:
-        with contextlib.suppress(Unfit):  # an uninspected plan gives its tasks' outputs, not the team's
+        with contextlib.suppress(
+            UnusableReply
+        ):  # an uninspected plan gives its tasks' outputs, not the team's
             if run.entry in self._outputs:
                 written = self._written.get(id(run), [])
                 return self._outputs[run.entry].restore(run.output, written, self._files)

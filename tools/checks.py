@@ -41,14 +41,14 @@ def place_of(function: Any) -> str:
 
 
 def takes_one_argument(function: Any) -> bool:
-    return not isinstance(function, type) and callable(function) and _takes(function, "one")
+    return not isinstance(function, type) and callable(function) and _players(function, "one")
 
 
 def needs_arguments(function: Any) -> bool:
-    return not _takes(function)
+    return not _players(function)
 
 
-def _takes(function: Any, *arguments: Any) -> bool:
+def _players(function: Any, *arguments: Any) -> bool:
     try:
         inspect.signature(function).bind(*arguments)
     except TypeError:

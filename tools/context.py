@@ -51,17 +51,17 @@ class Context:
     """For a team's check: every task that its agents have worked, with its calls and its result."""
     _report: Callable[[str], object] | None = field(default=None, repr=False)
     _reach: "StoreAccess | None" = field(default=None, repr=False)
-    _mark: Taint = field(default_factory=Taint, repr=False)
+    _taint: Taint = field(default_factory=Taint, repr=False)
     _connections: Connections = field(default_factory=Connections, repr=False)
 
     @property
     def untrusted(self) -> str | None:
         """What untrusted thing this call has touched or follows from, if any."""
-        return self._mark.source
+        return self._taint.source
 
     def mark_untrusted(self, source: str) -> None:
         """Marks this call's result, and the files that it saves. Approvers see `source`."""
-        self._mark.add("".join(filter(str.isprintable, str(source)[:300])) or "a tool's result")
+        self._taint.add("".join(filter(str.isprintable, str(source)[:300])) or "a tool's result")
 
     def progress(self, message: str) -> None:
         """Tells the run's watchers how a tool call is going. It never blocks."""

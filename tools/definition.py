@@ -67,11 +67,11 @@ class Tool:
         return f"a result of {self.name}" if self.options.untrusted else None
 
     @property
-    def keeps_marks(self) -> bool:
+    def keeps_taints(self) -> bool:
         return hasattr(self.function, _KEEPS_MARKS)
 
 
-def keeps_marks(function: F) -> F:
+def keeps_taints(function: F) -> F:
     """For a write of Triga's own that stores untrusted text with its mark, and so needs no approval."""
     setattr(function, _KEEPS_MARKS, True)
     return function

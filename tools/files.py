@@ -85,19 +85,19 @@ class FileStore:
     def __init__(self, blobs: Blobs, owner: Identity | None = None) -> None:
         self._blobs = blobs
         self._owner = owner and [owner.tenant, owner.user]
-        self._mark = self._mark_of_uploads = Taint()
+        self._taint = self._taint_of_uploads = Taint()
         self._run_id: str | None = None
-        self.saved_unmarked: list[str] = []
+        self.saved_untainted: list[str] = []
 
-    def of(self, owner: Identity, mark: Taint | None = None, *, uploads: Taint | None = None) -> "FileStore":
-        """Has only the owner's files. Those that it gets add to `mark`, and those that it saves bear it.
+    def of(self, owner: Identity, taint: Taint | None = None, *, uploads: Taint | None = None) -> "FileStore":
+        """Has only the owner's files. Those that it gets add to `taint`, and those that it saves bear it.
 
         A tool may keep what it has read in a cache, so to get an upload counts as reading it. Code that
         shows no model the content gives `uploads`, which then takes their mark instead.
         """
         store = FileStore(self._blobs, owner)
-        store._mark = mark or Taint()
-        store._mark_of_uploads = uploads or store._mark
+        store._taint = taint or Taint()
+        store._taint_of_uploads = uploads or store._taint
         return store
 
     def in_run(self, run_id: str) -> "FileStore":
@@ -116,27 +116,27 @@ class FileStore:
         media_type, compression = mimetypes.guess_type(name)
         facts = {"name": name, "media_type": (not compression and media_type) or "application/octet-stream"}
         is_wordy = is_upload and len(_WORD.findall(name.rpartition(".")[0] or name)) > _MOST_WORDS
-        untrusted = self._mark.source or (f"the name of {UPLOAD}" if is_wordy else None)
+        untrusted = self._taint.source or (f"the name of {UPLOAD}" if is_wordy else None)
         if not untrusted:
-            self.saved_unmarked.append(file_id)
+            self.saved_untainted.append(file_id)
         origin = {"owner": self._owner, "untrusted": untrusted, "is_upload": is_upload}
         self._keep(file_id, facts | origin | {"size": content.tell()})
         return self.get(file_id)
 
     def get(self, file_id: str) -> File:
         facts = self._facts(file_id)
-        self._mark.add(facts["untrusted"])
+        self._taint.add(facts["untrusted"])
         if facts.get("is_upload"):
-            self._mark_of_uploads.add(UPLOAD)
+            self._taint_of_uploads.add(UPLOAD)
         file = File(file_id, facts["name"], facts["size"], facts["media_type"])
         object.__setattr__(file, "_open", lambda: self._blobs.open(f"files/{file_id}/content"))
         return file
 
-    def mark_saved(self) -> None:
+    def taint_saved(self) -> None:
         """Gives the files that it has saved a mark that came only afterwards."""
-        for file_id in self.saved_unmarked:
+        for file_id in self.saved_untainted:
             with contextlib.suppress(NotFound):
-                self._keep(file_id, self._facts(file_id) | {"untrusted": self._mark.source})
+                self._keep(file_id, self._facts(file_id) | {"untrusted": self._taint.source})
 
     def use(self, file_id: str) -> File:
         """Gets a file, and starts its retention afresh."""

@@ -9,7 +9,7 @@ import ray
 from ...errors import TrigaError
 from ...runtime.store.store import Store
 from ..cluster_monitor import ClusterMonitor
-from ..launch import Launch
+from ..launch_config import LaunchConfig
 from ..process_monitor import LocalMonitor
 from ..ray_launcher import NAMESPACE, SUPERVISOR, RayLauncher, _kill_actors, _worker_names
 from .supervisor import Supervisor
@@ -20,15 +20,15 @@ ON_THE_HEAD = {"node:__internal_head__": 0.001}
 class SupervisorActor:
     """Ray restarts it, and the constructor then takes up its duties again."""
 
-    async def __init__(self, launch: Launch) -> None:  # pyright: ignore[reportGeneralTypeIssues]
-        launch.move_in()
+    async def __init__(self, launch: LaunchConfig) -> None:  # pyright: ignore[reportGeneralTypeIssues]
+        launch.prepare_process()
         self._store, watch = Store(launch.address), ClusterMonitor() if launch.on_cluster else LocalMonitor()
         self._supervisor = Supervisor(launch, self._store, RayLauncher(launch, self._store.blobs), watch)
         self._starting = asyncio.create_task(self._start())
 
     async def _start(self) -> None:
         # An actor that a predecessor was still hiring will never be told to start.
-        known = {worker.id for worker in (await self._store.registry.survey()).workers}
+        known = {worker.id for worker in (await self._store.registry.snapshot()).workers}
         _kill_actors(_worker_names() - known)
         await self._supervisor.start()
 
@@ -46,7 +46,7 @@ class SupervisorActor:
         await self._supervisor.stop(grace)
 
 
-def start_supervisor(launch: Launch) -> Any:
+def start_supervisor(launch: LaunchConfig) -> Any:
     """It replaces any that an earlier service left on the cluster, and takes over that one's workers."""
     _kill_actors({SUPERVISOR})
     actor: Any = ray.remote(SupervisorActor)

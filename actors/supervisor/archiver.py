@@ -39,6 +39,6 @@ class Archiver:
         await self._store.archiver.archive_settled(age, spans.run_observer())
         if not age or time.monotonic() >= self._usage_due:
             self._usage_due = time.monotonic() + _USAGE_EVERY
-            await self._store.accounts.copy_to_archive()
+            await self._store.usage.copy_to_archive()
         if not age:  # the stack is stopping
             await self._store.deletion.scrubber.pay(None, at_once=True)

@@ -20,5 +20,9 @@ class ClusterStatus:
         self._versions = versions
 
     async def tick(self) -> None:
-        census = {"at": time.time(), "nodes": await self._watch.nodes(), "hiring": self._reconciler.report()}
-        await self._releases.note_census(census | {"stranded": self._versions.report()})
+        cluster_status = {
+            "at": time.time(),
+            "nodes": await self._watch.nodes(),
+            "hiring": self._reconciler.report(),
+        }
+        await self._releases.set_cluster_status(cluster_status | {"stranded": self._versions.report()})

@@ -13,7 +13,7 @@ from ...runtime.redaction.redaction import Redaction
 from ...runtime.store.redis.releases import Target
 from ...runtime.store.redis.worker_registry import RegistrySnapshot
 from ...runtime.store.store import Store
-from ..launch import Launch
+from ..launch_config import LaunchConfig
 from .group_reconciler import GroupReconciler, Launcher
 
 _OLD_AND_IDLE_FOR = 5.0
@@ -23,20 +23,24 @@ _SERVICE_SILENT_FOR = 10.0
 
 class _Version:
     def __init__(
-        self, name: str, posts: Sequence[WorkerGroup], release: Release | None, reconciler: "Reconciler"
+        self,
+        name: str,
+        worker_groups: Sequence[WorkerGroup],
+        release: Release | None,
+        reconciler: "Reconciler",
     ) -> None:
         self.name = name
         self.release = release
         # Executors last, so that on a full cluster they cannot take the room of the others.
-        posts = [group.sized(reconciler.launch.settings) for group in posts]
-        self.posts = sorted(posts, key=lambda group: group.queue == "execute")
-        self.posts += [group.alone() for group in posts]
+        worker_groups = [group.sized(reconciler.launch.settings) for group in worker_groups]
+        self.worker_groups = sorted(worker_groups, key=lambda group: group.queue == "execute")
+        self.worker_groups += [group.alone() for group in worker_groups]
         registry, calm_for = reconciler.store.registry, reconciler.launch.settings.scale_down_after
         self.hiring = {
             group.queue: GroupReconciler(registry, reconciler.launcher, group, release)
-            for group in self.posts
+            for group in self.worker_groups
         }
-        self.scalers = {group.queue: Scaler(group, calm_for) for group in posts}
+        self.scalers = {group.queue: Scaler(group, calm_for) for group in worker_groups}
         self.busy_at = dict.fromkeys(self.hiring, -math.inf)
         self.is_old = False
         self.has_had_workers = False
@@ -63,11 +67,11 @@ class _Version:
 class Reconciler:
     every = 0.2
 
-    def __init__(self, store: Store, launcher: Launcher, launch: Launch) -> None:
+    def __init__(self, store: Store, launcher: Launcher, launch: LaunchConfig) -> None:
         self.store = store
         self.launcher = launcher
         self.launch = launch
-        self._versions = {launch.version: _Version(launch.version, launch.posts, None, self)}
+        self._versions = {launch.version: _Version(launch.version, launch.worker_groups, None, self)}
         self._redacted_for: set[str] = set()
         self._next: str | None = None
         self._without_release: set[str] = set()
@@ -80,21 +84,23 @@ class Reconciler:
         """
         await self.tick()
         for version in [each for each in self._versions.values() if not (each.is_old and each.release)]:
-            hires = [task for hiring in version.hiring.values() for task in hiring.under_way.values()]
-            if hires:
-                done, _ = await asyncio.wait(hires, timeout=patience, return_when=asyncio.FIRST_EXCEPTION)
+            starts = [task for hiring in version.hiring.values() for task in hiring.under_way.values()]
+            if starts:
+                done, _ = await asyncio.wait(starts, timeout=patience, return_when=asyncio.FIRST_EXCEPTION)
                 await asyncio.gather(*done, return_exceptions=version.name != self.launch.version)
 
     async def tick(self) -> None:
-        for hiring in self._hirings():
+        for hiring in self._reconcilers():
             hiring.collect()
         target = await self._target()
         for version in list(self._versions.values()):
-            survey = await self.store.registry.survey(version.name, list(version.hiring))
-            await self._staff(version, target, survey)
-            await self._judge(version, target, survey)
+            snapshot = await self.store.registry.snapshot(version.name, list(version.hiring))
+            await self._staff(version, target, snapshot)
+            await self._judge(version, target, snapshot)
             if self.launch.is_service:  # as an earlier service may have left on a cluster
-                for stray in (w for w in survey.workers if w.version not in self._versions and not w.retired):
+                for stray in (
+                    w for w in snapshot.workers if w.version not in self._versions and not w.retired
+                ):
                     await self.store.registry.retire(stray.id)
 
     def report(self) -> list[dict[str, Any]]:
@@ -125,10 +131,10 @@ class Reconciler:
         }
 
     def stop(self) -> None:
-        for hiring in self._hirings():
+        for hiring in self._reconcilers():
             hiring.stop()
 
-    def _hirings(self) -> list[GroupReconciler]:
+    def _reconcilers(self) -> list[GroupReconciler]:
         return [hiring for version in self._versions.values() for hiring in version.hiring.values()]
 
     async def _target(self) -> Target:
@@ -157,21 +163,21 @@ class Reconciler:
         """Its own version takes new goals. It finishes older runs too, unless a service shares its Redis."""
         own, runs = self.launch.version, stored.runs
         if self.launch.settings.redis and runs.keys() - {own}:
-            census = await self.store.releases.census()
-            if time.time() - census.get("at", 0) < _SERVICE_SILENT_FOR:
+            cluster_status = await self.store.releases.cluster_status()
+            if time.time() - cluster_status.get("at", 0) < _SERVICE_SILENT_FOR:
                 runs = {}
         versions = [own, *(name for name in stored.versions if name in runs)]
         return Target(current=own, versions=versions, runs=runs, scale={})
 
     async def _take_on(self, name: str) -> None:
         if name == self.launch.version:
-            self._versions[name] = _Version(name, self.launch.posts, None, self)
+            self._versions[name] = _Version(name, self.launch.worker_groups, None, self)
         elif body := await self.store.releases.release(name):
             release = Release.model_validate_json(body)
             if self.launch.is_service or any(
                 e.name in self.launch.entries for e in release.catalogue.entries
             ):
-                self._versions[name] = _Version(name, release.posts, release, self)
+                self._versions[name] = _Version(name, release.worker_groups, release, self)
             else:
                 self._of_other_apps.add(name)
 
@@ -184,14 +190,14 @@ class Reconciler:
             await self.store.audit.keep_redaction(Redaction(fields=fields, patterns=patterns))
             self._redacted_for = set(self._versions)
 
-    async def _staff(self, version: _Version, target: Target, survey: RegistrySnapshot) -> None:
+    async def _staff(self, version: _Version, target: Target, snapshot: RegistrySnapshot) -> None:
         now = time.monotonic()
-        if any(w.version == version.name and w.consuming for w in survey.workers):
+        if any(w.version == version.name and w.consuming for w in snapshot.workers):
             version.has_had_workers = True
-        for group in version.posts:
-            present = survey.at_work(version.name, group.queue)
+        for group in version.worker_groups:
+            present = snapshot.at_work(version.name, group.queue)
             holds = sum(worker.holds for worker in present)
-            load = Load(len(present), holds, survey.depths[group.queue], survey.ages.get(group.queue, 0))
+            load = Load(len(present), holds, snapshot.depths[group.queue], snapshot.ages.get(group.queue, 0))
             if load.depth or load.holds:
                 version.busy_at[group.queue] = now
             if group.is_alone:
@@ -218,18 +224,20 @@ class Reconciler:
         old = (v for v in self._versions.values() if v.is_old and v.release and v.name in target.runs)
         return next((version for version in old if version.is_untried), None)
 
-    async def _judge(self, version: _Version, target: Target, survey: RegistrySnapshot) -> None:
+    async def _judge(self, version: _Version, target: Target, snapshot: RegistrySnapshot) -> None:
         releases, name, error = self.store.releases, version.name, version.error
         if name == target.next:
-            posts = (group for group in version.posts if not group.is_alone)
+            worker_groups = (group for group in version.worker_groups if not group.is_alone)
             if error:
-                await releases.steer("refuse", name, error=str(error))
-            elif all(any(w.consuming for w in survey.at_work(name, group.queue)) for group in posts):
-                await releases.steer("admit", name)
+                await releases.change("refuse", name, error=str(error))
+            elif all(
+                any(w.consuming for w in snapshot.at_work(name, group.queue)) for group in worker_groups
+            ):
+                await releases.change("admit", name)
         elif name not in (
             target.current,
             target.candidate,
             *target.runs,
-            *(w.version for w in survey.workers),
+            *(w.version for w in snapshot.workers),
         ):
-            await releases.steer("drop", name)
+            await releases.change("drop", name)

@@ -13,4 +13,4 @@ class Rollback:
     async def tick(self) -> None:
         rollout = await self._releases.rollout()
         if rollout and rollout.state == "active" and (reason := reason_to_roll_back(measures_of(rollout))):
-            await self._releases.steer_rollout("roll_back", rollout, reason=reason, alert=True)
+            await self._releases.change_rollout("roll_back", rollout, reason=reason, alert=True)

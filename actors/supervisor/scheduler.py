@@ -13,7 +13,7 @@ from ...control_plane.served_app import ServedApp
 from ...control_plane.triggers import Schedule
 from ...errors import Conflict, NotFound, RequestError, Unavailable
 from ...runtime.schema.runs import ENDED
-from ...runtime.store.redis.schedules import Bookmark
+from ...runtime.store.redis.schedules import ScheduleCursor
 from ...runtime.store.store import Store
 
 
@@ -30,11 +30,11 @@ class Scheduler:
 
     async def fire_what_is_due(self, now: datetime) -> None:
         schedules = (await self._app.current()).catalogue.schedules
-        bookmarks = await self._store.bookmarks.all()
-        for name in bookmarks.keys() - {schedule.name for schedule in schedules}:
-            await self._store.bookmarks.put(name, None)
+        schedule_cursors = await self._store.schedule_cursors.all()
+        for name in schedule_cursors.keys() - {schedule.name for schedule in schedules}:
+            await self._store.schedule_cursors.put(name, None)
         for schedule in schedules:
-            times, old = f"{schedule.cron} {schedule.timezone}", bookmarks.get(schedule.name)
+            times, old = f"{schedule.cron} {schedule.timezone}", schedule_cursors.get(schedule.name)
             run_id = old and old.run_id
             if old and old.times == times:
                 if next(schedule.times_after(old.through), datetime.max.replace(tzinfo=now.tzinfo)) > now:
@@ -43,14 +43,16 @@ class Scheduler:
                     run_id = await self._fire(schedule, old, now) or run_id
                 except Unavailable:  # a full queue: it is tried again for as long as it may be late
                     continue
-            await self._store.bookmarks.put(schedule.name, Bookmark(times=times, through=now, run_id=run_id))
+            await self._store.schedule_cursors.put(
+                schedule.name, ScheduleCursor(times=times, through=now, run_id=run_id)
+            )
 
-    async def _fire(self, schedule: Schedule, bookmark: Bookmark, now: datetime) -> str | None:
-        earliest = max(bookmark.through, now - timedelta(seconds=schedule.catch_up))
+    async def _fire(self, schedule: Schedule, cursor: ScheduleCursor, now: datetime) -> str | None:
+        earliest = max(cursor.through, now - timedelta(seconds=schedule.catch_up))
         due = max(takewhile(lambda each: each <= now, schedule.times_after(earliest)), default=None)
-        run_id = due and await self._submit(schedule, due, bookmark.run_id)
+        run_id = due and await self._submit(schedule, due, cursor.run_id)
         # Only now, or each try at a full queue would tell of it again.
-        if (first := next(schedule.times_after(bookmark.through))) != due:
+        if (first := next(schedule.times_after(cursor.through))) != due:
             await self._alert(schedule, f"missed one or more times, from {first:%Y-%m-%d %H:%M} UTC")
         return run_id
 

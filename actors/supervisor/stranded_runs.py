@@ -7,7 +7,7 @@ import time
 from ...control_plane.release import Release
 from ...runtime.schema.runs import ENDED, RunSummary
 from ...runtime.store.store import Store
-from ..launch import Launch
+from ..launch_config import LaunchConfig
 from .reconciler import Reconciler
 
 _TIDY_EVERY = 3600
@@ -17,7 +17,7 @@ _LOOK_AGAIN_AFTER = 30  # seconds, since a run can come to a version as another 
 class StrandedRuns:
     every = 0.5
 
-    def __init__(self, store: Store, launch: Launch, reconciler: Reconciler) -> None:
+    def __init__(self, store: Store, launch: LaunchConfig, reconciler: Reconciler) -> None:
         self._store = store
         self._launch = launch
         self._reconciler = reconciler
@@ -62,7 +62,7 @@ class StrandedRuns:
 
     async def _ask(self, runs: list[RunSummary], faults: dict[str, tuple[str, int]]) -> None:
         if runs and not self._launch.is_service:
-            await self._store.releases.steer("visit", self._launch.version)
+            await self._store.releases.change("visit", self._launch.version)
         for run in runs:
             reason = (
                 f"The run began under version {run.version} of the app, which cannot be served. "
@@ -72,8 +72,8 @@ class StrandedRuns:
             await self._store.control.ask_version(run.id, reason, run.version)
 
     async def _tidy(self) -> None:
-        releases, parcel = self._store.releases, self._launch.parcel
-        needed = {parcel.bundle if parcel else None}  # a new replica of the API loads it
+        releases, package = self._store.releases, self._launch.package
+        needed = {package.bundle if package else None}  # a new replica of the API loads it
         bodies = [await releases.release(version) for version in (await releases.target()).versions]
         for release in map(Release.model_validate_json, filter(None, bodies)):
             needed.add(release.code.bundle if release.code else release.kept)

@@ -11,7 +11,7 @@ from ...errors import TrigaError
 from ...runtime.store.redis.goal_streams import GoalStreams
 from ...runtime.store.store import Store
 from ...runtime.telemetry import spans
-from ..launch import Launch
+from ..launch_config import LaunchConfig
 from ..process_monitor import ProcessMonitor
 from .alerting import AlertLog, AlertWebhook
 from .archiver import Archiver
@@ -39,7 +39,7 @@ class Duty(Protocol):
 
 
 class Supervisor:
-    def __init__(self, launch: Launch, store: Store, launcher: Launcher, watch: ProcessMonitor) -> None:
+    def __init__(self, launch: LaunchConfig, store: Store, launcher: Launcher, watch: ProcessMonitor) -> None:
         self._patience = _WAIT_FOR_ROOM if launch.on_cluster else None
         self._launcher = launcher
         self._reaper = Reaper(store.registry, watch, launch.settings.lease)

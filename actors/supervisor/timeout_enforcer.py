@@ -23,7 +23,7 @@ class TimeoutEnforcer:
         self._tick_gap = TickGap()
 
     async def tick(self) -> None:
-        workers = (await self._registry.survey()).workers
+        workers = (await self._registry.snapshot()).workers
         watched_for = self._tick_gap.beat()
         for worker in workers:
             if worker.stuck_for is None:

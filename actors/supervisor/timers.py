@@ -19,5 +19,5 @@ class Timers:
                 await self._registry.fire_timers()
         except TimeoutError:
             # A call that ended during an outage gets a moment to say so, before it is found to be late.
-            await self._registry.survey()
+            await self._registry.snapshot()
             await asyncio.sleep(_OUTAGE)

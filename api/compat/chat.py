@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from fastapi import FastAPI, Header, Request, Response
 from fastapi.responses import JSONResponse
 
-from ...control_plane.catalogue import EntryCard
+from ...control_plane.catalogue import EntryInfo
 from ...control_plane.requests import RunRequest
 from ...errors import NotFound, RunError, TrigaError
 from ...runtime.schema.runs import ENDED, RunView
@@ -76,7 +76,7 @@ async def _begin_attempt(service: Service, asked: RunRequest, number: int) -> At
     return await service.ask(service.store.attempts.begin(request, number))
 
 
-async def _entry(service: Service, name: str) -> EntryCard:
+async def _entry(service: Service, name: str) -> EntryInfo:
     entries = {entry.name: entry for entry in await service.entries()}
     if name not in entries:
         raise NotFound(
@@ -85,7 +85,7 @@ async def _entry(service: Service, name: str) -> EntryCard:
     return entries[name]
 
 
-def _as_model(entry: EntryCard) -> dict[str, Any]:
+def _as_model(entry: EntryInfo) -> dict[str, Any]:
     return {"id": entry.name, "object": "model", "created": 0, "owned_by": "triga"}
 
 
@@ -120,7 +120,7 @@ async def _chunks(
     try:
         async with aclosing(run_answers.follow(service, run, deltas=True)) as batches:
             async for batch in batches:
-                text = "".join(map(narration.hear, batch))
+                text = "".join(map(narration.feed, batch))
                 yield chunk(content=text) if text else KEEP_ALIVE
         run = await service.get(run.id, wait=math.inf)
         last = chunk(content=narration.close(_answer(run, service.caller))) + chunk("stop")

@@ -18,7 +18,7 @@ class Narration:
         self._passage = ""
         self._is_passage_over = False
 
-    def hear(self, event: AnyEvent) -> str:
+    def feed(self, event: AnyEvent) -> str:
         said = ""
         if isinstance(event, ev.DecisionOpened) and event.data["decision"] == self._silent_until:
             self._silent_until = None

@@ -105,7 +105,7 @@ def _records(api: FastAPI) -> None:
         """Tokens and cost, of unfinished runs too. Days are in UTC, and both ends are included."""
         tenant = await service.tenant_for(access.READ_RECORDS, tenant)
         return Page(
-            items=await service.ask(service.store.accounts.usage(by, tenant, since, until), is_slow=True)
+            items=await service.ask(service.store.usage.usage(by, tenant, since, until), is_slow=True)
         )
 
     @api.get("/v1/agents", tags=["usage"])

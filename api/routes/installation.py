@@ -60,7 +60,7 @@ def add_installation_routes(api: FastAPI) -> None:
         terms = staged.model_dump(exclude_defaults=True) if staged else {}
         await service.note("deploy", {"version": new.version, "app": new.code.address} | terms)
         await asyncio.to_thread(service.store.blobs.write, f"bundles/{new.code.bundle}", BytesIO(content))
-        proposal = service.store.releases.steer(
+        proposal = service.store.releases.change(
             "propose", new.version, body=new.model_dump_json(), staging=staged
         )
         if (answer := await service.ask(proposal)) != "done":
@@ -97,10 +97,12 @@ def _check_is_service(service: Service) -> None:
 
 async def _scale(service: Service, name: str, bounds: tuple[int, int] | None) -> PoolView:
     _check_is_service(service)
-    posts = {post.name: post for post in (await service.ask(service.app.current())).posts if post.name}
-    if name not in posts:
-        raise NotFound(f"There is no pool {name!r:.80}. There are: {', '.join(posts)}.")
-    if bounds and bounds[1] > (limit := posts[name].concurrency or bounds[1]):
+    worker_groups = {
+        group.name: group for group in (await service.ask(service.app.current())).worker_groups if group.name
+    }
+    if name not in worker_groups:
+        raise NotFound(f"There is no pool {name!r:.80}. There are: {', '.join(worker_groups)}.")
+    if bounds and bounds[1] > (limit := worker_groups[name].concurrency or bounds[1]):
         raise RequestError(
             f"{name} runs {limit} calls at once, so more than {limit} workers would stand idle."
         )

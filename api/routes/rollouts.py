@@ -82,7 +82,7 @@ async def _steer(
     reason: str | None = None,
 ) -> RolloutView:
     releases = service.store.releases
-    if not await service.ask(releases.steer_rollout(action, rollout, staging=staging, reason=reason)):
+    if not await service.ask(releases.change_rollout(action, rollout, staging=staging, reason=reason)):
         raise Conflict("The rollout has just changed. Look at it, and ask again.", code="rollout_changed")
     return _view(await service.ask(releases.rollout()) or rollout)
 

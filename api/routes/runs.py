@@ -117,13 +117,13 @@ def _steering(api: FastAPI) -> None:
     @api.post("/v1/runs/{run_id}/pause", tags=["runs"])
     async def pause_run(service: Served, run_id: str) -> RunView:
         """Calls in flight finish, and nothing new starts."""
-        return await service.steer(run_id, "pause")
+        return await service.pause_or_resume(run_id, "pause")
 
     @api.post("/v1/runs/{run_id}/resume", tags=["runs"])
     async def resume_run(service: Served, run_id: str, body: Resumption | None = None) -> RunView:
         """With a `text`, the run must be paused, and its model is given that text."""
         if not (body and body.text):
-            return await service.steer(run_id, "resume")
+            return await service.pause_or_resume(run_id, "resume")
         pause = next((each for each in (await service.get(run_id)).waiting_on if each.kind == "paused"), None)
         if pause is None:
             raise Conflict(f"{run_id} is not paused, so it takes no text. Pause it first.", code="not_paused")

@@ -13,7 +13,10 @@ def add_schedule_route(api: FastAPI) -> None:
     async def list_schedules(service: Served) -> Page[ScheduleView]:
         """Those of the current version."""
         app, store = (await service.ask(service.app.current())).catalogue, service.store
-        now, bookmarks = await service.ask(store.now()), await service.ask(store.bookmarks.all())
+        now, schedule_cursors = (
+            await service.ask(store.now()),
+            await service.ask(store.schedule_cursors.all()),
+        )
         return Page(
             items=[
                 ScheduleView(
@@ -22,7 +25,9 @@ def add_schedule_route(api: FastAPI) -> None:
                     timezone=schedule.timezone,
                     entry=app.entry(schedule.entry).name,
                     next_at=next(schedule.times_after(now), None),
-                    last_run_id=bookmarks[schedule.name].run_id if schedule.name in bookmarks else None,
+                    last_run_id=schedule_cursors[schedule.name].run_id
+                    if schedule.name in schedule_cursors
+                    else None,
                 )
                 for schedule in app.schedules
                 if READ_RECORDS.allows(service.caller, schedule.caller)

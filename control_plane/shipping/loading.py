@@ -74,7 +74,7 @@ def load_blueprint(address: str, root: Path | None = None, sources: Sources = _O
 
 
 @dataclass(frozen=True)
-class Parcel:
+class AppPackage:
     """An app on its way to a worker: by address where it has one, else by value."""
 
     address: str | None
@@ -92,7 +92,7 @@ class Parcel:
     wording: Wording = field(default_factory=dict)
 
     @classmethod
-    def of(cls, blueprint: Blueprint, address: str | None) -> "Parcel":
+    def of(cls, blueprint: Blueprint, address: str | None) -> "AppPackage":
         import cloudpickle
 
         try:
@@ -106,11 +106,11 @@ class Parcel:
         model = blueprint.override and blueprint.override.name
         listings = {source.key: source.listing for source in blueprint.remote_sources()}
         within = address and _within_home(address)
-        parcel = cls(within, pickled, search_path, blueprint.code_digest, blueprint.version, model)
+        package = cls(within, pickled, search_path, blueprint.code_digest, blueprint.version, model)
         if not address:
-            return replace(parcel, listings=listings)
+            return replace(package, listings=listings)
         return replace(
-            parcel,
+            package,
             listings=listings,
             sources=Sources.loaded_from(home_of(address)) | blueprint.sources,
             home=str(home_of(address)),

@@ -14,10 +14,10 @@ from ..versions.digests import Wording
 from ..versions.sources import Sources, is_library
 from . import bundles
 from .bundles import UNLOADABLE
-from .loading import Parcel
+from .loading import AppPackage
 
 
-class KeptCode(BaseModel):
+class CodeSnapshot(BaseModel):
     """It holds no data file. The modules keep their paths, so they find the user's real files."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -36,29 +36,29 @@ class KeptCode(BaseModel):
     wording: Wording
 
 
-def keep(parcel: Parcel, blobs: Blobs, data: Path) -> str:
+def keep(package: AppPackage, blobs: Blobs, data: Path) -> str:
     """Stores an app that has an address, and returns the name by which `fetch` finds it."""
-    assert parcel.address and parcel.home
-    kept = KeptCode(
-        address=parcel.address,
-        home=parcel.home,
+    assert package.address and package.home
+    kept = CodeSnapshot(
+        address=package.address,
+        home=package.home,
         data=str(data.absolute()),
-        search_path=[folder for folder in parcel.search_path if not is_library(Path(folder))],
-        paths=parcel.sources.paths,
-        texts=parcel.sources.texts,
-        code_digest=parcel.code_digest,
-        model=parcel.model,
-        listings=parcel.listings,
-        wording=parcel.wording,
+        search_path=[folder for folder in package.search_path if not is_library(Path(folder))],
+        paths=package.sources.paths,
+        texts=package.sources.texts,
+        code_digest=package.code_digest,
+        model=package.model,
+        listings=package.listings,
+        wording=package.wording,
     )
     content = kept.model_dump_json().encode()
     blobs.write(f"bundles/{bundles.name_of(content)}", BytesIO(content))
     return bundles.name_of(content)
 
 
-def fetch(name: str, version: str, blobs: Blobs, data: Path) -> Parcel:
-    kept = KeptCode.model_validate_json(bundles.read(blobs, name))
-    parcel = Parcel(
+def fetch(name: str, version: str, blobs: Blobs, data: Path) -> AppPackage:
+    kept = CodeSnapshot.model_validate_json(bundles.read(blobs, name))
+    package = AppPackage(
         kept.address,
         None,
         kept.search_path,
@@ -71,29 +71,29 @@ def fetch(name: str, version: str, blobs: Blobs, data: Path) -> Parcel:
         wording=kept.wording,
     )
     if Path(kept.data).is_relative_to(kept.home) or Path(kept.home).is_relative_to(Path(kept.data).parent):
-        parcel = _followed(parcel, Path(kept.data), data.absolute())
-    if not Path(parcel.home or "").is_dir():
+        package = _followed(package, Path(kept.data), data.absolute())
+    if not Path(package.home or "").is_dir():
         raise Unavailable(
-            f"Its folder {parcel.home} is gone, with the files that it may need.", code=UNLOADABLE
+            f"Its folder {package.home} is gone, with the files that it may need.", code=UNLOADABLE
         )
-    return parcel
+    return package
 
 
-def _followed(parcel: Parcel, old_data: Path, new_data: Path) -> Parcel:
+def _followed(package: AppPackage, old_data: Path, new_data: Path) -> AppPackage:
     """A project that was moved or copied along with its data folder must use the files of its new place."""
-    assert parcel.home
-    project = os.path.commonpath([parcel.home, old_data])
+    assert package.home
+    project = os.path.commonpath([package.home, old_data])
 
     def moved(path: str) -> str:
         if not Path(path).is_relative_to(project):
             return path
         return os.path.normpath(new_data / os.path.relpath(path, old_data))
 
-    if not any(moved(path) != path and Path(moved(path)).is_file() for path in parcel.sources.texts):
-        return parcel
+    if not any(moved(path) != path and Path(moved(path)).is_file() for path in package.sources.texts):
+        return package
     sources = Sources(
-        {module: moved(path) for module, path in parcel.sources.paths.items()},
-        {moved(path): text for path, text in parcel.sources.texts.items()},
+        {module: moved(path) for module, path in package.sources.paths.items()},
+        {moved(path): text for path, text in package.sources.texts.items()},
     )
-    search_path = list(map(moved, parcel.search_path))
-    return replace(parcel, home=moved(parcel.home), search_path=search_path, sources=sources)
+    search_path = list(map(moved, package.search_path))
+    return replace(package, home=moved(package.home), search_path=search_path, sources=sources)

@@ -14,7 +14,7 @@ from ...runtime.schema.messages import rate_names
 from ...tools.definition import Tool
 from ...tools.pool import Pool
 from ...tools.remote.source import RemoteTools
-from ..catalogue import Catalogue, EntryCard
+from ..catalogue import Catalogue, EntryInfo
 from ..triggers import GoalStream, Schedule, Trigger, check_triggers
 from .digests import code_digest_of, digest_of, modules_of, wording_of
 from .imports import sources_reached_from
@@ -61,12 +61,12 @@ class Blueprint(Definitions):
             if isinstance(model, Model) and not model.local:  # the others have no key
                 rates |= zip(rate_names(model), model.rates, strict=True)
         entries = [
-            EntryCard(
+            EntryInfo(
                 name=name,
                 requires=entry.requires,
                 rate=entry.rate,
                 limits=combine(self.limits, entry.limits),
-                team=entry.card if isinstance(entry, Team) else None,
+                team=entry.info if isinstance(entry, Team) else None,
                 description=entry.description,
                 answers_in_text=entry.output.kind is str,
             )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ...tools.results import to_text
-from ..journal.conversation import Compaction, Conversation, Entry, Joined, Place, Turn
+from ..journal.conversation import Compaction, Conversation, Entry, EntryPosition, SessionPosition, Turn
 from ..schema import events as ev
 from ..schema.commands import Submission
 from ..schema.events import AnyEvent
@@ -18,24 +18,24 @@ _READ_AT_ONCE = 32
 
 @dataclass(frozen=True)
 class SessionHistory:
-    joined: Joined = field(default_factory=Joined)
+    joined: SessionPosition = field(default_factory=SessionPosition)
     summary: str | None = None
     """What stands for the entries that a context strategy has left out, if it has."""
-    entries: list[tuple[Place, Entry]] = field(default_factory=list)
+    entries: list[tuple[EntryPosition, Entry]] = field(default_factory=list)
     untrusted: str | None = None
     """A mark stays for good, since summaries and replies pass on what the model has read."""
 
 
-def past_of(history: Sequence[Said]) -> SessionHistory:
+def history_from(history: Sequence[Said]) -> SessionHistory:
     """A caller's own record. Each of the user's messages begins an exchange, as a run would in a session."""
-    entries: list[tuple[Place, Entry]] = []
+    entries: list[tuple[EntryPosition, Entry]] = []
     for said in history:
         if said.role == "user" or not entries:  # providers refuse a conversation that the model begins
             text = said.text if said.role == "user" else "[The conversation begins.]"
-            entries.append((Place(f"history.{len(entries)}", 0), UserMessage(text)))
+            entries.append((EntryPosition(f"history.{len(entries)}", 0), UserMessage(text)))
         if said.role == "assistant":
             exchange, position = entries[-1][0]
-            entries.append((Place(exchange, position + 1), Turn(Reply(model="", text=said.text))))
+            entries.append((EntryPosition(exchange, position + 1), Turn(Reply(model="", text=said.text))))
     return SessionHistory(entries=entries)
 
 
@@ -55,7 +55,9 @@ def exchange_in(run_id: str, journal: Sequence[AnyEvent]) -> Conversation:
     return exchange
 
 
-async def recall(reader: RunReader, session: str, joined: Joined | None, own_run: str) -> SessionHistory:
+async def recall(
+    reader: RunReader, session: str, joined: SessionPosition | None, own_run: str
+) -> SessionHistory:
     """Reads back only as far as the last compaction. A resumed task passes where it joined."""
     # These are read first, so that a run which ends meanwhile is among the ones or the others.
     live = [] if joined else await reader.unarchived_runs_of(session)
@@ -65,7 +67,7 @@ async def recall(reader: RunReader, session: str, joined: Joined | None, own_run
         begun = {run.id for run in live if run.status in ("running", "waiting")} - {own_run, *run_ids}
         unfinished = await reader.journals(sorted(begun))
         lengths = {run_id: len(journal) for run_id, journal in unfinished.items()}
-        joined = Joined(run_ids[-1] if run_ids else None, lengths)
+        joined = SessionPosition(run_ids[-1] if run_ids else None, lengths)
     else:
         journals = await reader.journals(sorted(joined.unfinished))
         unfinished = {run_id: journal[: joined.unfinished[run_id]] for run_id, journal in journals.items()}
@@ -88,19 +90,21 @@ async def recall(reader: RunReader, session: str, joined: Joined | None, own_run
     shown = Compaction("", dict.fromkeys(run_ids[covered:], 1) | (compaction.kept if compaction else {}))
     exchanges |= await _read(reader, [id for id in run_ids if id in shown.kept and id not in exchanges])
     entries = [
-        (Place(run_id, position), entry)
+        (EntryPosition(run_id, position), entry)
         for run_id in run_ids
         if run_id in exchanges
         for position, entry in enumerate(exchanges[run_id].entries)
-        if shown.keeps(Place(run_id, position))
+        if shown.keeps(EntryPosition(run_id, position))
     ]
     # Their places are not their runs', or a compaction that kept a note would count as keeping that run.
-    entries += [(Place(f"{id}.note", 0), UserMessage(note_on(journal))) for id, journal in unfinished.items()]
-    marks = [run.untrusted for run in runs[: len(run_ids)]]
-    marks += [
+    entries += [
+        (EntryPosition(f"{id}.note", 0), UserMessage(note_on(journal))) for id, journal in unfinished.items()
+    ]
+    taints = [run.untrusted for run in runs[: len(run_ids)]]
+    taints += [
         e.data["source"] for journal in unfinished.values() for e in journal if isinstance(e, ev.TaskTainted)
     ]
-    untrusted = next(filter(None, marks), None)
+    untrusted = next(filter(None, taints), None)
     return SessionHistory(joined, compaction.summary if compaction else None, entries, untrusted)
 
 

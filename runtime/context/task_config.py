@@ -38,7 +38,7 @@ class TaskPrompt:
     """The earlier messages that the caller sent along, for a run that has no session."""
     reply_schema: dict[str, Any] | None
     judge: Callable[[str], Awaitable[TaskResult]] | None
-    """Reads an answer, or raises `Unfit`. Without one, any text is the task's output."""
+    """Reads an answer, or raises `UnusableReply`. Without one, any text is the task's output."""
 
 
 @dataclass(frozen=True)

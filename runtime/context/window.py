@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from ...tools.results import to_text
 from ..agent import tool_specs
-from ..journal.conversation import Conversation, Entry, Place, Turn, messages_of
+from ..journal.conversation import Conversation, Entry, EntryPosition, Turn, messages_of
 from ..large_results import READ_RESULT, outline
 from ..schema.messages import Message, Reply, ToolResult, ToolSpec, UserMessage
 from .session_history import SessionHistory
@@ -39,7 +39,7 @@ def fair_share(lengths: Sequence[int], total: int, *, least: int) -> int:
 
 @dataclass(frozen=True)
 class _Shown:
-    place: Place
+    place: EntryPosition
     messages: list[Message]
     tokens: int
     needs_reader: bool
@@ -56,7 +56,7 @@ class Cut:
 
 class Window:
     def __init__(
-        self, run_id: str, conversation: Conversation, past: SessionHistory, config: TaskConfig
+        self, run_id: str, conversation: Conversation, history: SessionHistory, config: TaskConfig
     ) -> None:
         # By the smallest window of the chain, so that a result is shown alike to every model in it.
         smallest = min(config.agent.context.window_of(model.window) for model in config.models.chain.models)
@@ -70,16 +70,16 @@ class Window:
             [astuple(tool) for tool in self._tools],
         ]
         self._fixed_tokens = tokens_in(to_text(fixed))
-        self._goal = Place(run_id, 0)
+        self._goal = EntryPosition(run_id, 0)
         self._conversation = conversation
-        self._past = past
+        self._history = history
         self._sources = config.prompt.sources
         self._shown: list[_Shown] = []
 
     @property
     def summary(self) -> str | None:
         compaction = self._conversation.compaction
-        return compaction.summary if compaction else self._past.summary
+        return compaction.summary if compaction else self._history.summary
 
     def readable(self) -> dict[str, str]:
         """Returns all that `read_result` can read, by name."""
@@ -103,7 +103,7 @@ class Window:
         if self.summary is not None:
             note = "[Earlier messages are left out.]" + (self.summary and f" What they held:\n{self.summary}")
             is_cut_after_goal = len(kept) > 1 and kept[1].place.position > 1
-            parts.insert(int(is_cut_after_goal), (Place("", 0), [UserMessage(note)]))
+            parts.insert(int(is_cut_after_goal), (EntryPosition("", 0), [UserMessage(note)]))
         before_goal = takewhile(lambda part: part[0] != self._goal, parts)
         return [message for _, part in parts for message in part], sum(len(part) for _, part in before_goal)
 
@@ -118,7 +118,7 @@ class Window:
         if not forced and (size <= room or is_fitted):
             return None
         first = _first_kept(kept, goals, min(size, room) * _KEPT)
-        leaving = (s for s in kept[:first] if s.place != Place(kept[first].place.run_id, 0))
+        leaving = (s for s in kept[:first] if s.place != EntryPosition(kept[first].place.run_id, 0))
         if sum(shown.tokens for shown in leaving) <= (0 if forced else window * _WORTH_A_CUT):
             return None
         places = [shown.place for shown in kept[first:]]
@@ -127,9 +127,9 @@ class Window:
             window = min(window, max(_SMALLEST_GUESS, fixed + size))
         return Cut(starts, [message for shown in kept[:first] for message in shown.messages], window)
 
-    def _everything(self) -> list[tuple[Place, Entry]]:
+    def _everything(self) -> list[tuple[EntryPosition, Entry]]:
         own = enumerate(self._conversation.entries)
-        return [*self._past.entries, *((Place(self._goal.run_id, n), entry) for n, entry in own)]
+        return [*self._history.entries, *((EntryPosition(self._goal.run_id, n), entry) for n, entry in own)]
 
     def _kept(self) -> list[_Shown]:
         """A model is asked only when every entry is complete, so each is measured once."""
@@ -137,7 +137,7 @@ class Window:
         compaction = self._conversation.compaction
         return [shown for shown in self._shown if not compaction or compaction.keeps(shown.place)]
 
-    def _show(self, place: Place, entry: Entry) -> _Shown:
+    def _show(self, place: EntryPosition, entry: Entry) -> _Shown:
         first, *rest = messages_of(entry)
         results = [message for message in rest if isinstance(message, ToolResult)]
         lengths = [min(len(result.text), self.result_limit) for result in results]

@@ -39,7 +39,7 @@ Entry = UserMessage | Turn
 """What is kept or left out whole, so that a call never loses its result."""
 
 
-class Place(NamedTuple):
+class EntryPosition(NamedTuple):
     run_id: str
     position: int
 
@@ -51,12 +51,12 @@ class Compaction:
     kept: dict[str, int]
     """The runs that are still shown: each with its goal, and with its entries from this position on."""
 
-    def keeps(self, place: Place) -> bool:
+    def keeps(self, place: EntryPosition) -> bool:
         return place.run_id in self.kept and not 0 < place.position < self.kept[place.run_id]
 
 
 @dataclass(frozen=True)
-class Joined:
+class SessionPosition:
     """Where in its session a task began."""
 
     after: str | None = None
@@ -91,19 +91,19 @@ class Conversation:
         self._failing_seconds = 0.0
         self.heard: set[str] = set()
         """The decisions whose text has been added as a message."""
-        self.link = 0
+        self.model_index = 0
         """Which model of its chain the task is on."""
         self.compaction: Compaction | None = None
         self.fitted_to: int | None = None
         """The window of that compaction, until a reply follows it."""
-        self.joined: Joined | None = None
+        self.joined: SessionPosition | None = None
         for event in events:
             self.apply(event)
 
     def apply(self, event: AnyEvent) -> None:
         match event:
             case ev.SessionJoined():
-                self.joined = Joined(**event.data)
+                self.joined = SessionPosition(**event.data)
             case ev.TaskTainted():
                 self.untrusted = event.data["source"]
             case ev.MessageAdded():
@@ -112,7 +112,7 @@ class Conversation:
                     self.heard.add(event.data["decision"])
             case ev.ModelReplied():
                 self._add_turn(Reply.model_validate(event.data))
-                self.link = event.data.get("link", 0)
+                self.model_index = event.data.get("link", 0)
                 self.model_seconds += event.data["ms"] / 1000
             case ev.ModelFailed():
                 self._failing_seconds += event.data["ms"] / 1000

@@ -47,7 +47,7 @@ class ForkPrefix:
         if source := self._source_of(spec):
             yield from map(_inherited, source._conversation(spec.id))
 
-    def ending_of(self, spec: TaskSpec) -> TaskView | None:
+    def finished_task(self, spec: TaskSpec) -> TaskView | None:
         task = (source := self._source_of(spec)) and source._run_state.tasks[spec.id]
         return task if task and task.status in _CAME_TO_AN_END else None
 

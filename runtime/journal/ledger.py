@@ -140,7 +140,7 @@ class Ledger:
         """The tasks in or beneath which a call was denied, or a write failed or was changed by a person."""
         self._by_item: defaultdict[str | None, list[RecordedCall]] = defaultdict(list)
         self._specs: dict[str, TaskSpec] = {}
-        self._marks: dict[str, str] = {}
+        self._taints: dict[str, str] = {}
         self._asked: dict[tuple[str, str], Any] = {}
         self._requested: dict[tuple[str, str], Write] = {}
         self._inherited: dict[str, Write] = {}
@@ -171,7 +171,7 @@ class Ledger:
             case ev.TaskCreated():
                 self._specs[task] = TaskSpec(**event.data)
             case ev.TaskTainted():
-                self._marks[task] = event.data["source"]
+                self._taints[task] = event.data["source"]
             case ev.ModelReplied():
                 self._asked |= {(task, call["id"]): call["arguments"] for call in event.data.get("calls", ())}
             case ev.CallPlanned():
@@ -299,7 +299,7 @@ class Ledger:
         if code in DENIALS or (write and (error or write.is_edited)):
             self._note_upset(spec)
         if write:
-            write.outcome, write.untrusted = data, self._marks.get(task)
+            write.outcome, write.untrusted = data, self._taints.get(task)
             if write.is_in_doubt:
                 self._doubts[tool][write.root.id] = write
             elif write.was_made:  # whoever let it through has looked into what was in doubt

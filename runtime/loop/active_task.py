@@ -12,7 +12,7 @@ from ..schema.commands import ClaimedTask, NewApproval, NewCall, Notice, Outage,
 from ..schema.events import AnyEvent
 from ..schema.messages import ToolCall
 from ..schema.runs import Failure
-from ..store.redis.work import Work
+from ..store.redis.work_queue import WorkQueue
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ class Interrupted(Exception):
     """The task is to be given back to the store, which knows whether to cancel or requeue it."""
 
 
-class Gone(Exception):
+class ClaimLost(Exception):
     """The task is no longer this worker's. Nothing that it did from here on would count."""
 
 
@@ -30,7 +30,7 @@ class TaskFailed(TrigaError):
 
 
 class ActiveTask:
-    def __init__(self, claim: ClaimedTask, work: Work) -> None:
+    def __init__(self, claim: ClaimedTask, work: WorkQueue) -> None:
         self.claim = claim
         self.conversation = Conversation(claim.conversation)
         self._work = work
@@ -40,21 +40,21 @@ class ActiveTask:
         self._interrupted = self._leaving = False
         self._lap = time.monotonic()
 
-    def hear(self, notice: Notice) -> None:
+    def handle_notice(self, notice: Notice) -> None:
         if notice.event:
             self.conversation.apply(notice.event)
             self._has_news.set()
         else:
             self.interrupt()
 
-    def wind_down(self) -> None:
+    def request_release(self) -> None:
         """Gives the task back at the next point where that wastes nothing."""
         self._leaving = True
         self._has_news.set()
 
     def interrupt(self) -> None:
         self._interrupted = True
-        self.wind_down()
+        self.request_release()
         if self._interruptible:
             self._interruptible.cancel()
 
@@ -124,7 +124,7 @@ class ActiveTask:
     async def record(self, calls: Sequence[NewCall | NewApproval] = ()) -> None:
         progress, self._unrecorded = self._unrecorded, Progress()
         if not await self._work.record_step(self.claim, progress, calls):
-            raise Gone
+            raise ClaimLost
 
     async def give_back(self) -> None:
         await self._work.record_step(self.claim, self._unrecorded, release=True)
@@ -135,5 +135,5 @@ class ActiveTask:
         self.add(ev.TaskPostponed(data={"model": outage.model, "error": error, "seconds": outage.ms / 1000}))
         await self._work.record_step(self.claim, self._unrecorded, outage=outage)
 
-    async def finish(self, ending: TaskResult) -> None:
-        await self._work.finish_task(self.claim, self._unrecorded, ending)
+    async def finish(self, result: TaskResult) -> None:
+        await self._work.finish_task(self.claim, self._unrecorded, result)

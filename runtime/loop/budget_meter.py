@@ -13,7 +13,7 @@ from ..context.window import lines_of, tokens_in
 from ..schema.commands import Reservation, Spend
 from ..schema.messages import ModelSource, Reply, Request, Tokens
 from ..store.store import Store
-from .active_task import ActiveTask, Gone
+from .active_task import ActiveTask, ClaimLost
 
 _USUAL_REPLY = 4096  # a call waits for other calls, rather than take a share below this
 _SHORTEST_REPLY = 256
@@ -40,7 +40,7 @@ class MeteredCall:
         self._counted: tuple[str, int] | None = None
 
     async def open(self, request: Request, wait: Wait) -> Request:
-        """Returns the request to send. Raises `Gone` if a budget is spent, since that has ended the run."""
+        """Returns the request to send. Raises `ClaimLost` if a budget is spent, which ends the run."""
         if await self._store.rates.hold_back(self._model):
             tokens = _likely_tokens(request)
             request = replace(request, throttle=lambda key: self._take_rates(key, tokens))
@@ -123,7 +123,7 @@ class MeteredCall:
             await wait(asyncio.sleep(random.uniform(pause, 2 * pause)))
             pause = min(2 * pause, 0.5)
         if cap is None:
-            raise Gone
+            raise ClaimLost
         return cap
 
 

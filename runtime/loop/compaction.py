@@ -50,7 +50,7 @@ class Compactor:
             if chain is None:
                 return await self._write(cut, model, cut.window, retry)
             return await self._fallback.first_answer(
-                chain, 0, lambda link, retry: self._write(cut, chain.models[link], None, retry)
+                chain, 0, lambda model_index, retry: self._write(cut, chain.models[model_index], None, retry)
             )
         except ModelError as error:
             if chain is None and error.code != "model_context_overflow":

@@ -13,10 +13,10 @@ from ..context.task_config import TaskConfig
 from ..journal.approvals import ApprovalAnswer
 from ..journal.conversation import Conversation
 from ..journal.ledger import Ledger, Write
-from ..policy.gate import Gate, Ruling, Signer
-from ..policy.repeats import Precedent, Repeats
+from ..policy.gate import Gate, PolicyRuling, Signer
+from ..policy.repeats import RepeatCheck, RepeatGuard
 from ..redaction.rewrites import Changes, Seal, meaning_of, secrets_added, without_credentials
-from ..schema.commands import ClaimedTask, Clearance, NewApproval, NewCall, Rewrite
+from ..schema.commands import CallGrant, ClaimedTask, NewApproval, NewCall, Rewrite
 from ..schema.messages import ToolCall
 from ..schema.questions import Question, ask_user
 from ..schema.runs import Failure, TaskSpec
@@ -28,7 +28,7 @@ class WrongEdit(Exception):
     """An approver changed a call's arguments to ones that its tool does not take."""
 
 
-Order = NewCall | NewApproval | Write | Failure
+CallAction = NewCall | NewApproval | Write | Failure
 """A `Write` is one that the run has made already, and whose result answers the call."""
 
 
@@ -40,7 +40,7 @@ class Dispatcher:
         self._conversation = conversation
         self._config = config
         self._gate = Gate(config.rules.policies.interceptors, store.files, claim.submission, claim)
-        self._repeats = Repeats(claim, store.ledgers, config.rules.agents)
+        self._repeats = RepeatGuard(claim, store.ledgers, config.rules.agents)
         self._secret = store.secret
         self._seal: Seal | None = None
         self._read_ledger = functools.cache(lambda: store.ledgers.of(claim))
@@ -63,15 +63,15 @@ class Dispatcher:
         would_write = any(not only_reads(tools[call.name]) for call in calls if call.name in tools)
         return await self._read_ledger().read() if has_setbacks or (follows_others and would_write) else None
 
-    async def order_for(self, call: ToolCall, seconds_left: float, ledger: Ledger | None) -> Order:
+    async def action_for(self, call: ToolCall, seconds_left: float, ledger: Ledger | None) -> CallAction:
         """A call that has waited for a person comes here again, and so meets every policy again."""
         try:
             callee, agent = self._callee(call), self._config.agent
             ruling, signed = await self._rule(call, callee)
             self._check_premise(callee, ledger)
-            precedent = await self._precedent(call, callee, ruling, ledger)
-            if precedent.made:
-                return precedent.made
+            repeat = await self._check_repeat(call, callee, ruling, ledger)
+            if repeat.made:
+                return repeat.made
             rewrite = await self._rewrite(ruling.changes)
             if question := ruling.unapproved(signed):
                 replaced = rewrite and f"A policy replaces these arguments: {', '.join(rewrite.replaced)}."
@@ -80,15 +80,13 @@ class Dispatcher:
                     call.id, agent.name, callee.name, ruling.args, reason, question[1], rewrite
                 )
             needed = [signer for signer in signed if ruling.unapproved(set(signed) - {signer})]
-            clearance = Clearance(ruling.untrusted, ruling.data_scope, needed)
+            grant = CallGrant(ruling.untrusted, ruling.data_scope, needed)
             is_guarded = bool(self._config.rules.policies.interceptors)
             target, timeout = self._target(call, callee, ruling), seconds_left
             if isinstance(target, Tool):
                 timeout = min(target.options.timeout or seconds_left, seconds_left)
-            key = precedent.idempotency_key or self._idempotency_key(call)
-            return NewCall(
-                call.id, agent.name, ruling.args, key, target, timeout, clearance, is_guarded, rewrite
-            )
+            key = repeat.idempotency_key or self._idempotency_key(call)
+            return NewCall(call.id, agent.name, ruling.args, key, target, timeout, grant, is_guarded, rewrite)
         except ToolError as refusal:
             return Failure(code=refusal.code, message=refusal.message)
 
@@ -104,19 +102,19 @@ class Dispatcher:
             message = f"{callee.name} was not run, because {why}. Call it again if it is still right."
             raise ToolError(message, code="skipped")
 
-    async def _precedent(
-        self, call: ToolCall, callee: Tool | Agent, ruling: Ruling, ledger: Ledger | None
-    ) -> Precedent:
+    async def _check_repeat(
+        self, call: ToolCall, callee: Tool | Agent, ruling: PolicyRuling, ledger: Ledger | None
+    ) -> RepeatCheck:
         """Adds to the ruling any approval that the run's past calls for."""
         if not isinstance(callee, Tool) or not (ledger or ruling.questions):
-            return Precedent()
+            return RepeatCheck()
         # Before a person is asked, the ledger is always read, since another task may just have asked them.
         ledger = ledger or await self._read_ledger().read()
         seal = await self._get_seal() if self._config.rules.policies.interceptors else None
-        precedent = await self._repeats.precedent_for(ledger, call, callee, ruling, seal)
-        if precedent.question:
-            self._gate.add_question(ruling, precedent.question, confirmation_of(callee.options.approval))
-        return precedent
+        repeat = await self._repeats.check(ledger, call, callee, ruling, seal)
+        if repeat.question:
+            self._gate.add_question(ruling, repeat.question, confirmation_of(callee.options.approval))
+        return repeat
 
     def _callee(self, call: ToolCall) -> Tool | Agent:
         if callee := self._config.agent.tools.get(call.name):
@@ -127,7 +125,7 @@ class Dispatcher:
         )
         raise ToolError(f"There is no tool {call.name!r:.80}. You have: {offered}.", code="unknown_tool")
 
-    async def _rule(self, call: ToolCall, callee: Tool | Agent) -> tuple[Ruling, list[Signer]]:
+    async def _rule(self, call: ToolCall, callee: Tool | Agent) -> tuple[PolicyRuling, list[Signer]]:
         """Also returns who has approved exactly the arguments that would be sent."""
         if not isinstance(call.arguments, dict):
             raise _bad_arguments("They must be one JSON object.")
@@ -146,10 +144,10 @@ class Dispatcher:
 
     async def _consult(
         self, call: ToolCall, callee: Tool | Agent, edit: ApprovalAnswer | None, changes: Changes
-    ) -> Ruling:
+    ) -> PolicyRuling:
         assert isinstance(call.arguments, dict)
         proposed, untrusted = edit.args if edit else call.arguments, self._conversation.turns[-1].untrusted
-        ruling = Ruling(proposed, self._claim.spec.data_scope, untrusted, changes)
+        ruling = PolicyRuling(proposed, self._claim.spec.data_scope, untrusted, changes)
         try:
             await self._gate.rule(self._config.agent, callee, ruling)
         except ToolError as refusal:
@@ -159,7 +157,7 @@ class Dispatcher:
         return ruling
 
     async def _signers(
-        self, answers: list[ApprovalAnswer], edit: ApprovalAnswer | None, ruling: Ruling
+        self, answers: list[ApprovalAnswer], edit: ApprovalAnswer | None, ruling: PolicyRuling
     ) -> list[Signer]:
         """An approval outlasts a new credential, and no other change to what the tool is sent."""
         stands = []
@@ -187,7 +185,9 @@ class Dispatcher:
         self._seal = self._seal or await Seal.under(self._secret)
         return self._seal
 
-    def _target(self, call: ToolCall, callee: Tool | Agent, ruling: Ruling) -> Tool | TaskSpec | Question:
+    def _target(
+        self, call: ToolCall, callee: Tool | Agent, ruling: PolicyRuling
+    ) -> Tool | TaskSpec | Question:
         if isinstance(callee, Tool):
             if callee.function is ask_user:
                 return Question(callee.name, _text(ruling, "question", "what you want to know"))
@@ -216,7 +216,7 @@ class Dispatcher:
         return hashlib.sha256(f"{self._claim.item}/{next(same, call).id}".encode()).hexdigest()[:32]
 
 
-def _text(ruling: Ruling, name: str, meaning: str) -> str:
+def _text(ruling: PolicyRuling, name: str, meaning: str) -> str:
     """Its reader is a person or a model, who gets it as rewritten, but with no credential."""
     if isinstance(text := ruling.sent.get(name), str) and text.strip():
         secrets = secrets_added(ruling.args, ruling.changes)

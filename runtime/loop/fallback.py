@@ -37,19 +37,21 @@ class Fallback:
         """Begins with the model at `start`. Raises `ModelError` if none answers."""
         if not chain.has_fallback:
             return await attempt(0, functools.partial(self._before_lone_retry, chain.models[0]))
-        links = sorted(range(len(chain.models)), key=lambda link: link != start)
+        model_indexes = sorted(range(len(chain.models)), key=lambda model_index: model_index != start)
         tripped = await self._breakers.open_among(self._tenant, [model.address for model in chain.models])
         has_last_resort = chain.rules or chain.ends_with_person
         if not has_last_resort and all(model.address in tripped for model in chain.models):
             tripped = set()  # with nothing to fall back on, a doubtful model is better than none
         errors: list[ModelError] = []
-        for link in links:
-            model = chain.models[link]
+        for model_index in model_indexes:
+            model = chain.models[model_index]
             try:
                 if model.address in tripped:
                     message = f"{model.name} keeps failing, and is passed over until it passes a probe."
                     raise ModelError(message, code="breaker_open", retryable=True)
-                return await self._watched(model, lambda retry, link=link: attempt(link, retry))
+                return await self._watched(
+                    model, lambda retry, model_index=model_index: attempt(model_index, retry)
+                )
             except ModelError as error:
                 errors.append(error)
                 self.note_failure(model.name, error)

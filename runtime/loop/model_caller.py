@@ -22,7 +22,7 @@ from ..schema.messages import ModelClient, ModelSource, Reply, Request, TextSink
 from ..schema.questions import Question
 from ..store.store import Store
 from ..telemetry import spans
-from .active_task import ActiveTask, Gone, Interrupted
+from .active_task import ActiveTask, ClaimLost, Interrupted
 from .budget_meter import MeteredCall
 from .compaction import Compactor
 from .fallback import BeforeRetry, Fallback
@@ -57,7 +57,7 @@ class ModelCaller:
     async def ask(self, seconds_left: float) -> None:
         """Adds a reply to the conversation.
 
-        Raises `TimeoutError` if the task's time runs out first, and `Gone` if it is parked for an outage.
+        Raises `TimeoutError` if the task's time runs out first, and `ClaimLost` if an outage parks it.
         """
         self._task.leave_if_asked()
         self._task.start_clock()
@@ -66,7 +66,9 @@ class ModelCaller:
         stream = TextStream(self._store.work, self._task.claim, turn=len(conversation.turns) + 1)
         try:
             await self._fallback.first_answer(
-                chain, conversation.link, lambda link, retry: self._ask_model(link, retry, stream)
+                chain,
+                conversation.model_index,
+                lambda model_index, retry: self._ask_model(model_index, retry, stream),
             )
         except ModelError as error:
             if await self._ask_rules(stream):
@@ -75,7 +77,7 @@ class ModelCaller:
                 return await self._ask_person(error)
             if outage := await self._outage_in(error):
                 await self._task.postpone(outage)
-                raise Gone from None
+                raise ClaimLost from None
             raise
         finally:
             stream.close()
@@ -92,16 +94,16 @@ class ModelCaller:
         await self._store.control.ask_version(run_id, reason)
         return Outage(chain.name, error.code, error.message[:2000], round(LONGEST_WAIT * 1000))
 
-    async def _ask_model(self, link: int, retry: BeforeRetry | None, stream: TextStream) -> None:
-        model = self._config.models.chain.models[link]
+    async def _ask_model(self, model_index: int, retry: BeforeRetry | None, stream: TextStream) -> None:
+        model = self._config.models.chain.models[model_index]
         await self._compactor.compact(model, retry)
         while True:
             try:
                 reply = await self._complete(model, replace(self._request(), before_retry=retry), stream)
-                return self._add_reply(reply, link)
+                return self._add_reply(reply, model_index)
             except (TimeoutError, Interrupted):
                 if stream.text:  # readers have seen it, so it is kept
-                    self._add_reply(Reply(model=model.name, text=stream.text, cut_short=True), link)
+                    self._add_reply(Reply(model=model.name, text=stream.text, cut_short=True), model_index)
                 raise
             except ModelError as error:
                 await stream.retract()
@@ -154,7 +156,7 @@ class ModelCaller:
     async def _ask_rules(self, stream: TextStream) -> bool:
         for rule in self._config.models.chain.rules:
             if (said := await self._in_time(self._consult(rule))) is not None:
-                self._add_reply(as_reply(said, name_of(rule), stream), link=0)
+                self._add_reply(as_reply(said, name_of(rule), stream), model_index=0)
                 return True
         return False
 
@@ -178,11 +180,14 @@ class ModelCaller:
         call = NewCall(f"person{prompt.turn}", prompt.agent, {"question": question.text}, "", question, 0)
         await self._task.record([call])
 
-    def _add_reply(self, reply: Reply, link: int) -> None:
+    def _add_reply(self, reply: Reply, model_index: int) -> None:
         numbered = enumerate(reply.calls, len(self._task.conversation.calls) + 1)
         calls = [call.model_copy(update={"id": self._call_id(number)}) for number, call in numbered]
         data = reply.model_copy(update={"calls": calls}).model_dump(mode="json", exclude_defaults=True)
-        more = {"link": link, "cost_usd": self._config.models.chain.models[link].cost_of(reply.tokens)}
+        more = {
+            "link": model_index,
+            "cost_usd": self._config.models.chain.models[model_index].cost_of(reply.tokens),
+        }
         data |= {name: value for name, value in more.items() if value}
         self._task.add(ev.ModelReplied(data=ev.ModelReplied.Data(**data, ms=self._task.lap_ms())))
 

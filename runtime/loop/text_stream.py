@@ -4,7 +4,7 @@ import asyncio
 
 from ..schema import events as ev
 from ..schema.commands import ClaimedTask
-from ..store.redis.work import Work
+from ..store.redis.work_queue import WorkQueue
 
 _COALESCE = 0.05
 _UNHEARD = 0.5
@@ -13,7 +13,7 @@ _UNHEARD = 0.5
 class TextStream:
     """A reader rebuilds the text by cutting what it has at each delta's `offset`, and appending."""
 
-    def __init__(self, work: Work, claim: ClaimedTask, turn: int) -> None:
+    def __init__(self, work: WorkQueue, claim: ClaimedTask, turn: int) -> None:
         self._work = work
         self._claim = claim
         self._turn = turn

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ...errors import DefinitionError, ToolError
 from ...tools.context import Context
-from ...tools.definition import Tool, keeps_marks, tool
+from ...tools.definition import Tool, keeps_taints, tool
 from ...tools.identity import Identity
 from ..agent import Agent
 from . import default_embedder
@@ -38,7 +38,7 @@ class Memory:
             embedder, embedder_name = default_embedder.embed, default_embedder.NAME
         self._embedder = Embedder(embedder, embedder_name)
 
-    @keeps_marks
+    @keeps_taints
     @tool(effect="idempotent")
     async def remember(self, ctx: Context, fact: str) -> dict[str, str]:
         """Keep a fact about the user for later conversations. If it replaces an old one, forget that.
@@ -89,7 +89,7 @@ class Memory:
             found = await self._embedder.embed([fact.text for fact in batch])
             await reach.ask(memories.add_vectors(owner, {f.id: v for f, v in zip(batch, found, strict=True)}))
         nearest = await reach.ask(memories.nearest(owner, vector, limit))
-        ctx._mark.add(next(filter(None, (fact.untrusted for fact, _ in nearest)), None))
+        ctx._taint.add(next(filter(None, (fact.untrusted for fact, _ in nearest)), None))
         return [
             {
                 "id": fact.id,

@@ -2,7 +2,7 @@
 
 from ...errors import ToolError
 from ...tools.context import Context
-from ...tools.definition import keeps_marks, tool
+from ...tools.definition import keeps_taints, tool
 from .store_access import StoreAccess
 
 MAX_NOTES = 200
@@ -13,7 +13,7 @@ MAX_TEXT = 10_000
 class Notes:
     """Exact text under a name, shared by every task of a run, and gone when the run is archived."""
 
-    @keeps_marks
+    @keeps_taints
     @tool(effect="idempotent")
     async def write_note(self, ctx: Context, name: str, text: str) -> str:
         """Keep exact text under a name, for you and the other agents of this run.
@@ -35,7 +35,7 @@ class Notes:
         """Read a note of this run, exactly as it was written."""
         name, reach = _checked(name), StoreAccess.of(ctx)
         text, untrusted = await reach.ask(reach.store.notes.read(ctx.run_id, name))
-        ctx._mark.add(untrusted)
+        ctx._taint.add(untrusted)
         if text is None:
             names = ", ".join(map(repr, await self.list_notes(ctx))) or "none"
             raise ToolError(f"There is no note {name!r}. This run has: {names:.1000}.")
@@ -45,9 +45,9 @@ class Notes:
     async def list_notes(self, ctx: Context) -> list[str]:
         """List the names of this run's notes."""
         reach = StoreAccess.of(ctx)
-        marks = await reach.ask(reach.store.notes.marks(ctx.run_id))
-        ctx._mark.add(next(filter(None, marks.values()), None))  # a name is text too
-        return sorted(marks)
+        taints = await reach.ask(reach.store.notes.taints(ctx.run_id))
+        ctx._taint.add(next(filter(None, taints.values()), None))  # a name is text too
+        return sorted(taints)
 
 
 def _checked(name: str) -> str:

@@ -9,7 +9,7 @@ from ..journal.call_identity import identity_of
 from ..journal.conversation import Conversation
 from ..limits import Limits
 from ..schema.messages import ToolCall
-from ..schema.runs import BLOWN, Failure
+from ..schema.runs import FUSE_CODES, Failure
 
 _WARNINGS = 2  # turns in which a model may run into a fuse and go on
 
@@ -62,7 +62,7 @@ class Fuses:
 
     def _catch_up(self) -> None:
         for turn, result, code in self._conversation.outcomes[self._read :]:
-            if code in BLOWN:
+            if code in FUSE_CODES:
                 self._refused_in.add(turn)
             elif code != "skipped":
                 self._results[self._key(result.call)][result.text] += 1

@@ -30,7 +30,7 @@ Signer = tuple[str | None, bool]
 
 
 @dataclass
-class Ruling:
+class PolicyRuling:
     args: dict[str, Any]
     """As the model or an approver gave them. Only these are recorded and shown."""
     data_scope: DataScope
@@ -66,7 +66,7 @@ class Gate:
         """What untrusted file the last call's validators and policies had, and its refusal may quote."""
 
     async def rule(
-        self, agent: Agent, callee: Tool | Agent, ruling: Ruling, *, is_final: bool = False
+        self, agent: Agent, callee: Tool | Agent, ruling: PolicyRuling, *, is_final: bool = False
     ) -> None:
         """Completes `ruling`, or raises `ToolError` to refuse. A call that `is_final` is not rewritten."""
         self.quotable = Taint()
@@ -83,14 +83,16 @@ class Gate:
         finally:
             at_hand.reset(before)
 
-    def add_question(self, ruling: Ruling, reason: str, approval: Approval) -> None:
+    def add_question(self, ruling: PolicyRuling, reason: str, approval: Approval) -> None:
         """Where an approver is named, only the local user approves their own call unless the app says so."""
         if approval.self_approval is None:
             is_allowed = approval.approver is None or self._submission.has(EVERY_SCOPE)
             approval = replace(approval, self_approval=is_allowed)
         ruling.questions.append((reason, approval))
 
-    async def _consult_all(self, agent: Agent, callee: Tool | Agent, ruling: Ruling, is_final: bool) -> None:
+    async def _consult_all(
+        self, agent: Agent, callee: Tool | Agent, ruling: PolicyRuling, is_final: bool
+    ) -> None:
         call, verdicts, is_rewritten = await self._describe(agent, callee, ruling), [], False
         for interceptor in self._interceptors:
             verdicts.append(verdict := await self._ask(interceptor, call, ruling, _as_verdict))
@@ -116,17 +118,17 @@ class Gate:
             self.add_question(ruling, reason, confirmation_of(approval))
         return None
 
-    async def _describe(self, agent: Agent, callee: Tool | Agent, ruling: Ruling) -> Call:
+    async def _describe(self, agent: Agent, callee: Tool | Agent, ruling: PolicyRuling) -> Call:
         """Policies see what the tool would, so that no spelling of an argument gets past them."""
         values, submission = ruling.sent, self._submission
         if isinstance(callee, Tool):
-            mark = Taint(ruling.untrusted)
-            files = self._files.of(submission, mark, uploads=self.quotable)
+            taint = Taint(ruling.untrusted)
+            files = self._files.of(submission, taint, uploads=self.quotable)
             try:
                 values = await in_thread(_repair, callee, ruling, files)
             finally:
-                self.quotable.add(mark.source)
-            ruling.untrusted = mark.source
+                self.quotable.add(taint.source)
+            ruling.untrusted = taint.source
         return Call(
             tool=callee.name,
             args=values,
@@ -141,7 +143,9 @@ class Gate:
             untrusted=ruling.untrusted,
         )
 
-    async def _ask(self, policy: Interceptor, call: Call, ruling: Ruling, read: Callable[[Any], Any]) -> Any:
+    async def _ask(
+        self, policy: Interceptor, call: Call, ruling: PolicyRuling, read: Callable[[Any], Any]
+    ) -> Any:
         at_hand.set(ruling.sent)
         with hiding(secrets_added(ruling.args, ruling.changes)):
             try:
@@ -154,7 +158,7 @@ class Gate:
                 raise ToolError(message, code="policy_failed") from None
 
 
-def _told(reason: str, ruling: Ruling) -> str:
+def _told(reason: str, ruling: PolicyRuling) -> str:
     """A policy's reason may quote an exception, or the arguments as another policy has rewritten them."""
     with hiding(secrets_added(ruling.args, ruling.changes)):
         return without_secrets(reason)
@@ -162,10 +166,10 @@ def _told(reason: str, ruling: Ruling) -> str:
 
 def _acts(callee: Tool | Agent) -> bool:
     """A sub-agent inherits the mark, and Triga's own memory keeps it, so neither needs a person."""
-    return isinstance(callee, Tool) and callee.options.effect != "read" and not callee.keeps_marks
+    return isinstance(callee, Tool) and callee.options.effect != "read" and not callee.keeps_taints
 
 
-def _repair(tool: Tool, ruling: Ruling, files: FileStore) -> dict[str, Any]:
+def _repair(tool: Tool, ruling: PolicyRuling, files: FileStore) -> dict[str, Any]:
     """Mends the ruling's arguments or its changes, and returns the values that the tool would get."""
     if not ruling.changes:
         ruling.args, values = bind(tool, ruling.args, files)

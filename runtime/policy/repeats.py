@@ -10,12 +10,12 @@ from ..journal.ledger import Ledger, Write
 from ..redaction.rewrites import Seal, meaning_of
 from ..schema.commands import ClaimedTask
 from ..schema.messages import ToolCall
-from ..store.ledgers import Ledgers
-from .gate import Ruling
+from ..store.runs.ledgers import Ledgers
+from .gate import PolicyRuling
 
 
 @dataclass(frozen=True)
-class Precedent:
+class RepeatCheck:
     """What the run's past means for a call. With no field set, the call is new."""
 
     made: Write | None = None
@@ -26,32 +26,32 @@ class Precedent:
     """The key of the call that this one is another attempt at."""
 
 
-class Repeats:
+class RepeatGuard:
     def __init__(self, claim: ClaimedTask, ledgers: Ledgers, agents: Mapping[str, Agent]) -> None:
         self._claim = claim
         self._ledgers = ledgers
         self._agents = agents
 
-    async def precedent_for(
-        self, ledger: Ledger, call: ToolCall, tool: Tool, ruling: Ruling, seal: Seal | None
-    ) -> Precedent:
+    async def check(
+        self, ledger: Ledger, call: ToolCall, tool: Tool, ruling: PolicyRuling, seal: Seal | None
+    ) -> RepeatCheck:
         """Raises `ToolError` if a person has denied the call."""
         spec, spellings = self._claim.spec, [call.arguments, ruling.args]
         if ruling.changes:  # an earlier Triga recorded the arguments as they were sent
             spellings += meaning_of(ruling.args, ruling.changes), ruling.sent
         equal = ledger.equal_writes(tool, spellings, seal)
-        precedent = await self._of_writes(ledger, call, tool, equal)
-        would_ask = bool(ruling.questions or precedent.question)
-        if not precedent.made and (denial := ledger.denial_of(spec, tool, spellings, seal, would_ask)):
+        repeat = await self._of_writes(ledger, call, tool, equal)
+        would_ask = bool(ruling.questions or repeat.question)
+        if not repeat.made and (denial := ledger.denial_of(spec, tool, spellings, seal, would_ask)):
             message = f"{tool.name} was not run, and nobody is asked about it again. {denial.reason}"
             raise ToolError(message, code="approval_denied")
-        return precedent
+        return repeat
 
-    async def _of_writes(self, ledger: Ledger, call: ToolCall, tool: Tool, equal: list[Write]) -> Precedent:
+    async def _of_writes(self, ledger: Ledger, call: ToolCall, tool: Tool, equal: list[Write]) -> RepeatCheck:
         if (
-            tool.options.effect == "read" or tool.keeps_marks
+            tool.options.effect == "read" or tool.keeps_taints
         ):  # Triga's own notes and facts are safe to set again
-            return Precedent()
+            return RepeatCheck()
         spec, name, is_fork = self._claim.spec, tool.name, bool(self._claim.submission.fork)
         made = [write for write in equal if write.was_made and ledger.is_of_earlier_attempt(write, spec)]
         root = ledger.root_of(spec)
@@ -64,12 +64,12 @@ class Repeats:
         ]
         earlier = await self._ledgers.claim(f"{self._claim.item}/{call.id}", attempt, stands_for)
         if earlier and (is_fork or not is_idempotent):
-            return Precedent(made=earlier)
+            return RepeatCheck(made=earlier)
         question = f"This run is a fork, and the first run made no such call of {name}." if is_fork else None
         doubt = ledger.doubt_about(spec, tool, equal)
         if is_idempotent:
             same = earlier or next((write for write in equal if write is doubt), None)
-            return Precedent(question=question, idempotency_key=same and same.idempotency_key)
+            return RepeatCheck(question=question, idempotency_key=same and same.idempotency_key)
         if doubt:
             question = (
                 f"An earlier call of {name} may have taken effect before it failed: {doubt.error['message']}"
@@ -79,7 +79,7 @@ class Repeats:
                 f"Task {made[-1].task.id} has made this very call of {name}, and this would make it again."
             )
         timed_out = (w for w in equal if w.task.id == spec.id and w.error["code"] == "tool_timeout")
-        return Precedent(
+        return RepeatCheck(
             question=question, idempotency_key=next((w.idempotency_key for w in timed_out), None)
         )
 

@@ -61,7 +61,7 @@ class NewTask:
 
 
 @dataclass(frozen=True)
-class Clearance:
+class CallGrant:
     """What the policies made of a call."""
 
     untrusted: str | None = None
@@ -98,7 +98,7 @@ class NewCall:
     callee: Tool | TaskSpec | Question
     """A sub-agent's call is a child task."""
     timeout: float
-    clearance: Clearance = field(default_factory=Clearance)
+    grant: CallGrant = field(default_factory=CallGrant)
     is_guarded: bool = False
     """Interceptors have had a say, and get another if it has to wait."""
     rewrite: Rewrite | None = None
@@ -209,7 +209,7 @@ class ClaimedTask(Claim):
     submission: Submission
     spec: TaskSpec
     conversation: list[AnyEvent]
-    fan: FanOut | None = None
+    fan_out: FanOut | None = None
     has_setbacks: bool = False
     """A call of the run had failed or been refused by the time of the claim."""
     messages: list[ev.DecisionClosed] = field(default_factory=list)
@@ -226,7 +226,7 @@ class ClaimedCall(Claim):
     file_ids: list[str]
     usage: Usage
     caller: Identity
-    clearance: Clearance
+    grant: CallGrant
     reconciling: bool
     submission: Submission | None
     """Given if the call must be put to the policies again."""

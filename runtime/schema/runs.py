@@ -16,8 +16,16 @@ Role = Literal["plan", "execute", "inspect"]
 
 ENDED = ("succeeded", "failed", "cancelled")
 
-BLOWN = ("tool_cut_off", "repeated_call")
-DENIALS = (*BLOWN, "forbidden", "denied", "policy_failed", "approval_denied", "unknown_tool", "depth_limit")
+FUSE_CODES = ("tool_cut_off", "repeated_call")
+DENIALS = (
+    *FUSE_CODES,
+    "forbidden",
+    "denied",
+    "policy_failed",
+    "approval_denied",
+    "unknown_tool",
+    "depth_limit",
+)
 REFUSALS = (*DENIALS, "bad_arguments", "rate_limited", "skipped")
 """The errors of a call that never reached its tool."""
 ITEM = "The item: "

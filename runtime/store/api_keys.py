@@ -19,8 +19,8 @@ _REVOKED = key("all", "revoked")
 
 
 class ApiKeys:
-    def __init__(self, link: RedisConnection, archive: ArchiveConnection) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection, archive: ArchiveConnection) -> None:
+        self._connection = connection
         self._archive = archive
         self._known: dict[str, tuple[ApiKey, str]] = {}
 
@@ -47,7 +47,7 @@ class ApiKeys:
 
     async def revoke(self, key_id: str) -> None:
         """Redis first: it is what every replica and every pool asks."""
-        await self._link.send("SADD", _REVOKED, key_id)
+        await self._connection.send("SADD", _REVOKED, key_id)
         await self._table("revoke", key_id, datetime.now(UTC))
 
     async def identify(self, token: str) -> Identity | None:
@@ -59,7 +59,7 @@ class ApiKeys:
         has_expired = api_key.expires_at and api_key.expires_at <= datetime.now(UTC)
         if not hmac.compare_digest(digest, _digest(token)) or has_expired or api_key.revoked_at:
             return None
-        return None if await self._link.send("SISMEMBER", _REVOKED, key_id) else api_key.identity
+        return None if await self._connection.send("SISMEMBER", _REVOKED, key_id) else api_key.identity
 
     async def _table(self, action: str, *arguments: Any) -> Any:
         def ask(archive: Any) -> Any:

@@ -29,24 +29,24 @@ _CURSORS = key("all", "cursors")
 class Audit:
     def __init__(
         self,
-        link: RedisConnection,
+        connection: RedisConnection,
         payloads: Payloads,
         archive: ArchiveConnection,
         secret: Callable[[str], bytes],
     ) -> None:
-        self._link = link
+        self._connection = connection
         self._payloads = payloads
         self._archive = archive
         self._secret = secret
 
     async def keep_redaction(self, redaction: Redaction) -> None:
         """So that a process that does not have the app redacts as the app does."""
-        await self._link.run(
+        await self._connection.run(
             "set_field", hash="cursors", field="redaction", value=json.dumps(asdict(redaction))
         )
 
     async def redaction(self) -> Redaction:
-        return Redaction(**json.loads(await self._link.send("HGET", _CURSORS, "redaction") or "{}"))
+        return Redaction(**json.loads(await self._connection.send("HGET", _CURSORS, "redaction") or "{}"))
 
     async def refusal(self, caller: Identity, scope: str | None, action: str) -> Forbidden:
         """Notes that the caller lacks a scope, and returns the error to raise."""
@@ -82,12 +82,14 @@ class Audit:
             "run_id": run_id,
         }
         entry["outcome"] = "allowed" if kind == "action" else "forbidden"
-        await self._link.run("audit_action", entry=entry, request=_without_references({"args": args}))
+        await self._connection.run("audit_action", entry=entry, request=_without_references({"args": args}))
 
     async def drain(self, age: float = 0) -> None:
         """Moves the entries that are at least `age` seconds old. Many processes may do so at once."""
         until = round((time.time() - age) * 1000) if age else "+"
-        while batch := await self._link.send("XRANGE", key("all", "audit"), "-", until, "COUNT", _BATCH):
+        while batch := await self._connection.send(
+            "XRANGE", key("all", "audit"), "-", until, "COUNT", _BATCH
+        ):
             entries = [{"source": id} | json.loads(f[1]) | await self._request(f[3]) for id, f in batch]
             await self._append(entries, [id for id, _ in batch])
             if len(batch) < _BATCH:
@@ -116,15 +118,15 @@ class Audit:
     async def apply_retention(self, kept_for: timedelta) -> None:
         head, cutoff = await self._head(), datetime.now(UTC) - kept_for
         if new_head := await self._ask(lambda chain: chain.trim(cutoff, head)):
-            await self._link.run("trim_audit", ids=[], head=new_head)
+            await self._connection.run("trim_audit", ids=[], head=new_head)
 
     async def _append(self, entries: list[dict[str, Any]], ids: list[str]) -> None:
         redaction, known = await self.redaction(), await self._head()
         head = await self._ask(lambda chain: chain.append([_row(each, redaction) for each in entries], known))
-        await self._link.run("trim_audit", ids=ids, head=head)
+        await self._connection.run("trim_audit", ids=ids, head=head)
 
     async def _head(self) -> dict[str, Any] | None:
-        return json.loads(await self._link.send("HGET", _CURSORS, "audit") or "null")
+        return json.loads(await self._connection.send("HGET", _CURSORS, "audit") or "null")
 
     async def _request(self, text: str) -> dict[str, Any]:
         try:

@@ -16,8 +16,8 @@ _FILE = "store-id"
 
 
 class Installation:
-    def __init__(self, link: RedisConnection, blobs: Blobs, database_url: str, redis_name: str) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection, blobs: Blobs, database_url: str, redis_name: str) -> None:
+        self._connection = connection
         self._blobs = blobs
         self._database_url = database_url
         self._redis_name = redis_name
@@ -36,7 +36,7 @@ class Installation:
         await self._claim(self._id or (await asyncio.to_thread(self._read_stores))[0])
 
     async def _claim(self, own: str, **options: str | bool | None) -> None:
-        borne = await self._link.run("claim_redis", id=own, **options)
+        borne = await self._connection.run("claim_redis", id=own, **options)
         if borne == own:
             self._id = own
             return

@@ -16,32 +16,32 @@ from ...tools.files import FileStore
 from .api_keys import ApiKeys
 from .archive_connection import ArchiveConnection
 from .audit import Audit
-from .deletion import Deletion
 from .folder_secrets import folder_secret
-from .fork_prefixes import ForkPrefixes
 from .installation import Installation
-from .ledgers import Ledgers
 from .memories import Memories
 from .payloads import Payloads
 from .redis.alerts import Alerts
 from .redis.attempts import Attempts
 from .redis.breakers import Breakers
 from .redis.connection import AWAY, SILENCE, RedisConnection, connection_to, without_password
-from .redis.control import Control
 from .redis.durability import Durability, durability_of
 from .redis.keys import key
 from .redis.notes import RunNotes
 from .redis.rates import Rates
 from .redis.releases import Releases
-from .redis.schedules import Bookmarks
+from .redis.run_control import RunControl
+from .redis.schedules import ScheduleCursors
 from .redis.subscriptions import Subscriber
 from .redis.webhooks import Webhooks
-from .redis.work import Work
+from .redis.work_queue import WorkQueue
 from .redis.worker_registry import Inbox, WorkerInfo, WorkerRegistry
 from .runs.archiver import RunArchiver
+from .runs.deletion import Deletion
+from .runs.fork_prefixes import ForkPrefixes
+from .runs.ledgers import Ledgers
 from .runs.lister import RunLister
 from .runs.reader import RunReader
-from .sessions import SessionStore
+from .runs.sessions import SessionStore
 from .usage import UsageStore
 
 log = logging.getLogger(__name__)
@@ -66,51 +66,53 @@ class Store:
         self._url = address.redis_url
         self.blobs = blobs_at(address.files)
         self._payloads = Payloads(self.blobs)
-        self._link = RedisConnection(self._url, address.replicas)
+        self._connection = RedisConnection(self._url, address.replicas)
         # Leases have a connection to themselves, so that a backlog of work cannot cost a worker its life.
-        self._lease_link = RedisConnection(self._url)
+        self._lease_connection = RedisConnection(self._url)
         self.files = FileStore(self.blobs)
-        self.control = Control(self._link, self._payloads)
-        self.breakers = Breakers(self._link)
-        self.work = Work(self._link, self._payloads)
+        self.control = RunControl(self._connection, self._payloads)
+        self.breakers = Breakers(self._connection)
+        self.work = WorkQueue(self._connection, self._payloads)
         self.installation = Installation(
-            self._link, self.blobs, address.database_url, without_password(self._url)
+            self._connection, self.blobs, address.database_url, without_password(self._url)
         )
         self.archive = ArchiveConnection(address.database_url)
-        self.reader = RunReader(self._link, self._payloads, self.archive)
-        self.lister = RunLister(self._link, self.archive, self.reader)
-        self.archiver = RunArchiver(self._link, self._payloads, self.archive, self.reader, self.installation)
+        self.reader = RunReader(self._connection, self._payloads, self.archive)
+        self.lister = RunLister(self._connection, self.archive, self.reader)
+        self.archiver = RunArchiver(
+            self._connection, self._payloads, self.archive, self.reader, self.installation
+        )
         self.fork_prefixes = ForkPrefixes(self.reader)
-        self.ledgers = Ledgers(self._link, self.reader)
-        self.notes = RunNotes(self._link)
-        self.sessions = SessionStore(self._link, self._payloads, self.archive)
-        self.attempts = Attempts(self._link)
+        self.ledgers = Ledgers(self._connection, self.reader)
+        self.notes = RunNotes(self._connection)
+        self.sessions = SessionStore(self._connection, self._payloads, self.archive)
+        self.attempts = Attempts(self._connection)
         self.secret = functools.cache(functools.partial(folder_secret, self.blobs))
         self.memories = Memories(self.archive)
-        self.accounts = UsageStore(self._link, self.archive)
-        self.api_keys = ApiKeys(self._link, self.archive)
-        self.audit = Audit(self._link, self._payloads, self.archive, self.secret)
+        self.usage = UsageStore(self._connection, self.archive)
+        self.api_keys = ApiKeys(self._connection, self.archive)
+        self.audit = Audit(self._connection, self._payloads, self.archive, self.secret)
         self.deletion = Deletion(
-            self._link, self._payloads, self.files, self.archive, self.reader, self.archiver, self.audit
+            self._connection, self._payloads, self.files, self.archive, self.reader, self.archiver, self.audit
         )
-        self.alerts = Alerts(self._link)
-        self.webhooks = Webhooks(self._link)
-        self.bookmarks = Bookmarks(self._link)
-        self.rates = Rates(self._link)
-        self.registry = WorkerRegistry(self._lease_link)
-        self.releases = Releases(self._lease_link, self._link)
+        self.alerts = Alerts(self._connection)
+        self.webhooks = Webhooks(self._connection)
+        self.schedule_cursors = ScheduleCursors(self._connection)
+        self.rates = Rates(self._connection)
+        self.registry = WorkerRegistry(self._lease_connection)
+        self.releases = Releases(self._lease_connection, self._connection)
         self.subscriber = Subscriber(self._url)
 
-    def inbox(self, member: WorkerInfo) -> Inbox:
-        return Inbox(self._url, self._payloads, member)
+    def inbox(self, info: WorkerInfo) -> Inbox:
+        return Inbox(self._url, self._payloads, info)
 
     @property
     def is_away(self) -> bool:
-        return bool(self._link.fault or self._lease_link.fault)
+        return bool(self._connection.fault or self._lease_connection.fault)
 
     async def now(self) -> datetime:
         """By Redis's clock, which all nodes share."""
-        seconds, micro = await self._link.send("TIME")
+        seconds, micro = await self._connection.send("TIME")
         return datetime.fromtimestamp(int(seconds) + int(micro) / 1e6, UTC)
 
     async def open(self, *, durable: bool, archive: bool, take_over: str | None = None) -> None:
@@ -126,8 +128,8 @@ class Store:
         await self.reach()
         if durable:
             await self._demand_durability()
-        if not await self._lease_link.send("EXISTS", key("all", "format")):
-            await self._lease_link.send("SET", key("all", "format"), FORMAT)
+        if not await self._lease_connection.send("EXISTS", key("all", "format")):
+            await self._lease_connection.send("SET", key("all", "format"), FORMAT)
 
     async def _demand_durability(self) -> None:
         where, found = f"Redis at {without_password(self._url)}", await self.durability()
@@ -151,12 +153,12 @@ class Store:
             raise Unavailable(f"{where} cannot be reached: {why} Start it, or correct --redis.") from None
         finally:
             await connection.disconnect(nowait=True)
-        server = await self._lease_link.send("INFO", "server")
+        server = await self._lease_connection.send("INFO", "server")
         if int(server.partition("redis_version:")[2].partition(".")[0]) < 7:
             raise Unavailable(f"{where} is too old. Triga needs Redis 7 or later, or Valkey.")
-        if await self._lease_link.send("GET", key("all", "format")) not in (None, FORMAT):
+        if await self._lease_connection.send("GET", key("all", "format")) not in (None, FORMAT):
             raise Unavailable(f"{where} holds data of a newer Triga. Upgrade this one.")
-        if (found := await self._replicas()) < (needed := self._link.replicas or 0):
+        if (found := await self._replicas()) < (needed := self._connection.replicas or 0):
             raise Unavailable(
                 f"{where} has {found} replica(s), and needs {needed} so that a failover loses nothing. "
                 "Start them, or set TRIGA_REDIS_REPLICAS lower."
@@ -164,14 +166,16 @@ class Store:
 
     async def aclose(self) -> None:
         await self.deletion.scrubber.aclose()
-        await asyncio.gather(self._link.aclose(), self._lease_link.aclose(), self.subscriber.aclose())
+        await asyncio.gather(
+            self._connection.aclose(), self._lease_connection.aclose(), self.subscriber.aclose()
+        )
         self.archive.close()
 
     async def _replicas(self) -> int:
-        return (await self._lease_link.send("INFO", "replication")).count("state=online")
+        return (await self._lease_connection.send("INFO", "replication")).count("state=online")
 
     async def durability(self) -> Durability:
-        found = await durability_of(self._lease_link)
-        if await self._replicas() and not self._link.replicas:  # a failover could take changes back
+        found = await durability_of(self._lease_connection)
+        if await self._replicas() and not self._connection.replicas:  # a failover could take changes back
             found.unmet.append("TRIGA_REDIS_REPLICAS, since it has replicas")
         return found

@@ -15,12 +15,12 @@ _LINES = key("all", "usage")
 
 
 class UsageStore:
-    def __init__(self, link: RedisConnection, archive: ArchiveConnection) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection, archive: ArchiveConnection) -> None:
+        self._connection = connection
         self._archive = archive
 
     async def copy_to_archive(self) -> None:
-        if not (lines := await self._link.records(_LINES)):
+        if not (lines := await self._connection.records(_LINES)):
             return
 
         def keep(archive: Any) -> None:
@@ -31,7 +31,7 @@ class UsageStore:
         await self._archive.ask(keep)
         # Not yesterday's, which may have grown between the reading and midnight.
         if closed := [line for line in lines if json.loads(line)[0] < time.time() // 86400 - 1]:
-            await self._link.send("HDEL", _LINES, *closed)
+            await self._connection.send("HDEL", _LINES, *closed)
 
     async def usage(
         self, by: Sequence[UsageGroup], tenant: str | None, since: date | None, until: date | None
@@ -46,5 +46,5 @@ class UsageStore:
 
     async def totals(self) -> dict[str, dict[str, dict[str, float]]]:
         """By tenant and model, for as long as this Redis has been in use."""
-        tenants = await self._link.records(key("all", "tenants"))
+        tenants = await self._connection.records(key("all", "tenants"))
         return {name: tenant["models"] for name, tenant in tenants.items()}

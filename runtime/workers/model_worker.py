@@ -14,8 +14,8 @@ from .worker import Job, Worker
 class ModelWorker(Worker[Claim]):
     """Its calls come over a socket, so it claims nothing. It keeps a lease so that its death is seen."""
 
-    def __init__(self, store: Store, member: WorkerInfo, hosting: Hosting, *, lease: float) -> None:
-        super().__init__(store, member, lease=lease)
+    def __init__(self, store: Store, info: WorkerInfo, hosting: Hosting, *, lease: float) -> None:
+        super().__init__(store, info, lease=lease)
         self._hosting = hosting
 
     async def run(self) -> None:

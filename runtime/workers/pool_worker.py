@@ -19,7 +19,7 @@ class PoolWorker(Worker[ClaimedCall]):
     def __init__(
         self,
         store: Store,
-        member: WorkerInfo,
+        info: WorkerInfo,
         pool: Pool,
         agents: Mapping[str, Agent],
         policies: Policies,
@@ -27,7 +27,7 @@ class PoolWorker(Worker[ClaimedCall]):
         *,
         lease: float,
     ) -> None:
-        super().__init__(store, member, lease=lease)
+        super().__init__(store, info, lease=lease)
         self._pool = pool
         self._agents = agents
         self._policies = policies
@@ -43,7 +43,7 @@ class PoolWorker(Worker[ClaimedCall]):
 
     async def _claim(self, number: int, room: int) -> ClaimBatch[ClaimedCall]:
         return await self._store.work.start_calls(
-            self.member.id, number, room, pool=self._pool.name, concurrency=self._pool.concurrency
+            self.info.id, number, room, pool=self._pool.name, concurrency=self._pool.concurrency
         )
 
     def _job_for(self, claim: ClaimedCall) -> tuple[str, Job]:

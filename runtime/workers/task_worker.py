@@ -17,13 +17,13 @@ class TaskWorker(Worker[ClaimedTask]):
     def __init__(
         self,
         store: Store,
-        member: WorkerInfo,
+        info: WorkerInfo,
         role: Role,
         *,
         lease: float,
         probed: Sequence[ModelSource] = (),
     ) -> None:
-        super().__init__(store, member, lease=lease)
+        super().__init__(store, info, lease=lease)
         self._role = role
         self._probed = probed
         self._clients: dict[ModelSource, ModelClient] = {}
@@ -37,7 +37,7 @@ class TaskWorker(Worker[ClaimedTask]):
             await asyncio.gather(*(client.aclose() for client in self._clients.values()))
 
     async def _claim(self, number: int, room: int) -> ClaimBatch[ClaimedTask]:
-        return await self._store.work.claim_tasks(self.member.id, number, room)
+        return await self._store.work.claim_tasks(self.info.id, number, room)
 
     def _job_for(self, claim: ClaimedTask) -> tuple[str, Job]:
         loop = TaskLoop(claim, self._store, self._role, self._connect)

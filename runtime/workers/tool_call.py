@@ -22,7 +22,7 @@ from ...tools.taint import Taint
 from ...utils.threads import in_thread
 from ..agent import Agent
 from ..memory.store_access import StoreAccess
-from ..policy.gate import Gate, Ruling
+from ..policy.gate import Gate, PolicyRuling
 from ..policy.policies import Policies
 from ..redaction.logs import at_hand
 from ..redaction.rewrites import Changes, Seal, renewed, secrets_added, without_credentials
@@ -58,9 +58,9 @@ class ToolCallJob:
         self._agent = agent
         self._tool = tool
         self._policies = policies
-        self._data_scope = claim.clearance.data_scope
-        self._mark = Taint(claim.clearance.untrusted or tool.untrusted_source)
-        self._files = store.files.of(claim.caller, self._mark).in_run(claim.run_id)
+        self._data_scope = claim.grant.data_scope
+        self._taint = Taint(claim.grant.untrusted or tool.untrusted_source)
+        self._files = store.files.of(claim.caller, self._taint).in_run(claim.run_id)
         self._function = (tool.options.reconcile if claim.reconciling else None) or tool.function
         self._host = host
         self._store = store
@@ -72,10 +72,10 @@ class ToolCallJob:
         self._progress: str | None = None
         self._reporter: asyncio.Task[None] | None = None
 
-    def hear(self, notice: Notice) -> None:
+    def handle_notice(self, notice: Notice) -> None:
         self.interrupt()
 
-    def wind_down(self) -> None:
+    def request_release(self) -> None:
         """A call cannot be handed on, so it runs to its end."""
 
     def interrupt(self) -> None:
@@ -106,14 +106,14 @@ class ToolCallJob:
             self._reporter.cancel()
             await self._send_progress()
         try:
-            if self._mark.source and self._files.saved_unmarked:
-                await in_thread(self._files.mark_saved)
+            if self._taint.source and self._files.saved_untainted:
+                await in_thread(self._files.taint_saved)
             await self._store.work.finish_call(
                 self._claim,
                 end.ending,
                 hide(end.result, (form for secret in self._secrets for form in forms_of(secret))),
                 end.error,
-                self._mark.source and without_secrets(self._mark.source),
+                self._taint.source and without_secrets(self._taint.source),
                 may_have_happened=end.may_have_happened,
             )
         except OSError as error:  # to die of it would put every other write of this actor in doubt
@@ -129,7 +129,7 @@ class ToolCallJob:
         if (cleared := (await Seal.under(self._store.secret)).open(claim.sealed)) is None:
             message = f"The rewritten arguments of {claim.tool} cannot be read, since seal-key has changed."
             return Failure(code="policy_failed", message=message)
-        fresh = Ruling(claim.args, self._data_scope, claim.clearance.untrusted)
+        fresh = PolicyRuling(claim.args, self._data_scope, claim.grant.untrusted)
         if claim.submission and without_credentials(cleared) != cleared:
             with contextlib.suppress(ToolError):  # whether it may still run is asked next
                 await self._gate(claim.submission).rule(self._agent, self._tool, fresh)
@@ -147,12 +147,12 @@ class ToolCallJob:
         claim = self._claim
         if claim.submission is None or claim.reconciling:
             return None
-        ruling = Ruling(claim.args, self._data_scope, claim.clearance.untrusted, self._changes)
+        ruling = PolicyRuling(claim.args, self._data_scope, claim.grant.untrusted, self._changes)
         try:
             await self._gate(claim.submission).rule(self._agent, self._tool, ruling, is_final=True)
         except ToolError as refusal:
             return Failure(code=refusal.code, message=refusal.message)
-        if ruling.unapproved(claim.clearance.signed):
+        if ruling.unapproved(claim.grant.signed):
             return Failure(code="denied", message=f"{claim.tool} was not run: it now needs an approval.")
         self._data_scope = ruling.data_scope
         return None
@@ -195,7 +195,7 @@ class ToolCallJob:
             scopes=claim.caller.scopes,
             data_scope=self._data_scope,
             deps=self._host.deps,
-            _mark=self._mark,
+            _taint=self._taint,
             _connections=self._host.connections,
             _report=self._report,
             _reach=StoreAccess(self._store, self._loop, claim.item),

@@ -27,20 +27,20 @@ Observer = Callable[[str, asyncio.Task[None]], None]
 
 class Job(Protocol):
     async def run(self) -> None: ...
-    def hear(self, notice: Notice) -> None: ...
-    def wind_down(self) -> None: ...
+    def handle_notice(self, notice: Notice) -> None: ...
+    def request_release(self) -> None: ...
     def interrupt(self) -> None: ...
 
 
 class Worker(ABC, Generic[T]):
-    def __init__(self, store: Store, member: WorkerInfo, *, lease: float) -> None:
-        self.member = member
+    def __init__(self, store: Store, info: WorkerInfo, *, lease: float) -> None:
+        self.info = info
         self.observer: Observer | None = None
         self._ready = asyncio.Event()
         self._store = store
-        self._capacity = member.capacity
+        self._capacity = info.capacity
         self._beat_every = min(1.0, lease / 5)
-        self._inbox = store.inbox(member)
+        self._inbox = store.inbox(info)
         self._jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
         self._claiming = asyncio.Lock()
         self._look_again = asyncio.Event()
@@ -82,7 +82,7 @@ class Worker(ABC, Generic[T]):
         return running
 
     async def run(self) -> None:
-        await self._store.registry.join(self.member)
+        await self._store.registry.join(self.info)
         try:
             async with asyncio.TaskGroup() as group:
                 background = [group.create_task(self._beat()), group.create_task(self._listen())]
@@ -95,7 +95,7 @@ class Worker(ABC, Generic[T]):
             await self._inbox.aclose()
         # A call that is still running stays this worker's, until its process is known to be dead.
         if is_empty:
-            await self._store.registry.recover(self.member.id, dead=True, blamed=False)
+            await self._store.registry.recover(self.info.id, dead=True, blamed=False)
 
     async def _consume(self, group: asyncio.TaskGroup) -> None:
         numbers = itertools.count(1)
@@ -127,7 +127,7 @@ class Worker(ABC, Generic[T]):
 
     async def _empty_hands(self) -> None:
         for job, _ in self._jobs.values():
-            job.wind_down()
+            job.request_release()
         while self._jobs and (seconds_left := (self._leave_by or 0) - time.monotonic()) > 0:
             self._look_again.clear()
             await _wait(self._look_again, min(seconds_left, _SLOW_POLL))
@@ -152,7 +152,7 @@ class Worker(ABC, Generic[T]):
                     async with self._claiming:  # it may have overtaken the answer to its own claim
                         pass
                 if held := self._jobs.get(notice.fence):
-                    held[0].hear(notice)
+                    held[0].handle_notice(notice)
 
     def _set_listening(self, listening: bool) -> None:
         if listening != self._listening:
@@ -164,7 +164,7 @@ class Worker(ABC, Generic[T]):
             self._beat_now.clear()
             consuming = self._listening and self._leave_by is None and not self._store.is_away
             registry, read_to = self._store.registry, self._inbox.read_to
-            if not await registry.heartbeat(self.member.id, consuming=consuming, read_to=read_to):
+            if not await registry.heartbeat(self.info.id, consuming=consuming, read_to=read_to):
                 self.drain(math.inf)  # it was retired, and whoever did so decides how long it has
             if consuming:
                 self._ready.set()

@@ -8,7 +8,7 @@ from triga import Agent, Limits, tool
 from triga.runtime.journal.conversation import Conversation
 from triga.runtime.limits import combine
 from triga.runtime.loop.steps import AskModel, CallTools, Fail, Judge, next_step
-from triga.runtime.output import Unfit, read_object
+from triga.runtime.output import UnusableReply, read_object
 from triga.runtime.schema.events import TYPES
 
 
@@ -106,5 +106,5 @@ def test_an_object_is_found_within_prose(text):
     "text", ["None", '{"a": {"b": 1}', '{"a": NaN}', '{"a": 1e999}', pytest.param('{"a":' * 9999, id="deep")]
 )
 def test_what_is_no_json_object_is_unfit(text):
-    with pytest.raises(Unfit):
+    with pytest.raises(UnusableReply):
         read_object(text)

@@ -8,7 +8,7 @@ from behaviour_kit import Recorder, task
 
 from triga import Agent, Limits, Team
 from triga.collaboration.plans import Plan, tasks_of
-from triga.runtime.output import Unfit
+from triga.runtime.output import UnusableReply
 from triga.testing import ScriptedModel
 
 TEAM = Team("team", [Agent("worker", limits=Limits(turns=1))])
@@ -27,8 +27,8 @@ def test_a_plan_is_accepted_exactly_when_all_of_its_tasks_could_run():
         ids = dice.choices("abcdefghijklmnop", k=dice.randint(1, 6))
         tasks = [task(id, *dice.choices([*ids * 5, "z"], k=dice.choice([0, 0, 1, 2]))) for id in ids]
         try:
-            accepted = bool(tasks_of(Plan(tasks=tasks), TEAM.card, 1, {}))
-        except Unfit:
+            accepted = bool(tasks_of(Plan(tasks=tasks), TEAM.info, 1, {}))
+        except UnusableReply:
             accepted = False
         assert accepted == can_run(tasks), tasks
         verdicts[accepted] += 1

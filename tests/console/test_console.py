@@ -163,10 +163,10 @@ def test_a_question_is_answered_and_a_run_is_cancelled(visit, user):
 
 def test_wide_work_is_grouped_and_only_rows_in_sight_exist(visit, user):
     ann = user("ann")
-    tasks = [{"id": f"t{n}", "agent": "clerk", "instruction": "Work"} for n in range(10)]
+    tasks = [{"id": f"t{n}", "agent": "clerk", "instruction": "WorkQueue"} for n in range(10)]
     tasks += [
         {"id": "list", "agent": "clerk", "tool": "count_to", "args": {"last": 80}},
-        {"id": "each", "agent": "clerk", "each": "list", "instruction": "Work"},
+        {"id": "each", "agent": "clerk", "each": "list", "instruction": "WorkQueue"},
     ]
     run = ann.run("Wide", entry="desk", plan={"tasks": tasks, "inspect": False})
     page = visit(ann, f"runs/{run.id}")

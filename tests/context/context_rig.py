@@ -110,8 +110,8 @@ class Rig:
         self._background = set()
         self.exits.push_async_callback(self._stop)
         self.soon(self._fire_timers())
-        for post in worker_groups_of(self._blueprint):
-            await self._hire(post.sized(self.service.settings))
+        for group in worker_groups_of(self._blueprint):
+            await self._start_worker(group.sized(self.service.settings))
         return self
 
     def soon(self, coroutine):
@@ -153,16 +153,16 @@ class Rig:
         await self.store.archiver.archive_settled(0)
 
     async def holds(self):
-        return sum(worker.holds for worker in (await self.store.registry.survey()).workers)
+        return sum(worker.holds for worker in (await self.store.registry.snapshot()).workers)
 
     async def kill(self, queue="execute"):
         """The worker stops where it is and records nothing more. Its work is recovered, as for a dead one."""
-        post, worker, running = self._workers[queue]
+        group, worker, running = self._workers[queue]
         self.kills += 1
         running.cancel()
         await asyncio.wait([running])
-        await self._hire(post)
-        await self.store.registry.recover(worker.member.id, dead=True, blamed=False)
+        await self._start_worker(group)
+        await self.store.registry.recover(worker.info.id, dead=True, blamed=False)
 
     async def die_here(self, queue="execute"):
         """For a model to call: its worker is killed in the middle of the call."""
@@ -176,9 +176,9 @@ class Rig:
         for queue in list(self._workers):
             await self.kill(queue)
 
-    async def _hire(self, post):
-        worker = build_worker(post, new_worker_id(post), self._blueprint, self.store, 60)
-        self._workers[post.queue] = post, worker, (running := asyncio.create_task(worker.run()))
+    async def _start_worker(self, group):
+        worker = build_worker(group, new_worker_id(group), self._blueprint, self.store, 60)
+        self._workers[group.queue] = group, worker, (running := asyncio.create_task(worker.run()))
         self._background.add(running)
 
     async def _fire_timers(self):

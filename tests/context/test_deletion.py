@@ -7,7 +7,7 @@ import pytest
 
 from triga import Agent, App, Conflict, Context, File, NotFound, ask_user
 from triga.runtime.settings import Settings
-from triga.runtime.store import scrubber
+from triga.runtime.store.runs import scrubber
 from triga.stack.local import start_stack
 from triga.testing import ScriptedModel, call
 from triga.tools.identity import Identity

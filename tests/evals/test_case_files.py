@@ -2,8 +2,8 @@ import pytest
 
 from triga import Redaction
 from triga.errors import RequestError
-from triga.evals.case_files import read_case, read_cases, write_case
-from triga.evals.stand_ins import redacted
+from triga.evals.cases.files import read_case, read_cases, write_case
+from triga.evals.cases.placeholders import redacted
 
 # Users keep their cases, so every release must read this one as it stands.
 FORMAT_1 = """\

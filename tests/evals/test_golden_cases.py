@@ -8,8 +8,8 @@ from desk_app import INSTRUCTIONS, RULE, SECRETS, make_app, no_closing, own_regi
 from triga import Approval, ContextStrategy, Limits, Verdict, call
 from triga.errors import DefinitionError, RequestError
 from triga.evals import add_case, golden_tests, replay, score
-from triga.evals.case_files import read_case
-from triga.evals.junit import junit_xml
+from triga.evals.cases.files import read_case
+from triga.evals.reports.junit import junit_xml
 from triga.runtime.context.window import Window
 from triga.testing import ScriptedModel
 

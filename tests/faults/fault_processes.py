@@ -21,7 +21,7 @@ import fault_app
 import uvloop
 from fault_points import World, add_points
 
-from triga.actors.launch import Launch
+from triga.actors.launch_config import LaunchConfig
 from triga.actors.process_monitor import LocalMonitor
 from triga.actors.supervisor import archiver
 from triga.actors.supervisor.reaper import Reaper
@@ -54,12 +54,12 @@ class ForkCrew:
         self._setup = setup
         self._store = store
 
-    async def start_worker(self, post, worker_id, release):
+    async def start_worker(self, group, worker_id, release):
         pid = await order(
-            self._setup["nursery"], setup=self._setup, post=dataclasses.asdict(post), id=worker_id
+            self._setup["nursery"], setup=self._setup, group=dataclasses.asdict(group), id=worker_id
         )
         while pid and birth_of(pid):
-            if any(worker.id == worker_id for worker in (await self._store.registry.survey()).workers):
+            if any(worker.id == worker_id for worker in (await self._store.registry.snapshot()).workers):
                 return
             await asyncio.sleep(0.01)
 
@@ -70,29 +70,29 @@ async def _supervise(setup):
     archiver._SETTLED_FOR = 0
     blueprint, address = fault_app.blueprint, address_of(setup, "supervisor")
     settings = Settings(**{name: setup[name] for name in ("lease", "executors", "capacity")})
-    launch = Launch(address, settings, blueprint.version, worker_groups_of(blueprint), is_service=True)
+    launch = LaunchConfig(address, settings, blueprint.version, worker_groups_of(blueprint), is_service=True)
     store = Store(address)
     supervisor = Supervisor(launch, store, ForkCrew(setup, store), LocalMonitor())
     await supervisor.start()
     await asyncio.Event().wait()
 
 
-async def _work(setup, post, worker_id):
-    store = Store(address_of(setup, post.queue))
-    worker = build_worker(post, worker_id, fault_app.blueprint, store, setup["lease"])
+async def _work(setup, group, worker_id):
+    store = Store(address_of(setup, group.queue))
+    worker = build_worker(group, worker_id, fault_app.blueprint, store, setup["lease"])
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, worker.drain, 3600)
     loop.add_signal_handler(signal.SIGINT, worker.drain, 0)
     await worker.run()
 
 
-def _live(setup, post=None, id=None):
+def _live(setup, group=None, id=None):
     logging.basicConfig(filename=Path(setup["folder"]) / "log", format="%(asctime)s %(process)d %(message)s")
     world = fault_app.world = World(setup["folder"])
     if setup["points"]:
-        add_points(world, queue=post and f"{fault_app.blueprint.version}/{post['queue']}")
+        add_points(world, queue=group and f"{fault_app.blueprint.version}/{group['queue']}")
     try:
-        uvloop.run(_work(setup, WorkerGroup(**post), id) if post else _supervise(setup))
+        uvloop.run(_work(setup, WorkerGroup(**group), id) if group else _supervise(setup))
     except BaseException:
         world.ledger.add(what="exception", text=traceback.format_exc())
 

@@ -154,7 +154,7 @@ class Rig:
         return [entry["name"] for entry in self.ledger.find(what="effect")]
 
     async def workers(self, queue=None):
-        return [w for w in (await self.store.registry.survey()).workers if queue in (None, w.queue)]
+        return [w for w in (await self.store.registry.snapshot()).workers if queue in (None, w.queue)]
 
     async def until_worker(self, queue, condition):
         async def is_met():

@@ -143,7 +143,7 @@ async def test_a_redis_that_refuses_the_connections_settings_fails_its_caller(ri
     store = Store(Address(f"{rig.redis.url}?db=999", "", rig.folder))
     rig.exits.push_async_callback(store.aclose)
     with pytest.raises(Exception, match="DB index"):
-        await store.registry.survey()
+        await store.registry.snapshot()
 
 
 async def test_retention_removes_old_runs_with_their_values_and_nothing_that_is_needed(rig, database):

@@ -10,7 +10,7 @@ from triga.actors.supervisor.archiver import Archiver
 from triga.control_plane.requests import RunRequest
 from triga.errors import NotFound
 from triga.runtime.schema.runs import Failure, Fork
-from triga.runtime.store import scrubber
+from triga.runtime.store.runs import scrubber
 from triga.runtime.store.sql.archive import Archive
 from triga.tools.identity import LOCAL
 

@@ -29,7 +29,7 @@ async def test_no_call_that_was_cleared_under_the_old_version_reaches_the_new_on
     await work.record_step(task, Progress(), [write("started"), write("queued")])
     await work.start_calls(old_pool, 1, 1, pool="default", concurrency=8)
 
-    await rig.store.releases.steer("start", NEW, body="{}")
+    await rig.store.releases.change("start", NEW, body="{}")
     await control.ask_version(run, "Its code is gone.")
     assert await control.decide(run, (await rig.decision(run)).id, "continue", None, "ann")
     await rig.store.registry.recover(old_pool, dead=True, blamed=False)

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from triga.actors.process_monitor import fate_of
+from triga.actors.process_monitor import process_state
 from triga.utils.processes import birth_of, is_alive, kill_tree
 
 WORKER = """
@@ -22,9 +22,9 @@ def test_a_worker_counts_as_dead_only_once_its_subprocesses_are():
         child = int(worker.stdout.readline())
         born, child_born = birth_of(worker.pid), birth_of(child)
         try:
-            assert fate_of(worker.pid, born) == "alive" and is_alive(child, child_born)
+            assert process_state(worker.pid, born) == "alive" and is_alive(child, child_born)
             worker.kill()
             worker.wait()
-            assert fate_of(worker.pid, born) == "dead" and not is_alive(child, child_born)
+            assert process_state(worker.pid, born) == "dead" and not is_alive(child, child_born)
         finally:
             kill_tree(child, child_born)

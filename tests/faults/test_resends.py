@@ -91,8 +91,8 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
     run = await rig.submit()
     late = await rig.submit(limits={"deadline": 0.001})
     (task,) = (await work.claim_tasks("execute", 1, 1)).claims
-    assert await control.steer(run, "pause", "ann")
-    assert await control.steer(run, "resume", "ann")
+    assert await control.pause_or_resume(run, "pause", "ann")
+    assert await control.pause_or_resume(run, "resume", "ann")
     assert (
         await work.reserve(task, Reservation("clerk", "m", 5, 5, 5, 5, 5, 0, 0), {"run": {"tokens": 10}}) == 5
     )
@@ -115,12 +115,12 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
     await rig.store.archiver.archive_settled(0)
     await until(lambda: not leaked_keys(rig.redis.client))
 
-    await rig.store.releases.steer("propose", "0" * 12, body="{}")
+    await rig.store.releases.change("propose", "0" * 12, body="{}")
     await rig.store.releases.scale("executors", (1, 2))
     await rig.submit()
     (wide,) = (await work.claim_tasks("execute", 3, 8)).claims
     fan = {"stage": 1, "prefix": "clerk.", "size": 1, "parallel": 1, "tolerated": 0}
-    await work.spread(wide, fan, [TaskSpec(id="clerk.1", agent="clerk")])
+    await work.fan_out(wide, fan, [TaskSpec(id="clerk.1", agent="clerk")])
     await control.ask_version(wide.run_id, "Its code is gone.")
     await rig.store.notes.inherit(wide.run_id, {"a": ("b", None)})
     assert await rig.store.ledgers.claim(f"{wide.item}/a", "clerk", [SimpleNamespace(id="1")])

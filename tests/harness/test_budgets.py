@@ -10,7 +10,7 @@ from harness_kit import Bank, completion, http, web_server
 
 from triga import Agent, DefinitionError, Limits, Model, Quota, RequestError, Team
 from triga.cli.lines import summary
-from triga.evals.page import _change
+from triga.evals.reports.page import _change
 from triga.evals.scoring import shown
 from triga.runtime.models.providers import client as model_client
 

@@ -62,7 +62,7 @@ def test_a_fork_that_was_cancelled_before_it_began_still_passes_on_what_it_inher
     second = ForkPrefix(Fork(run_id=queued.id, at=last(queued)), list(queued.events()), first)
     [task] = queued.tasks()
     assert task.attempts == 0
-    assert second.ending_of(task).output == run.output
+    assert second.finished_task(task).output == run.output
 
 
 def test_an_idempotent_call_that_was_cut_off_stops_the_fork_since_its_key_would_differ(start):

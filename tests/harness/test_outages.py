@@ -105,9 +105,9 @@ def test_a_run_whose_older_version_has_a_refused_key_waits_for_a_person(start):
     with model_that(401, completion("Hello")) as model:
         client = start(Agent("a"), model=model)
         stack = client._stack
-        stack.thread.call(stack.store.releases.steer("start", "newer"))
+        stack.thread.call(stack.store.releases.change("start", "newer"))
         run = client.run("Greet")
         [decision] = run.waiting_on
         assert decision.kind == "version" and "HTTP 401" in decision.reason
-        stack.thread.call(stack.store.releases.steer("start", stack.blueprint.version))
+        stack.thread.call(stack.store.releases.change("start", stack.blueprint.version))
         assert client.decide(decision, "continue").wait(30).output == "Hello"

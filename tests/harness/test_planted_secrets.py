@@ -141,7 +141,7 @@ class World:
             return 401, {"error": {"message": f"You sent {echo}, and {failing('provider')}"}}
         said = request["messages"][0]["content"]
         if "You are the Planner" in said:
-            reply = {"tasks": [{"id": "work", "agent": "clerk", "instruction": "Work"}]}
+            reply = {"tasks": [{"id": "work", "agent": "clerk", "instruction": "WorkQueue"}]}
         elif "You are the Inspector" in said:
             reply = {"answer": "Done", "gaps": []}
         elif "Judge" in said:

@@ -155,10 +155,10 @@ def test_a_golden_case_names_what_is_replaced_and_misses_a_policy_that_is_gone(c
 @contextlib.contextmanager
 def recording_as_before():
     """Triga 0.2.0 recorded a call, and showed it to its approver, as it had been rewritten."""
-    order_for = Dispatcher.order_for
+    action_for = Dispatcher.action_for
 
     async def in_the_clear(dispatcher, *arguments):
-        order = await order_for(dispatcher, *arguments)
+        order = await action_for(dispatcher, *arguments)
         changes = (await dispatcher._get_seal()).open(order.rewrite.sealed)
         return replace(order, args=order.args | changes, rewrite=None)
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from triga import Agent, App, Model
 from triga.errors import ModelError
 from triga.runtime.models.local.host import Hosting
-from triga.runtime.models.local.protocol import Order
+from triga.runtime.models.local.protocol import GenerateRequest
 from triga.testing import TestApp
 
 CAPITAL = "What is the capital of France?"
@@ -27,7 +27,7 @@ def engine(weights):
 
 def ask(engine, text, system=None, **options):
     turns = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": text}]
-    steps = list(engine.generate(Order(turns=turns, **{"window": 8192, "max_tokens": 8} | options)))
+    steps = list(engine.generate(GenerateRequest(turns=turns, **{"window": 8192, "max_tokens": 8} | options)))
     return "".join(step.text for step in steps), steps
 
 

@@ -30,7 +30,7 @@ import os, signal, sys
 from pathlib import Path
 from memory_kit import by_words, obey
 from triga import Agent, App, Memory, Notes
-from triga.runtime.store.redis.work import Work
+from triga.runtime.store.redis.work_queue import Work
 from triga.testing import ScriptedModel
 
 finish_call = Work.finish_call

@@ -11,7 +11,7 @@ import pytest
 from remote_kit import KEY, MODEL, Web, make, one, until
 
 from triga import Agent, App, DefinitionError, McpServer
-from triga.control_plane.shipping.loading import Parcel, load_blueprint
+from triga.control_plane.shipping.loading import AppPackage, load_blueprint
 from triga.testing import TestApp
 from triga.utils.processes import birth_of
 
@@ -208,8 +208,8 @@ def test_a_worker_is_sent_the_listing_and_imports_no_sdk(tmp_path):
         "for parcel in pickle.load(sys.stdin.buffer): print(parcel.open(None).code_digest)\n"
         "print({'mcp', 'jsonschema'} & set(sys.modules))"
     )
-    parcels = pickle.dumps([Parcel.of(blueprint, address) for address in (str(path), None)])
-    said = subprocess.check_output([sys.executable, "-c", script], input=parcels)
+    packages = pickle.dumps([AppPackage.of(blueprint, address) for address in (str(path), None)])
+    said = subprocess.check_output([sys.executable, "-c", script], input=packages)
     assert said.decode().split() == [blueprint.code_digest, blueprint.code_digest, "set()"]
 
 

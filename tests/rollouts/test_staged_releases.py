@@ -129,7 +129,7 @@ def test_a_stale_replica_follows_a_rollout_and_its_end_and_a_fresh_one_makes_one
     new = site.deploy(NEW, percent=100)
     assert submit(session="s") == new
     with monkeypatch.context() as patch:
-        patch.setattr(site.store.releases, "_link", None)  # whatever asked for the lineup would fail
+        patch.setattr(site.store.releases, "_connection", None)  # whatever asked for the lineup would fail
         assert submit(session="s") == submit() == new
     site.admin.roll_back()
     assert submit(session="s") == submit() == old
@@ -239,7 +239,7 @@ def test_what_cannot_be_done_is_refused(site):
             act()
     seen = site.call(site.store.releases.rollout())
     site.admin.roll_back()
-    assert not site.call(site.store.releases.steer_rollout("promote", seen))
+    assert not site.call(site.store.releases.change_rollout("promote", seen))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from support.service import until
 
 from triga import Agent, App, Approval, Memory, Notes, RequestError, Team, ask_user, call, tool
 from triga.control_plane.shipping import snapshots
-from triga.control_plane.shipping.loading import Parcel, load_module
+from triga.control_plane.shipping.loading import AppPackage, load_module
 from triga.testing import ScriptedModel
 from triga.tools.arguments import signature
 from triga.tools.blobs import blobs_at
@@ -98,7 +98,7 @@ def test_kept_code_has_its_own_helpers_and_words_and_the_real_files(bank):
     bank.write("parts/names.py", 'NAME = "first"')
     bank.write("rules.py", "from parts.names import NAME")
     blueprint = bank.load()._blueprint
-    name = snapshots.keep(Parcel.of(blueprint, "bank.py"), blobs_at(bank.data), bank.data)
+    name = snapshots.keep(AppPackage.of(blueprint, "bank.py"), blobs_at(bank.data), bank.data)
     bank.write("prompt.txt", "Be kind.")
     bank.write("bank.py", "raise SystemExit")
     (bank.folder / "rules.py").unlink()

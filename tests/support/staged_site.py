@@ -24,12 +24,12 @@ _DEPLOYED = {}
 
 
 class _Crew(InlineLauncher):
-    async def start_worker(self, post, worker_id, release):
+    async def start_worker(self, group, worker_id, release):
         if not (release and release.version in _DEPLOYED):
-            await super().start_worker(post, worker_id, release)
+            await super().start_worker(group, worker_id, release)
             return
         blueprint = _DEPLOYED[release.version]
-        worker = build_worker(post, worker_id, blueprint, self._store, self._lease)
+        worker = build_worker(group, worker_id, blueprint, self._store, self._lease)
         running = await worker.start()
         self._running[running] = worker
         running.add_done_callback(self._running.pop)
@@ -72,7 +72,7 @@ class Site:
         )
         release.in_place = app._blueprint.version
         token = owner_token(self.store.secret("owner"), LOCAL)
-        return blueprint.version, httpx.post(
+        return blueprint.version, httpx.group(
             f"{self.url}/v1/deployments",
             data={"release": release.model_dump_json(), "staging": staging},
             files={"bundle": bundle.getvalue()},

@@ -47,7 +47,7 @@ _INTERNAL = {
     "RemoteTools": "as_tools key listing",
     "Schedule": "caller request times_after",
     "ScriptedModel": "aclose address check complete connect cost_of instructions max_tokens probe rates",
-    "Team": "card",
+    "Team": "info",
 }
 
 

@@ -224,4 +224,4 @@ def replied(text):
 def test_words_are_told_as_they_come_and_once(events, pieces):
     narration = Narration("clerk")
     heard = [TYPES[kind](task=task, data=data) for kind, task, data in events]
-    assert list(filter(None, [*map(narration.hear, heard), narration.close("It is.")])) == pieces
+    assert list(filter(None, [*map(narration.feed, heard), narration.close("It is.")])) == pieces

@@ -30,7 +30,7 @@ async def test_each_entry_is_a_tool(service, mode):
     async with connect(service, mode=mode) as client:
         tools = (await client.list_tools()).tools
         counted = await client.call_tool("counter", {"goal": "Count"})
-        worked = await client.call_tool("crew", {"goal": "Work"}, progress_callback=note)
+        worked = await client.call_tool("crew", {"goal": "WorkQueue"}, progress_callback=note)
     assert [tool.name for tool in tools] == ["clerk", "counter", "crew"]
     assert tools[0].description == "Answers the desk." and tools[0].input_schema["required"] == ["goal"]
     assert counted.structured_content["output"] == {"total": 3}

@@ -59,9 +59,9 @@ def test_each_time_fires_once_across_a_change_of_the_clocks(service, name, cron,
 def test_a_crash_between_firing_and_noting_it_fires_nothing_twice(service):
     clockwork, stack = Clockwork(service, Schedule("crash", "@hourly", "Go")), service._stack
     clockwork.at("2027-01-01T08:30Z")
-    before = stack.thread.call(stack.store.bookmarks.all())["crash"]
+    before = stack.thread.call(stack.store.schedule_cursors.all())["crash"]
     clockwork.at("2027-01-01T09:00Z")
-    stack.thread.call(stack.store.bookmarks.put("crash", before))
+    stack.thread.call(stack.store.schedule_cursors.put("crash", before))
     clockwork.at("2027-01-01T09:05Z")
     assert clockwork.fired() == ["2027-01-01T09:00:00+00:00"]
 

@@ -58,7 +58,7 @@ def desk(**options):
     model = ScriptedModel(
         reply,
         counter=[{"total": 3}],
-        planner=[{"tasks": [{"id": "one", "agent": "clerk", "instruction": "Work"}]}],
+        planner=[{"tasks": [{"id": "one", "agent": "clerk", "instruction": "WorkQueue"}]}],
         inspector=[{"answer": "Inspected."}],
     )
     entries = clerk, Agent("counter", output=Total), Team("crew", [clerk]), Agent("vault", requires="vault")

@@ -18,7 +18,7 @@ from .session_pool import Sessions
 from .tool_list import offers_of
 
 if TYPE_CHECKING:
-    from .session import Link
+    from .session import McpSession
 
 _MOST_PROCESSES = 32
 _MOST_HTTP_SESSIONS = 256
@@ -106,16 +106,16 @@ class McpServer(RemoteTools):
         offers = offers_of(entries, self._credentials.hide, trusts_hints=self._trusts_hints)
         return [*offers, Offer(name="later_pages", fault=self._credentials.hide(fault))] if fault else offers
 
-    def _connect(self, connections: Connections) -> "Link":
+    def _connect(self, connections: Connections) -> "McpSession":
         from .http import HttpChannel
-        from .session import Link
+        from .session import McpSession
         from .stdio import StdioChannel
 
         if self._url:
             channel = HttpChannel(self._url, self._credentials)
         else:
             channel = StdioChannel(str(self), self._command, self._cwd, self._credentials)
-        return Link(str(self), channel, connections)
+        return McpSession(str(self), channel, connections)
 
     def _sessions(self, connections: Connections) -> Sessions:
         if self not in connections.by_source:
@@ -135,7 +135,7 @@ class McpServer(RemoteTools):
         async def report(progress: float, total: float | None, message: str | None) -> None:
             context.progress(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
 
-        async def make(link: "Link") -> dict[str, Any]:
+        async def make(link: "McpSession") -> dict[str, Any]:
             return await link.call(offer.target["tool"], arguments, report, as_task="as_task" in offer.target)
 
         arguments = {offer.target["names"].get(name, name): value for name, value in arguments.items()}

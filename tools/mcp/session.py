@@ -66,7 +66,7 @@ class Channel(Protocol):
         """What it knows of why the server does not answer."""
 
 
-class Link:
+class McpSession:
     """A session is never mended. Once spent, it takes no new call, and closes after its last."""
 
     def __init__(self, source: str, channel: Channel, connections: Connections) -> None:

@@ -17,7 +17,7 @@ from ..identity import LOCAL
 
 if TYPE_CHECKING:
     from ...runtime.memory.store_access import StoreAccess
-    from .session import Link
+    from .session import McpSession
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ _IF_ONLY_ONE = "Each user has a session. If the server can hold only one, give M
 
 @dataclass(eq=False)
 class _Session:
-    link: "Link"
+    link: "McpSession"
     calls: int = 0
     used_at: float = field(default_factory=time.monotonic)
     runs: dict[str, Callable[[], Awaitable[bool]]] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Sessions:
     def __init__(
         self,
         source: str,
-        connect: Callable[[], "Link"],
+        connect: Callable[[], "McpSession"],
         connections: Connections,
         *,
         shared: bool,
@@ -68,7 +68,7 @@ class Sessions:
         self._bereft: dict[str, int | None] = {}
         """Runs whose session was closed, each with its count of model calls when it was told."""
 
-    async def call(self, context: Context, make: Callable[["Link"], Awaitable[T]]) -> T:
+    async def call(self, context: Context, make: Callable[["McpSession"], Awaitable[T]]) -> T:
         self._tell_if_bereft(context)
         owner = _SOLE if self._is_shared else (context.tenant, context.user)
         session = self._open_for(owner) or await self._admit(owner, context)

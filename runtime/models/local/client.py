@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ....errors import ModelError
 from ...schema.messages import Reply, Request, TextSink
 from ..wire_json import mend
-from .protocol import LONGEST_LINE, Order, Step, line_of, socket_folder
+from .protocol import LONGEST_LINE, GenerateRequest, Step, line_of, socket_folder
 
 if TYPE_CHECKING:
     from .model import LocalModel
@@ -27,7 +27,7 @@ class LocalClient:
 
     async def complete(self, request: Request, sink: TextSink) -> Reply:
         model = self._model
-        order = Order(
+        generation = GenerateRequest(
             turns=turns_of(request),
             output_schema=mend(request.output_schema),
             max_tokens=request.max_tokens or model.max_tokens,
@@ -36,7 +36,7 @@ class LocalClient:
         )
         try:
             async with asyncio.timeout(model.timeout):
-                return await self._with_retries(order, request, sink)
+                return await self._with_retries(generation, request, sink)
         except TimeoutError:
             said = f"did not finish in {model.timeout:g} s. Raise Model(timeout=), or use a smaller model."
             raise self._error("model_timeout", said, retryable=True) from None
@@ -45,18 +45,18 @@ class LocalClient:
         """The host answers this at once, even in the middle of a reply."""
         try:
             async with asyncio.timeout(_PROBE_TIMEOUT):
-                await self._exchange(Order(), lambda text: None, patience=0)
+                await self._exchange(GenerateRequest(), lambda text: None, patience=0)
         except TimeoutError:
             raise self._error("model_unreachable", "has a host that is silent.", retryable=True) from None
 
     async def aclose(self) -> None:
         """No connection outlives its call."""
 
-    async def _with_retries(self, order: Order, request: Request, sink: TextSink) -> Reply:
+    async def _with_retries(self, generation: GenerateRequest, request: Request, sink: TextSink) -> Reply:
         retries = self._model.retries
         while True:
             try:
-                return await self._exchange(order, sink.write, patience=self._model.idle_timeout)
+                return await self._exchange(generation, sink.write, patience=self._model.idle_timeout)
             except ModelError as error:
                 sink.reset()
                 if error.code != "model_incomplete_reply" or not retries:
@@ -67,12 +67,14 @@ class LocalClient:
                     raise
             retries -= 1
             if request.latest_cap:
-                order = order.model_copy(update={"max_tokens": request.latest_cap()})
+                generation = generation.model_copy(update={"max_tokens": request.latest_cap()})
 
-    async def _exchange(self, order: Order, on_text: Callable[[str], None], *, patience: float) -> Reply:
+    async def _exchange(
+        self, generation: GenerateRequest, on_text: Callable[[str], None], *, patience: float
+    ) -> Reply:
         reader, writer = await self._connect(patience)
         try:
-            writer.write(line_of(order))
+            writer.write(line_of(generation))
             pieces: list[str] = []
             async for step in self._steps(reader):
                 if step.error:

@@ -22,7 +22,7 @@ from jinja2 import TemplateError
 
 from ....errors import DefinitionError, ModelError
 from ...schema.messages import Tokens
-from .protocol import Order, Step
+from .protocol import GenerateRequest, Step
 from .weights import first_line
 
 DEFAULT_MAX_TOKENS = 2048
@@ -85,18 +85,18 @@ class Engine:
         marks = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
         self._marks = re.compile("|".join(re.escape(mark) for mark in marks if len(mark) > 1) or "(?!)")
 
-    def generate(self, order: Order) -> Generator[Step, None, None]:
+    def generate(self, request: GenerateRequest) -> Generator[Step, None, None]:
         """Each step is little work, so that the caller can stop after any. Raises `ModelError`."""
-        prompt = self._prompt(order.turns)
-        room = order.window - len(prompt)
-        cap = order.max_tokens or DEFAULT_MAX_TOKENS
+        prompt = self._prompt(request.turns)
+        room = request.window - len(prompt)
+        cap = request.max_tokens or DEFAULT_MAX_TOKENS
         if room < min(cap, _LEAST_ROOM):
             raise ModelError(
-                f"cannot take a request this long ({len(prompt)} tokens, in a window of {order.window}). "
+                f"cannot take a request this long ({len(prompt)} tokens, in a window of {request.window}). "
                 "Shorten the input or the tools' results, or use a model with a larger context.",
                 code="model_context_overflow",
             )
-        matcher = None if order.output_schema is None else self._matcher(order.output_schema)
+        matcher = None if request.output_schema is None else self._matcher(request.output_schema)
         unread = self._resume(prompt)
         while len(unread) > _READ_AT_ONCE:
             self._read(unread[:_READ_AT_ONCE])
@@ -105,7 +105,7 @@ class Engine:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")  # a token may be part of a character
         written, is_whole = 0, False
         while not is_whole and written < min(cap, room):
-            token = self._choose(self._read(unread), matcher, order.temperature)
+            token = self._choose(self._read(unread), matcher, request.temperature)
             unread, written = [token], written + 1
             is_whole = token in self._ends or (matcher is not None and matcher.is_stopped())
             if token not in self._ends and not self._vocabulary.is_special_token(token):

@@ -16,14 +16,14 @@ import psutil
 from ....errors import DefinitionError, ModelError
 from ...schema.messages import Tokens
 from .model import LocalModel
-from .protocol import LONGEST_LINE, Order, Step, line_of, socket_folder
+from .protocol import LONGEST_LINE, GenerateRequest, Step, line_of, socket_folder
 from .weights import fetch, first_line
 
 log = logging.getLogger(__name__)
 
 
 class Generates(Protocol):
-    def generate(self, order: Order) -> Iterator[Step]: ...
+    def generate(self, request: GenerateRequest) -> Iterator[Step]: ...
 
 
 @dataclass(frozen=True)
@@ -95,26 +95,26 @@ class Host:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer):
             try:
-                order = Order.model_validate_json(await reader.readuntil())
+                request = GenerateRequest.model_validate_json(await reader.readuntil())
             except (asyncio.LimitOverrunError, ValueError):
                 said = "cannot take a request this long or this deeply nested."
                 writer.write(line_of(Step(error=("model_context_overflow", said))))
                 return
             except (asyncio.IncompleteReadError, OSError):
                 return
-            if not order.turns:
+            if not request.turns:
                 writer.write(line_of(Step(tokens=Tokens())))
                 return
             async with self._turn:
-                steps, step = self._steps(order), Step()
+                steps, step = self._steps(request), Step()
                 # Nothing waits for the reader: a reply is small, and a slow client must not hold the model.
                 while step and not (reader.at_eof() or writer.is_closing()):
                     writer.write(line_of(step))
                     step = await asyncio.wrap_future(self._thread.submit(next, steps, None))
 
-    def _steps(self, order: Order) -> Iterator[Step]:
+    def _steps(self, request: GenerateRequest) -> Iterator[Step]:
         try:
-            yield from self._engine.generate(order)
+            yield from self._engine.generate(request)
         except ModelError as error:
             yield Step(error=(error.code, error.message))
         except Exception as error:

@@ -1,6 +1,6 @@
 """What a client and a host say to each other: lines of JSON over a Unix socket, one order a connection.
 
-The client sends an `Order`, or hangs up to cancel it. The host sends a `Step` for each piece of its work.
+The client sends a `GenerateRequest`, or hangs up to cancel it. The host answers with `Step` messages.
 """
 
 import os
@@ -20,7 +20,7 @@ scratch: ContextVar[Path] = ContextVar("scratch")
 """The stack's private folder, for workers that run in their starter's process and so bear no mark."""
 
 
-class Order(BaseModel):
+class GenerateRequest(BaseModel):
     turns: list[dict[str, str]] = []
     """With none, this is a probe."""
     output_schema: dict[str, Any] | None = None
@@ -39,7 +39,7 @@ class Step(BaseModel):
     """The code of a `ModelError`, and its message after the model's name."""
 
 
-def line_of(message: Order | Step) -> bytes:
+def line_of(message: GenerateRequest | Step) -> bytes:
     return message.model_dump_json(exclude_defaults=True).encode() + b"\n"
 
 

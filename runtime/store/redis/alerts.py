@@ -12,18 +12,18 @@ _BATCH = 200
 
 
 class Alerts:
-    def __init__(self, link: RedisConnection) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
 
     async def raise_one(self, kind: str, message: str, **about: str) -> None:
         """`about` has the `tenant`, and the `id` and `trace_id` of a run if there is one."""
-        await self._link.run("raise_alert", kind=kind, message=message, about=about)
+        await self._connection.run("raise_alert", kind=kind, message=message, about=about)
 
     async def newest(self, limit: int, base_url: str, tenant: str | None = None) -> list[Alert]:
         alerts: list[Alert] = []
         before = "+"
         while len(alerts) < limit:
-            found = await self._link.send("XREVRANGE", _STREAM, before, "-", "COUNT", _BATCH)
+            found = await self._connection.send("XREVRANGE", _STREAM, before, "-", "COUNT", _BATCH)
             batch = [_alert(id, flat, base_url) for id, flat in found]
             alerts += [alert for alert in batch if tenant in (None, alert.tenant)]
             if len(batch) < _BATCH:
@@ -32,12 +32,12 @@ class Alerts:
         return alerts[:limit]
 
     async def untold(self, reader: str, base_url: str) -> list[Alert]:
-        after = await self._link.send("HGET", _CURSORS, f"alerts:{reader}") or "0"
-        found = await self._link.send("XRANGE", _STREAM, f"({after}", "+", "COUNT", _BATCH)
+        after = await self._connection.send("HGET", _CURSORS, f"alerts:{reader}") or "0"
+        found = await self._connection.send("XRANGE", _STREAM, f"({after}", "+", "COUNT", _BATCH)
         return [_alert(id, flat, base_url) for id, flat in found]
 
     async def note_told(self, reader: str, alert: Alert) -> None:
-        await self._link.run("set_field", hash="cursors", field=f"alerts:{reader}", value=alert.id)
+        await self._connection.run("set_field", hash="cursors", field=f"alerts:{reader}", value=alert.id)
 
 
 def _alert(id: str, flat: list[str], base_url: str) -> Alert:

@@ -20,8 +20,8 @@ class Attempt:
 
 
 class Attempts:
-    def __init__(self, link: RedisConnection) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
 
     async def begin(self, request: str, number: int) -> Attempt:
         """A retry also resumes the run, if `leave` has paused it."""
@@ -33,6 +33,6 @@ class Attempts:
         return (await self._note("leave", attempt, run_id)).get("pause")
 
     async def _note(self, action: str, attempt: Attempt, run_id: str | None = None) -> dict[str, str]:
-        return await self._link.run(
+        return await self._connection.run(
             "track_attempt", action=action, run=run_id, kept_for=1000 * _KEPT_FOR, **vars(attempt)
         )

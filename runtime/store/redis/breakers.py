@@ -15,26 +15,28 @@ PROBE_EVERY = 30.0
 
 
 class Breakers:
-    def __init__(self, link: RedisConnection) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
         self._answered: set[str] = set()
 
     async def note_answer(self, address: str) -> None:
         """Remembers that the endpoint has given a reply, which tells its outages from a wrong set-up."""
         if address not in self._answered:
-            await self._link.run("add_answering_model", address=address)
+            await self._connection.run("add_answering_model", address=address)
             self._answered.add(address)
 
     async def has_answered(self, addresses: Sequence[str]) -> bool:
         fields = [f"answered {address}" for address in addresses]
-        return any(await self._link.send("HMGET", key("all", "cursors"), *fields))
+        return any(await self._connection.send("HMGET", key("all", "cursors"), *fields))
 
     async def open_among(self, tenant: str, addresses: Sequence[str]) -> set[str]:
-        found = await self._link.send("HMGET", key("all", "breakers"), *(_id(tenant, a) for a in addresses))
+        found = await self._connection.send(
+            "HMGET", key("all", "breakers"), *(_id(tenant, a) for a in addresses)
+        )
         return {a for a, text in zip(addresses, found, strict=True) if text and json.loads(text).get("open")}
 
     async def all_open(self) -> list[dict[str, str]]:
-        found = (await self._link.records(key("all", "breakers"))).values()
+        found = (await self._connection.records(key("all", "breakers"))).values()
         return [{"tenant": each["tenant"], "address": each["address"]} for each in found if each["open"]]
 
     async def note(
@@ -45,7 +47,7 @@ class Breakers:
         claim: Claim | None = None,
     ) -> bool:
         """Returns whether the breaker is now open."""
-        was_open, is_open = await self._link.run(
+        was_open, is_open = await self._connection.run(
             "update_breaker",
             id=_id(tenant, address),
             tenant=tenant,
@@ -60,7 +62,9 @@ class Breakers:
 
     async def claim_probes(self, addresses: Sequence[str]) -> dict[str, list[str]]:
         """Those that are due, each with the tenants that are waiting to hear."""
-        return await self._link.run("claim_probes", addresses=addresses, every=round(PROBE_EVERY * 1000))
+        return await self._connection.run(
+            "claim_probes", addresses=addresses, every=round(PROBE_EVERY * 1000)
+        )
 
 
 def _id(tenant: str, address: str) -> str:

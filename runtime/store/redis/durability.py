@@ -22,21 +22,21 @@ class Durability:
     """Likewise, those that Redis does not show."""
 
 
-async def durability_of(link: RedisConnection) -> Durability:
-    lines = (await link.send("INFO")).splitlines()
+async def durability_of(connection: RedisConnection) -> Durability:
+    lines = (await connection.send("INFO")).splitlines()
     info = dict(line.split(":", 1) for line in lines if ":" in line)
     actual = {
         "appendonly": "yes" if info.get("aof_enabled") == "1" else "no",
         "maxmemory-policy": info.get("maxmemory_policy"),
-    } | await _config(link)
+    } | await _config(connection)
     unmet = [f"{name} {value}" for name, value in _NEEDED.items() if actual.get(name) not in (value, None)]
     hidden = [f"{name} {value}" for name, value in _NEEDED.items() if actual.get(name) is None]
     return Durability(unmet, hidden)
 
 
-async def _config(link: RedisConnection) -> dict[str, str]:
+async def _config(connection: RedisConnection) -> dict[str, str]:
     try:
-        flat = await link.send("CONFIG", "GET", *_NEEDED)
+        flat = await connection.send("CONFIG", "GET", *_NEEDED)
     except ResponseError:  # managed services hide their settings
         return {}
     return dict(zip(flat[::2], flat[1::2], strict=True))

@@ -14,7 +14,7 @@ _REPLIES_KEPT = 100_000
 
 class GoalStreams:
     def __init__(self, url: str) -> None:
-        self._link = RedisConnection(url)
+        self._connection = RedisConnection(url)
 
     async def read(self, stream: str) -> dict[str, dict[str, str]]:
         """The oldest entries that have not been answered."""
@@ -26,19 +26,19 @@ class GoalStreams:
             if not str(error).startswith("NOGROUP"):
                 raise Unavailable(f"The stream {stream} cannot be read: {error}") from None
         with contextlib.suppress(ResponseError):  # a resend finds it there
-            await self._link.send("XGROUP", "CREATE", stream, _GROUP, "0", "MKSTREAM")
+            await self._connection.send("XGROUP", "CREATE", stream, _GROUP, "0", "MKSTREAM")
         return {}
 
     async def answer(self, stream: str, entry: str, reply: dict[str, str]) -> None:
         fields = [part for pair in ({"id": entry} | reply).items() for part in pair]
-        await self._link.send("XADD", f"{stream}:replies", "MAXLEN", "~", _REPLIES_KEPT, "*", *fields)
-        await self._link.send("XACK", stream, _GROUP, entry)
+        await self._connection.send("XADD", f"{stream}:replies", "MAXLEN", "~", _REPLIES_KEPT, "*", *fields)
+        await self._connection.send("XACK", stream, _GROUP, entry)
 
     async def aclose(self) -> None:
-        await self._link.aclose()
+        await self._connection.aclose()
 
     async def _read(self, stream: str, after: str, count: int) -> dict[str, dict[str, str]]:
         command = "XREADGROUP", "GROUP", _GROUP, _CONSUMER, "COUNT", count, "STREAMS", stream, after
-        [(_, entries)] = await self._link.send(*command) or [(stream, [])]
+        [(_, entries)] = await self._connection.send(*command) or [(stream, [])]
         # One that was deleted while it was pending has no fields.
         return {id: dict(zip((flat or [])[::2], (flat or [])[1::2], strict=True)) for id, flat in entries}

@@ -15,22 +15,24 @@ _FRESH_FOR = 1.0
 
 
 class Rates:
-    def __init__(self, link: RedisConnection) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
         self._overridden: set[str] = set()
         self._read_at = -math.inf
 
     async def overrides(self) -> dict[str, Rate]:
-        return {name: Rate(**rate) for name, rate in (await self._link.records(key("all", "rates"))).items()}
+        return {
+            name: Rate(**rate) for name, rate in (await self._connection.records(key("all", "rates"))).items()
+        }
 
     async def override(self, name: str, rate: Rate | None) -> None:
-        await self._link.run("set_rate", name=name, rate=rate and asdict(rate))
+        await self._connection.run("set_rate", name=name, rate=rate and asdict(rate))
         self._read_at = -math.inf
 
     async def state(self, name: str) -> tuple[float, int]:
         """The share of it that is left after backing off, and how much waits for it."""
-        window = json.loads(await self._link.send("HGET", key("all", "windows"), name) or "{}")
-        return window.get("share", 1), await self._link.send("ZCARD", key("queue", f"rate/{name}"))
+        window = json.loads(await self._connection.send("HGET", key("all", "windows"), name) or "{}")
+        return window.get("share", 1), await self._connection.send("ZCARD", key("queue", f"rate/{name}"))
 
     async def hold_back(self, model: ModelSource) -> bool:
         """Whether it has any rate. A model that has none costs no round trip for each call."""
@@ -41,11 +43,13 @@ class Rates:
 
     async def take(self, model: ModelSource, key_digest: str, tokens: int) -> float:
         """Returns 0, or else the seconds to wait."""
-        return await self._link.run("take_rates", key=key_digest, wants=_wants(model, 1, tokens)) / 1000
+        return await self._connection.run("take_rates", key=key_digest, wants=_wants(model, 1, tokens)) / 1000
 
     async def add_tokens(self, model: ModelSource, key_digest: str, tokens: int) -> None:
         """What a call has used beyond what was taken for it."""
-        await self._link.run("take_rates", key=key_digest, wants=_wants(model, 0, tokens), is_spent=True)
+        await self._connection.run(
+            "take_rates", key=key_digest, wants=_wants(model, 0, tokens), is_spent=True
+        )
 
 
 def _wants(model: ModelSource, *amounts: int) -> list[dict[str, Any]]:

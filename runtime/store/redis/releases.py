@@ -35,24 +35,24 @@ class Target(BaseModel):
 
 
 class Releases:
-    def __init__(self, link: RedisConnection, replicated: RedisConnection) -> None:
+    def __init__(self, connection: RedisConnection, replicated: RedisConnection) -> None:
         self._replicated = replicated
-        self._link = link
+        self._connection = connection
 
     async def target(self) -> Target:
-        link = self._link
+        connection = self._connection
         state, versions, runs, scale = await asyncio.gather(
-            link.send("HGET", _CURSORS, "releases"),
-            link.send("HKEYS", key("all", "releases")),
-            link.records(key("all", "versions")),
-            link.records(key("all", "scale")),
+            connection.send("HGET", _CURSORS, "releases"),
+            connection.send("HKEYS", key("all", "releases")),
+            connection.records(key("all", "versions")),
+            connection.records(key("all", "scale")),
         )
         return Target(**json.loads(state or "{}"), versions=versions, runs=runs, scale=scale)
 
     async def release(self, version: str) -> str | None:
-        return await self._link.send("HGET", key("all", "releases"), version)
+        return await self._connection.send("HGET", key("all", "releases"), version)
 
-    async def steer(
+    async def change(
         self,
         action: Literal["start", "keep", "visit", "propose", "admit", "refuse", "drop"],
         version: str,
@@ -76,13 +76,13 @@ class Releases:
 
     async def rollout(self) -> Rollout | None:
         """The one that is under way, or else the last."""
-        found = await self._link.records(key("all", "rollout"))
+        found = await self._connection.records(key("all", "rollout"))
         if not (rollout := found.get("rollout")):
             return None
         tallies = {version: found.get(version, {}) for version in (rollout["baseline"], rollout["version"])}
         return Rollout.model_validate(rollout | json.loads(rollout["staging"]) | {"tallies": tallies})
 
-    async def steer_rollout(
+    async def change_rollout(
         self,
         action: Literal["widen", "promote", "roll_back"],
         rollout: Rollout,
@@ -105,8 +105,10 @@ class Releases:
     async def scale(self, name: str, bounds: tuple[int, int] | None) -> None:
         await self._replicated.run("set_field", hash="scale", field=name, value=bounds and json.dumps(bounds))
 
-    async def note_census(self, census: dict[str, Any]) -> None:
-        await self._link.run("set_field", hash="cursors", field="census", value=json.dumps(census))
+    async def set_cluster_status(self, cluster_status: dict[str, Any]) -> None:
+        await self._connection.run(
+            "set_field", hash="cursors", field="census", value=json.dumps(cluster_status)
+        )
 
-    async def census(self) -> dict[str, Any]:
-        return json.loads(await self._link.send("HGET", _CURSORS, "census") or "{}")
+    async def cluster_status(self) -> dict[str, Any]:
+        return json.loads(await self._connection.send("HGET", _CURSORS, "census") or "{}")

@@ -8,7 +8,7 @@ from .connection import RedisConnection
 from .keys import key
 
 
-class Bookmark(BaseModel):
+class ScheduleCursor(BaseModel):
     times: str
     """The cron line and zone that it is for. Under others, nothing has been missed."""
     through: datetime
@@ -16,15 +16,15 @@ class Bookmark(BaseModel):
     """The last that it started."""
 
 
-class Bookmarks:
-    def __init__(self, link: RedisConnection) -> None:
-        self._link = link
+class ScheduleCursors:
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
 
-    async def all(self) -> dict[str, Bookmark]:
-        found = await self._link.records(key("all", "schedules"))
-        return {name: Bookmark(**fields) for name, fields in found.items()}
+    async def all(self) -> dict[str, ScheduleCursor]:
+        found = await self._connection.records(key("all", "schedules"))
+        return {name: ScheduleCursor(**fields) for name, fields in found.items()}
 
-    async def put(self, name: str, bookmark: Bookmark | None) -> None:
-        await self._link.run(
-            "set_field", hash="schedules", field=name, value=bookmark and bookmark.model_dump_json()
+    async def put(self, name: str, cursor: ScheduleCursor | None) -> None:
+        await self._connection.run(
+            "set_field", hash="schedules", field=name, value=cursor and cursor.model_dump_json()
         )

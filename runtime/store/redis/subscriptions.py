@@ -30,7 +30,7 @@ class Watch:
                 await self.stirred.wait()
         self.stirred.clear()
 
-    def hear_text(self, text: str) -> None:
+    def add_text(self, text: str) -> None:
         self._text.append(text)
 
     def take_text(self) -> list[ev.TextDelta]:
@@ -100,5 +100,5 @@ class Subscriber:
             kind, channel, message = push
             for watch in self._watches.get(channel, ()):
                 if kind == "message" and channel.startswith(key("text", "")):
-                    watch.hear_text(message)
+                    watch.add_text(message)
                 watch.stirred.set()

@@ -23,18 +23,18 @@ class RunNotice(BaseModel):
 class Webhooks:
     """A notice is named by its stored text."""
 
-    def __init__(self, link: RedisConnection) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
 
     async def due(self, now: datetime, limit: int) -> dict[str, RunNotice]:
-        found = await self._link.send("ZRANGE", _OWED, 0, _ms(now), "BYSCORE", "LIMIT", 0, limit)
+        found = await self._connection.send("ZRANGE", _OWED, 0, _ms(now), "BYSCORE", "LIMIT", 0, limit)
         return {text: RunNotice.model_validate_json(text) for text in found}
 
     async def put_off(self, name: str, until: datetime) -> None:
-        await self._link.run("postpone_webhook", notice=name, at=_ms(until))
+        await self._connection.run("postpone_webhook", notice=name, at=_ms(until))
 
     async def remove(self, name: str) -> None:
-        await self._link.send("ZREM", _OWED, name)
+        await self._connection.send("ZREM", _OWED, name)
 
 
 def _ms(moment: datetime) -> int:

@@ -62,31 +62,34 @@ class RegistrySnapshot(BaseModel):
 
 
 class WorkerRegistry:
-    def __init__(self, link: RedisConnection) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection) -> None:
+        self._connection = connection
 
-    async def join(self, member: WorkerInfo) -> None:
-        await self._link.run("register_worker", worker=member.model_dump())
+    async def join(self, info: WorkerInfo) -> None:
+        await self._connection.run("register_worker", worker=info.model_dump())
 
     async def heartbeat(self, worker: str, *, consuming: bool, read_to: str) -> bool:
         """Returns whether the worker is still wanted."""
         return (
-            await self._link.run("heartbeat", worker=worker, consuming=consuming, read_to=read_to) == "work"
+            await self._connection.run("heartbeat", worker=worker, consuming=consuming, read_to=read_to)
+            == "work"
         )
 
     async def retire(self, worker: str) -> None:
-        await self._link.run("retire_worker", worker=worker)
+        await self._connection.run("retire_worker", worker=worker)
 
     async def recover(self, worker: str, *, dead: bool, blamed: bool, unsure: bool = False) -> None:
-        while await self._link.run("recover_work", worker=worker, dead=dead, blamed=blamed, unsure=unsure):
+        while await self._connection.run(
+            "recover_work", worker=worker, dead=dead, blamed=blamed, unsure=unsure
+        ):
             pass
 
     async def fire_timers(self) -> None:
-        while await self._link.run("fire_timers"):
+        while await self._connection.run("fire_timers"):
             pass
 
-    async def survey(self, version: str = "", queues: Sequence[str] = ()) -> RegistrySnapshot:
-        found = await self._link.run("read_workers", version=version, queues=queues)
+    async def snapshot(self, version: str = "", queues: Sequence[str] = ()) -> RegistrySnapshot:
+        found = await self._connection.run("read_workers", version=version, queues=queues)
         return RegistrySnapshot(**found | {"workers": list(found["workers"])})
 
 
@@ -97,11 +100,11 @@ class Disconnected(Exception):
 class Inbox:
     """Waits, on a connection of its own, for a worker's notices and for its queue's bell."""
 
-    def __init__(self, url: str, payloads: Payloads, member: WorkerInfo) -> None:
+    def __init__(self, url: str, payloads: Payloads, info: WorkerInfo) -> None:
         self._connection = connection_to(url)
         self._payloads = payloads
-        self._inbox = key("inbox", member.id)
-        self._wake_up = key("bell", f"{member.version}/{member.queue}")
+        self._inbox = key("inbox", info.id)
+        self._wake_up = key("bell", f"{info.version}/{info.queue}")
         self._positions = {self._inbox: "0-0", self._wake_up: "0-0"}
 
     @property

@@ -20,13 +20,13 @@ Observer = Callable[[RunSummary, list[AnyEvent]], None]
 class RunArchiver:
     def __init__(
         self,
-        link: RedisConnection,
+        connection: RedisConnection,
         payloads: Payloads,
         archive: ArchiveConnection,
         reader: RunReader,
         installation: Installation,
     ) -> None:
-        self._link = link
+        self._connection = connection
         self._payloads = payloads
         self._archive = archive
         self._reader = reader
@@ -34,7 +34,7 @@ class RunArchiver:
 
     async def archive_settled(self, age: float, observe: Observer | None = None) -> None:
         """Moves the runs that settled at least `age` seconds ago, and shows each to `observe`."""
-        while batch := await self._link.run("list_settled", age=age * 1000, limit=BATCH):
+        while batch := await self._connection.run("list_settled", age=age * 1000, limit=BATCH):
             await self.archive(batch, observe)
             if len(batch) < BATCH:
                 return
@@ -58,4 +58,4 @@ class RunArchiver:
             for run, _, journal in whole:
                 with contextlib.suppress(FileNotFoundError):
                     observe(run, await self._payloads.events(journal))
-        await self._link.run("forget_runs", runs=[run["id"] for run in records])
+        await self._connection.run("forget_runs", runs=[run["id"] for run in records])

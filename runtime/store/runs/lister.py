@@ -10,8 +10,8 @@ from .reader import BATCH, RunReader
 
 
 class RunLister:
-    def __init__(self, link: RedisConnection, archive: ArchiveConnection, reader: RunReader) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection, archive: ArchiveConnection, reader: RunReader) -> None:
+        self._connection = connection
         self._archive = archive
         self._reader = reader
 
@@ -20,7 +20,7 @@ class RunLister:
         found: dict[str, RunSummary] = {}
         cursor = before
         while len(found) <= limit and (
-            batch := await self._link.run("list_runs", before=cursor, owner=wanted.owner, limit=BATCH)
+            batch := await self._connection.run("list_runs", before=cursor, owner=wanted.owner, limit=BATCH)
         ):
             found |= {run.id: run for each in batch if wanted.keeps(run := RunSummary(**each))}
             cursor = batch[-1]["id"]
@@ -35,7 +35,9 @@ class RunLister:
 
     async def live_runs(self) -> list[RunSummary]:
         runs: list[RunSummary] = []
-        while batch := await self._link.run("list_runs", before=runs[-1].id if runs else None, limit=BATCH):
+        while batch := await self._connection.run(
+            "list_runs", before=runs[-1].id if runs else None, limit=BATCH
+        ):
             runs += (RunSummary(**run) for run in batch)
         return runs
 
@@ -48,7 +50,7 @@ class RunLister:
     ) -> Page[Decision]:
         items: list[Decision] = []
         while len(items) <= limit and (
-            batch := await self._link.run("list_decisions", after=after, tenant=tenant, limit=BATCH)
+            batch := await self._connection.run("list_decisions", after=after, tenant=tenant, limit=BATCH)
         ):
             items += [await self._reader.decision_from(found) for found in batch if keep(Decision(**found))]
             after = batch[-1]["id"]

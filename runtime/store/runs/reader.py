@@ -29,13 +29,13 @@ def no_such_session(session_id: str) -> NotFound:
 
 
 class RunReader:
-    def __init__(self, link: RedisConnection, payloads: Payloads, archive: ArchiveConnection) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection, payloads: Payloads, archive: ArchiveConnection) -> None:
+        self._connection = connection
         self._payloads = payloads
         self._archive = archive
 
     async def run(self, run_id: str) -> RunView:
-        if found := RUN_ID.fullmatch(run_id) and await self._link.run("read_run", run=run_id):
+        if found := RUN_ID.fullmatch(run_id) and await self._connection.run("read_run", run=run_id):
             finished = found.get("finished")
             view = await self._view(found)
         elif found := RUN_ID.fullmatch(run_id) and await self._archive.ask(
@@ -52,7 +52,7 @@ class RunReader:
     async def events(self, run_id: str, after: int = 0) -> list[AnyEvent]:
         """The next batch after the given number."""
         texts = await self._live_events(run_id, after)
-        if not texts and not await self._link.send("EXISTS", key("journal", run_id)):
+        if not texts and not await self._connection.send("EXISTS", key("journal", run_id)):
             texts = await self._archive.ask(lambda archive: archive.events(run_id, after, BATCH))
         return await self._payloads.events(texts)
 
@@ -65,7 +65,7 @@ class RunReader:
     async def journals(self, run_ids: Sequence[str]) -> dict[str, list[AnyEvent]]:
         """In the given order, and without those that have been removed."""
         live = await asyncio.gather(
-            *(self._link.send("XRANGE", key("journal", id), "-", "+") for id in run_ids)
+            *(self._connection.send("XRANGE", key("journal", id), "-", "+") for id in run_ids)
         )
         texts = {id: [fields[1] for _, fields in entries] for id, entries in zip(run_ids, live, strict=True)}
         if archived := [id for id in run_ids if not texts[id]]:
@@ -76,8 +76,8 @@ class RunReader:
 
     async def unarchived_runs_of(self, session: str) -> list[RunView]:
         """Without their outputs. One that is archived meanwhile is left out."""
-        run_ids = await self._link.send("SMEMBERS", key("session", session))
-        found = await asyncio.gather(*(self._link.run("read_run", run=run_id) for run_id in run_ids))
+        run_ids = await self._connection.send("SMEMBERS", key("session", session))
+        found = await asyncio.gather(*(self._connection.run("read_run", run=run_id) for run_id in run_ids))
         return [await self._view(run) for run in found if run]
 
     async def ended_runs_of(self, session: str) -> list[RunSummary]:
@@ -102,7 +102,9 @@ class RunReader:
         return RunView(**found["run"], waiting_on=[await self.decision_from(d) for d in found["decisions"]])
 
     async def _live_events(self, run_id: str, after: int, count: int = BATCH) -> list[str]:
-        entries = await self._link.send("XRANGE", key("journal", run_id), after + 1, "+", "COUNT", count)
+        entries = await self._connection.send(
+            "XRANGE", key("journal", run_id), after + 1, "+", "COUNT", count
+        )
         return [fields[1] for _, fields in entries]
 
     async def decision_from(self, found: dict[str, Any]) -> Decision:

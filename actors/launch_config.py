@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..control_plane.shipping.loading import Parcel
+from ..control_plane.shipping.loading import AppPackage
 from ..control_plane.worker_groups import WorkerGroup
 from ..runtime.redaction.logs import redact_logs
 from ..runtime.redaction.redaction import Redaction
@@ -16,13 +16,13 @@ from ..runtime.store.store import Address
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchConfig:
     address: Address
     settings: Settings
     version: str
-    posts: list[WorkerGroup]
+    worker_groups: list[WorkerGroup]
     redaction: Redaction = field(default_factory=Redaction)
-    parcel: Parcel | None = None
+    package: AppPackage | None = None
     """The app, for workers in other processes."""
     listen: tuple[str, int] | None = None
     """The host and port that each replica of the API takes. Without them, Serve's proxy lets callers in."""
@@ -35,7 +35,7 @@ class Launch:
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)
     home: Path = field(default_factory=Path.home)
 
-    def move_in(self) -> None:
+    def prepare_process(self) -> None:
         """Prepares a Ray worker's process. A local Ray has a HOME of its own, to keep it silent."""
         os.environ.update(self.environment if self.on_cluster else {"HOME": str(self.home)})
         # A step makes hundreds of short-lived objects, and hardly a cycle.

@@ -5,31 +5,31 @@ from collections import defaultdict
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
-from ..control_plane.versions.blueprint import Blueprint
-from ..errors import ModelError
-from ..runtime.context.window import lines_of, tokens_in
-from ..runtime.redaction.rewrites import Changes, Seal, secrets_added
-from ..runtime.schema.commands import ClaimedCall
-from ..runtime.schema.messages import ModelSource, Reply, Request, TextSink, Tokens, ToolCall
-from ..runtime.schema.runs import Decision
-from ..secrecy.masking import hide
-from ..tools.results import to_text
-from .case import NO_RECORDING, Approval, Call, Case, Task
-from .history import past_in
+from ...control_plane.versions.blueprint import Blueprint
+from ...errors import ModelError
+from ...runtime.context.window import lines_of, tokens_in
+from ...runtime.redaction.rewrites import Changes, Seal, secrets_added
+from ...runtime.schema.commands import ClaimedCall
+from ...runtime.schema.messages import ModelSource, Reply, Request, TextSink, Tokens, ToolCall
+from ...runtime.schema.runs import Decision
+from ...secrecy.masking import hide
+from ...tools.results import to_text
+from ..cases.case import NO_RECORDING, Approval, Call, Case, Task
+from ..cases.history import history_in
 from .matching import Recordings, identity_of
 
 _OF_THE_MODEL = ("model_", "rate_limited", "breaker_open", "script_ended", "task_timeout")
 _WAIT_FOR_STOP = 10  # seconds
 
 
-class Take:
+class CasePlayer:
     def __init__(self, case: Case, blueprint: Blueprint, seal: Seal) -> None:
         self.case = case
         self._seal = seal
         calls = (call for task in case.tasks.values() for call in task.calls)
         self.reveal = None if any(call.replaced for call in calls) else self._revealed
         """A case that names no replaced argument is held against what its tools are really sent."""
-        self.past = past_in(case)
+        self.history = history_in(case)
         self.requests: defaultdict[str, dict[int, Request]] = defaultdict(dict)
         """What the model was sent, by task and turn."""
         self.prompt_tokens = 0
@@ -103,7 +103,7 @@ async def _why_there_is_no_reply(task: Task, request: Request) -> ModelError:
 class RecordedModel:
     """Has the window and the prices of the model that it stands for, and needs neither key nor server."""
 
-    take: Take = field(repr=False)
+    take: CasePlayer = field(repr=False)
     like: ModelSource
     address: str
     """Its own for each task, so that no recorded failure opens a breaker for another."""

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 
-from ..tools.results import to_text
-from .scoring import COSTS, Scorecard, measures_of, shown
+from ...tools.results import to_text
+from ..scoring import COSTS, Scorecard, measures_of, shown
 
 Sides = Mapping[str, Sequence[Scorecard]]
 """Two, by name, of the same cases."""
@@ -46,7 +46,7 @@ def comparison_page(sides: Sides, note: str = "") -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <title>{names[0]} and {names[1]}</title>
-<style>{(files("triga.evals") / "page.css").read_text()}</style></head>
+<style>{(files("triga.evals.reports") / "page.css").read_text()}</style></head>
 <body><h1>{names[0]} <span class="dim">and</span> {names[1]}</h1>
 <p class="dim">Cases: {len(pairs)}. Trials of each: {len(pairs[0][0].trials)}.
 Figures are means for one trial, with recorded tools. {escape(note)}</p>

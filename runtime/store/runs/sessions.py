@@ -4,33 +4,35 @@ import asyncio
 import json
 import secrets
 
-from ...tools.identity import own_key
-from ..schema import events as ev
-from ..schema.commands import Submission
-from ..schema.runs import Decision
-from .archive_connection import ArchiveConnection
-from .payloads import Payloads
-from .redis.connection import RedisConnection
-from .redis.control import KEY_KEPT_FOR
-from .redis.keys import key
+from ....tools.identity import own_key
+from ...schema import events as ev
+from ...schema.commands import Submission
+from ...schema.runs import Decision
+from ..archive_connection import ArchiveConnection
+from ..payloads import Payloads
+from ..redis.connection import RedisConnection
+from ..redis.keys import key
+from ..redis.run_control import KEY_KEPT_FOR
 
 _RESEND_WINDOW = 600
 
 
 class SessionStore:
-    def __init__(self, link: RedisConnection, payloads: Payloads, archive: ArchiveConnection) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection, payloads: Payloads, archive: ArchiveConnection) -> None:
+        self._connection = connection
         self._payloads = payloads
         self._archive = archive
 
-    async def was_ever_marked(self, owner: str) -> bool:
+    async def was_ever_tainted(self, owner: str) -> bool:
         """Whether any run of that user has been shown untrusted content."""
-        return bool(await self._link.send("SISMEMBER", key("all", "marked"), owner))
+        return bool(await self._connection.send("SISMEMBER", key("all", "marked"), owner))
 
     async def file_ids(self, session: str) -> list[str]:
         """Of the files that the session's runs were given, the newest first."""
-        run_ids = await self._link.send("SMEMBERS", key("session", session))
-        live = await asyncio.gather(*(self._link.send("HGET", key("run", id), "files") for id in run_ids))
+        run_ids = await self._connection.send("SMEMBERS", key("session", session))
+        live = await asyncio.gather(
+            *(self._connection.send("HGET", key("run", id), "files") for id in run_ids)
+        )
         given = {run_id: json.loads(ids) for run_id, ids in zip(run_ids, live, strict=True) if ids}
         # The archive comes second, since a run is there before it leaves Redis.
         for run_id, text in await self._archive.ask(lambda archive: archive.file_events(session)):
@@ -54,7 +56,7 @@ class SessionStore:
         Returns False, having changed nothing, if the question is closed or the key has been used.
         """
         run_id, files = question.run_id, message.files
-        outcome = await self._link.run(
+        outcome = await self._connection.run(
             "answer_in_session",
             run=run_id,
             decision=question.id,

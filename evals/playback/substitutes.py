@@ -6,24 +6,24 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from ..control_plane.versions.blueprint import Blueprint
-from ..errors import ToolError
-from ..runtime.agent import Agent
-from ..runtime.context.task_config import TaskConfig, TaskModels
-from ..runtime.models.chain import Chain
-from ..runtime.schema.commands import ClaimedTask
-from ..runtime.workers.pool_worker import NewCallJob
-from ..runtime.workers.tool_call import CallEnd, ToolCallJob
-from ..tools.definition import Tool
-from ..tools.pool import DEFAULT_POOL, Pool
-from .case import NO_RECORDING, Call
-from .take import RecordedModel, Take
+from ...control_plane.versions.blueprint import Blueprint
+from ...errors import ToolError
+from ...runtime.agent import Agent
+from ...runtime.context.task_config import TaskConfig, TaskModels
+from ...runtime.models.chain import Chain
+from ...runtime.schema.commands import ClaimedTask
+from ...runtime.workers.pool_worker import NewCallJob
+from ...runtime.workers.tool_call import CallEnd, ToolCallJob
+from ...tools.definition import Tool
+from ...tools.pool import DEFAULT_POOL, Pool
+from ..cases.case import NO_RECORDING, Call
+from .case_player import CasePlayer, RecordedModel
 
-TakeOf = Callable[[str], Awaitable[Take]]
+PlayerOf = Callable[[str], Awaitable[CasePlayer]]
 """By the ID of its run."""
 
 
-def without_shared_limits(blueprint: Blueprint) -> Blueprint:
+def replay_blueprint(blueprint: Blueprint) -> Blueprint:
     """Returns a copy of the app in which no case can depend on another, and no pool opens a connection."""
     alone = copy.copy(blueprint)
     alone.entries = {name: copy.copy(entry) for name, entry in blueprint.entries.items()}
@@ -37,17 +37,19 @@ def without_shared_limits(blueprint: Blueprint) -> Blueprint:
 class RecordedSubstitutes:
     """Answers each run's tool calls from its case and, unless the run is `live`, its model calls too."""
 
-    def __init__(self, blueprint: Blueprint, take_of: TakeOf, *, live: bool) -> None:
-        self.new_call_job: NewCallJob = functools.partial(_RecordedCall, take_of)
-        self._take_of = take_of
+    def __init__(self, blueprint: Blueprint, player_of: PlayerOf, *, live: bool) -> None:
+        self.new_call_job: NewCallJob = functools.partial(_RecordedCall, player_of)
+        self._player_of = player_of
         self._live = live
         self._unrated = functools.cache(_unrated)
         redaction = replace(blueprint.policies.redaction, towards_model=False)
         self._unmasked = replace(blueprint.policies, redaction=redaction)
 
     async def adapt(self, claim: ClaimedTask, config: TaskConfig) -> TaskConfig:
-        take, models = await self._take_of(claim.run_id), config.models
-        prompt = replace(config.prompt, history=take.past) if config.prompt.history.entries else config.prompt
+        take, models = await self._player_of(claim.run_id), config.models
+        prompt = (
+            replace(config.prompt, history=take.history) if config.prompt.history.entries else config.prompt
+        )
         config = replace(config, agent=self._unrated(config.agent), prompt=prompt)
         if self._live:  # nobody is there to reply in a model's place
             return replace(
@@ -73,14 +75,14 @@ def _unrated(agent: Agent) -> Agent:
 class _RecordedCall(ToolCallJob):
     """Its arguments are checked and bound as ever. Neither the tool nor its reconcile hook is called."""
 
-    def __init__(self, take_of: TakeOf, *args: Any) -> None:
+    def __init__(self, player_of: PlayerOf, *args: Any) -> None:
         super().__init__(*args)
-        self._take_of = take_of
+        self._player_of = player_of
         self._recorded: Call | None = None
 
     async def run(self) -> None:
         claim = self._claim
-        take = await self._take_of(claim.run_id)
+        take = await self._player_of(claim.run_id)
         self._recorded = take.outcome_of(claim)
         self._function = self._answer
         await super().run()
@@ -89,7 +91,7 @@ class _RecordedCall(ToolCallJob):
         if not (call := self._recorded):
             message = f"{self._tool.name} was not run: the case has no recorded result for these arguments."
             raise ToolError(message, code=NO_RECORDING)
-        self._mark.add(call.untrusted)
+        self._taint.add(call.untrusted)
         if call.error:
             raise ToolError(call.error.message, code=call.error.code)
         return call.result

@@ -12,11 +12,11 @@ from ...redaction.provider_keys import without_keys
 from ...schema import events as ev
 from ...schema.commands import (
     Budgets,
+    CallGrant,
     Claim,
     ClaimBatch,
     ClaimedCall,
     ClaimedTask,
-    Clearance,
     FanOut,
     NewApproval,
     NewCall,
@@ -47,20 +47,20 @@ async def pack_task(payloads: Payloads, run_id: str, task: NewTask) -> dict[str,
     }
 
 
-class Work:
-    def __init__(self, link: RedisConnection, payloads: Payloads) -> None:
-        self._link = link
+class WorkQueue:
+    def __init__(self, connection: RedisConnection, payloads: Payloads) -> None:
+        self._connection = connection
         self._payloads = payloads
         self._submissions: dict[str, Submission] = {}
 
     async def claim_tasks(self, worker: str, number: int, room: int) -> ClaimBatch[ClaimedTask]:
-        batch = await self._link.run("claim_tasks", worker=worker, number=number, room=room)
+        batch = await self._connection.run("claim_tasks", worker=worker, number=number, room=room)
         claims = []
         for found in batch["claims"]:
             submission, fan = await self._submission(found.pop("submitted")), found.pop("fan", None)
             created, *conversation = await self._payloads.events(reversed(found.pop("conversation")))
             found["messages"] = await self._payloads.events(found["messages"])
-            found |= {"spec": TaskSpec.model_validate(created.data), "fan": fan and FanOut(**fan)}
+            found |= {"spec": TaskSpec.model_validate(created.data), "fan_out": fan and FanOut(**fan)}
             claims.append(ClaimedTask(**found, submission=submission, conversation=conversation))
         return ClaimBatch(claims, batch["backlog"])
 
@@ -74,7 +74,7 @@ class Work:
         outage: Outage | None = None,
     ) -> bool:
         """Returns whether the task is still this worker's."""
-        answer = await self._link.run(
+        answer = await self._connection.run(
             "record_step",
             **await self._pack_progress(claim, progress),
             calls=[await self._pack_call(claim.run_id, call) for call in calls],
@@ -84,7 +84,7 @@ class Work:
         return answer == "held"
 
     async def finish_task(self, claim: Claim, progress: Progress, ending: TaskResult) -> None:
-        await self._link.run(
+        await self._connection.run(
             "finish_task",
             **await self._pack_progress(claim, progress),
             output=None if ending.error else await self._payloads.pack(claim.run_id, ending.output),
@@ -97,12 +97,12 @@ class Work:
 
     async def reserve(self, claim: Claim, call: Reservation, budgets: Budgets) -> int | None:
         """The cap on the reply; 0 if the call must wait; or None if the task is no longer this worker's."""
-        answer = await self._link.run(
+        answer = await self._connection.run(
             "reserve_budget", item=claim.item, fence=claim.fence, call=asdict(call), budgets=budgets
         )
         return None if answer == "gone" else answer
 
-    async def spread(self, claim: Claim, fan: dict[str, Any], items: Sequence[TaskSpec]) -> None:
+    async def fan_out(self, claim: Claim, fan: dict[str, Any], items: Sequence[TaskSpec]) -> None:
         """Afterwards the task is no longer this worker's."""
         for start in range(0, len(items), _AT_ONCE):
             packed = [
@@ -111,15 +111,17 @@ class Work:
             ]
             specs = [task["spec"] for task in packed]
             if (
-                await self._link.run("fan_out", item=claim.item, fence=claim.fence, fan=fan, specs=specs)
+                await self._connection.run(
+                    "fan_out", item=claim.item, fence=claim.fence, fan=fan, specs=specs
+                )
                 != "held"
             ):
                 return
 
-    async def read_endings(self, run_id: str, task_ids: Sequence[str]) -> list[ev.TaskFinished]:
+    async def read_task_results(self, run_id: str, task_ids: Sequence[str]) -> list[ev.TaskFinished]:
         events: list[ev.TaskFinished] = []
         for start in range(0, len(task_ids), _AT_ONCE):
-            texts = await self._link.run(
+            texts = await self._connection.run(
                 "read_task_results", run=run_id, tasks=task_ids[start : start + _AT_ONCE]
             )
             events += [await self._payloads.event_of(ev.TaskFinished, text) for text in texts]
@@ -128,12 +130,12 @@ class Work:
     async def publish_text(self, run_id: str, event: ev.TextDelta) -> bool:
         """Returns whether anyone was listening."""
         text = without_keys(json.dumps(event.model_dump(mode="json")))
-        return await self._link.send("PUBLISH", key("text", run_id), text) > 0
+        return await self._connection.send("PUBLISH", key("text", run_id), text) > 0
 
     async def start_calls(
         self, worker: str, number: int, room: int, *, pool: str, concurrency: int
     ) -> ClaimBatch[ClaimedCall]:
-        batch = await self._link.run(
+        batch = await self._connection.run(
             "start_calls", worker=worker, number=number, room=room, pool=pool, concurrency=concurrency
         )
         claims = []
@@ -153,7 +155,7 @@ class Work:
                 file_ids=json.loads(found["files"]),
                 usage=Usage(**found["usage"]),
                 caller=Identity(**found["caller"] | {"scopes": found["caller"]["scopes"].split()}),
-                clearance=Clearance(request.get("untrusted"), request.get("data_scope", {}), signed),
+                grant=CallGrant(request.get("untrusted"), request.get("data_scope", {}), signed),
                 submission=submission,
                 reconciling=found.get("reconciling", False),
                 sealed=request.get("sealed"),
@@ -172,7 +174,7 @@ class Work:
         may_have_happened: bool = False,
     ) -> None:
         reason = _config(error)
-        await self._link.run(
+        await self._connection.run(
             "finish_call",
             item=claim.item,
             fence=claim.fence,
@@ -183,7 +185,7 @@ class Work:
         )
 
     async def report_progress(self, claim: Claim, message: str) -> None:
-        await self._link.run("report_progress", item=claim.item, fence=claim.fence, message=message)
+        await self._connection.run("report_progress", item=claim.item, fence=claim.fence, message=message)
 
     async def _submission(self, text: str) -> Submission:
         """The last few are kept, or each of a run's thousands of tasks would read its large input again."""
@@ -251,13 +253,13 @@ class Work:
                 "core": options.core,
                 "untrusted": call.callee.untrusted_source,
                 "guarded": call.is_guarded,
-                "approver": next((signer for signer in call.clearance.signed if signer[0]), None),
+                "approver": next((signer for signer in call.grant.signed if signer[0]), None),
             }
             how |= {name: value for name, value in extras.items() if value}
         request = {"call": call.id, "agent": call.agent, "tool": name, "args": call.args}
         request["idempotency_key"] = call.idempotency_key
         request |= {"effect": how["effect"]} if how["effect"] != "read" else {}
-        request |= {name: value for name, value in vars(call.clearance).items() if value}
+        request |= {name: value for name, value in vars(call.grant).items() if value}
         request |= asdict(call.rewrite) if call.rewrite else {}
         return {"id": call.id, "tool": name, "request": await self._payloads.pack(run_id, request)} | how
 

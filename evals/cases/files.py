@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from ..errors import RequestError, explain
+from ...errors import RequestError, explain
 from .case import FORMAT, Case
 
 MAX_FILE = 64 * 2**20

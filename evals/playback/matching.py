@@ -3,10 +3,10 @@
 from collections import defaultdict
 from typing import Any, Generic, TypeVar
 
-from ..control_plane.versions.blueprint import Blueprint
-from ..runtime.journal import call_identity
-from ..runtime.schema.questions import ask_user
-from ..tools.definition import Tool
+from ...control_plane.versions.blueprint import Blueprint
+from ...runtime.journal import call_identity
+from ...runtime.schema.questions import ask_user
+from ...tools.definition import Tool
 
 T = TypeVar("T")
 

@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..runtime.journal.conversation import Conversation, Entry, messages_of
-from ..runtime.large_results import READ_RESULT
-from ..runtime.redaction.redaction import Redaction
-from ..runtime.schema import events as ev
-from ..runtime.schema.events import AnyEvent
-from ..runtime.schema.messages import Request, UserMessage
-from ..runtime.schema.runs import TaskSpec
-from .case import OfferedTool, Prompt
-from .stage import Performance
+from ...runtime.journal.conversation import Conversation, Entry, messages_of
+from ...runtime.large_results import READ_RESULT
+from ...runtime.redaction.redaction import Redaction
+from ...runtime.schema import events as ev
+from ...runtime.schema.events import AnyEvent
+from ...runtime.schema.messages import Request, UserMessage
+from ...runtime.schema.runs import TaskSpec
+from ..cases.case import OfferedTool, Prompt
+from .harness import CaseRun
 
 # What Triga itself says in a role's instructions, in this release or in any whose cases are still replayed.
 _TRIGAS_WORDS = re.compile(
@@ -25,7 +25,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n")
 
 
 @dataclass(frozen=True)
-class Sight:
+class ShownContext:
     text: str
     """All the messages of one turn."""
     unseen: list[str]
@@ -46,8 +46,8 @@ class PromptReader:
         self._masked = redaction.towards_model
         self._redacted = functools.cache(redaction.text)
 
-    def prompts_in(self, performance: Performance) -> dict[str, Prompt]:
-        firsts = (turns[1] for turns in performance.take.requests.values() if 1 in turns)
+    def prompts_in(self, case_run: CaseRun) -> dict[str, Prompt]:
+        firsts = (turns[1] for turns in case_run.take.requests.values() if 1 in turns)
         by_name = {r.agent if r.role == "execute" else f"{r.agent} ({r.role})": r for r in firsts}
         return {name: self._prompt(request) for name, request in by_name.items()}
 
@@ -62,42 +62,45 @@ class PromptReader:
         return Prompt(instructions=instructions, tools=tools, reply_schema=schema, masked=self._masked)
 
 
-def sights_in(performance: Performance) -> dict[str, dict[int, Sight]]:
+def shown_contexts_in(case_run: CaseRun) -> dict[str, dict[int, ShownContext]]:
     """By task and turn."""
     events: dict[str | None, list[AnyEvent]] = {}
-    for event in performance.journal:
+    for event in case_run.journal:
         events.setdefault(event.data["id"] if isinstance(event, ev.TaskCreated) else event.task, []).append(
             event
         )
     return {
-        task: dict(_sights(performance, events[task], requests))
-        for task, requests in performance.take.requests.items()
+        task: dict(_contexts(case_run, events[task], requests))
+        for task, requests in case_run.take.requests.items()
     }
 
 
-def _sights(
-    performance: Performance, events: Sequence[AnyEvent], requests: dict[int, Request]
-) -> Iterator[tuple[int, Sight]]:
+def _contexts(
+    case_run: CaseRun, events: Sequence[AnyEvent], requests: dict[int, Request]
+) -> Iterator[tuple[int, ShownContext]]:
     """What a task should see is worked out from the case and the journal, not by the code under test."""
-    spec, take = TaskSpec.model_validate(events[0].data), performance.take
+    spec, take = TaskSpec.model_validate(events[0].data), case_run.take
     said = [] if spec.parent else [take.case.goal]
     if spec.role != "execute" or not spec.instruction:
-        said += [take.past.summary or "", *(text for _, entry in take.past.entries for text in _texts(entry))]
+        said += [
+            take.history.summary or "",
+            *(text for _, entry in take.history.entries for text in _texts(entry)),
+        ]
     conversation, turn = Conversation(events), 1
     for entry in [*conversation.entries, None]:
         if not isinstance(entry, UserMessage):
             if request := requests.get(turn):
-                yield turn, _sight(performance, said, request)
+                yield turn, _context(case_run, said, request)
             turn += 1
         said += _texts(entry) if entry else []
 
 
-def _sight(performance: Performance, said: list[str], request: Request) -> Sight:
+def _context(case_run: CaseRun, said: list[str], request: Request) -> ShownContext:
     shown = {message.text for message in request.messages}
     text = "\n".join(message.text for message in request.messages)
     lines = (line.strip() for each in said if each not in shown for line in each.splitlines())
     unseen = [line for line in dict.fromkeys(lines) if line not in text]
-    return Sight(*performance.as_in_the_case([text, unseen]))
+    return ShownContext(*case_run.as_in_the_case([text, unseen]))
 
 
 def _texts(entry: Entry) -> list[str]:

@@ -11,9 +11,9 @@ import time
 
 from redis.exceptions import ResponseError
 
-from .archive_connection import ArchiveConnection
-from .redis.connection import RedisConnection
-from .redis.keys import key
+from ..archive_connection import ArchiveConnection
+from ..redis.connection import RedisConnection
+from ..redis.keys import key
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ _REST = 20  # times as long as a rewrite took, where that is longer
 
 
 class Scrubber:
-    def __init__(self, link: RedisConnection, archive: ArchiveConnection) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection, archive: ArchiveConnection) -> None:
+        self._connection = connection
         self._archive = archive
         self._work: asyncio.Task[None] | None = None
 
@@ -58,7 +58,7 @@ class Scrubber:
     async def _debt(self, at_once: bool) -> tuple[str, float] | None:
         """What is to be paid now, and from when its turn counts."""
         fields = ("scrub:owed", "scrub:paid", "scrub:turn")
-        owed, paid, turn = await self._link.send("HMGET", key("all", "cursors"), *fields)
+        owed, paid, turn = await self._connection.send("HMGET", key("all", "cursors"), *fields)
         now, turn = time.time(), float(turn or 0)
         if owed == paid or (now < turn and not at_once):
             return None
@@ -67,8 +67,8 @@ class Scrubber:
     async def _scrub(self, owed: str, turn: float) -> None:
         await self._note("turn", turn + GAP)
         began = time.monotonic()
-        spent = await self._link.run("list_stale_notices")
-        await asyncio.gather(*(self._link.send("XDEL", inbox, notice) for inbox, notice in spent))
+        spent = await self._connection.run("list_stale_notices")
+        await asyncio.gather(*(self._connection.send("XDEL", inbox, notice) for inbox, notice in spent))
         try:
             await self._rewrite_log()
             await self._archive.ask(lambda archive: archive.compact())
@@ -80,7 +80,7 @@ class Scrubber:
     async def _rewrite_log(self) -> None:
         while "aof_enabled:1" in await self._idle():
             try:
-                await self._link.send("BGREWRITEAOF")
+                await self._connection.send("BGREWRITEAOF")
             except ResponseError as error:
                 if "in progress" in str(error):
                     continue
@@ -97,10 +97,10 @@ class Scrubber:
     async def _idle(self) -> str:
         """Waits until Redis is not rewriting, and returns what it then says of its files."""
         while True:
-            info = await self._link.send("INFO", "persistence")
+            info = await self._connection.send("INFO", "persistence")
             if "aof_rewrite_in_progress:1" not in info and "aof_rewrite_scheduled:1" not in info:
                 return info
             await asyncio.sleep(0.05)
 
     async def _note(self, name: str, value: object) -> None:
-        await self._link.run("set_field", hash="cursors", field=f"scrub:{name}", value=str(value))
+        await self._connection.run("set_field", hash="cursors", field=f"scrub:{name}", value=str(value))

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from .replaying import Result
-from .scoring import Scorecard, measures_of, shown
+from ..replaying import Result
+from ..scoring import Scorecard, measures_of, shown
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ..runtime.context.session_history import SessionHistory
-from ..runtime.journal import conversation
-from ..runtime.journal.conversation import Entry, Place, messages_of
-from ..runtime.schema.messages import Reply, ToolCall, ToolResult, UserMessage
+from ...runtime.context.session_history import SessionHistory
+from ...runtime.journal import conversation
+from ...runtime.journal.conversation import Entry, EntryPosition, messages_of
+from ...runtime.schema.messages import Reply, ToolCall, ToolResult, UserMessage
 from .case import Case, PastCall, PastMessage
 
 
@@ -22,16 +22,16 @@ def messages_in(past: SessionHistory) -> Iterator[PastMessage]:
         )
 
 
-def past_in(case: Case) -> SessionHistory:
+def history_in(case: Case) -> SessionHistory:
     """Each of the user's messages begins an exchange, as a run does in a session."""
-    entries: list[tuple[Place, Entry]] = []
+    entries: list[tuple[EntryPosition, Entry]] = []
     for said in case.history:
         if said.role == "user" or not entries:
             text = said.text if said.role == "user" else "[The conversation begins.]"
-            entries.append((Place(f"history.{len(entries)}", 0), UserMessage(text)))
+            entries.append((EntryPosition(f"history.{len(entries)}", 0), UserMessage(text)))
         if said.role == "assistant":
             exchange, position = entries[-1][0]
-            entries.append((Place(exchange, position + 1), _turn(said, len(entries))))
+            entries.append((EntryPosition(exchange, position + 1), _turn(said, len(entries))))
     return SessionHistory(summary=case.summary, entries=entries)
 
 

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, JsonValue, model_validator
 
-from ..collaboration.plans import Plan
-from ..control_plane.requests import MAX_GOAL
-from ..runtime.limits import Limits
-from ..runtime.schema.runs import REFUSALS, Failure
-from ..tools.files import FILE_ID
-from ..tools.identity import Name, Scope
+from ...collaboration.plans import Plan
+from ...control_plane.requests import MAX_GOAL
+from ...runtime.limits import Limits
+from ...runtime.schema.runs import REFUSALS, Failure
+from ...tools.files import FILE_ID
+from ...tools.identity import Name, Scope
 
 FORMAT = 1
 """Users keep their cases for years. A field may be added with a default; any other change is a new format."""

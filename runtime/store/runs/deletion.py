@@ -13,24 +13,24 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from ...errors import Conflict
-from ...tools.files import FILE_ID, FileStore
-from ...tools.identity import Identity, own_key
-from ..schema.runs import RunSummary
-from ..telemetry import spans
-from .archive_connection import ArchiveConnection
-from .audit import Audit
-from .ids import RUN_ID, created_at
-from .payloads import Payloads
-from .redis.connection import RedisConnection
-from .redis.keys import key
-from .run_links import links_of
-from .runs.archiver import RunArchiver
-from .runs.reader import BATCH, RunReader, no_such_run, no_such_session
+from ....errors import Conflict
+from ....tools.files import FILE_ID, FileStore
+from ....tools.identity import Identity, own_key
+from ...schema.runs import RunSummary
+from ...telemetry import spans
+from ..archive_connection import ArchiveConnection
+from ..audit import Audit
+from ..ids import RUN_ID, created_at
+from ..payloads import Payloads
+from ..redis.connection import RedisConnection
+from ..redis.keys import key
+from ..run_links import links_of
+from .archiver import RunArchiver
+from .reader import BATCH, RunReader, no_such_run, no_such_session
 from .scrubber import Scrubber
 
 if TYPE_CHECKING:
-    from .sql.archive import Archive
+    from ..sql.archive import Archive
 
 _STOPPING_PATIENCE = 10  # seconds, for the last calls of a run that has ended
 
@@ -48,7 +48,7 @@ class _Live:
 class Deletion:
     def __init__(
         self,
-        link: RedisConnection,
+        connection: RedisConnection,
         payloads: Payloads,
         files: FileStore,
         archive: ArchiveConnection,
@@ -56,14 +56,14 @@ class Deletion:
         archiver: RunArchiver,
         audit: Audit,
     ) -> None:
-        self._link = link
+        self._connection = connection
         self._payloads = payloads
         self._files = files
         self._archive = archive
         self._reader = reader
         self._archiver = archiver
         self._audit = audit
-        self.scrubber = Scrubber(link, archive)
+        self.scrubber = Scrubber(connection, archive)
 
     async def delete_session(self, caller: Identity, session_id: str) -> None:
         owner, session = own_key(caller), own_key(caller, session_id)
@@ -82,7 +82,7 @@ class Deletion:
         if not RUN_ID.fullmatch(run_id):
             raise no_such_run(run_id)
         owner = own_key(caller)
-        live = await self._link.run("read_run", run=run_id)
+        live = await self._connection.run("read_run", run=run_id)
         if live and live["run"]["owner"] == owner:
             run = RunSummary(**live["run"])
         elif not (run := await self._ask(lambda sql, database: sql.run_of(database, owner, run_id))):
@@ -115,7 +115,7 @@ class Deletion:
     async def apply_retention(self, kept_for: timedelta) -> None:
         """Removes old runs, and the files that no remaining run can have made or been given."""
         cutoff = datetime.now(UTC) - kept_for
-        live = await self._link.send("ZRANGE", key("all", "runs"), 0, 0)
+        live = await self._connection.send("ZRANGE", key("all", "runs"), 0, 0)
         await self._link_old_runs(None)
         while old := await self._ask(lambda sql, database: sql.finished_before(database, cutoff)):
             await self.erase(old, None)
@@ -180,7 +180,7 @@ class Deletion:
         """Archives the owner's settled runs, and returns the rest, with the links of first or all events."""
         found: list[_Live] = []
         before = None
-        while batch := await self._link.run("list_runs", before=before, owner=owner, limit=BATCH):
+        while batch := await self._connection.run("list_runs", before=before, owner=owner, limit=BATCH):
             before = batch[-1]["id"]
             if settled := [run for run in batch if _has_settled(run)]:
                 await self._archiver.archive(settled, spans.run_observer())
@@ -222,7 +222,7 @@ class Deletion:
 
     async def _ask(self, question: Callable[[Any, Any], Any]) -> Any:
         def ask(archive: "Archive") -> Any:
-            from .sql import deletion_queries  # on the thread, and only when needed: it is slow to import
+            from ..sql import deletion_queries
 
             with archive.transaction() as database:
                 return question(deletion_queries, database)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from ...errors import Unavailable
-from ..journal.ledger import Ledger, Write
-from ..schema.commands import ClaimedTask
-from ..schema.runs import Fork
-from .redis.connection import RedisConnection
-from .runs.reader import RunReader
+from ....errors import Unavailable
+from ...journal.ledger import Ledger, Write
+from ...schema.commands import ClaimedTask
+from ...schema.runs import Fork
+from ..redis.connection import RedisConnection
+from .reader import RunReader
 
 _KEPT = 32
 
@@ -48,8 +48,8 @@ class LedgerReader:
 
 
 class Ledgers:
-    def __init__(self, link: RedisConnection, reader: RunReader) -> None:
-        self._link = link
+    def __init__(self, connection: RedisConnection, reader: RunReader) -> None:
+        self._connection = connection
         self._reader = reader
         self._readers: WeakValueDictionary[str, LedgerReader] = WeakValueDictionary()
         self._recent: deque[LedgerReader] = deque(maxlen=_KEPT)
@@ -66,7 +66,7 @@ class Ledgers:
         """Returns the first of the writes that no other call of this attempt stands for."""
         if not writes:
             return None
-        position = await self._link.run(
+        position = await self._connection.run(
             "claim_write", item=call, attempt=attempt, writes=[w.id for w in writes]
         )
         return writes[position - 1] if position else None

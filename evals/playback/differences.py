@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, Literal
 
-from ..tools.results import to_text
-from .case import Approval, Call, Case, Error, Prompt, Task, Turn
-from .sight import Sight, apps_words, sentences_in
+from ...tools.results import to_text
+from ..cases.case import Approval, Call, Case, Error, Prompt, Task, Turn
+from .shown_prompts import ShownContext, apps_words, sentences_in
 
 Kind = Literal["tool", "call", "argument", "denial", "approval", "instruction", "tokens", "ending", "answer"]
 _KIND_OF_REFUSAL: dict[str, Kind] = {"bad_arguments": "argument", "unknown_tool": "tool"}
@@ -31,7 +31,7 @@ class Replayed:
 
     tasks: dict[str, Task]
     prompts: dict[str, Prompt]
-    sights: dict[str, dict[int, Sight]]
+    shown_contexts: dict[str, dict[int, ShownContext]]
     answer: Any
     error: Error | None
     prompt_tokens: int
@@ -49,7 +49,7 @@ def differences(case: Case, now: Replayed) -> Iterator[Difference]:
     tasks = {id: task for id, task in case.tasks.items() if _code(task.error) != "cancelled"}
     for id, task in tasks.items():
         if id in now.tasks:
-            yield from _of_turns(id, task, now.tasks[id], now.sights.get(id, {}))
+            yield from _of_turns(id, task, now.tasks[id], now.shown_contexts.get(id, {}))
     yield from _of_endings(case, tasks, now)
     if (most := case.expect.prompt_tokens) is not None and now.prompt_tokens > most:
         text = f"The model is sent about {now.prompt_tokens:,} tokens, and the case allows {most:,}."
@@ -87,20 +87,20 @@ def _losses(place: str, name: str, old: Prompt, new: Prompt) -> Iterator[Differe
         yield Difference("denial", f"{place}.masked", f"The model of {name} now sees sensitive values.")
 
 
-def _of_turns(id: str, old: Task, new: Task, sights: dict[int, Sight]) -> Iterator[Difference]:
+def _of_turns(id: str, old: Task, new: Task, shown_contexts: dict[int, ShownContext]) -> Iterator[Difference]:
     forgotten: tuple[str, ...] = ()
     summary = ""
     for index, (was, now) in enumerate(zip(old.turns, new.turns, strict=False)):
         place = f"tasks.{id}.turns.{index}"
         forgotten, summary = (*forgotten, *was.forgets), was.summary or summary
-        if (sight := sights.get(index + 1)) and (lost := _lost_line(sight, forgotten, summary)):
+        if (sight := shown_contexts.get(index + 1)) and (lost := _lost_line(sight, forgotten, summary)):
             yield Difference(
                 "instruction", place, f"At turn {index + 1}, {id} no longer sees {_quoted(lost)}."
             )
         yield from _of_calls(place, was, now)
 
 
-def _lost_line(sight: Sight, forgotten: tuple[str, ...], summary: str) -> str | None:
+def _lost_line(sight: ShownContext, forgotten: tuple[str, ...], summary: str) -> str | None:
     """A summary is missed only while what it stands for is out of sight."""
     lost = [line for line in sight.unseen if not line.startswith(forgotten)]
     if sight.unseen:

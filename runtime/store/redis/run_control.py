@@ -17,7 +17,7 @@ from ..ids import RUN_ID, new_run_id
 from ..payloads import Payloads
 from .connection import RedisConnection
 from .keys import key
-from .work import pack_task
+from .work_queue import pack_task
 
 KEY_KEPT_FOR = 24 * 3600
 _RESEND_WINDOW = 30
@@ -27,13 +27,13 @@ _RESEND_WINDOW = 30
 class Superseded:
     """The run was not taken, since its version was chosen by what no longer holds."""
 
-    seat: str | None
+    pinned_version: str | None
     """The version that its session is on, if that is why."""
 
 
-class Control:
-    def __init__(self, link: RedisConnection, payloads: Payloads) -> None:
-        self._link = link
+class RunControl:
+    def __init__(self, connection: RedisConnection, payloads: Payloads) -> None:
+        self._connection = connection
         self._payloads = payloads
 
     async def submit(
@@ -73,7 +73,7 @@ class Control:
             "webhook": webhook,
             "rollout": rollout,
         } | submission.model_dump(include={"entry", "user", "tenant", "key_id", "session", "label"})
-        answer = await self._link.run(
+        answer = await self._connection.run(
             "submit",
             run={name: value for name, value in run.items() if value is not None},
             launched=launched,
@@ -105,7 +105,7 @@ class Control:
 
     async def run_of_key(self, submission: Submission, idempotency_key: str, fingerprint: str) -> str | None:
         """The ID of the run that the same request was given before."""
-        found = await self._link.send("GET", key("submitted", own_key(submission, idempotency_key)))
+        found = await self._connection.send("GET", key("submitted", own_key(submission, idempotency_key)))
         earlier = json.loads(found or "{}")
         is_same_entry = (
             earlier.get("entry") == submission.entry if submission.entry else earlier.get("by_default")
@@ -113,28 +113,28 @@ class Control:
         return earlier["id"] if is_same_entry and earlier["fingerprint"] == fingerprint else None
 
     async def stop(self, run_id: str, status: Literal["cancelled", "failed"], error: Failure) -> None:
-        await self._link.run(
+        await self._connection.run(
             "control_run", run=run_id, action="stop", status=status, error=error.model_dump()
         )
 
-    async def steer(self, run_id: str, action: Literal["pause", "resume"], by: str) -> bool:
+    async def pause_or_resume(self, run_id: str, action: Literal["pause", "resume"], by: str) -> bool:
         """Returns False if the run has ended, or is ending."""
-        return await self._link.run("control_run", run=run_id, action=action, by=by) == "done"
+        return await self._connection.run("control_run", run=run_id, action=action, by=by) == "done"
 
     async def ask_version(self, run_id: str, reason: str, version: str | None = None) -> None:
         """Makes a run wait for a `version` decision, unless it has since left the given version."""
-        await self._link.run("ask_version", run=run_id, reason=reason[:4000], version=version)
+        await self._connection.run("ask_version", run=run_id, reason=reason[:4000], version=version)
 
     async def withdraw_version(self, run_id: str) -> None:
         """Closes a run's `version` decision, if it has one, since its code can be served again."""
-        await self._link.run("ask_version", run=run_id)
+        await self._connection.run("ask_version", run=run_id)
 
     async def decide(self, run_id: str, decision_id: str, answer: str, value: Any, by: str) -> bool:
         """Returns False if the decision is not open."""
         if not RUN_ID.fullmatch(run_id):  # it is about to name a folder
             return False
         packed = None if value is None else await self._payloads.pack(run_id, value)
-        reply = await self._link.run(
+        reply = await self._connection.run(
             "decide", run=run_id, decision=decision_id, answer=answer, by=by, value=packed
         )
         if reply["result"] == "refused":

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, assert_never
 
-from ..runtime.journal.approvals import ApprovalAnswer, OpenApprovals
-from ..runtime.journal.conversation import PLANNED_CALL
-from ..runtime.large_results import READ_RESULT
-from ..runtime.schema import events as ev
-from ..runtime.schema.events import AnyEvent
+from ...runtime.journal.approvals import ApprovalAnswer, OpenApprovals
+from ...runtime.journal.conversation import PLANNED_CALL
+from ...runtime.large_results import READ_RESULT
+from ...runtime.schema import events as ev
+from ...runtime.schema.events import AnyEvent
 from .case import Approval, Call, Error, Task, Tokens, Turn
 
 Reveal = Callable[[str], dict[str, Any]]
@@ -33,13 +33,13 @@ class _TaskReader:
         self._open_approvals = OpenApprovals()
         self._answered_from_outside: set[str] = set()
         self._summary: str | None = None
-        self._mark: str | None = None
+        self._taint: str | None = None
 
     def read(self, event: AnyEvent) -> None:
-        mark, self._mark = self._mark, None
+        taint, self._taint = self._taint, None
         match event:
             case ev.TaskTainted():
-                self._mark = event.data["source"]
+                self._taint = event.data["source"]
             case ev.ContextCompacted():
                 if "model" in event.data:
                     self._summary = event.data["summary"]
@@ -60,7 +60,7 @@ class _TaskReader:
                     self._add_request(call, event.data)
             case ev.ToolFinished():
                 if call := self._calls.get(event.data["call"]):
-                    self._finish(call, event.data, mark)
+                    self._finish(call, event.data, taint)
                 elif "result" in event.data:  # a person has replied in the model's place
                     self._add_turn({"text": event.data["result"]})
             case ev.TaskFinished():
@@ -126,10 +126,10 @@ class _TaskReader:
         )
         call.approvals.append(approval)
 
-    def _finish(self, call: Call, outcome: ev.CallOutcome, mark: str | None) -> None:
+    def _finish(self, call: Call, outcome: ev.CallOutcome, taint: str | None) -> None:
         """What the app works out, such as a sub-agent's answer or a declared mark, a replay must too."""
         call.error = Error.of(outcome.get("error"))
         if outcome["call"] in self._answered_from_outside:
             call.result = outcome.get("result")
             call.may_have_happened = outcome.get("error", {}).get("may_have_happened", False)
-            call.untrusted = None if mark == f"a result of {call.tool}" else mark
+            call.untrusted = None if taint == f"a result of {call.tool}" else taint

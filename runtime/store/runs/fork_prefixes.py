@@ -2,10 +2,10 @@
 
 import asyncio
 
-from ...errors import Unavailable
-from ..journal.fork_prefix import ForkPrefix
-from ..schema.runs import Fork
-from .runs.reader import RunReader
+from ....errors import Unavailable
+from ...journal.fork_prefix import ForkPrefix
+from ...schema.runs import Fork
+from .reader import RunReader
 
 _KEPT = 4
 

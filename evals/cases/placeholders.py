@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from ..runtime.redaction.redaction import Redaction
+from ...runtime.redaction.redaction import Redaction
 from .case import Case
 
 # The fields that a user, a model or a tool writes.
@@ -19,14 +19,16 @@ _PARTS = re.compile(r"(\\u[0-9a-fA-F]{4}|\\.|[^\W_])|(.)", re.DOTALL)
 
 
 def redacted(case: Case, redaction: Redaction, keep: Collection[str]) -> Case:
-    plain, stand_ins, contents = case.to_dict(), _StandIns(keep), []
+    plain, placeholders, contents = case.to_dict(), _Placeholders(keep), []
     _map_content(plain, contents.append)
     known = list(dict.fromkeys(redaction.secrets_in(contents)))
-    hidden = _map_content(plain, lambda value: _typed_like(value, redaction.value(value, known, stand_ins)))
-    return Case.model_validate(_map_content(hidden, stand_ins.sweeper()))
+    hidden = _map_content(
+        plain, lambda value: _typed_like(value, redaction.value(value, known, placeholders))
+    )
+    return Case.model_validate(_map_content(hidden, placeholders.sweeper()))
 
 
-class _StandIns:
+class _Placeholders:
     def __init__(self, keep: Collection[str]) -> None:
         self._keep = keep
         self._made: dict[str, str] = {}
