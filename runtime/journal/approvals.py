@@ -1,7 +1,7 @@
 """Pairs each approver's answer with the call that they were shown."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...tools.results import to_text
@@ -44,12 +44,14 @@ class ApprovalAnswer:
         return f"A person denied it: {to_text(self.value)}" if self.value else "A person denied it."
 
 
+@dataclass
 class OpenApprovals:
     """The approvals that have been asked for and not yet answered, folded from a run's events."""
 
-    def __init__(self) -> None:
-        self._rewrites: dict[tuple[str | None, str], ev.CallRewritten.Data] = {}
-        self._open: dict[str, tuple[ev.DecisionOpened.Data, ev.CallRewritten.Data | None]] = {}
+    _rewrites: dict[tuple[str | None, str], ev.CallRewritten.Data] = field(default_factory=dict)
+    _open: dict[str, tuple[ev.DecisionOpened.Data, ev.CallRewritten.Data | None]] = field(
+        default_factory=dict
+    )
 
     def apply(self, event: ev.CallRewritten | ev.DecisionOpened | ev.DecisionClosed) -> ApprovalAnswer | None:
         """Returns the answer, if the event closes an approval."""

@@ -5,6 +5,7 @@ import pytest
 
 from triga import Agent, App, Team, tool
 from triga.client import connection
+from triga.runtime.schema.events import typed
 from triga.runtime.schema.run_state import RunState
 from triga.testing import ScriptedModel, TestApp
 
@@ -34,7 +35,7 @@ def run():
 
 @pytest.mark.parametrize("limit", [1, 7, 1000])
 def test_the_pages_hold_each_task_once_as_it_stands_at_the_end(run, limit):
-    whole = [task.model_dump(mode="json") for task in RunState(run.events()).tasks.values()]
+    whole = [task.model_dump(mode="json") for task in RunState(map(typed, run.events())).tasks.values()]
     assert len(whole) > 30 and any(task["superseded"] for task in whole)
 
     tasks, query = [], {"limit": limit}
@@ -49,4 +50,4 @@ def test_the_pages_hold_each_task_once_as_it_stands_at_the_end(run, limit):
 
 def test_a_client_fetches_every_page(run, monkeypatch):
     monkeypatch.setattr(connection, "_LARGEST_PAGE", 4)
-    assert run.tasks() == list(RunState(run.events()).tasks.values())
+    assert run.tasks() == list(RunState(map(typed, run.events())).tasks.values())

@@ -9,6 +9,7 @@ from fault_rig import leaked_keys, until
 
 from triga import Model
 from triga.runtime.schema.commands import NewCall, NewTask, Progress, Reservation, Spend, TaskResult
+from triga.runtime.schema.events import MessageAdded
 from triga.runtime.schema.questions import Question
 from triga.runtime.schema.runs import TaskSpec
 from triga.runtime.store.redis import scripts
@@ -68,7 +69,7 @@ async def join(rig, queue):
 
 
 def said(text):
-    return Progress([("message.added", {"text": text})], [Spend("clerk", "scripted")])
+    return Progress([MessageAdded(data={"text": text})], [Spend("clerk", "scripted")])
 
 
 def write(id):

@@ -9,6 +9,7 @@ from support.service import until
 
 from triga import Agent, Conflict, Team, Verdict, tool
 from triga.runtime.journal.fork_prefix import ForkPrefix
+from triga.runtime.schema.events import typed
 from triga.runtime.schema.runs import Fork
 from triga.testing import ScriptedModel
 
@@ -58,8 +59,8 @@ def test_a_fork_that_was_cancelled_before_it_began_still_passes_on_what_it_inher
     run = client.run(goal(use("pay", amount=1)))
     queued = run.fork(last(run))
     queued.cancel()
-    first = ForkPrefix(Fork(run_id=run.id, at=last(run)), list(run.events()), None)
-    second = ForkPrefix(Fork(run_id=queued.id, at=last(queued)), list(queued.events()), first)
+    first = ForkPrefix(Fork(run_id=run.id, at=last(run)), list(map(typed, run.events())), None)
+    second = ForkPrefix(Fork(run_id=queued.id, at=last(queued)), list(map(typed, queued.events())), first)
     [task] = queued.tasks()
     assert task.attempts == 0
     assert second.finished_task(task).output == run.output

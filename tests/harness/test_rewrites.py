@@ -163,7 +163,7 @@ def recording_as_before():
         return replace(order, args=order.args | changes, rewrite=None)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Dispatcher, "order_for", in_the_clear)
+        patch.setattr(Dispatcher, "action_for", in_the_clear)
         yield
 
 

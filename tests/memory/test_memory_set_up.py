@@ -30,18 +30,18 @@ import os, signal, sys
 from pathlib import Path
 from memory_kit import by_words, obey
 from triga import Agent, App, Memory, Notes
-from triga.runtime.store.redis.work_queue import Work
+from triga.runtime.store.redis.work_queue import WorkQueue
 from triga.testing import ScriptedModel
 
-finish_call = Work.finish_call
+finish_call = WorkQueue.finish_call
 
-async def die_first(self, ticket, *rest, **options):
-    if ticket.tool == "remember" and not Path("died").exists():
+async def die_first(self, claim, *rest, **options):
+    if claim.tool == "remember" and not Path("died").exists():
         Path("died").touch()
         os.kill(os.getpid(), signal.SIGKILL)
-    await finish_call(self, ticket, *rest, **options)
+    await finish_call(self, claim, *rest, **options)
 
-Work.finish_call = die_first
+WorkQueue.finish_call = die_first
 app = App(Agent("keeper", tools=[Notes(), Memory(embedder=by_words)]), model=ScriptedModel(obey))
 with app.start(inline=True, data="data") as client:
     print(client.run(sys.argv[1], idempotency_key="once").output)

@@ -75,6 +75,6 @@ def test_a_late_attempt_undoes_nothing_and_notes_leave_with_the_run(tmp_path):
         async def traces():
             await desk.store.archiver.archive_settled(0)
             late = await notes.write(first, "a", "old", None, most=9)
-            return late, await desk.store._link.send("KEYS", key("run", run.id))
+            return late, await desk.store._connection.send("KEYS", key("run", run.id))
 
         assert desk.call(traces()) == ("gone", [])

@@ -133,7 +133,7 @@ def test_a_stale_replica_follows_a_rollout_and_its_end_and_a_fresh_one_makes_one
         assert submit(session="s") == submit() == new
     site.admin.roll_back()
     assert submit(session="s") == submit() == old
-    assert site.call(site.store.releases._link.records("triga:all:seats")) == {}
+    assert site.call(site.store.releases._connection.records("triga:all:seats")) == {}
 
 
 def test_a_key_gives_the_same_run_after_a_rollback_though_the_entries_differ(site):
@@ -194,7 +194,7 @@ def test_a_session_is_tallied_once(site):
 
 
 def test_the_tally_knows_every_kind_of_denial():
-    source = script("submit").source.partition("function oversight.note_trait")[2].partition("\nend")[0]
+    source = script("submit").source.partition("function tallies.add_call")[2].partition("\nend")[0]
     assert all(f"'{code}'" in source for code in DENIALS)
 
 

@@ -26,7 +26,7 @@ CENTURY = 100 * 365 * 86400  # beyond what a user may set, so that nothing here 
 
 def send(stack, *command):
     async def ask():
-        return await stack.store._link.send(*command)
+        return await stack.store._connection.send(*command)
 
     return stack.thread.call(ask())
 

@@ -72,7 +72,7 @@ class Site:
         )
         release.in_place = app._blueprint.version
         token = owner_token(self.store.secret("owner"), LOCAL)
-        return blueprint.version, httpx.group(
+        return blueprint.version, httpx.post(
             f"{self.url}/v1/deployments",
             data={"release": release.model_dump_json(), "staging": staging},
             files={"bundle": bundle.getvalue()},

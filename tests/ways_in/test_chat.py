@@ -11,8 +11,8 @@ import pytest
 from support.service import until
 from ways_kit import gates, paid
 
-from triga import TYPES
 from triga.api.compat.chat_text import Narration
+from triga.runtime.schema.events import TYPES
 
 
 @pytest.fixture(scope="module")
