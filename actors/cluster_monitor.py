@@ -1,4 +1,4 @@
-"""The watch of a cluster. A process is looked at on its own node, by a Ray task."""
+"""The `ProcessMonitor` of a cluster. It checks a process on another node through a Ray task there."""
 
 import asyncio
 import contextlib
@@ -12,58 +12,54 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ..runtime.store.redis.worker_registry import WorkerState
 from .process_monitor import ProcessState, process_state
 
-_SUSPECT_AFTER = 1.5  # seconds of silence; a worker beats each second
-_LOOK_EVERY = 0.3
-_PATIENCE = 10
-_look: Any = ray.remote(num_cpus=0, max_retries=0)(process_state)
+_SUSPECT_AFTER = 1.5  # seconds of silence; a worker sends a heartbeat each second
+_PROBE_INTERVAL = 0.3
+_PROBE_TIMEOUT = 10
+_remote_process_state: Any = ray.remote(num_cpus=0, max_retries=0)(process_state)
 
 
 class ClusterMonitor:
     def __init__(self) -> None:
-        self._here = ray.get_runtime_context().get_node_id()
-        self._looking: dict[tuple[str, bool], asyncio.Task[None]] = {}
-        self._found: dict[str, tuple[ProcessState, float]] = {}
+        self._own_node = ray.get_runtime_context().get_node_id()
+        self._probes: dict[tuple[str, bool], asyncio.Task[None]] = {}
+        self._results: dict[str, tuple[ProcessState, float]] = {}
 
     def state_of(self, worker: WorkerState) -> ProcessState:
-        if worker.node == self._here:
+        if worker.node == self._own_node:
             return process_state(worker.pid, worker.born)
-        self._found = {id: found for id, found in self._found.items() if time.monotonic() - found[1] < 2}
+        now = time.monotonic()
+        self._results = {id: (state, at) for id, (state, at) in self._results.items() if now - at < 2}
         if worker.silent_for > _SUSPECT_AFTER:
-            self._begin(worker, kill=False)
-        return self._found.get(worker.id, ("alive", 0))[0]
+            self._start_probe(worker, kill=False)
+        return self._results.get(worker.id, ("alive", 0))[0]
 
     def kill(self, worker: WorkerState) -> None:
-        if worker.node == self._here:
+        if worker.node == self._own_node:
             process_state(worker.pid, worker.born, kill=True)
         else:
-            self._begin(worker, kill=True)
+            self._start_probe(worker, kill=True)
 
     async def nodes(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "id": node["NodeID"],
-                "address": node["NodeManagerAddress"],
-                "resources": {
-                    name: n for name, n in node["Resources"].items() if not name.startswith("node:")
-                },
-            }
-            for node in await asyncio.to_thread(ray.nodes)
-            if node["Alive"]
-        ]
+        return [_describe(node) for node in await asyncio.to_thread(ray.nodes) if node["Alive"]]
 
-    def _begin(self, worker: WorkerState, *, kill: bool) -> None:
-        if (key := (worker.id, kill)) not in self._looking:
-            self._looking[key] = asyncio.create_task(self._look_at(worker, kill))
-            self._looking[key].add_done_callback(lambda _: self._looking.pop(key))
+    def _start_probe(self, worker: WorkerState, *, kill: bool) -> None:
+        key = worker.id, kill
+        if key not in self._probes:
+            self._probes[key] = asyncio.create_task(self._probe(worker, kill))
+            self._probes[key].add_done_callback(lambda _: self._probes.pop(key))
 
-    async def _look_at(self, worker: WorkerState, kill: bool) -> None:
-        with contextlib.suppress(RayError, TimeoutError):  # Ray has yet to give its node up
-            async with asyncio.timeout(_PATIENCE):
-                state_of: ProcessState = "lost"
+    async def _probe(self, worker: WorkerState, kill: bool) -> None:
+        with contextlib.suppress(RayError, TimeoutError):  # Ray has not yet declared the node dead
+            async with asyncio.timeout(_PROBE_TIMEOUT):
+                state: ProcessState = "lost"
                 if any(node["id"] == worker.node for node in await self.nodes()):
-                    there = NodeAffinitySchedulingStrategy(worker.node, soft=False)
-                    state_of = await _look.options(scheduling_strategy=there).remote(
-                        worker.pid, worker.born, kill=kill
-                    )
-                self._found[worker.id] = state_of, time.monotonic()
-        await asyncio.sleep(_LOOK_EVERY)
+                    its_node = NodeAffinitySchedulingStrategy(worker.node, soft=False)
+                    probe = _remote_process_state.options(scheduling_strategy=its_node)
+                    state = await probe.remote(worker.pid, worker.born, kill=kill)
+                self._results[worker.id] = state, time.monotonic()
+        await asyncio.sleep(_PROBE_INTERVAL)
+
+
+def _describe(node: dict[str, Any]) -> dict[str, Any]:
+    resources = {name: amount for name, amount in node["Resources"].items() if not name.startswith("node:")}
+    return {"id": node["NodeID"], "address": node["NodeManagerAddress"], "resources": resources}

@@ -1,4 +1,4 @@
-"""Workers as tasks of this process: the same roles, loop and store, with no Ray."""
+"""Runs workers as asyncio tasks of this process, with the same roles, loop and store but no Ray."""
 
 import asyncio
 import copy
@@ -26,9 +26,9 @@ class InlineLauncher:
         blueprint = self._blueprint
         if release:
             if not release.is_run_by(blueprint.version):
-                mend = " A start with Ray would load its code." if release.code or release.kept else ""
+                hint = " A start with Ray would load its code." if release.code or release.kept else ""
                 raise Unavailable(
-                    f"Inline workers run only the app that they were started with.{mend}", code=UNLOADABLE
+                    f"Inline workers run only the app that they were started with.{hint}", code=UNLOADABLE
                 )
             blueprint = copy.copy(blueprint)
             blueprint.version = release.version
@@ -41,7 +41,7 @@ class InlineLauncher:
     async def drain(self, grace: float) -> None:
         hosts = [task for task, worker in self._running.items() if worker.info.queue.startswith(MODEL)]
         await self._drain([task for task in self._running if task not in hosts], grace)
-        await self._drain(hosts, 0)  # last, since work in hand may still call them
+        await self._drain(hosts, 0)  # last, since draining workers may still call these models
 
     async def _drain(self, tasks: list[asyncio.Task[None]], grace: float) -> None:
         for task in tasks:

@@ -1,4 +1,4 @@
-"""What every process of an installation is told at its start."""
+"""The configuration that every process of a stack is given at its start."""
 
 import gc
 import logging
@@ -23,20 +23,20 @@ class LaunchConfig:
     worker_groups: list[WorkerGroup]
     redaction: Redaction = field(default_factory=Redaction)
     package: AppPackage | None = None
-    """The app, for workers in other processes."""
+    """The app's code, for workers in other processes."""
     listen: tuple[str, int] | None = None
-    """The host and port that each replica of the API takes. Without them, Serve's proxy lets callers in."""
+    """The host and port that each API replica binds. None means that Serve's proxy takes the requests."""
     is_service: bool = False
-    """It follows deploys and scaling, and answers for every run in its data."""
+    """A service follows deploys and scaling, and is responsible for every run in its data."""
     entries: Sequence[str] = ()
-    """Those of its app. A one-off stack takes up other versions only if they have one of these."""
+    """The app's entry names. A one-off stack serves another version only if it has one of these."""
     on_cluster: bool = False
     requirements: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)
     home: Path = field(default_factory=Path.home)
 
     def prepare_process(self) -> None:
-        """Prepares a Ray worker's process. A local Ray has a HOME of its own, to keep it silent."""
+        """Prepares a Ray worker's process. It restores HOME, which a local Ray has replaced."""
         os.environ.update(self.environment if self.on_cluster else {"HOME": str(self.home)})
         # A step makes hundreds of short-lived objects, and hardly a cycle.
         gc.set_threshold(20_000, 5, 10)

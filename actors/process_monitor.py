@@ -1,4 +1,4 @@
-"""Finds out what has become of a worker's process, and kills it. Neither waits for more than a moment."""
+"""Checks whether a worker's process is alive, and kills it. Neither blocks for more than a moment."""
 
 import socket
 from typing import Any, Literal, Protocol
@@ -7,7 +7,7 @@ from ..runtime.store.redis.worker_registry import WorkerState
 from ..utils.processes import is_alive, is_frozen, kill_orphans, kill_tree
 
 ProcessState = Literal["alive", "frozen", "dead", "lost"]
-"""A `lost` process is out of reach. It may be dead, or it may still be at work."""
+"""A `lost` process is unreachable, so it may be dead or may still be working."""
 
 
 class ProcessMonitor(Protocol):
@@ -23,12 +23,12 @@ def process_state(pid: int, born: str, *, kill: bool = False) -> ProcessState:
         kill_tree(pid, born)
     if is_alive(pid, born):
         return "frozen" if is_frozen(pid) else "alive"
-    kill_orphans(pid, born)  # or one could still write after `reconcile` has looked
+    kill_orphans(pid, born)  # or a child could still write after a tool's `reconcile` has checked
     return "dead"
 
 
 class LocalMonitor:
-    """For a stack on one machine. Another host is one that the data has been moved from."""
+    """Monitors a stack on one machine. A worker on another host dates from before the data was moved."""
 
     def state_of(self, worker: WorkerState) -> ProcessState:
         return process_state(worker.pid, worker.born) if worker.host == socket.gethostname() else "lost"

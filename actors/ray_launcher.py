@@ -8,13 +8,13 @@ from typing import Any
 import ray
 from ray.exceptions import RayActorError, RayError
 
-from ..control_plane.release import NOT_KEPT, Release
+from ..control_plane.release import NO_SNAPSHOT, Release
 from ..control_plane.shipping import snapshots
 from ..control_plane.shipping.bundles import UNLOADABLE
 from ..control_plane.worker_groups import MODEL, WorkerGroup
 from ..errors import Unavailable
 from ..tools.blobs import Blobs
-from .dashboard_tasks import SHOWN_AT_ONCE
+from .dashboard_tasks import MAX_SHOWN
 from .executor import Executor
 from .inspector import Inspector
 from .launch_config import LaunchConfig
@@ -25,9 +25,8 @@ from .tool_pool import ToolPool
 NAMESPACE = "triga"
 SUPERVISOR = "supervisor"
 
-
-_SHELLS = {"plan": Planner, "execute": Executor, "inspect": Inspector, "pool": ToolPool, "model": ModelHost}
-_ACTORS: dict[str, Any] = {kind: ray.remote(shell) for kind, shell in _SHELLS.items()}
+_CLASSES = {"plan": Planner, "execute": Executor, "inspect": Inspector, "pool": ToolPool, "model": ModelHost}
+_ACTORS: dict[str, Any] = {kind: ray.remote(cls) for kind, cls in _CLASSES.items()}
 
 
 class RayLauncher:
@@ -36,20 +35,18 @@ class RayLauncher:
         self._blobs = blobs
 
     async def start_worker(self, group: WorkerGroup, worker_id: str, release: Release | None) -> None:
-        """On a cluster that is full, the actor stays pending, which makes Ray's autoscaler add a node."""
-        launch = await self._launch_of(release) if release else self._launch
-        options = {"name": worker_id, "namespace": NAMESPACE, "lifetime": "detached", **self._needs(group)}
-        actor = (
-            _ACTORS[group.queue.partition(":")[0]]
-            .options(**options, max_concurrency=SHOWN_AT_ONCE + 4, runtime_env=runtime_env_of(launch))
-            .remote()
-        )
+        """Starts an actor. On a full cluster it stays pending, which makes Ray's autoscaler add a node."""
+        launch = await self._config_for(release) if release else self._launch
+        options = {"name": worker_id, "namespace": NAMESPACE, "lifetime": "detached"}
+        options |= self._resources_for(group) | {"runtime_env": runtime_env_of(launch)}
+        actor_class = _ACTORS[group.queue.partition(":")[0]]
+        actor = actor_class.options(**options, max_concurrency=MAX_SHOWN + 4).remote()
         try:
             error = await actor.start.remote(launch, group, worker_id)
         except RayError as cause:
             lines = str(cause).strip().splitlines()
-            said = next((line for line in reversed(lines) if "ERROR:" in line), lines[-1]).strip()
-            error = Unavailable(f"The worker {worker_id} died as it started: {said}")
+            reason = next((line for line in reversed(lines) if "ERROR:" in line), lines[-1]).strip()
+            error = Unavailable(f"The worker {worker_id} died as it started: {reason}")
         except asyncio.CancelledError:
             if self._launch.on_cluster:  # or it would stay pending, and hold a node
                 ray.kill(actor)
@@ -58,7 +55,7 @@ class RayLauncher:
             ray.kill(actor)
             raise error
 
-    async def _launch_of(self, release: Release) -> LaunchConfig:
+    async def _config_for(self, release: Release) -> LaunchConfig:
         launch = replace(self._launch, redaction=release.redaction)
         assert launch.package
         if release.code:
@@ -66,10 +63,9 @@ class RayLauncher:
         if release.is_run_by(launch.version):
             return replace(launch, package=replace(launch.package, version=release.version))
         if not release.kept:
-            raise Unavailable(NOT_KEPT, code=UNLOADABLE)
-        if not {MODEL + key for key in release.local_models} <= {
-            group.queue for group in launch.worker_groups
-        }:
+            raise Unavailable(NO_SNAPSHOT, code=UNLOADABLE)
+        queues = {group.queue for group in launch.worker_groups}
+        if any(MODEL + key not in queues for key in release.local_models):
             raise Unavailable("It needs a local model that the app no longer names.", code=UNLOADABLE)
         where = self._blobs, launch.settings.data
         package = await asyncio.to_thread(snapshots.fetch, release.kept, release.version, *where)
@@ -80,18 +76,19 @@ class RayLauncher:
             with contextlib.suppress(RayActorError, ValueError):
                 await ray.get_actor(name, NAMESPACE).drain.remote(grace)  # pyright: ignore
 
-        names = _worker_names()
+        names = worker_names()
         hosts = {name for name in names if name.startswith(MODEL)}
         await asyncio.gather(*map(drain_one, names - hosts))
-        await asyncio.gather(*map(drain_one, hosts))  # last, since work in hand may still call them
+        await asyncio.gather(*map(drain_one, hosts))  # last, since draining workers may still call them
 
-    def _needs(self, group: WorkerGroup) -> dict[str, Any]:
+    def _resources_for(self, group: WorkerGroup) -> dict[str, Any]:
         resources, cpus = dict(group.resources), 0.0
         if self._launch.on_cluster:
             cpus = round(self._launch.settings.executor_cpus / (1 if group.queue == "execute" else 5), 3)
-        elif resources:
+        else:
             for name, amount in resources.items():
-                if amount > (has := ray.cluster_resources().get(name, 0)):
+                has = ray.cluster_resources().get(name, 0)
+                if amount > has:
                     raise Unavailable(f"The {group.queue} needs {amount:g} {name}, and this Ray has {has:g}.")
         return {
             "num_cpus": resources.pop("CPU", cpus),
@@ -105,12 +102,12 @@ def runtime_env_of(launch: LaunchConfig) -> dict[str, Any]:
     return {"pip": list(launch.requirements)} if launch.requirements else {}
 
 
-def _worker_names() -> set[str]:
+def worker_names() -> set[str]:
     found: Any = ray.util.list_named_actors(all_namespaces=True)
     return {actor["name"] for actor in found if actor["namespace"] == NAMESPACE} - {SUPERVISOR}
 
 
-def _kill_actors(names: set[str]) -> None:
+def kill_actors(names: set[str]) -> None:
     for name in names:
         with contextlib.suppress(ValueError):
             ray.kill(ray.get_actor(name, NAMESPACE))

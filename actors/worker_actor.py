@@ -24,22 +24,22 @@ log = logging.getLogger(__name__)
 
 
 class WorkerActor:
-    """Never restarted: the supervisor hires a successor, under a new ID.
+    """Runs one worker. Ray never restarts it: the supervisor starts a replacement, under a new ID.
 
     It has no async method: Ray builds an async actor off the main thread, where it cannot catch SIGTERM.
     """
 
     def __init__(self) -> None:
-        self._me = ray.get_runtime_context().current_actor
-        self._dashboard_tasks = DashboardTasks(
-            lambda name, key: self._me.show_task.options(name=name).remote(key)
+        self._actor = ray.get_runtime_context().current_actor
+        self._dashboard = DashboardTasks(
+            lambda name, key: self._actor.show_task.options(name=name).remote(key)
         )
         self._thread = LoopThread("worker")
         self._worker: Worker[Any] | None = None
         signal.signal(signal.SIGTERM, lambda *_: self._begin_drain(DRAIN))
 
     def start(self, launch: LaunchConfig, group: WorkerGroup, worker_id: str) -> TrigaError | None:
-        """Returns why it could not. Raised, the error would arrive wrapped in a traceback."""
+        """Starts the worker. An error is returned, since Ray would wrap a raised one in a traceback."""
         assert launch.package
         launch.prepare_process()
         mark_descendants()
@@ -47,18 +47,18 @@ class WorkerActor:
             self._store, lease = Store(launch.address), launch.settings.lease
             blueprint, node = launch.package.open(self._store.blobs), ray.get_runtime_context().get_node_id()
             self._worker = build_worker(group, worker_id, blueprint, self._store, lease, node=node)
-            self._worker.observer = self._dashboard_tasks.show
+            self._worker.observer = self._dashboard.show
             running = self._thread.call(self._worker.start())
         except TrigaError as error:
             return error
-        self._thread.loop.call_soon_threadsafe(running.add_done_callback, self._end)
+        self._thread.loop.call_soon_threadsafe(running.add_done_callback, self._exit_actor)
         return None
 
     def show_task(self, key: int) -> None:
-        self._dashboard_tasks.follow(key)
+        self._dashboard.wait_for_end(key)
 
     def drain(self, grace: float) -> None:
-        """Ends only with the actor."""
+        """Drains the worker. The call never returns: it ends when the actor exits."""
         self._begin_drain(grace)
         threading.Event().wait()
 
@@ -66,10 +66,10 @@ class WorkerActor:
         if self._worker is None:
             os._exit(0)
         self._thread.loop.call_soon_threadsafe(self._worker.drain, grace)
-        self._thread.submit(self._store.registry.retire(self._worker.info.id))  # so a successor is hired now
+        self._thread.submit(self._store.registry.retire(self._worker.info.id))  # so it is replaced at once
 
-    def _end(self, running: asyncio.Task[None]) -> None:
+    def _exit_actor(self, running: asyncio.Task[None]) -> None:
         if error := running.exception():
             log.error("The worker failed", exc_info=error)
         spans.flush()
-        ray.kill(self._me)
+        ray.kill(self._actor)

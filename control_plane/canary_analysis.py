@@ -1,8 +1,8 @@
-"""Says whether a candidate is worse than its baseline by more than the thresholds. It has no I/O.
+"""Decides whether a candidate version is worse than its baseline by more than the thresholds. It has no I/O.
 
-The question is put again every second, so a test for one fixed sample would sooner or later say yes by
-chance. These tests bound the chance of ever doing so. Their unit is the session, since its runs are alike
-and all go to one version.
+The comparison is repeated every second, so a fixed-sample test would sooner or later fire by chance. These
+sequential tests bound the chance of ever doing so. Their unit is the session, since a session's runs are
+alike and all go to one version.
 """
 
 import math
@@ -10,15 +10,14 @@ from collections.abc import Callable
 
 from ..runtime.schema.rollouts import Measure, Rollout, Tally, Thresholds
 
-FALSE_ALARMS = 0.01
-"""The most often that a version within its thresholds is rolled back, however long it is watched."""
+FALSE_ALARM_RATE = 0.01
+"""The highest probability that a version within its thresholds is rolled back, however long it runs."""
 
-_CHANCE = FALSE_ALARMS / 5  # for each of failures, denials, fuses, cost and the tools together
-_LEAST_FOR_A_MEAN = 20
-_WORDS = {"failures": "failed", "denials": "had a call denied", "fuses": "blew a fuse"}
+_ALPHA = FALSE_ALARM_RATE / 5  # for each of failures, denials, fuses, cost and the tools together
+_MIN_SESSIONS_FOR_COST = 20
+_OUTCOME_PHRASES = {"failures": "failed", "denials": "had a call denied", "fuses": "blew a fuse"}
 
-Count = tuple[int, int]
-"""So many, out of so many."""
+Count = tuple[int, int]  # hits, total
 
 
 def measures_of(rollout: Rollout) -> list[Measure]:
@@ -27,57 +26,57 @@ def measures_of(rollout: Rollout) -> list[Measure]:
 
 def compare(old: Tally, new: Tally, thresholds: Thresholds) -> list[Measure]:
     has_enough = min(old.sessions, new.sessions) >= thresholds.min_runs
-    tools = sorted(name for name in {*old.runs_with, *new.runs_with} if name not in _WORDS)
+    tools = sorted(name for name in {*old.runs_with, *new.runs_with} if name not in _OUTCOME_PHRASES)
 
-    def share(name: str, points: float | None, chance: float) -> Measure:
+    def compare_rate(name: str, points: float | None, alpha: float) -> Measure:
         before, after = (_per_run(tally, 100 * tally.runs_with.get(name, 0)) for tally in (old, new))
         rise = (after or 0) - (before or 0)
         low, high = (new, old) if name in tools and rise < 0 else (old, new)
         counts = [(tally.sessions_with.get(name, 0), tally.sessions) for tally in (low, high)]
-        return measure(
+        return with_verdict(
             Measure(name=name, baseline=before, candidate=after, threshold=points, verdict="within"),
             abs(rise) if name in tools else rise,
-            lambda margin: _evidence_of_rise(counts[0], counts[1], margin) > -math.log(chance),
+            lambda margin: _evidence_of_rise(counts[0], counts[1], margin) > -math.log(alpha),
         )
 
-    def cost() -> Measure:
+    def compare_cost() -> Measure:
         before, after = None if old.unpriced else _per_run(old, old.cost), _per_run(new, new.cost)
-        # Nothing is a percentage above nothing, or above what is not known.
+        # A rise in percent is undefined if the baseline's cost is zero or unknown.
         percent = None if before == 0 or old.unpriced else thresholds.cost
-        found = measure(
+        result = with_verdict(
             Measure(name="cost", baseline=before, candidate=after, threshold=percent, verdict="within"),
             100 * ((after or 0) / before - 1) if before else 0,
-            lambda margin: _surely_costs_more(old, new, 1 + margin),
+            lambda margin: _costs_significantly_more(old, new, 1 + margin),
         )
-        if new.unpriced and found.verdict != "past":  # a part of its cost can condemn it, but not clear it
-            found.candidate, found.verdict = None, "unwatched"
-        return found
+        if new.unpriced and result.verdict != "past":  # a partial cost can fail a version, but not pass it
+            result.candidate, result.verdict = None, "unwatched"
+        return result
 
-    def measure(found: Measure, rise: float, is_sure: Callable[[float], bool]) -> Measure:
-        if found.threshold is None:
-            found.verdict = "unwatched"
+    def with_verdict(result: Measure, rise: float, is_significant: Callable[[float], bool]) -> Measure:
+        if result.threshold is None:
+            result.verdict = "unwatched"
         elif not has_enough:
-            found.verdict = "too_few"
-        elif rise > found.threshold + 1e-6:  # sums of costs are rounded
-            found.verdict = "past" if is_sure(found.threshold / 100) else "unsure"
-        return found
+            result.verdict = "too_few"
+        elif rise > result.threshold + 1e-6:  # sums of costs are rounded
+            result.verdict = "past" if is_significant(result.threshold / 100) else "unsure"
+        return result
 
     return [
-        *(share(name, getattr(thresholds, name), _CHANCE) for name in _WORDS),
-        cost(),
-        *(share(name, thresholds.tools, _CHANCE / len(tools)) for name in tools),
+        *(compare_rate(name, getattr(thresholds, name), _ALPHA) for name in _OUTCOME_PHRASES),
+        compare_cost(),
+        *(compare_rate(name, thresholds.tools, _ALPHA / len(tools)) for name in tools),
     ]
 
 
 def reason_to_roll_back(measures: list[Measure]) -> str | None:
-    return " ".join(_in_words(measure) for measure in measures if measure.verdict == "past") or None
+    return " ".join(_describe(measure) for measure in measures if measure.verdict == "past") or None
 
 
-def _in_words(measure: Measure) -> str:
+def _describe(measure: Measure) -> str:
     before, after, most = measure.baseline, measure.candidate, measure.threshold
     if measure.name == "cost":
         return f"A run cost ${after:.4g}, against ${before:.4g}; the threshold is {most:g}% more."
-    did = _WORDS.get(measure.name) or f"called {measure.name.removeprefix('tool:')}"
+    did = _OUTCOME_PHRASES.get(measure.name) or f"called {measure.name.removeprefix('tool:')}"
     return f"{after:.1f}% of its runs {did}, against {before:.1f}%; the threshold is {most:g} points."
 
 
@@ -86,7 +85,7 @@ def _per_run(tally: Tally, total: float) -> float | None:
 
 
 def _evidence_of_rise(low: Count, high: Count, margin: float) -> float:
-    """The log of a likelihood ratio: any two rates, against the likeliest two that are within `margin`.
+    """Returns the log likelihood ratio of any two rates against the likeliest two within `margin`.
 
     If the true rates are within it, the ratio is at most a martingale of mean 1. By Ville's inequality, its
     chance of ever reaching 1/x is then at most x.
@@ -98,11 +97,12 @@ def _evidence_of_rise(low: Count, high: Count, margin: float) -> float:
         return _log_likelihood(low, rate) + _log_likelihood(high, rate + margin)
 
     least, most = 0.0, 1 - margin
-    for _ in range(45):  # it is concave
+    for _ in range(45):  # a ternary search, since `fit` is concave
         third = (most - least) / 3
-        least, most = (
-            (least + third, most) if fit(least + third) < fit(most - third) else (least, most - third)
-        )
+        if fit(least + third) < fit(most - third):
+            least += third
+        else:
+            most -= third
     return _log_mixture(low) + _log_mixture(high) - fit((least + most) / 2)
 
 
@@ -112,20 +112,19 @@ def _log_likelihood(count: Count, rate: float) -> float:
 
 
 def _log_mixture(count: Count) -> float:
-    """The likelihood, averaged over every rate by Jeffreys' prior."""
+    """Returns the log of the likelihood, averaged over every rate under Jeffreys' prior."""
     hits, total = count
-    return (
-        math.lgamma(hits + 0.5) + math.lgamma(total - hits + 0.5) - math.lgamma(total + 1) - math.log(math.pi)
-    )
+    log_beta = math.lgamma(hits + 0.5) + math.lgamma(total - hits + 0.5) - math.lgamma(total + 1)
+    return log_beta - math.log(math.pi)
 
 
-def _surely_costs_more(old: Tally, new: Tally, factor: float) -> bool:
-    """Robbins' normal-mixture boundary. Costs have no upper bound, so it holds only as their means do."""
+def _costs_significantly_more(old: Tally, new: Tally, factor: float) -> bool:
+    """Tests Robbins' normal-mixture boundary. Costs are unbounded, so it needs near-normal sample means."""
     sessions = min(old.sessions, new.sessions)
     excess = new.cost / new.runs - factor * old.cost / old.runs
     variance = _variance_of_mean(new) + factor**2 * _variance_of_mean(old)
-    boundary = (1 + 1 / sessions) * (math.log(1 + sessions) - 2 * math.log(_CHANCE))
-    return sessions >= _LEAST_FOR_A_MEAN and excess**2 > boundary * variance
+    boundary = (1 + 1 / sessions) * (math.log(1 + sessions) - 2 * math.log(_ALPHA))
+    return sessions >= _MIN_SESSIONS_FOR_COST and excess**2 > boundary * variance
 
 
 def _variance_of_mean(tally: Tally) -> float:

@@ -1,4 +1,4 @@
-"""What must be known of an app to accept and plan its goals. It is plain data, and needs none of its code."""
+"""The facts about an app that accepting and planning its goals needs, as plain data without its code."""
 
 from typing import Annotated
 
@@ -25,17 +25,18 @@ class Catalogue(BaseModel):
     version: Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
     entries: Annotated[list[EntryInfo], Field(min_length=1)]
     quotas: dict[str, Quota]
-    """Each is complete."""
+    """The quota of each tenant, with the defaults filled in."""
     rates: dict[str, Rate | None]
-    """All that can be given a rate, with what the app declares."""
+    """Everything that can be rate-limited, by name, with the rate that the app declares for it."""
     unpriced: str | None
-    """Why a limit on cost could not be kept, if it could not."""
+    """Why a cost limit cannot be enforced, or None if it can."""
     schedules: list[Schedule] = []
     streams: list[GoalStream] = []
 
     def entry(self, name: str | None) -> EntryInfo:
-        if found := next((entry for entry in self.entries if name in (None, entry.name)), None):
-            return found
+        for entry in self.entries:
+            if name in (None, entry.name):
+                return entry
         names = ", ".join(entry.name for entry in self.entries)
         raise RequestError(f"There is no entry {name!r:.80}. This app has: {names}.", code="unknown_entry")
 

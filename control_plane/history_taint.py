@@ -1,4 +1,4 @@
-"""Decides whether a history that its caller kept brings untrusted text back."""
+"""Decides whether a chat history that the caller supplies brings untrusted text back into a run."""
 
 import contextlib
 import re
@@ -16,13 +16,13 @@ from ..tools.results import to_text
 from .requests import TO_THE_INBOX, WAITING_AT_END
 
 _SOURCE = "an earlier answer in the history"
-_PAGE, _MOST_PAGES, _MOST_CANDIDATES = 100, 10, 5
-_MOST_QUOTED, _SHORTEST_QUOTE = 20, 16
+_PAGE, _MAX_PAGES, _MAX_CANDIDATES = 100, 10, 5
+_MAX_TAINTED_RUNS, _MIN_QUOTE_LENGTH = 20, 16
 _BLANK_LINE = re.compile(r"\n\s*\n")
 
 
 async def taint_of_history(store: Store, caller: Identity, history: Sequence[Said]) -> str | None:
-    """A user none of whose runs was ever marked has nothing untrusted to bring back."""
+    """Returns the source of the history's taint, or None. Only a user who had a tainted run can have any."""
     if not await store.sessions.was_ever_tainted(own_key(caller)):
         return None
     is_clean = await _has_clean_answers(store, caller, history)
@@ -30,26 +30,27 @@ async def taint_of_history(store: Store, caller: Identity, history: Sequence[Sai
 
 
 async def _quotes_a_tainted_run(store: Store, caller: Identity, history: Sequence[Said]) -> bool:
-    """A client that compacts a chat sends a summary, which a marked run wrote, as a system message."""
-    told = " ".join(word for each in history if each.role == "user" for word in each.text.split())
+    """Detects a tainted run's answer in a user message, as when a client compacts a chat into a summary."""
+    user_text = " ".join(word for each in history if each.role == "user" for word in each.text.split())
     runs = (await store.lister.runs(None, _PAGE, RunFilter(owner=own_key(caller)))).items
-    for run in [run for run in runs if run.untrusted][:_MOST_QUOTED]:
+    for run in [run for run in runs if run.untrusted][:_MAX_TAINTED_RUNS]:
         with contextlib.suppress(NotFound):
             answer = to_text((await store.reader.run(run.id)).output)
-            if any(len(each) >= _SHORTEST_QUOTE and each in told for each in _paragraphs(answer)):
+            if any(len(each) >= _MIN_QUOTE_LENGTH and each in user_text for each in _paragraphs(answer)):
                 return True
     return False
 
 
 async def _has_clean_answers(store: Store, caller: Identity, history: Sequence[Said]) -> bool:
-    """A caller may cut or reword an answer, so what is looked for is proof that the answers are clean.
+    """Whether every assistant paragraph was written by an untainted run, or was in such a run's history.
 
-    They are if an unmarked run said them, or was itself given them. That run is normally the turn before.
+    A caller may cut or reword an answer, so this looks for proof that the answers are clean, not for a
+    tainted one. The run that proves it is normally the previous turn.
     """
-    said = [each.text for each in history if each.role == "assistant"]
-    if not said:
+    answers = [each.text for each in history if each.role == "assistant"]
+    if not answers:
         return True
-    unexplained = {paragraph for text in said for paragraph in _paragraphs(text)}
+    unexplained = {paragraph for text in answers for paragraph in _paragraphs(text)}
     for run_id in await _untainted_runs_of(store, caller, history):
         for text in _answers_in(await store.reader.journal(run_id)):
             unexplained.difference_update(_paragraphs(text))
@@ -59,21 +60,21 @@ async def _has_clean_answers(store: Store, caller: Identity, history: Sequence[S
 
 
 async def _untainted_runs_of(store: Store, caller: Identity, history: Sequence[Said]) -> list[str]:
-    """Returns the newest of those whose goal is one of the history's messages."""
+    """Returns the IDs of the caller's newest untainted runs whose goal is one of the history's messages."""
     titles = {title_of(each.text) for each in history if each.role == "user"}
     before, own = None, RunFilter(owner=own_key(caller))
-    for _ in range(_MOST_PAGES):
+    for _ in range(_MAX_PAGES):
         page = await store.lister.runs(before, _PAGE, own)
         found = [run.id for run in page.items if run.title in titles and not run.untrusted]
         if found or not page.next:
-            return found[:_MOST_CANDIDATES]
+            return found[:_MAX_CANDIDATES]
         before = page.next
     return []
 
 
 def _answers_in(journal: Sequence[AnyEvent]) -> Iterator[str]:
-    """Yields each text that a caller may have kept as the assistant's. A mark would have covered them all."""
-    if any(isinstance(event, ev.TaskTainted) for event in journal):  # since its summary was read
+    """Yields each text of an untainted run that a caller may have stored as an assistant message."""
+    if any(isinstance(event, ev.TaskTainted) for event in journal):  # tainted since it was listed
         return
     for event in journal:
         match event:
@@ -88,6 +89,6 @@ def _answers_in(journal: Sequence[AnyEvent]) -> Iterator[str]:
 
 
 def _paragraphs(text: str) -> Iterator[str]:
-    """A stream sets passages off by blank lines, and clients trim and rewrap what they keep."""
+    """Splits text at blank lines, as a stream does, and normalises the whitespace that clients change."""
     passages = _BLANK_LINE.split(WAITING_AT_END.sub("", text))
     return filter(None, (" ".join(passage.split()) for passage in passages))

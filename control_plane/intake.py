@@ -1,4 +1,4 @@
-"""Turns a request into a run. Every way in ends here."""
+"""Turns a request into a run. The API, schedules, streams and forks all submit through it."""
 
 import asyncio
 import contextlib
@@ -48,16 +48,17 @@ class Intake:
         fork: Fork | None = None,
         version: str | None = None,
     ) -> RunView | str:
-        """Returns the new run, or the ID of the one that `key` has already, or whose question this answers.
+        """Submits the request, and returns the new run. `version` pins the run to that version.
 
-        `version` pins a new run to one.
+        It returns only a run's ID if the idempotency `key` already belongs to that run, or if the request
+        answers a question that the run has asked.
         """
         if request.webhook:
             self._settings.check_webhook(str(request.webhook))
         taint = Taint("the request" if request.untrusted else None)
-        files = (
-            await asyncio.to_thread(self._use_files, caller, request.files, taint) if request.files else []
-        )
+        files: list[File] = []
+        if request.files:
+            files = await asyncio.to_thread(self._use_files, caller, request.files, taint)
         submission = Submission(
             **dict(caller),
             entry=request.entry or "",  # the default differs between versions
@@ -74,7 +75,7 @@ class Intake:
             fork=fork,
         )
         fingerprint = await asyncio.to_thread(_fingerprint, submission, request.plan, files) if key else ""
-        if request.history and not submission.untrusted:  # no part of the fingerprint, since it can change
+        if request.history and not submission.untrusted:  # after the fingerprint, since this can change
             untrusted = await taint_of_history(self._store, caller, request.history)
             submission = submission.model_copy(update={"untrusted": untrusted})
         if request.session:
@@ -84,16 +85,19 @@ class Intake:
             submission = await self._with_earlier_files(session, submission)
         submit = functools.partial(self._submit, submission, request, key, fingerprint)
         try:
-            return await (self._pin(submit, version) if version else self._place(submit, submission))
-        except RequestError:  # it may have been right for the version that took it the first time
-            if key and (earlier := await self._store.control.run_of_key(submission, key, fingerprint)):
+            if version:
+                return await self._submit_pinned(submit, version)
+            return await self._submit_routed(submit, submission)
+        except RequestError:  # a retry may have been valid for the version that accepted it the first time
+            earlier = key and await self._store.control.run_of_key(submission, key, fingerprint)
+            if earlier:
                 return earlier
             raise
 
     async def _answer_question(
         self, session: str, message: Submission, request: RunRequest, key: str | None, fingerprint: str
     ) -> str | None:
-        """Returns the ID of the run whose question the message has answered, if there was one for it."""
+        """Answers the session's open question with the message, if it has one, and returns that run's ID."""
         if request.plan:
             return None
         runs = await self._store.reader.unarchived_runs_of(session)
@@ -111,33 +115,33 @@ class Intake:
         return question.run_id if is_answered else None
 
     async def _with_earlier_files(self, session: str, submission: Submission) -> Submission:
-        """They follow the message's own, and are no part of its fingerprint."""
+        """Appends the session's earlier files to the message's own. They are not in its fingerprint."""
         own = {file["id"] for file in submission.files}
         file_ids = [id for id in await self._store.sessions.file_ids(session) if id not in own]
         if not file_ids:
             return submission
         taint = Taint(submission.untrusted)
         store = self._store.files.of(submission, taint, uploads=Taint())
-        earlier = await asyncio.to_thread(_still_kept, store, file_ids[: MAX_FILES - len(own)])
+        earlier = await asyncio.to_thread(_existing_files, store, file_ids[: MAX_FILES - len(own)])
         reader = self._store.reader
-        # A request that is untrusted marks its run, and not the files that it names.
+        # An untrusted request taints its run but not its files, so the runs are checked too.
         for run in [*await reader.unarchived_runs_of(session), *await reader.ended_runs_of(session)]:
             taint.add(run.untrusted)
         files = [*submission.files, *(file.describe() | {"earlier": True} for file in earlier)]
         return submission.model_copy(update={"files": files, "untrusted": taint.source})
 
-    async def _pin(self, submit: _Submit, version: str) -> RunView | str:
-        while True:  # until it is taken, or found to be no longer served
+    async def _submit_pinned(self, submit: _Submit, version: str) -> RunView | str:
+        while True:  # until the store accepts it, or the version turns out to be no longer served
             answer = await submit(Choice((await self._app.release(version)).catalogue, is_pinned=True))
             if not isinstance(answer, Superseded):
                 return answer
 
-    async def _place(self, submit: _Submit, submission: Submission) -> RunView | str:
+    async def _submit_routed(self, submit: _Submit, submission: Submission) -> RunView | str:
         router = self._app.last_known or await self._app.router()
         while True:
             try:
                 answer = await submit(router.choose(submission))
-            except RequestError:  # it may be right for a version that this process has not yet heard of
+            except RequestError:  # it may be valid for a version that this process does not know yet
                 stale, router = router, await self._app.router()
                 if router is stale:
                     raise
@@ -197,13 +201,12 @@ class Intake:
         try:
             return [self._store.files.of(caller, taint, uploads=Taint()).use(file_id) for file_id in file_ids]
         except NotFound as error:
-            raise RequestError(
-                f"{error.message} Upload it to /v1/files first.", code="unknown_file"
-            ) from None
+            message = f"{error.message} Upload it to /v1/files first."
+            raise RequestError(message, code="unknown_file") from None
 
 
 def _open_question(runs: Iterable[RunView]) -> Decision | None:
-    """The first that the newest run has put to its user."""
+    """Returns the first open question to the user, from the newest run that has one."""
     for run in sorted(runs, key=lambda run: run.id, reverse=True):
         for decision in run.waiting_on:
             if decision.kind == "question" and not decision.is_in_models_place:
@@ -220,7 +223,7 @@ def _as_reply(message: Submission) -> str:
     return "\n\n".join(parts)
 
 
-def _still_kept(store: FileStore, file_ids: list[str]) -> list[File]:
+def _existing_files(store: FileStore, file_ids: list[str]) -> list[File]:
     files = []
     for file_id in file_ids:
         with contextlib.suppress(NotFound):
@@ -231,25 +234,28 @@ def _still_kept(store: FileStore, file_ids: list[str]) -> list[File]:
 def _first_tasks(entry: EntryInfo, plan: Plan | None) -> list[NewTask]:
     if not entry.team:
         if plan:
-            raise RequestError(
-                f"{entry.name!r} is a lone agent, and only a team takes a plan.", code="bad_plan"
-            )
+            message = f"{entry.name!r} is a lone agent, and only a team takes a plan."
+            raise RequestError(message, code="bad_plan")
         return [NewTask(TaskSpec(id=entry.name, agent=entry.name, answers="whole"), vital=True)]
     try:
         return tasks_of(plan, entry.team, 1, {}) if plan else [planning(entry.team, 1)]
-    except UnusableReply as fault:
-        raise RequestError(f"The plan cannot run. {fault}", code="bad_plan") from None
+    except UnusableReply as error:
+        raise RequestError(f"The plan cannot run. {error}", code="bad_plan") from None
 
 
 def _fingerprint(submission: Submission, plan: Plan | None, files: list[File]) -> str:
-    """Files count by name and content, since a caller that tries again uploads them again."""
-    unsaid = {"entry", "files", "traceparent", "scopes", "key_id"}
-    said = submission.model_dump(exclude=unsaid, exclude_defaults=True)
-    facts = [said, plan and plan.model_dump(exclude_defaults=True), [_identity(file) for file in files]]
+    """Hashes a request. Files count by name and content, since a caller that retries uploads them again."""
+    ignored = {"entry", "files", "traceparent", "scopes", "key_id"}
+    fields = submission.model_dump(exclude=ignored, exclude_defaults=True)
+    facts = [
+        fields,
+        plan and plan.model_dump(exclude_defaults=True),
+        [_name_and_digest(file) for file in files],
+    ]
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _identity(file: File) -> tuple[str, str]:
+def _name_and_digest(file: File) -> tuple[str, str]:
     digest = hashlib.sha256()
     with file.open() as content:
         while chunk := content.read(2**20):

@@ -8,29 +8,29 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 
 from ..errors import DefinitionError
-from ..runtime.models.local.model import LocalModel
 from ..runtime.redaction.redaction import Redaction
+from ..runtime.store.redis.releases import Releases
 from ..tools.remote.listings import Listing
 from .catalogue import Catalogue
 from .shipping import bundles
-from .shipping.loading import AppPackage, split_address
+from .shipping.loading import AppPackage, home_of, relative_address, split_address
 from .versions.blueprint import Blueprint
 from .worker_groups import WorkerGroup, worker_groups_of
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{12,64}$")]
-NOT_KEPT = "Its code was not kept, since the app was defined in a script or started by an earlier Triga."
+NO_SNAPSHOT = "Its code was not kept, since the app was defined in a script or started by an earlier Triga."
 
 
 class Code(BaseModel):
     bundle: Digest
     address: str
-    """Within the bundle."""
+    """The app's address, relative to the bundle's root."""
     code_digest: Digest
     model: str | None = None
-    """What was given to replace every model."""
+    """The name of a model that overrides every model of the app."""
     requirements: list[str] = []
     listings: dict[str, Listing] = {}
-    """What its remote tools were, so that every node has the same."""
+    """The listings of its remote tools when it was bundled, so that every node has the same tools."""
 
     @property
     def version(self) -> str:
@@ -44,11 +44,11 @@ class Release(BaseModel, validate_by_name=True, serialize_by_alias=True):
     code: Code | None = None
     """The bundle of a version that was shipped."""
     kept: Digest | None = None
-    """Names the kept code of a version that runs in place. An app that has no address has none."""
+    """The name of the source snapshot of a version that runs in place. An app in a script has none."""
     same_as: str | None = None
-    """The present name of a version that an earlier Triga named."""
+    """The current ID of this version, if it is stored under the ID that Triga 0.1.0 gave it."""
     in_place: str | None = None
-    """The name that a shipped version's app has when a service is started from its folder."""
+    """The version ID that a bundled app would have if it were run in place, from its folder."""
     arguments: dict[str, dict[str, Any]] | None = None
     """The schema of each tool's arguments, by agent and tool. Triga 0.1.0 stored none."""
     local_models: list[str] = []
@@ -60,42 +60,37 @@ class Release(BaseModel, validate_by_name=True, serialize_by_alias=True):
 
     @classmethod
     def of(cls, blueprint: Blueprint) -> "Release":
-        hosted = (getattr(source, "local", None) for source in blueprint.models())
         return cls(
             catalogue=blueprint.catalogue(),
             worker_groups=worker_groups_of(blueprint),
             redaction=blueprint.policies.redaction,
             arguments=blueprint.argument_schemas(),
-            local_models=sorted({model.key for model in hosted if isinstance(model, LocalModel)}),
+            local_models=sorted(blueprint.local_models()),
         )
 
+    @classmethod
+    async def load(cls, releases: Releases, version: str) -> "Release | None":
+        body = await releases.release(version)
+        return cls.model_validate_json(body) if body else None
+
     def is_run_by(self, version: str) -> bool:
-        """Whether an app of that version, which is at hand, is this release's code."""
+        """Whether an app with that version ID has this release's code."""
         return version in (self.version, self.same_as)
 
     def package(self) -> AppPackage:
-        code = self.code
-        assert code, "only a bundle can be opened elsewhere"
-        return AppPackage(
-            code.address,
-            None,
-            [],
-            code.code_digest,
-            self.version,
-            code.model,
-            code.bundle,
-            listings=code.listings,
-        )
+        assert self.code, "only a bundle can be opened elsewhere"
+        fields = {name: value for name, value in self.code if name != "requirements"}
+        return AppPackage(version=self.version, **fields)
 
 
 def bundled(blueprint: Blueprint, address: str, requirements: Path | None) -> tuple[Release, bytes]:
-    """Its version follows from every file that is shipped, and from what is to be installed."""
-    if local := next((model.name for model in blueprint.models() if getattr(model, "local", None)), None):
+    """Returns the app's release and its packed folder. The version covers every file and requirement."""
+    local = next((model.name for model in blueprint.models() if getattr(model, "local", None)), None)
+    if local:
         raise DefinitionError(f'{local} is hosted only beside an app that is served in place. Use "compat:".')
-    where, name = split_address(address)
-    is_file = where.endswith(".py")
-    bundle = bundles.pack(Path(where).absolute().parent if is_file else Path.cwd())
-    where, stem = Path(where).name if is_file else where, where.replace(".", "/")
+    bundle, address = bundles.pack(home_of(address)), relative_address(address)
+    where = split_address(address)[0]
+    stem = where.replace(".", "/")
     if {where, f"{stem}.py", f"{stem}/__init__.py"}.isdisjoint(bundles.names_in(bundle)):
         raise DefinitionError(
             f"{where} would not be shipped. Run this in the folder that it is imported from, and see that "
@@ -104,11 +99,11 @@ def bundled(blueprint: Blueprint, address: str, requirements: Path | None) -> tu
     release = Release.of(blueprint)
     release.code = Code(
         bundle=bundles.name_of(bundle),
-        address=f"{where}:{name}" if name else where,
+        address=address,
         code_digest=blueprint.code_digest,
         model=blueprint.override and blueprint.override.name,
         requirements=_requirements_in(requirements) if requirements else [],
-        listings={source.key: source.listing for source in blueprint.remote_sources()},
+        listings=blueprint.listings(),
     )
     release.catalogue.version, release.in_place = release.code.version, blueprint.version
     return release, bundle

@@ -1,4 +1,4 @@
-"""What a caller asks for, by whichever way it comes in."""
+"""`RunRequest`, which every way of submitting a goal builds, and the limits on its size."""
 
 import math
 import re
@@ -17,7 +17,7 @@ MAX_NESTING = 64
 SESSION_ID = r"^[A-Za-z0-9_][A-Za-z0-9_.:@+=-]{0,199}$"
 LABEL = r"^[\w][\w .:/-]{0,63}$"
 WAITING_AT_END = re.compile(r"\[Waiting: (run_[0-9a-f]{1,60}\.\d{1,9})\]\s*$")
-"""How an answer to a chat or MCP client ends, if its run waits for a person."""
+"""Matches the end of an answer to a chat or MCP client whose run is waiting for a person."""
 TO_THE_INBOX = "A person must decide this in the console's inbox. Ask again then, for the outcome."
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -29,7 +29,7 @@ def _not_blank(goal: str) -> str:
 
 
 def _storable(value: Any, depth: int = 0) -> Any:
-    """Python's parser lets through more than JSON has, and than the journal can keep exactly."""
+    """Rejects values that Python's JSON parser accepts, but that the journal cannot store exactly."""
     if isinstance(value, dict | list):
         if depth == MAX_NESTING:
             raise ValueError(f"It is nested more than {MAX_NESTING} deep")
@@ -67,7 +67,7 @@ class RunRequest(BaseModel, extra="forbid"):
     webhook: HttpUrl | None = Field(default=None, description="It is told when the run ends or waits.")
 
     @model_validator(mode="after")
-    def _has_one_past(self) -> Self:
+    def _has_one_history(self) -> Self:
         if self.session and self.history:
             raise ValueError("A session has a history of its own. Give session or history, not both")
         return self

@@ -1,4 +1,4 @@
-"""The versions that take new goals. The API knows them as data, so a deploy restarts no replica."""
+"""Looks up the versions that take new goals. The API reads them as data, so a deploy restarts no replica."""
 
 from ..errors import RequestError, Unavailable
 from ..runtime.store.redis.releases import Releases
@@ -14,7 +14,7 @@ class ServedApp:
         self._releases = releases
         self._blueprint = blueprint
         self.last_known: VersionRouter | None = None
-        """Enough for a submit, which the store refuses if it is out of date."""
+        """The cached router. A submit may use it unchecked, since the store refuses a stale choice."""
 
     async def router(self) -> VersionRouter:
         target = await self._releases.target() if self.follows_deploys else None
@@ -34,15 +34,12 @@ class ServedApp:
         return (await self.router()).current
 
     async def release(self, version: str) -> Release:
-        if (current := await self.current()).version == version:
-            return current
-        if release := await self._find(version):
+        current = await self.current()
+        release = current if current.version == version else await self._find(version)
+        if release:
             return release
-        raise RequestError(
-            f"Version {version!r:.40} is not served. `triga status` lists those that are.",
-            code="unknown_version",
-        )
+        message = f"Version {version!r:.40} is not served. `triga status` lists those that are."
+        raise RequestError(message, code="unknown_version")
 
     async def _find(self, version: str | None) -> Release | None:
-        body = await self._releases.release(version) if version and self.follows_deploys else None
-        return Release.model_validate_json(body) if body else None
+        return await Release.load(self._releases, version) if version and self.follows_deploys else None

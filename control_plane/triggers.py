@@ -1,4 +1,4 @@
-"""`Schedule` and `GoalStream`: goals that a service takes with no caller at its API."""
+"""`Schedule` and `GoalStream`, which submit goals to a service without a call to its API."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -25,10 +25,10 @@ class Schedule:
 
     Args:
         timezone: The IANA name of the zone that `cron` is read in.
-        run_as: Whose runs they are. By default, those of a user `schedule:NAME` who has no scope.
-        catch_up: The seconds by which a run may start late, as after an outage. Only the last time counts.
-        overlap: Whether a run starts while the one before has not ended.
-        webhook: It is told when a run ends or waits.
+        run_as: The identity that owns the runs. By default, the user `schedule:NAME`, with no scopes.
+        catch_up: How many seconds late a run may start, as after an outage. Only the last missed time runs.
+        overlap: Whether a run may start while the previous one is unfinished.
+        webhook: A URL that is notified when a run ends or waits.
     """
 
     name: str
@@ -70,10 +70,10 @@ class Schedule:
         return self.run_as or Identity(user=f"schedule:{self.name}")
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:
-        """In UTC, since two times of one zone compare by the wall clock, which repeats an hour each year."""
+        """Yields the firing times in UTC. Local times compare by the wall clock, which can repeat an hour."""
         cron = _NICKNAMES.get(self.cron.strip().lower(), self.cron)
         start = (moment.astimezone(UTC) - timedelta(minutes=1)).astimezone(ZoneInfo(self.timezone))
-        # CronSim minds a change of the clocks only in a line of five fields, so the seconds are added here.
+        # CronSim handles daylight saving only for five-field expressions, so the seconds are added here.
         seconds = [timedelta(seconds=second) for second in sorted(CronSim(cron, start).seconds)]
         minutes = CronSim(" ".join(cron.split()[-5:]), start)
         times = (minute.astimezone(UTC) + second for minute in minutes for second in seconds)
@@ -81,9 +81,8 @@ class Schedule:
 
     def request(self, due: datetime) -> RunRequest:
         input = {"scheduled_for": due.astimezone(ZoneInfo(self.timezone)).isoformat()}
-        return RunRequest.model_validate(
-            {"goal": self.goal, "entry": self.entry, "input": input, "webhook": self.webhook}
-        )
+        fields = {"goal": self.goal, "entry": self.entry, "input": input, "webhook": self.webhook}
+        return RunRequest.model_validate(fields)
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class GoalStream:
 
     Args:
         entry: The agent or team, for entries that name none.
-        run_as: Whose runs they are. By default, those of a user `stream:NAME` who has no scope.
+        run_as: The identity that owns the runs. By default, the user `stream:NAME`, with no scopes.
     """
 
     name: str
@@ -116,7 +115,7 @@ Trigger = Schedule | GoalStream
 
 
 def check_triggers(triggers: Sequence[Trigger], scopes: dict[str, str | None]) -> None:
-    """`scopes` has what each entry requires, the default entry first."""
+    """Validates an app's triggers. `scopes` maps each entry to the scope that it needs, the default first."""
     if not isinstance(triggers, list | tuple) or not all(isinstance(each, Trigger) for each in triggers):
         raise DefinitionError("App: triggers must be a list of Schedule and GoalStream.")
     seen: set[str] = set()

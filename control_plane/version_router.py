@@ -1,4 +1,4 @@
-"""Chooses a goal's version, from what one process last heard. The store refuses a choice that is stale."""
+"""Chooses a goal's version from one process's cached view of the rollout. The store refuses a stale one."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from ..tools.identity import Identity, own_key
 from .catalogue import Catalogue, EntryInfo
 from .release import Release
 
-_SEATS_KEPT = 100_000
+_MAX_PINS = 100_000
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Choice:
     app: Catalogue
     revision: str | None = None
     rollout: str | None = None
-    """The one whose comparison the run counts in."""
+    """The ID of the rollout whose canary analysis counts this run."""
     is_pinned: bool = False
 
 
@@ -37,10 +37,10 @@ class VersionRouter:
         if not (self.candidate and self.rollout):
             return Choice(old)
         new, session = self.candidate.catalogue, goal.session and own_key(goal, goal.session)
-        if not _has(old, entry):
+        if not _has_entry(old, entry):
             is_open = self._admits(goal, own_key(goal)) or (session and self._admits(goal, session))
             return Choice(new if is_open else old, self.revision)
-        if goal.fork or not _has(new, entry):
+        if goal.fork or not _has_entry(new, entry):
             return Choice(old, self.revision)
         if session and session in self._pins:
             is_new = self._pins[session] == new.version
@@ -49,25 +49,22 @@ class VersionRouter:
         return Choice(new if is_new else old, self.revision, self.rollout.id)
 
     def remember_pin(self, goal: Submission, version: str) -> None:
-        """The store knows the session to be on another version than the audience would now give it."""
-        if len(self._pins) >= _SEATS_KEPT:
+        """Caches that the goal's session is pinned to a version, whichever the audience would now give it."""
+        if len(self._pins) >= _MAX_PINS:
             self._pins.clear()
         self._pins[own_key(goal, goal.session or "")] = version
 
     def entries_for(self, caller: Identity) -> list[EntryInfo]:
         old = self.current.catalogue
-        new = (
-            self.candidate.catalogue.entries
-            if self.candidate and self._admits(caller, own_key(caller))
-            else []
-        )
-        entries = old.entries + [entry for entry in new if not _has(old, entry.name)]
+        entries = list(old.entries)
+        if self.candidate and self._admits(caller, own_key(caller)):
+            entries += [each for each in self.candidate.catalogue.entries if not _has_entry(old, each.name)]
         return [entry for entry in entries if caller.has(entry.requires)]
 
-    def _admits(self, caller: Identity, lot: str) -> bool:
+    def _admits(self, caller: Identity, bucket_key: str) -> bool:
         assert self.rollout
-        return self.rollout.audience.admits(caller, self.rollout.version + lot)
+        return self.rollout.audience.admits(caller, self.rollout.version + bucket_key)
 
 
-def _has(app: Catalogue, entry: str | None) -> bool:
+def _has_entry(app: Catalogue, entry: str | None) -> bool:
     return any(entry in (None, each.name) for each in app.entries)

@@ -5,22 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from ..runtime.models.local.host import Hosting
-from ..runtime.models.local.model import LocalModel
 from ..runtime.settings import Settings
 from ..tools.pool import ROLE_NAMES
 from .versions.blueprint import Blueprint
 
 _ALONE = ":alone"
 MODEL = "model:"
-"""Starts the queue of a local model's post, and so the ID of its worker."""
+"""The prefix of a local model's queue, and so of its worker's ID."""
 
 
 @dataclass(frozen=True)
 class WorkerGroup:
     queue: str
-    """`plan`, `execute`, `inspect`, `pool:NAME` or `model:KEY`. `:alone` is added for possible poison."""
+    """`plan`, `execute`, `inspect`, `pool:NAME` or `model:KEY`, plus `:alone` for suspected poison work."""
     capacity: int
-    """How much each of its workers holds at once. For a role, 0 stands for the installation's setting."""
+    """How many tasks or calls each worker takes at once. For a role, 0 means the `capacity` setting."""
     resources: dict[str, float] = field(default_factory=dict)
     concurrency: int | None = None
     isolated: bool = False
@@ -38,12 +37,14 @@ class WorkerGroup:
 
     @property
     def name(self) -> str | None:
-        """By which it is scaled."""
+        """The name by which an operator scales the group, or None if it cannot be scaled."""
         return ROLE_NAMES.get(self.queue) or (self.queue.removeprefix("pool:") if self.concurrency else None)
 
     def bounds(self, scale: Mapping[str, tuple[int, int]], settings: Settings) -> tuple[int, int]:
-        """The least and the most workers."""
-        usual = settings.executors if self.queue == "execute" else (self.isolated and self.concurrency) or 1
+        """Returns the minimum and maximum number of workers. `scale` has the operator's overrides."""
+        usual = self.concurrency if self.isolated and self.concurrency else 1
+        if self.queue == "execute":
+            usual = settings.executors
         least, most = scale.get(self.name or "", (usual, usual))
         return min(least, self.concurrency or least), min(most, self.concurrency or most)
 
@@ -51,27 +52,22 @@ class WorkerGroup:
         return replace(self, capacity=self.capacity or settings.capacity)
 
     def alone(self) -> "WorkerGroup":
+        """Returns the companion group that runs work suspected of killing workers, one piece per process."""
         return WorkerGroup(self.queue + _ALONE, 1, self.resources)
 
 
 def worker_groups_of(blueprint: Blueprint) -> list[WorkerGroup]:
-    worker_groups = [WorkerGroup(role, 0) for role in (ROLE_NAMES if blueprint.teams else ["execute"])]
+    groups = [WorkerGroup(role, 0) for role in (ROLE_NAMES if blueprint.teams else ["execute"])]
     for name, pool in blueprint.pools.items():
-        capacity = 1 if pool.isolated else pool.concurrency
-        worker_groups.append(
-            WorkerGroup(f"pool:{name}", capacity, dict(pool.resources), pool.concurrency, pool.isolated)
-        )
-    return worker_groups
+        capacity, resources = 1 if pool.isolated else pool.concurrency, dict(pool.resources)
+        groups.append(WorkerGroup(f"pool:{name}", capacity, resources, pool.concurrency, pool.isolated))
+    return groups
 
 
 def model_host_groups(blueprint: Blueprint, *, offline: bool) -> list[WorkerGroup]:
-    """One for each local model. It downloads those that are missing, and says so on standard error."""
-    named = (getattr(source, "local", None) for source in blueprint.models())
-    models = {model.key: model for model in named if isinstance(model, LocalModel)}
-    return [
-        WorkerGroup(MODEL + key, 1, hosting=Hosting.of(model, offline=offline))
-        for key, model in models.items()
-    ]
+    """Returns a group for each local model. Missing models are downloaded, with a notice on stderr."""
+    models = blueprint.local_models().items()
+    return [WorkerGroup(MODEL + key, 1, hosting=Hosting.of(model, offline=offline)) for key, model in models]
 
 
 def new_worker_id(group: WorkerGroup) -> str:

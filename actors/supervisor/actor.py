@@ -11,25 +11,26 @@ from ...runtime.store.store import Store
 from ..cluster_monitor import ClusterMonitor
 from ..launch_config import LaunchConfig
 from ..process_monitor import LocalMonitor
-from ..ray_launcher import NAMESPACE, SUPERVISOR, RayLauncher, _kill_actors, _worker_names
+from ..ray_launcher import NAMESPACE, SUPERVISOR, RayLauncher, kill_actors, worker_names
 from .supervisor import Supervisor
 
 ON_THE_HEAD = {"node:__internal_head__": 0.001}
 
 
 class SupervisorActor:
-    """Ray restarts it, and the constructor then takes up its duties again."""
+    """Runs the `Supervisor`. Ray restarts the actor, and the constructor then resumes the duties."""
 
     async def __init__(self, launch: LaunchConfig) -> None:  # pyright: ignore[reportGeneralTypeIssues]
         launch.prepare_process()
-        self._store, watch = Store(launch.address), ClusterMonitor() if launch.on_cluster else LocalMonitor()
-        self._supervisor = Supervisor(launch, self._store, RayLauncher(launch, self._store.blobs), watch)
+        self._store = store = Store(launch.address)
+        monitor = ClusterMonitor() if launch.on_cluster else LocalMonitor()
+        self._supervisor = Supervisor(launch, store, RayLauncher(launch, store.blobs), monitor)
         self._starting = asyncio.create_task(self._start())
 
     async def _start(self) -> None:
-        # An actor that a predecessor was still hiring will never be told to start.
+        # An actor that the previous supervisor had created but not yet started would stay idle for ever.
         known = {worker.id for worker in (await self._store.registry.snapshot()).workers}
-        _kill_actors(_worker_names() - known)
+        kill_actors(worker_names() - known)
         await self._supervisor.start()
 
     async def started(self) -> TrigaError | None:
@@ -47,13 +48,13 @@ class SupervisorActor:
 
 
 def start_supervisor(launch: LaunchConfig) -> Any:
-    """It replaces any that an earlier service left on the cluster, and takes over that one's workers."""
-    _kill_actors({SUPERVISOR})
+    """Starts the supervisor. It replaces any that an earlier service left, and takes over its workers."""
+    kill_actors({SUPERVISOR})
     actor: Any = ray.remote(SupervisorActor)
     options = {"name": SUPERVISOR, "namespace": NAMESPACE, "lifetime": "detached", "max_restarts": -1}
     return actor.options(**options, num_cpus=0, resources=ON_THE_HEAD).remote(launch)
 
 
 def end_actors() -> None:
-    _kill_actors({SUPERVISOR})
-    _kill_actors(_worker_names())
+    kill_actors({SUPERVISOR})
+    kill_actors(worker_names())

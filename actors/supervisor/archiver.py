@@ -18,8 +18,8 @@ class Archiver:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
-        begin = time.monotonic() + 5  # start-up has enough to do
-        self._usage_due = self._clearing_due = self._retention_due = begin
+        first_due = time.monotonic() + 5  # these can wait until start-up is over
+        self._usage_due = self._clearing_due = self._retention_due = first_due
 
     async def tick(self) -> None:
         await self.archive(_SETTLED_FOR)
@@ -34,11 +34,11 @@ class Archiver:
             await deletion.apply_retention(timedelta(days=self._settings.retention_days))
             await self._store.audit.apply_retention(timedelta(days=self._settings.audit_days))
 
-    async def archive(self, age: float) -> None:
-        await self._store.audit.drain(age)
-        await self._store.archiver.archive_settled(age, spans.run_observer())
-        if not age or time.monotonic() >= self._usage_due:
+    async def archive(self, min_age: float) -> None:
+        await self._store.audit.drain(min_age)
+        await self._store.archiver.archive_settled(min_age, spans.run_observer())
+        if not min_age or time.monotonic() >= self._usage_due:
             self._usage_due = time.monotonic() + _USAGE_EVERY
             await self._store.usage.copy_to_archive()
-        if not age:  # the stack is stopping
+        if not min_age:  # the stack is stopping
             await self._store.deletion.scrubber.pay(None, at_once=True)

@@ -1,6 +1,7 @@
-"""Writes down what only the supervisor knows, for `triga status`: the nodes, and what lacks workers."""
+"""Stores what only the supervisor knows, for `triga status`: nodes, missing workers and stranded runs."""
 
 import time
+from dataclasses import dataclass
 
 from ...runtime.store.redis.releases import Releases
 from ..process_monitor import ProcessMonitor
@@ -8,21 +9,15 @@ from .reconciler import Reconciler
 from .stranded_runs import StrandedRuns
 
 
+@dataclass
 class ClusterStatus:
+    releases: Releases
+    monitor: ProcessMonitor
+    reconciler: Reconciler
+    stranded: StrandedRuns
     every = 1.0
 
-    def __init__(
-        self, releases: Releases, watch: ProcessMonitor, reconciler: Reconciler, versions: StrandedRuns
-    ) -> None:
-        self._releases = releases
-        self._watch = watch
-        self._reconciler = reconciler
-        self._versions = versions
-
     async def tick(self) -> None:
-        cluster_status = {
-            "at": time.time(),
-            "nodes": await self._watch.nodes(),
-            "hiring": self._reconciler.report(),
-        }
-        await self._releases.set_cluster_status(cluster_status | {"stranded": self._versions.report()})
+        status = {"at": time.time(), "nodes": await self.monitor.nodes()}
+        status |= {"hiring": self.reconciler.report(), "stranded": self.stranded.report()}
+        await self.releases.set_cluster_status(status)

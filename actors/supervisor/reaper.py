@@ -1,4 +1,4 @@
-"""Takes work back from workers that died or fell silent."""
+"""Recovers the work of workers that have died or stopped sending heartbeats."""
 
 import logging
 
@@ -14,42 +14,41 @@ _LEASES_UNTIL_KILLED = 3
 class Reaper:
     every = 0.2
 
-    def __init__(self, registry: WorkerRegistry, watch: ProcessMonitor, lease: float) -> None:
-        self._watch = watch
+    def __init__(self, registry: WorkerRegistry, monitor: ProcessMonitor, lease: float) -> None:
+        self._monitor = monitor
         self._registry = registry
         self._lease = lease
         self._tick_gap = TickGap()
-        self._is_first_look = True
+        self._is_first_tick = True
 
     async def tick(self) -> None:
         workers = (await self._registry.snapshot()).workers
-        watched_for = self._tick_gap.beat()
+        steady_for = self._tick_gap.record()
         for worker in workers:
-            silence = min(worker.silent_for, watched_for) / self._lease
-            state_of = self._watch.state_of(worker)
-            if state_of == "dead":
-                # Its work is not to blame if everything died, or if it was killed for one stuck call.
-                blamed = not self._is_first_look and worker.stuck_for is None
+            leases_missed = min(worker.silent_for, steady_for) / self._lease
+            state = self._monitor.state_of(worker)
+            if state == "dead":
+                # Its work is not blamed if the whole stack died, or if it was killed for one stuck call.
+                blamed = not self._is_first_tick and worker.stuck_for is None
                 log.warning("Worker %s is dead; recovering %d piece(s) of work", worker.id, worker.holds)
                 await self._registry.recover(worker.id, dead=True, blamed=blamed)
-            elif state_of == "lost" and silence > 1:
-                log.warning(
-                    "Worker %s is out of reach; recovering %d piece(s) of work", worker.id, worker.holds
-                )
+            elif state == "lost" and leases_missed > 1:
+                message = "Worker %s is out of reach; recovering %d piece(s) of work"
+                log.warning(message, worker.id, worker.holds)
                 await self._registry.recover(worker.id, dead=True, blamed=False, unsure=True)
-            elif silence > 1:
-                await self._pass_over(worker, silence, state_of)
-        self._is_first_look = False
+            elif leases_missed > 1:
+                await self._handle_silent(worker, leases_missed, state)
+        self._is_first_tick = False
 
-    async def _pass_over(self, worker: WorkerState, silence: float, state_of: ProcessState) -> None:
+    async def _handle_silent(self, worker: WorkerState, leases_missed: float, state: ProcessState) -> None:
         if not worker.retired:
             log.warning("Worker %s has been silent for %.0f s", worker.id, worker.silent_for)
         if not worker.retired or (worker.holds and not worker.runs_tools):
             await self._registry.recover(worker.id, dead=False, blamed=True)
-        # A tool that holds the GIL silences its actor, and still has until its own timeout.
+        # A tool that holds the GIL stops its actor's heartbeats, but may still run until its own timeout.
         if worker.runs_tools and worker.holds:
-            is_hopeless = state_of == "frozen"
+            should_kill = state == "frozen"
         else:
-            is_hopeless = silence > _LEASES_UNTIL_KILLED
-        if is_hopeless:
-            self._watch.kill(worker)
+            should_kill = leases_missed > _LEASES_UNTIL_KILLED
+        if should_kill:
+            self._monitor.kill(worker)

@@ -1,14 +1,11 @@
-"""Gives each version the workers that it should have, and lets a new one take goals once it has them."""
+"""Keeps each version at the workers that it needs, and admits a new version once its workers are up."""
 
 import asyncio
-import math
 import time
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from ...control_plane.autoscaling import Load, Scaler
-from ...control_plane.release import NOT_KEPT, Release
-from ...control_plane.worker_groups import WorkerGroup
+from ...control_plane.release import NO_SNAPSHOT, Release
 from ...runtime.redaction.redaction import Redaction
 from ...runtime.store.redis.releases import Target
 from ...runtime.store.redis.worker_registry import RegistrySnapshot
@@ -16,228 +13,187 @@ from ...runtime.store.store import Store
 from ..launch_config import LaunchConfig
 from .group_reconciler import GroupReconciler, Launcher
 
-_OLD_AND_IDLE_FOR = 5.0
-_MOST_FAILURES = 3
-_SERVICE_SILENT_FOR = 10.0
+_OLD_VERSION_IDLE_TIMEOUT = 5.0
+_MAX_START_FAILURES = 3
+_SERVICE_STATUS_TTL = 10.0  # seconds for which a cluster status shows that a service is running
 
 
+@dataclass
 class _Version:
-    def __init__(
-        self,
-        name: str,
-        worker_groups: Sequence[WorkerGroup],
-        release: Release | None,
-        reconciler: "Reconciler",
-    ) -> None:
-        self.name = name
-        self.release = release
-        # Executors last, so that on a full cluster they cannot take the room of the others.
-        worker_groups = [group.sized(reconciler.launch.settings) for group in worker_groups]
-        self.worker_groups = sorted(worker_groups, key=lambda group: group.queue == "execute")
-        self.worker_groups += [group.alone() for group in worker_groups]
-        registry, calm_for = reconciler.store.registry, reconciler.launch.settings.scale_down_after
-        self.hiring = {
-            group.queue: GroupReconciler(registry, reconciler.launcher, group, release)
-            for group in self.worker_groups
-        }
-        self.scalers = {group.queue: Scaler(group, calm_for) for group in worker_groups}
-        self.busy_at = dict.fromkeys(self.hiring, -math.inf)
-        self.is_old = False
-        self.has_had_workers = False
-        self.vacant: set[str] = set()
-        """The queues that have no worker, and whose last hire failed."""
+    name: str
+    release: Release | None  # None for the app that the stack was launched with
+    groups: dict[str, GroupReconciler]  # by queue
+    is_old: bool = False  # it takes no new goals, and only finishes its runs
+    has_had_workers: bool = False
 
     @property
     def error(self) -> BaseException | None:
-        return next(filter(None, (hiring.error for hiring in self.hiring.values())), None)
-
-    @property
-    def is_untried(self) -> bool:
-        return not (self.has_had_workers or self.error)
+        return next((group.error for group in self.groups.values() if group.error), None)
 
     @property
     def fault(self) -> str | None:
-        """Why its runs cannot go on. A worker of the current version may fail for any passing reason."""
-        for hiring in (self.hiring[queue] for queue in sorted(self.vacant)):
-            if hiring.is_unloadable or (self.is_old and hiring.failures >= _MOST_FAILURES):
-                return str(hiring.error) if self.release else None
+        """Why the version's runs cannot go on. Unless it is old, only unloadable code counts as lasting."""
+        for _, group in sorted(self.groups.items()):
+            keeps_failing = self.is_old and group.failures >= _MAX_START_FAILURES
+            if self.release and group.is_down and (group.is_unloadable or keeps_failing):
+                return str(group.error)
         return None
+
+    def cancel_starts(self) -> None:
+        for group in self.groups.values():
+            for task in group.starting.values():
+                task.cancel()
 
 
 class Reconciler:
     every = 0.2
 
     def __init__(self, store: Store, launcher: Launcher, launch: LaunchConfig) -> None:
-        self.store = store
-        self.launcher = launcher
-        self.launch = launch
-        self._versions = {launch.version: _Version(launch.version, launch.worker_groups, None, self)}
-        self._redacted_for: set[str] = set()
-        self._next: str | None = None
-        self._without_release: set[str] = set()
-        self._of_other_apps: set[str] = set()
+        self._store = store
+        self._launcher = launcher
+        self._launch = launch
+        self._versions = {launch.version: self._new_version(launch.version, None)}
+        self._redacted_versions: set[str] = set()
+        self._deploying: str | None = None
+        self._versions_without_release: set[str] = set()
+        self._versions_of_other_apps: set[str] = set()
 
-    async def fill(self, patience: float | None = None) -> None:
-        """Fills every post once, and raises if a worker of the launched app cannot start.
+    async def start_workers(self, timeout: float | None) -> None:
+        """Starts the first workers and waits for them. Raises if one of the launched app's cannot start.
 
         Another version's failure must not stop a service, or nothing could be deployed in its place.
         """
         await self.tick()
         for version in [each for each in self._versions.values() if not (each.is_old and each.release)]:
-            starts = [task for hiring in version.hiring.values() for task in hiring.under_way.values()]
-            if starts:
-                done, _ = await asyncio.wait(starts, timeout=patience, return_when=asyncio.FIRST_EXCEPTION)
-                await asyncio.gather(*done, return_exceptions=version.name != self.launch.version)
+            if starts := [task for group in version.groups.values() for task in group.starting.values()]:
+                done, _ = await asyncio.wait(starts, timeout=timeout, return_when=asyncio.FIRST_EXCEPTION)
+                await asyncio.gather(*done, return_exceptions=version.name != self._launch.version)
 
     async def tick(self) -> None:
-        for hiring in self._reconcilers():
-            hiring.collect()
-        target = await self._target()
+        for version in self._versions.values():
+            for group in version.groups.values():
+                group.collect_starts()
+        target = await self._read_target()
+        await self._sync_versions(target)
+        await self._store_redaction()
         for version in list(self._versions.values()):
-            snapshot = await self.store.registry.snapshot(version.name, list(version.hiring))
-            await self._staff(version, target, snapshot)
-            await self._judge(version, target, snapshot)
-            if self.launch.is_service:  # as an earlier service may have left on a cluster
-                for stray in (
-                    w for w in snapshot.workers if w.version not in self._versions and not w.retired
-                ):
-                    await self.store.registry.retire(stray.id)
+            snapshot = await self._store.registry.snapshot(version.name, list(version.groups))
+            await self._scale(version, target, snapshot)
+            await self._advance_release(version, target, snapshot)
+            for worker in snapshot.workers:
+                # An earlier service may have left workers of an unknown version on the cluster.
+                if self._launch.is_service and worker.version not in self._versions and not worker.retired:
+                    await self._store.registry.retire(worker.id)
 
     def report(self) -> list[dict[str, Any]]:
-        """The posts that are short of workers, and why."""
+        """Describes each worker group that has workers starting, or whose last start failed."""
         return [
-            {
-                "version": name,
-                "queue": queue,
-                "pending": len(each.under_way),
-                "error": each.error and str(each.error),
-            }
+            {"version": name, "queue": queue, "pending": len(g.starting), "error": g.error and str(g.error)}
             for name, version in self._versions.items()
-            for queue, each in version.hiring.items()
-            if each.under_way or each.error
+            for queue, g in version.groups.items()
+            if g.starting or g.error
         ]
 
     def faults(self) -> dict[str, str]:
-        """Why each version that cannot be served cannot."""
+        """Maps each version that cannot be served to the reason."""
         faults = {name: version.fault for name, version in self._versions.items() if version.fault}
-        return dict.fromkeys(self._without_release, NOT_KEPT) | faults
+        return dict.fromkeys(self._versions_without_release, NO_SNAPSHOT) | faults
 
-    def working(self) -> set[str]:
-        """The versions whose code is known to load."""
+    def healthy_versions(self) -> set[str]:
+        """Returns the versions whose code is known to load."""
         return {
             name
-            for name, version in self._versions.items()
-            if not version.release or (version.has_had_workers and not version.vacant)
+            for name, each in self._versions.items()
+            if not each.release or (each.has_had_workers and not any(g.is_down for g in each.groups.values()))
         }
 
     def stop(self) -> None:
-        for hiring in self._reconcilers():
-            hiring.stop()
+        for version in self._versions.values():
+            version.cancel_starts()
 
-    def _reconcilers(self) -> list[GroupReconciler]:
-        return [hiring for version in self._versions.values() for hiring in version.hiring.values()]
-
-    async def _target(self) -> Target:
-        own, releases = self.launch.version, self.store.releases
-        target = await releases.target()
-        if not self.launch.is_service:
-            target = await self._one_off_target(target)
-        elif target.current is None:  # Redis has come back empty
-            target = target.model_copy(update={"current": own, "versions": [own]})
-        for name in self._versions.keys() - set(target.versions):
-            for hiring in self._versions.pop(name).hiring.values():
-                hiring.stop()
-        for name in set(target.versions) - self._versions.keys() - self._of_other_apps:
-            await self._take_on(name)
-        self._without_release = target.runs.keys() - set(target.versions)
-        if target.next != self._next and (new := self._versions.get(target.next or "")):
-            for hiring in new.hiring.values():  # of an earlier try at the same version
-                hiring.forgive()
-        self._next = target.next
-        for name, version in self._versions.items():
-            version.is_old = name not in (target.current, target.next, target.candidate)
-        await self._keep_redaction()
-        return target
-
-    async def _one_off_target(self, stored: Target) -> Target:
-        """Its own version takes new goals. It finishes older runs too, unless a service shares its Redis."""
-        own, runs = self.launch.version, stored.runs
-        if self.launch.settings.redis and runs.keys() - {own}:
-            cluster_status = await self.store.releases.cluster_status()
-            if time.time() - cluster_status.get("at", 0) < _SERVICE_SILENT_FOR:
+    async def _read_target(self) -> Target:
+        own, stored = self._launch.version, await self._store.releases.target()
+        if self._launch.is_service:
+            if stored.current is None:  # Redis has come back empty
+                return stored.model_copy(update={"current": own, "versions": [own]})
+            return stored
+        # A one-off stack also finishes the runs of older versions, unless a service shares its Redis.
+        runs = stored.runs
+        if self._launch.settings.redis and runs.keys() - {own}:
+            status = await self._store.releases.cluster_status()
+            if time.time() - status.get("at", 0) < _SERVICE_STATUS_TTL:
                 runs = {}
         versions = [own, *(name for name in stored.versions if name in runs)]
         return Target(current=own, versions=versions, runs=runs, scale={})
 
-    async def _take_on(self, name: str) -> None:
-        if name == self.launch.version:
-            self._versions[name] = _Version(name, self.launch.worker_groups, None, self)
-        elif body := await self.store.releases.release(name):
-            release = Release.model_validate_json(body)
-            if self.launch.is_service or any(
-                e.name in self.launch.entries for e in release.catalogue.entries
-            ):
-                self._versions[name] = _Version(name, release.worker_groups, release, self)
-            else:
-                self._of_other_apps.add(name)
+    async def _sync_versions(self, target: Target) -> None:
+        for name in self._versions.keys() - set(target.versions):
+            self._versions.pop(name).cancel_starts()
+        for name in set(target.versions) - self._versions.keys() - self._versions_of_other_apps:
+            if name == self._launch.version:
+                self._versions[name] = self._new_version(name, None)
+            elif release := await Release.load(self._store.releases, name):
+                entries = {entry.name for entry in release.catalogue.entries}
+                if self._launch.is_service or entries.intersection(self._launch.entries):
+                    self._versions[name] = self._new_version(name, release)
+                else:
+                    self._versions_of_other_apps.add(name)
+        self._versions_without_release = target.runs.keys() - set(target.versions)
+        if target.next and target.next != self._deploying and target.next in self._versions:
+            for group in self._versions[target.next].groups.values():
+                group.reset_backoff()  # an earlier try at the same version must not fail this deploy
+        self._deploying = target.next
+        for name, version in self._versions.items():
+            version.is_old = name not in (target.current, target.next, target.candidate)
 
-    async def _keep_redaction(self) -> None:
-        """What any version hides is hidden, since operators see the runs of all."""
-        if self._versions and self._versions.keys() != self._redacted_for:
-            rules = [(version.release or self.launch).redaction for version in self._versions.values()]
+    def _new_version(self, name: str, release: Release | None) -> _Version:
+        settings = self._launch.settings
+        sized = [group.sized(settings) for group in (release or self._launch).worker_groups]
+        # Executors start after the others, so that on a full cluster they cannot take all the room.
+        groups = sorted(sized, key=lambda group: group.queue == "execute") + [each.alone() for each in sized]
+        reconcilers = {
+            each.queue: GroupReconciler(self._launcher, settings, each, release) for each in groups
+        }
+        return _Version(name, release, reconcilers)
+
+    async def _store_redaction(self) -> None:
+        """Stores the union of every version's redaction rules, since operators see the runs of all."""
+        if self._versions and self._versions.keys() != self._redacted_versions:
+            rules = [(version.release or self._launch).redaction for version in self._versions.values()]
             fields = sorted({field for each in rules for field in each.fields})
             patterns = sorted({pattern for each in rules for pattern in each.patterns})
-            await self.store.audit.keep_redaction(Redaction(fields=fields, patterns=patterns))
-            self._redacted_for = set(self._versions)
+            await self._store.audit.keep_redaction(Redaction(fields=fields, patterns=patterns))
+            self._redacted_versions = set(self._versions)
 
-    async def _staff(self, version: _Version, target: Target, snapshot: RegistrySnapshot) -> None:
-        now = time.monotonic()
-        if any(w.version == version.name and w.consuming for w in snapshot.workers):
+    async def _scale(self, version: _Version, target: Target, snapshot: RegistrySnapshot) -> None:
+        if any(worker.version == version.name and worker.consuming for worker in snapshot.workers):
             version.has_had_workers = True
-        for group in version.worker_groups:
-            present = snapshot.at_work(version.name, group.queue)
-            holds = sum(worker.holds for worker in present)
-            load = Load(len(present), holds, snapshot.depths[group.queue], snapshot.ages.get(group.queue, 0))
-            if load.depth or load.holds:
-                version.busy_at[group.queue] = now
-            if group.is_alone:
-                wanted = int(bool(load.depth or load.holds))
-            else:
-                least, most = group.bounds(target.scale, self.launch.settings)
-                wanted = version.scalers[group.queue].wanted(load, least, most, now)
-            if version.is_old and now - version.busy_at[group.queue] > _OLD_AND_IDLE_FOR:
+        for queue, group in version.groups.items():
+            present = snapshot.at_work(version.name, queue)
+            wanted = group.observe(present, snapshot, target)
+            if version.is_old and time.monotonic() - group.busy_at > _OLD_VERSION_IDLE_TIMEOUT:
                 wanted = 0
-            hiring = version.hiring[group.queue]
-            if hiring.error and not present:
-                version.vacant.add(group.queue)
-            else:
-                version.vacant.discard(group.queue)
             # One worker shows whether old code loads, before a person approves a call that cannot be made.
-            is_trial = group.queue == "execute" and version is self._next_untried(target)
-            is_retrial = version.release and group.queue in version.vacant and version.name in target.runs
-            if is_trial or is_retrial:
+            is_probe = queue == "execute" and version is self._next_to_probe(target)
+            is_retry = version.release and group.is_down and version.name in target.runs
+            if is_probe or is_retry:
                 wanted = max(wanted, 1)
-            await hiring.bring_to(wanted, present)
+            await group.scale_to(wanted, present, self._store.registry)
 
-    def _next_untried(self, target: Target) -> _Version | None:
-        """Old versions are tried one at a time, since there may be many."""
+    def _next_to_probe(self, target: Target) -> _Version | None:
+        """Returns an old version whose code is untried. There may be many, so they go one at a time."""
         old = (v for v in self._versions.values() if v.is_old and v.release and v.name in target.runs)
-        return next((version for version in old if version.is_untried), None)
+        return next((version for version in old if not (version.has_had_workers or version.error)), None)
 
-    async def _judge(self, version: _Version, target: Target, snapshot: RegistrySnapshot) -> None:
-        releases, name, error = self.store.releases, version.name, version.error
+    async def _advance_release(self, version: _Version, target: Target, snapshot: RegistrySnapshot) -> None:
+        """Admits or refuses a version that is being deployed, and drops one that nothing uses any more."""
+        releases, name = self._store.releases, version.name
+        in_use = {target.current, target.candidate, *target.runs, *(w.version for w in snapshot.workers)}
         if name == target.next:
-            worker_groups = (group for group in version.worker_groups if not group.is_alone)
-            if error:
-                await releases.change("refuse", name, error=str(error))
-            elif all(
-                any(w.consuming for w in snapshot.at_work(name, group.queue)) for group in worker_groups
-            ):
+            queues = [queue for queue, each in version.groups.items() if not each.group.is_alone]
+            if version.error:
+                await releases.change("refuse", name, error=str(version.error))
+            elif all(any(worker.consuming for worker in snapshot.at_work(name, queue)) for queue in queues):
                 await releases.change("admit", name)
-        elif name not in (
-            target.current,
-            target.candidate,
-            *target.runs,
-            *(w.version for w in snapshot.workers),
-        ):
+        elif name not in in_use:
             await releases.change("drop", name)

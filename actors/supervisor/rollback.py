@@ -1,4 +1,4 @@
-"""Rolls back a candidate that has shown itself worse than the current version."""
+"""Rolls back a candidate version once canary analysis shows it to be worse than the current one."""
 
 from ...control_plane.canary_analysis import measures_of, reason_to_roll_back
 from ...runtime.store.redis.releases import Releases
@@ -12,5 +12,7 @@ class Rollback:
 
     async def tick(self) -> None:
         rollout = await self._releases.rollout()
-        if rollout and rollout.state == "active" and (reason := reason_to_roll_back(measures_of(rollout))):
+        if not rollout or rollout.state != "active":
+            return
+        if reason := reason_to_roll_back(measures_of(rollout)):
             await self._releases.change_rollout("roll_back", rollout, reason=reason, alert=True)

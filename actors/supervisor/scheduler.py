@@ -1,10 +1,11 @@
 """Fires the schedules of the current version.
 
-A firing is submitted under an idempotency key of its time, and only then noted. So neither a crash between
-the two nor a second supervisor can lose or repeat it.
+A firing is submitted under an idempotency key of its time, and only then recorded. So neither a crash
+between the two nor a second supervisor can lose or repeat it.
 """
 
 import contextlib
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import takewhile
 
@@ -17,64 +18,63 @@ from ...runtime.store.redis.schedules import ScheduleCursor
 from ...runtime.store.store import Store
 
 
+@dataclass
 class Scheduler:
+    store: Store
+    app: ServedApp
+    intake: Intake
     every = 0.5
 
-    def __init__(self, store: Store, app: ServedApp, intake: Intake) -> None:
-        self._store = store
-        self._app = app
-        self._intake = intake
-
     async def tick(self) -> None:
-        await self.fire_what_is_due(await self._store.now())
+        await self.fire_what_is_due(await self.store.now())
 
     async def fire_what_is_due(self, now: datetime) -> None:
-        schedules = (await self._app.current()).catalogue.schedules
-        schedule_cursors = await self._store.schedule_cursors.all()
-        for name in schedule_cursors.keys() - {schedule.name for schedule in schedules}:
-            await self._store.schedule_cursors.put(name, None)
+        schedules = (await self.app.current()).catalogue.schedules
+        cursors = self.store.schedule_cursors
+        stored = await cursors.all()
+        for name in stored.keys() - {schedule.name for schedule in schedules}:
+            await cursors.put(name, None)
         for schedule in schedules:
-            times, old = f"{schedule.cron} {schedule.timezone}", schedule_cursors.get(schedule.name)
+            times, old = f"{schedule.cron} {schedule.timezone}", stored.get(schedule.name)
             run_id = old and old.run_id
             if old and old.times == times:
-                if next(schedule.times_after(old.through), datetime.max.replace(tzinfo=now.tzinfo)) > now:
+                next_time = next(schedule.times_after(old.through), None)
+                if next_time is None or next_time > now:
                     continue
                 try:
                     run_id = await self._fire(schedule, old, now) or run_id
-                except Unavailable:  # a full queue: it is tried again for as long as it may be late
+                except Unavailable:  # the queue is full, so the firing is retried until `catch_up` runs out
                     continue
-            await self._store.schedule_cursors.put(
-                schedule.name, ScheduleCursor(times=times, through=now, run_id=run_id)
-            )
+            await cursors.put(schedule.name, ScheduleCursor(times=times, through=now, run_id=run_id))
 
     async def _fire(self, schedule: Schedule, cursor: ScheduleCursor, now: datetime) -> str | None:
         earliest = max(cursor.through, now - timedelta(seconds=schedule.catch_up))
         due = max(takewhile(lambda each: each <= now, schedule.times_after(earliest)), default=None)
         run_id = due and await self._submit(schedule, due, cursor.run_id)
-        # Only now, or each try at a full queue would tell of it again.
-        if (first := next(schedule.times_after(cursor.through))) != due:
+        # The alert comes after the submit, or each retry against a full queue would repeat it.
+        first = next(schedule.times_after(cursor.through))
+        if first != due:
             await self._alert(schedule, f"missed one or more times, from {first:%Y-%m-%d %H:%M} UTC")
         return run_id
 
     async def _submit(self, schedule: Schedule, due: datetime, last_run: str | None) -> str | None:
-        if not schedule.overlap and await self._is_going(last_run):
+        if not schedule.overlap and await self._is_running(last_run):
             return await self._alert(schedule, f"skipped a time, since {last_run} has not ended")
         origin = f"schedule {schedule.name}"
+        key = f"{origin} {due.isoformat()}"
         try:
-            run = await self._intake.accept(
-                schedule.caller, schedule.request(due), key=f"{origin} {due.isoformat()}", origin=origin
-            )
+            run = await self.intake.accept(schedule.caller, schedule.request(due), key=key, origin=origin)
         except Conflict:  # it has fired already, with the goal of an earlier version
             return None
         except RequestError as error:
             return await self._alert(schedule, f"was refused: {error.message.rstrip('.')}")
         return run if isinstance(run, str) else run.id
 
-    async def _is_going(self, run_id: str | None) -> bool:
+    async def _is_running(self, run_id: str | None) -> bool:
         with contextlib.suppress(NotFound):
-            return run_id is not None and (await self._store.reader.run(run_id)).status not in ENDED
+            return run_id is not None and (await self.store.reader.run(run_id)).status not in ENDED
         return False
 
     async def _alert(self, schedule: Schedule, what: str) -> None:
         message = f"The schedule {schedule.name} {what}."
-        await self._store.alerts.raise_one("schedule", message, tenant=schedule.caller.tenant)
+        await self.store.alerts.raise_one("schedule", message, tenant=schedule.caller.tenant)

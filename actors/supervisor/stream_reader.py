@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,42 +15,39 @@ from ...errors import Overloaded, RequestError, Unavailable, explain
 from ...runtime.store.redis.goal_streams import GoalStreams
 
 _TEXT_FIELDS = ("goal", "entry", "session", "label", "webhook")
-_PATIENCE = 30
+_READ_TIMEOUT = 30
 
 
+@dataclass
 class StreamReader:
+    streams: GoalStreams
+    app: ServedApp
+    intake: Intake
     every = 0.2
 
-    def __init__(self, streams: GoalStreams, app: ServedApp, intake: Intake) -> None:
-        self._streams = streams
-        self._app = app
-        self._intake = intake
-
     async def tick(self) -> None:
-        """A stream whose tenant's queue is full keeps its entries, and holds up no other stream."""
-        streams = (await self._app.current()).catalogue.streams
-        for fault in await asyncio.gather(*map(self._take_some, streams), return_exceptions=True):
-            if fault and not isinstance(fault, Overloaded):
-                raise fault
+        """Reads each stream. One whose tenant's queue is full keeps its entries, and delays no other."""
+        streams = (await self.app.current()).catalogue.streams
+        for error in await asyncio.gather(*map(self._consume, streams), return_exceptions=True):
+            if error and not isinstance(error, Overloaded):
+                raise error
 
-    async def _take_some(self, stream: GoalStream) -> None:
+    async def _consume(self, stream: GoalStream) -> None:
         try:
-            async with asyncio.timeout(_PATIENCE):
-                entries = await self._streams.read(stream.name)
+            async with asyncio.timeout(_READ_TIMEOUT):
+                entries = await self.streams.read(stream.name)
         except TimeoutError:
             raise Unavailable(f"The Redis of the stream {stream.name} does not answer.") from None
-        for id, fields in entries.items():  # in order, as a session needs
-            await self._streams.answer(stream.name, id, await self._submit(stream, id, fields))
+        for id, fields in entries.items():  # one at a time, to keep a session's messages in order
+            await self.streams.answer(stream.name, id, await self._submit(stream, id, fields))
 
     async def _submit(self, stream: GoalStream, id: str, fields: dict[str, str]) -> dict[str, str]:
         origin = f"stream {stream.name}"
-        key, traceparent = (
-            fields.pop("idempotency_key", "") or f"{origin} {id}",
-            fields.pop("traceparent", None),
-        )
+        key = fields.pop("idempotency_key", "") or f"{origin} {id}"
+        traceparent = fields.pop("traceparent", None)
         try:
-            request = _request_in(fields, stream)
-            run = await self._intake.accept(
+            request = _parse_request(fields, stream)
+            run = await self.intake.accept(
                 stream.caller, request, key=key, traceparent=traceparent, origin=origin
             )
         except RequestError as error:
@@ -57,16 +55,16 @@ class StreamReader:
         return {"run_id": run if isinstance(run, str) else run.id}
 
 
-def _request_in(fields: dict[str, str], stream: GoalStream) -> RunRequest:
+def _parse_request(fields: dict[str, str], stream: GoalStream) -> RunRequest:
     if sum(map(len, fields.values())) > MAX_BODY:
         raise RequestError(f"The entry is over {MAX_BODY // 2**20} MiB.", code="too_large")
-    given: dict[str, Any] = {"entry": stream.entry} | fields
+    values: dict[str, Any] = {"entry": stream.entry} | fields
     for name in (fields.keys() & RunRequest.model_fields.keys()).difference(_TEXT_FIELDS):
         try:
-            given[name] = json.loads(fields[name])
+            values[name] = json.loads(fields[name])
         except (ValueError, RecursionError):
             raise RequestError(f"The field {name} must hold JSON.") from None
     try:
-        return RunRequest.model_validate(given)
+        return RunRequest.model_validate(values)
     except ValidationError as error:
         raise RequestError(explain(error)) from None

@@ -1,4 +1,4 @@
-"""Runs the background duties. It keeps nothing that matters, so it may die at any moment."""
+"""Runs the background duties. All of their lasting state is in the store, so it may die at any moment."""
 
 import asyncio
 import contextlib
@@ -15,6 +15,7 @@ from ..launch_config import LaunchConfig
 from ..process_monitor import ProcessMonitor
 from .alerting import AlertLog, AlertWebhook
 from .archiver import Archiver
+from .bundle_cleaner import BundleCleaner
 from .cluster_status import ClusterStatus
 from .group_reconciler import Launcher
 from .reaper import Reaper
@@ -29,26 +30,30 @@ from .timers import Timers
 
 log = logging.getLogger(__name__)
 
-_WAIT_FOR_ROOM = 30  # seconds, after which a service starts while Ray is still adding nodes
+_CLUSTER_START_TIMEOUT = 30  # seconds, after which a service starts while Ray is still adding nodes
 
 
 class Duty(Protocol):
+    """A background job, whose `tick` is called repeatedly with a pause of `every` seconds."""
+
     every: float
 
     async def tick(self) -> None: ...
 
 
 class Supervisor:
-    def __init__(self, launch: LaunchConfig, store: Store, launcher: Launcher, watch: ProcessMonitor) -> None:
-        self._patience = _WAIT_FOR_ROOM if launch.on_cluster else None
+    def __init__(
+        self, launch: LaunchConfig, store: Store, launcher: Launcher, monitor: ProcessMonitor
+    ) -> None:
+        self._start_timeout = _CLUSTER_START_TIMEOUT if launch.on_cluster else None
         self._launcher = launcher
-        self._reaper = Reaper(store.registry, watch, launch.settings.lease)
+        self._reaper = Reaper(store.registry, monitor, launch.settings.lease)
         self._reconciler = Reconciler(store, launcher, launch)
         self._archiver = Archiver(store, launch.settings)
         self._duties: list[Duty] = [
             self._reaper,
             Timers(store.registry),
-            TimeoutEnforcer(store.registry, watch),
+            TimeoutEnforcer(store.registry, monitor),
             self._archiver,
             AlertLog(store.alerts, launch.settings),
         ]
@@ -57,42 +62,40 @@ class Supervisor:
         if launch.settings.webhook_hosts:
             self._duties.append(RunWebhooks(store, launch.settings))
         self._streams = GoalStreams(launch.settings.stream_redis or launch.address.redis_url)
-        self._versions = StrandedRuns(store, launch, self._reconciler)
+        self._stranded = StrandedRuns(store, launch, self._reconciler)
         if launch.is_service:
-            self._duties += (
-                ClusterStatus(store.releases, watch, self._reconciler, self._versions),
-                Rollback(store.releases),
-            )
+            status = ClusterStatus(store.releases, monitor, self._reconciler, self._stranded)
             app = ServedApp(store.releases, None, follows_deploys=True)
             intake = Intake(store, app, launch.settings)
+            self._duties += status, Rollback(store.releases)
             self._duties += Scheduler(store, app, intake), StreamReader(self._streams, app, intake)
-        self._running: dict[Duty, asyncio.Task[None]] = {}
+        self._late_duties = self._reconciler, self._stranded, BundleCleaner(store, launch)
+        self._running: dict[asyncio.Task[None], Duty] = {}
 
     async def start(self) -> None:
-        """Returns once every post is filled. If that fails it raises, and goes on trying."""
+        """Returns once every worker group has its workers. If that fails it raises, and keeps trying."""
         await self._reaper.tick()
-        self._running = {duty: asyncio.create_task(_keep_doing(duty)) for duty in self._duties}
+        self._running = {asyncio.create_task(_run_forever(duty)): duty for duty in self._duties}
         try:
-            await self._reconciler.fill(self._patience)
+            await self._reconciler.start_workers(self._start_timeout)
             with contextlib.suppress(TrigaError):  # so that the first caller sees which runs cannot go on
                 await self._reconciler.tick()
-                await self._versions.look()
+                await self._stranded.tick()
         finally:
-            for duty in (self._reconciler, self._versions):
-                self._running[duty] = asyncio.create_task(_keep_doing(duty))
+            self._running |= {asyncio.create_task(_run_forever(duty)): duty for duty in self._late_duties}
 
     async def stop(self, grace: float, *, archive: bool = True) -> None:
-        """Deadlines are enforced to the last. Whatever is left unfinished goes on at the next start."""
-        for duty, task in self._running.items():
+        """Drains the workers, with timeouts still enforced. Unfinished work resumes at the next start."""
+        for task, duty in self._running.items():
             if isinstance(duty, Reconciler | Scheduler | StreamReader):
                 task.cancel()
         self._reconciler.stop()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace + 3):
                 await self._launcher.drain(grace)
-        for task in self._running.values():
+        for task in self._running:
             task.cancel()
-        await asyncio.gather(*self._running.values(), return_exceptions=True)
+        await asyncio.gather(*self._running, return_exceptions=True)
         await self._streams.aclose()
         if archive or spans.run_observer():
             with contextlib.suppress(TimeoutError, TrigaError):
@@ -100,7 +103,7 @@ class Supervisor:
         spans.flush()
 
 
-async def _keep_doing(duty: Duty) -> None:
+async def _run_forever(duty: Duty) -> None:
     while True:
         try:
             await duty.tick()

@@ -1,20 +1,20 @@
-"""Tells a duty whether it has been watching without a break."""
+"""Detects a gap between supervisor ticks, so that an outage does not expire every lease."""
 
 import time
 
-_GAP = 1.0
+_MIN_GAP = 1.0
 
 
 class TickGap:
-    """While Redis is away or the supervisor is stalled, nobody can report. That must expire nothing."""
+    """Workers cannot report while Redis is down or the supervisor stalls, so that time must not count."""
 
     def __init__(self) -> None:
         self._last = self._steady_since = time.monotonic()
 
-    def beat(self) -> float:
-        """Call it after each answer from the store. Returns the seconds since the last gap."""
+    def record(self) -> float:
+        """Records that the store has just answered, and returns the seconds since the last gap."""
         now = time.monotonic()
-        if now - self._last > _GAP:
+        if now - self._last > _MIN_GAP:
             self._steady_since = now
         self._last = now
         return now - self._steady_since

@@ -18,6 +18,6 @@ class Timers:
             async with asyncio.timeout(_OUTAGE):
                 await self._registry.fire_timers()
         except TimeoutError:
-            # A call that ended during an outage gets a moment to say so, before it is found to be late.
+            # A call that ended during an outage gets time to report, once Redis is back, before it times out.
             await self._registry.snapshot()
             await asyncio.sleep(_OUTAGE)

@@ -1,4 +1,4 @@
-"""Sends JSON that is signed as Standard Webhooks lays down."""
+"""Sends JSON that is signed according to the Standard Webhooks specification."""
 
 import asyncio
 import base64
@@ -18,8 +18,8 @@ class WebhookSender:
         self._tls: ssl.SSLContext | None = None
 
     async def send(self, url: str, id: str, body: str) -> None:
-        """Raises unless the receiver takes it. A redirect is not followed, and counts as a refusal."""
-        import httpx  # the supervisor has no other use for it
+        """Posts the body, and raises unless it is accepted. A redirect is not followed, and is a refusal."""
+        import httpx  # imported late, since only webhooks need it
 
         from ...utils.proxies import proxy_for
 

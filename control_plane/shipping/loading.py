@@ -1,4 +1,4 @@
-"""Finds an app by its address, and carries it to other processes."""
+"""Imports an app from its address, and packages it for workers in other processes."""
 
 import importlib
 import importlib.util
@@ -29,42 +29,37 @@ from .read_only import refuse_writes_into
 
 is_loading: ContextVar[bool] = ContextVar("is_loading", default=False)
 """True while an app's module is being imported, when it must not start runs of its own."""
-
-
-_ON_DISK = Sources({}, {})
+_ON_DISK = Sources({}, {})  # no snapshot, so every module is imported from the disk
 
 
 def split_address(address: str) -> tuple[str, str]:
-    """`address` is `file.py`, `file.py:name` or `module:name`."""
+    """Splits `file.py`, `file.py:name` or `module:name` into the file or module, and the app's name."""
     where, _, name = address.rpartition(":")
     return (address, "") if address.endswith(".py") or not where else (where, name)
 
 
 def home_of(address: str) -> Path:
-    """The folder from which the app at that address is imported."""
+    """Returns the folder from which the app at that address is imported."""
     where = split_address(address)[0]
     return Path(where).absolute().parent if where.endswith(".py") else Path.cwd()
 
 
-def _within_home(address: str) -> str:
+def relative_address(address: str) -> str:
     where, name = split_address(address)
     where = Path(where).name if where.endswith(".py") else where
     return f"{where}:{name}" if name else where
 
 
 def load_blueprint(address: str, root: Path | None = None, sources: Sources = _ON_DISK) -> Blueprint:
-    """`root` stands in for the current folder."""
+    """Imports the app at `address`, which is relative to `root` or else to the current folder."""
     where, name = split_address(address)
     before = set(sys.modules)
     module = load_module(where, root, sources)
-    apps = {
-        key: blueprint
-        for key, value in vars(module).items()
-        if isinstance(blueprint := inspect.getattr_static(value, "_blueprint", None), Blueprint)
-    }
+    found = {key: inspect.getattr_static(value, "_blueprint", None) for key, value in vars(module).items()}
+    apps = {key: blueprint for key, blueprint in found.items() if isinstance(blueprint, Blueprint)}
     chosen = name or ("app" if len(set(apps.values())) != 1 else next(iter(apps)))
     if chosen in apps:
-        # Reading imports would miss a module that the app imported by a name that it computed.
+        # Parsing the import statements would miss a module that the app imported dynamically.
         apps[chosen].modules += [module.__name__, *sys.modules.keys() - before]
         return apps[chosen]
     if not apps:
@@ -75,15 +70,15 @@ def load_blueprint(address: str, root: Path | None = None, sources: Sources = _O
 
 @dataclass(frozen=True)
 class AppPackage:
-    """An app on its way to a worker: by address where it has one, else by value."""
+    """What a worker needs to load an app: its address with a bundle or sources, or else the pickled app."""
 
-    address: str | None
-    pickled: bytes | None
-    search_path: list[str]
-    code_digest: str
     version: str
+    code_digest: str
+    address: str | None = None
+    pickled: bytes | None = None
+    search_path: list[str] = field(default_factory=list)
     model: str | None = None
-    """Replaces every model of an app that has an address."""
+    """The name of a model that overrides every model of an app that has an address."""
     bundle: str | None = None
     sources: Sources = _ON_DISK
     listings: dict[str, Listing] = field(default_factory=dict)
@@ -102,16 +97,19 @@ class AppPackage:
                 f"The app cannot be sent to its workers: {error}. Open connections in a Pool's lifespan, "
                 "or define the app at the top of a module, and import that."
             ) from error
-        search_path = [str(Path(folder).absolute()) for folder in sys.path]
-        model = blueprint.override and blueprint.override.name
-        listings = {source.key: source.listing for source in blueprint.remote_sources()}
-        within = address and _within_home(address)
-        package = cls(within, pickled, search_path, blueprint.code_digest, blueprint.version, model)
+        package = cls(
+            blueprint.version,
+            blueprint.code_digest,
+            pickled=pickled,
+            search_path=[str(Path(folder).absolute()) for folder in sys.path],
+            model=blueprint.override and blueprint.override.name,
+            listings=blueprint.listings(),
+        )
         if not address:
-            return replace(package, listings=listings)
+            return package
         return replace(
             package,
-            listings=listings,
+            address=relative_address(address),
             sources=Sources.loaded_from(home_of(address)) | blueprint.sources,
             home=str(home_of(address)),
             wording=wording_of(list(blueprint.entries.values())),
@@ -139,12 +137,11 @@ class AppPackage:
         self.sources.install()
         root = Path(self.home) if self.home else None
         if self.bundle:
-            root = bundles.unpack(
-                blobs, self.bundle, Path(os.environ.get(MARK) or user_cache_path("triga"), "code")
-            )
+            cache = Path(os.environ.get(MARK) or user_cache_path("triga"), "code")
+            root = bundles.unpack(blobs, self.bundle, cache)
             refuse_writes_into(root)
         blueprint = load_blueprint(self.address, root, self.sources)
-        if not self._has_tools_of(blueprint):
+        if not self._matches_digest(blueprint):
             raise DefinitionError(
                 f"{self.address} now defines other agents or tools than when its version began. "
                 "A file, a variable or a library that it reads has changed."
@@ -153,9 +150,10 @@ class AppPackage:
         blueprint.override = as_chain(self.model)
         return blueprint
 
-    def _has_tools_of(self, blueprint: Blueprint) -> bool:
+    def _matches_digest(self, blueprint: Blueprint) -> bool:
         if blueprint.code_digest == self.code_digest:
             return True
+        # A bundle that Triga 0.1.0 shipped has that release's digest.
         return bool(self.bundle) and first_names(blueprint).code_digest == self.code_digest
 
 

@@ -1,8 +1,7 @@
-"""The code of an app that runs in place, kept in the file store so that its runs outlive an edit."""
+"""Stores the Python sources of an app that runs in place, so that its runs survive an edit of the code."""
 
 import os
 from dataclasses import replace
-from io import BytesIO
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
@@ -18,7 +17,7 @@ from .loading import AppPackage
 
 
 class CodeSnapshot(BaseModel):
-    """It holds no data file. The modules keep their paths, so they find the user's real files."""
+    """The stored form of an `AppPackage`. It has no data files: its modules keep their real paths."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -26,7 +25,7 @@ class CodeSnapshot(BaseModel):
     home: str
     """The folder from which the app is imported."""
     data: str
-    """Where the data folder was."""
+    """The path of the data folder when the snapshot was taken."""
     search_path: list[str]
     paths: dict[str, str]
     texts: dict[str, bytes]
@@ -38,50 +37,26 @@ class CodeSnapshot(BaseModel):
 
 def keep(package: AppPackage, blobs: Blobs, data: Path) -> str:
     """Stores an app that has an address, and returns the name by which `fetch` finds it."""
-    assert package.address and package.home
-    kept = CodeSnapshot(
-        address=package.address,
-        home=package.home,
-        data=str(data.absolute()),
-        search_path=[folder for folder in package.search_path if not is_library(Path(folder))],
-        paths=package.sources.paths,
-        texts=package.sources.texts,
-        code_digest=package.code_digest,
-        model=package.model,
-        listings=package.listings,
-        wording=package.wording,
-    )
-    content = kept.model_dump_json().encode()
-    blobs.write(f"bundles/{bundles.name_of(content)}", BytesIO(content))
-    return bundles.name_of(content)
+    own_path = [folder for folder in package.search_path if not is_library(Path(folder))]
+    fields = vars(package) | vars(package.sources) | {"data": str(data.absolute()), "search_path": own_path}
+    return bundles.write(blobs, CodeSnapshot.model_validate(fields).model_dump_json().encode())
 
 
 def fetch(name: str, version: str, blobs: Blobs, data: Path) -> AppPackage:
-    kept = CodeSnapshot.model_validate_json(bundles.read(blobs, name))
-    package = AppPackage(
-        kept.address,
-        None,
-        kept.search_path,
-        kept.code_digest,
-        version,
-        kept.model,
-        sources=Sources(kept.paths, kept.texts),
-        listings=kept.listings,
-        home=kept.home,
-        wording=kept.wording,
-    )
-    if Path(kept.data).is_relative_to(kept.home) or Path(kept.home).is_relative_to(Path(kept.data).parent):
-        package = _followed(package, Path(kept.data), data.absolute())
+    fields = dict(CodeSnapshot.model_validate_json(bundles.read(blobs, name)))
+    old_data, sources = Path(fields.pop("data")), Sources(fields.pop("paths"), fields.pop("texts"))
+    package = _relocate(AppPackage(version, sources=sources, **fields), old_data, data.absolute())
     if not Path(package.home or "").is_dir():
-        raise Unavailable(
-            f"Its folder {package.home} is gone, with the files that it may need.", code=UNLOADABLE
-        )
+        message = f"Its folder {package.home} is gone, with the files that it may need."
+        raise Unavailable(message, code=UNLOADABLE)
     return package
 
 
-def _followed(package: AppPackage, old_data: Path, new_data: Path) -> AppPackage:
-    """A project that was moved or copied along with its data folder must use the files of its new place."""
+def _relocate(package: AppPackage, old_data: Path, new_data: Path) -> AppPackage:
+    """Rewrites the package's paths, if the project was moved or copied along with its data folder."""
     assert package.home
+    if not (old_data.is_relative_to(package.home) or Path(package.home).is_relative_to(old_data.parent)):
+        return package
     project = os.path.commonpath([package.home, old_data])
 
     def moved(path: str) -> str:

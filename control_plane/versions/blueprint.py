@@ -1,4 +1,4 @@
-"""An app's definitions, together with what makes them a version that can be served."""
+"""An app's definitions, with everything else that is needed to serve it as a version."""
 
 import functools
 from collections.abc import Sequence
@@ -8,11 +8,13 @@ from ...collaboration.definitions import Definitions, Entry
 from ...collaboration.team import Team
 from ...runtime.limits import Limits, combine
 from ...runtime.models.chain import Chain
+from ...runtime.models.local.model import LocalModel
 from ...runtime.models.model import Model
 from ...runtime.policy.policies import ANY_TENANT, Policies
 from ...runtime.schema.messages import rate_names
 from ...tools.definition import Tool
 from ...tools.pool import Pool
+from ...tools.remote.listings import Listing
 from ...tools.remote.source import RemoteTools
 from ..catalogue import Catalogue, EntryInfo
 from ..triggers import GoalStream, Schedule, Trigger, check_triggers
@@ -35,10 +37,10 @@ class Blueprint(Definitions):
         triggers: Sequence[Trigger] = (),
         modules: Sequence[str] = (),
     ) -> None:
-        """`modules` are those that define the app, beginning with the one that called `App`."""
+        """`modules` names the modules that define the app, beginning with the one that called `App`."""
         super().__init__(entries, model, pools, limits, policies)
         self.auth = auth
-        """The ways in which the API tells who calls. With none, everyone is the local user."""
+        """The API's authentication methods. With none, every caller is the local user."""
         check_triggers(triggers, {name: entry.requires for name, entry in self.entries.items()})
         self.triggers = triggers
         self.modules = list(modules)
@@ -52,13 +54,13 @@ class Blueprint(Definitions):
 
     @functools.cached_property
     def version(self) -> str:
-        """Changes with the app's Python files, its agents and their words, and never with Triga."""
+        """The version ID: a digest of the app's Python files, agents and prompts, but not of Triga's."""
         return digest_of(self.code_digest, wording_of(list(self.entries.values())), self.sources.contents)
 
     def catalogue(self) -> Catalogue:
         rates = self.rates()
         for model in self.models():
-            if isinstance(model, Model) and not model.local:  # the others have no key
+            if isinstance(model, Model) and not model.local:  # only these have an API key to rate-limit
                 rates |= zip(rate_names(model), model.rates, strict=True)
         entries = [
             EntryInfo(
@@ -86,8 +88,15 @@ class Blueprint(Definitions):
     def remote_sources(self) -> list[RemoteTools]:
         return list(dict.fromkeys(tool.source for tool in self.tools() if tool.source))
 
+    def listings(self) -> dict[str, Listing]:
+        return {source.key: source.listing for source in self.remote_sources()}
+
+    def local_models(self) -> dict[str, LocalModel]:
+        hosted = (getattr(source, "local", None) for source in self.models())
+        return {model.key: model for model in hosted if isinstance(model, LocalModel)}
+
     def argument_schemas(self) -> dict[str, dict[str, Any]]:
-        """The schema of each tool's arguments, by agent and tool."""
+        """Returns the schema of each tool's arguments, by agent and tool."""
         return {
             agent.name: {name: t.signature.schema for name, t in agent.tools.items() if isinstance(t, Tool)}
             for agent in self.agents.values()

@@ -1,4 +1,4 @@
-"""What makes one version of an app differ from another. Only what its author wrote counts, never Triga's."""
+"""Computes the digests that identify a version. They cover what the app's author wrote, never Triga."""
 
 import hashlib
 import inspect
@@ -24,7 +24,7 @@ def digest_of(*facts: Any) -> str:
 
 
 def source_of(function: Any) -> str:
-    """A function's source. One typed at a prompt has none, but does not outlive its process either."""
+    """Returns a function's source, or the bytecode of one typed at a prompt, which dies with its process."""
     try:
         return inspect.getsource(function)
     except (OSError, TypeError):
@@ -38,26 +38,20 @@ def is_built_in(tool: Tool) -> bool:
 
 
 def own_tools(agent: Agent) -> dict[str, Tool | Agent]:
-    return {
-        name: callee
-        for name, callee in agent.tools.items()
-        if isinstance(callee, Agent) or not is_built_in(callee)
-    }
+    return {name: t for name, t in agent.tools.items() if isinstance(t, Agent) or not is_built_in(t)}
 
 
 def own_instructions(team: Team) -> tuple[str, str]:
-    """What the author tells the team's Planner and its Inspector."""
-    planner, inspector = (
-        each.instructions if _is_own(each) else "" for each in (team.planner, team.inspector)
-    )
+    """Returns the author's instructions for the team's Planner and Inspector, or "" for a default one."""
+    planner, inspector = (a.instructions if _is_custom(a) else "" for a in (team.planner, team.inspector))
     return planner, inspector
 
 
 def code_digest_of(entries: Sequence[Entry]) -> str:
-    """Covers who may call what, and the source of the tools and checks themselves."""
+    """Returns a digest of which agent may call what, and of the source of the tools and checks."""
     facts: list[Any] = [[entry.name for entry in entries]]
-    for place, agent in _agents_of(entries):
-        facts.append((place, list(own_tools(agent))))
+    for path, agent in _agents_of(entries):
+        facts.append((path, list(own_tools(agent))))
         for tool in _tools_of(agent):
             code = repr(tool.source) if tool.source else source_of(tool.function)
             facts.append((tool.options.effect, tool.options.pool, code, source_of(tool.options.reconcile)))
@@ -69,38 +63,38 @@ def code_digest_of(entries: Sequence[Entry]) -> str:
 
 
 def modules_of(entries: Sequence[Entry]) -> set[str]:
-    """The modules that define the tools, which an app may have imported by a name that it computed."""
+    """Returns the modules that define the tools, since an app may have imported them dynamically."""
     tools = (tool for _, agent in _agents_of(entries) for tool in _tools_of(agent) if not tool.source)
     return {getattr(tool.function, "__module__", None) or "" for tool in tools}
 
 
 def wording_of(entries: Sequence[Entry]) -> Wording:
-    return {place: (agent.instructions, agent.description) for place, agent in _agents_of(entries)}
+    return {path: (agent.instructions, agent.description) for path, agent in _agents_of(entries)}
 
 
 def restore_wording(entries: Sequence[Entry], wording: Wording) -> None:
-    """An app may read its prompts from files or variables, which have changed since its version began."""
-    for place, agent in _agents_of(entries):
-        if place in wording:
-            agent.instructions, agent.description = wording[place]
+    """Restores a version's prompts, since the files or variables that they came from may have changed."""
+    for path, agent in _agents_of(entries):
+        if path in wording:
+            agent.instructions, agent.description = wording[path]
 
 
-def _is_own(leader: Agent) -> bool:
-    return leader is not _DEFAULTS.planner and leader is not _DEFAULTS.inspector
+def _is_custom(agent: Agent) -> bool:
+    return agent is not _DEFAULTS.planner and agent is not _DEFAULTS.inspector
 
 
 def _tools_of(agent: Agent) -> list[Tool]:
     return [callee for callee in own_tools(agent).values() if isinstance(callee, Tool)]
 
 
-def _agents_of(entries: Iterable[Entry], above: str = "") -> Iterator[tuple[str, Agent]]:
-    """Each comes with the path to it, since the leaders of two teams may share a name."""
+def _agents_of(entries: Iterable[Entry], parent: str = "") -> Iterator[tuple[str, Agent]]:
+    """Yields each agent with its path, since the Planners or Inspectors of two teams may share a name."""
     for entry in entries:
-        place = f"{above}/{entry.name}"
+        path = f"{parent}/{entry.name}"
         if isinstance(entry, Agent):
-            yield place, entry
-            yield from _agents_of((each for each in entry.tools.values() if isinstance(each, Agent)), place)
+            yield path, entry
+            yield from _agents_of((each for each in entry.tools.values() if isinstance(each, Agent)), path)
             continue
-        yield from _agents_of(entry.agents.values(), place)
-        yield from _agents_of(filter(_is_own, [entry.planner]), f"{place}:planner")
-        yield from _agents_of(filter(_is_own, [entry.inspector]), f"{place}:inspector")
+        yield from _agents_of(entry.agents.values(), path)
+        yield from _agents_of(filter(_is_custom, [entry.planner]), f"{path}:planner")
+        yield from _agents_of(filter(_is_custom, [entry.inspector]), f"{path}:inspector")

@@ -1,7 +1,7 @@
-"""The names that Triga 0.1.0 gave to an app, by which the runs that it stored are recognised.
+"""Computes the IDs that Triga 0.1.0 gave to an app, so that the runs which it stored can be recognised.
 
-It hashed its own tools and the schemas that it generated along with the app, and kept no code. So all of
-that is frozen here and in `first_tools.json`. Nothing in them may follow a change elsewhere in Triga.
+That release hashed its own tools and the schemas that it generated along with the app, and stored no code.
+So all of that is frozen here and in `first_tools.json`, and must not follow changes elsewhere in Triga.
 """
 
 import inspect
@@ -30,12 +30,12 @@ _DELEGATION = {
 }
 
 
-class FirstNames(NamedTuple):
+class LegacyDigests(NamedTuple):
     code_digest: str
     version: str
 
 
-def first_names(blueprint: Blueprint) -> FirstNames:
+def first_names(blueprint: Blueprint) -> LegacyDigests:
     built_in = json.loads(Path(__file__).with_name("first_tools.json").read_text())
     leaders = [agent for team in blueprint.teams for agent in (team.planner, team.inspector)]
     workers = [*blueprint.entries.values(), *(a for team in blueprint.teams for a in team.agents.values())]
@@ -54,7 +54,7 @@ def first_names(blueprint: Blueprint) -> FirstNames:
         code.append((list(team.agents), [source_of(check) for check in team.checks]))
         wording.append((*own_instructions(team), _schema_of(team.output.kind)))
     code_digest = digest_of((list(blueprint.entries), offered), *code)
-    return FirstNames(code_digest, digest_of(code_digest, *wording))
+    return LegacyDigests(code_digest, digest_of(code_digest, *wording))
 
 
 def _callees(agent: Agent, built_in: dict[str, Any]) -> Iterator[Tool | Agent]:

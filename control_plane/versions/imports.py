@@ -1,6 +1,7 @@
 """Finds the Python files that make up an app, by reading its imports. It runs none of them."""
 
 import ast
+import contextlib
 import functools
 import importlib.util
 import sys
@@ -13,7 +14,7 @@ from .sources import Sources, is_library, is_triga
 
 
 def sources_reached_from(modules: Iterable[str], package: str) -> Sources:
-    """The author's files that these modules import, directly or not, even inside a function.
+    """Returns the author's files that these modules import, directly or not, even inside a function.
 
     Installed libraries are left out, except for `package`, which is the app's own.
     """
@@ -33,7 +34,7 @@ def sources_reached_from(modules: Iterable[str], package: str) -> Sources:
         if is_library(Path(path)) and (name == "__main__" or name.partition(".")[0] != package):
             continue
         texts[path] = Path(path).read_bytes()
-        if name == "__main__":  # in a worker, that name is another program's
+        if name == "__main__":  # in a worker, `__main__` is a different program
             parent = getattr(sys.modules[name], "__package__", None) or ""
         else:
             paths[name] = path
@@ -42,12 +43,12 @@ def sources_reached_from(modules: Iterable[str], package: str) -> Sources:
 
 
 def _locate(name: str) -> tuple[str | None, list[str]]:
-    """A module's file, and the folders of its submodules."""
+    """Returns a module's file, and the folders of its submodules."""
     if name in sys.modules:
         known = getattr(sys.modules[name], "__dict__", {})
         return known.get("__file__"), list(known.get("__path__") or ())
     parent = name.rpartition(".")[0]
-    # By its last part alone, since the finder expects a namespace package's parent to have been imported.
+    # Only the last part is passed, or the finder would need a namespace package's parent to be imported.
     spec = PathFinder.find_spec(name.rpartition(".")[2], _locate(parent)[1] if parent else None)
     return (spec.origin, list(spec.submodule_search_locations or ())) if spec else (None, [])
 
@@ -57,18 +58,16 @@ def _imports_in(text: bytes, package: str) -> tuple[str, ...]:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
-    except (SyntaxError, ValueError):  # whoever imports it is told
+    except (SyntaxError, ValueError):  # the real import reports the error
         return ()
     names = []
-    for name in (name for node in ast.walk(tree) for name in _named_by(node)):
-        try:
+    for name in (name for node in ast.walk(tree) for name in _modules_imported_by(node)):
+        with contextlib.suppress(ImportError):
             names.append(importlib.util.resolve_name(name, package))
-        except ImportError:
-            continue
     return tuple(name for name in names if name.partition(".")[0] != "__main__")
 
 
-def _named_by(node: ast.AST) -> Iterator[str]:
+def _modules_imported_by(node: ast.AST) -> Iterator[str]:
     match node:
         case ast.Import(names=aliases):
             yield from (alias.name for alias in aliases)

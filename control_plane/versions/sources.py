@@ -22,7 +22,7 @@ def is_triga(module: str) -> bool:
 
 
 def is_library(path: Path) -> bool:
-    """Whether it was installed: with Python, or as a package or a package's command."""
+    """Whether the file was installed: with Python, or as a package or a package's command."""
     is_command = path.parent == Path(sys.executable).parent
     is_standard = path.is_relative_to(sysconfig.get_path("stdlib"))
     return is_command or is_standard or not _INSTALLED.isdisjoint(path.parts)
@@ -30,10 +30,10 @@ def is_library(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class Sources:
-    paths: dict[str, str]
-    """By module."""
-    texts: dict[str, bytes]
-    """By path."""
+    """The text of Python files. Once installed, it is an import hook that takes priority over the disk."""
+
+    paths: dict[str, str]  # by module
+    texts: dict[str, bytes]  # by path
 
     @classmethod
     def loaded_from(cls, root: Path) -> "Sources":
@@ -50,7 +50,7 @@ class Sources:
 
     @property
     def contents(self) -> list[str]:
-        """A hash of each file. They are the same wherever the app's folder is, and whatever imports it."""
+        """The hash of each file, which depends neither on where the app is nor on how it is imported."""
         return sorted(hashlib.sha256(text).hexdigest() for text in self.texts.values())
 
     @property
@@ -65,7 +65,7 @@ class Sources:
     def find_spec(self, name: str, *where: Any) -> ModuleSpec | None:
         if name in self.paths:
             return self.spec_of(name, self.paths[name])
-        is_parent = any(kept.startswith(f"{name}.") for kept in self.paths)
+        is_parent = any(module.startswith(f"{name}.") for module in self.paths)
         # A package with no `__init__.py` has no text to keep, and its folder may since have gone.
         is_gone = is_parent and not PathFinder.find_spec(name, *where)
         return ModuleSpec(name, None, is_package=True) if is_gone else None
@@ -73,10 +73,9 @@ class Sources:
     def spec_of(self, name: str, path: str) -> ModuleSpec | None:
         text = self.texts.get(path)
 
-        class Kept(SourceFileLoader):
+        class SnapshotLoader(SourceFileLoader):
             def get_code(self, fullname: str) -> CodeType:
                 return compile(text or b"", path, "exec", dont_inherit=True)
 
-        return importlib.util.spec_from_file_location(
-            name, path, loader=None if text is None else Kept(name, path)
-        )
+        loader = None if text is None else SnapshotLoader(name, path)
+        return importlib.util.spec_from_file_location(name, path, loader=loader)
