@@ -1,10 +1,10 @@
-"""Readies an app and its stores for a Ray cluster that Triga did not start."""
+"""Prepares an app and its stores for a Ray cluster that Triga did not start."""
 
 import os
-from io import BytesIO
 
 from ..actors.launch_config import LaunchConfig
 from ..control_plane.release import bundled
+from ..control_plane.shipping import bundles
 from ..control_plane.versions.blueprint import Blueprint
 from ..control_plane.versions.first_version import first_names
 from ..errors import DefinitionError
@@ -12,8 +12,8 @@ from ..runtime.settings import Settings
 from ..runtime.store.store import Address, Store
 from ..utils.threads import LoopThread
 
-# Keys are never passed on. Each node has them in its own environment.
-_PASSED_ON = ("TRIGA_MODEL_URL", "TRIGA_TOOL_MODE", "TRIGA_OFFLINE", "OTEL_")
+# API keys are never forwarded. Each node has them in its own environment.
+_FORWARDED_ENV = ("TRIGA_MODEL_URL", "TRIGA_TOOL_MODE", "TRIGA_OFFLINE", "OTEL_")
 
 
 def address_of(settings: Settings) -> Address:
@@ -27,7 +27,7 @@ def address_of(settings: Settings) -> Address:
 
 
 def check_ray_auth() -> None:
-    """Ray's workers hold the stores' passwords and the models' keys, and by default Ray lets anyone in."""
+    """Requires a choice of RAY_AUTH_MODE: workers hold passwords and keys, and Ray is open by default."""
     if os.environ.get("RAY_AUTH_MODE", "").lower() not in ("token", "disabled"):
         raise DefinitionError(
             "Without a token, whoever reaches Ray's ports can run code and read every secret. Set "
@@ -46,14 +46,12 @@ def prepare(
     assert release.code
     thread, store = LoopThread("triga"), Store(address)
     try:
-        thread.call(
-            store.open(durable=settings.demands_durability, archive=True, take_over=settings.take_over)
-        )
-        store.blobs.write(f"bundles/{release.code.bundle}", BytesIO(bundle))
+        durable, take_over = settings.demands_durability, settings.take_over
+        thread.call(store.open(durable=durable, archive=True, take_over=take_over))
+        bundles.write(store.blobs, bundle)
         formerly = release.code.model_copy(update={"code_digest": first_names(blueprint).code_digest}).version
-        thread.call(
-            store.releases.change("start", release.version, body=release.model_dump_json(), formerly=formerly)
-        )
+        body = release.model_dump_json()
+        thread.call(store.releases.change("start", release.version, body=body, formerly=formerly))
     finally:
         thread.call(store.aclose())
         thread.close()
@@ -68,5 +66,5 @@ def prepare(
         is_service=True,
         on_cluster=True,
         requirements=release.code.requirements,
-        environment={name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)},
+        environment={name: value for name, value in os.environ.items() if name.startswith(_FORWARDED_ENV)},
     )

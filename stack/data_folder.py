@@ -1,4 +1,4 @@
-"""The folder that holds an installation's data, and the right to run a stack on it."""
+"""The folder that holds an installation's data, and the lock that lets one stack at a time run on it."""
 
 import json
 import os
@@ -22,11 +22,11 @@ _PRIVATE = (
     *("redis/appendonlydir", "redis.log", "ray-token", "lock"),
 )
 _SCRATCH_PREFIX = "triga-"
-_PATIENCE = 30  # seconds
+_LOCK_TIMEOUT = 30  # seconds
 
 
 class DataFolder:
-    """Held by one process at a time. Taking it ends whatever a killed predecessor left running."""
+    """Locks a data folder, and kills whatever a stack that was itself killed has left running on it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
@@ -39,26 +39,27 @@ class DataFolder:
             raise Unavailable(message, code="data_in_use") from None
         except OSError as error:
             raise Unavailable(f"{path} cannot hold Triga's data ({error.strerror}). Set --data.") from None
-        # A folder that was copied while in use names a stack that is not its own.
-        if (left := _read_record(self.path)) and not is_alive(left["pid"], left["born"]):
-            _clear(Path(left["scratch"]))
+        # A folder that was copied while in use names a live stack that is not its own.
+        previous = _read_record(self.path)
+        if previous and not is_alive(previous["pid"], previous["born"]):
+            _kill_and_remove(Path(previous["scratch"]))
         if [entry.name for entry in self.path.iterdir()] == ["lock"]:  # never in a folder of the user's own
-            make_file(ignore := self.path / ".gitignore")
-            ignore.write_text("*\n")
+            make_file(self.path / ".gitignore")
+            (self.path / ".gitignore").write_text("*\n")
         self._restrict()
-        # Sockets go here, since their paths must be short. It also names the stack's processes.
+        # Sockets go here, since their paths must be short. Its path also tags the stack's processes.
         self.scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=_short_temporary_folder()))
-        self.announce(None)
+        self.write_record(None)
 
     @classmethod
-    def for_goals(cls, path: Path) -> "DataFolder":
-        """Waits for a command that only reads the folder, and refuses if a stack is running on it."""
-        give_up = time.monotonic() + _PATIENCE
+    def for_one_off(cls, path: Path) -> "DataFolder":
+        """Locks the folder. It waits for a command that only reads it, but refuses if a stack runs on it."""
+        deadline = time.monotonic() + _LOCK_TIMEOUT
         while True:
             try:
                 return cls(path)
             except Unavailable as error:
-                if error.code != "data_in_use" or time.monotonic() > give_up:
+                if error.code != "data_in_use" or time.monotonic() > deadline:
                     raise
             if url := url_of_running_stack(path):
                 raise Unavailable(
@@ -72,7 +73,7 @@ class DataFolder:
     def environment(self) -> dict[str, str]:
         return {**os.environ, MARK: str(self.scratch)}
 
-    def announce(self, url: str | None) -> None:
+    def write_record(self, url: str | None) -> None:
         record = {"scratch": str(self.scratch), "pid": os.getpid(), "born": birth_of(os.getpid()), "url": url}
         draft = self.path / f"{_RECORD}.new"
         make_file(draft)
@@ -80,12 +81,12 @@ class DataFolder:
         draft.replace(self.path / _RECORD)
 
     def release(self) -> None:
-        _clear(self.scratch)
+        _kill_and_remove(self.scratch)
         (self.path / _RECORD).unlink(missing_ok=True)
         self._lock.release()
 
     def _restrict(self) -> None:
-        """The folder keeps its mode, since it may be the user's. Stores that are not in use count too."""
+        """Makes Triga's files private, even unused ones. The folder may be the user's, so keeps its mode."""
         make_file(self.path / "stack.log")
         for name in _PRIVATE:
             restrict(self.path / name)
@@ -93,7 +94,7 @@ class DataFolder:
 
 
 def folders_with_data(path: Path) -> Iterator[Path]:
-    """Triga 0.1.0 gave a run a side folder while the data folder was in use, and those still hold runs."""
+    """Yields the data folder, and the side folders that Triga 0.1.0 used for runs while that was locked."""
     return (folder for folder in (path, *sorted(path.glob("side-*"))) if (folder / "lock").exists())
 
 
@@ -109,12 +110,13 @@ def _read_record(path: Path) -> dict[str, Any] | None:
         return None
 
 
-def _clear(scratch: Path) -> None:
+def _kill_and_remove(scratch: Path) -> None:
     if scratch.name.startswith(_SCRATCH_PREFIX):
         kill_marked(str(scratch))
         remove_tree(scratch)
 
 
 def _short_temporary_folder() -> str:
-    """Ray adds some 70 characters to a path that may have 103."""
-    return folder if len(folder := tempfile.gettempdir()) <= 12 else "/tmp"
+    """Returns a short path, since Ray adds some 70 characters to a socket path that may have 103."""
+    folder = tempfile.gettempdir()
+    return folder if len(folder) <= 12 else "/tmp"

@@ -6,7 +6,7 @@ import contextvars
 import logging
 import socket
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from io import BytesIO
 
 from ..actors.inline_launcher import InlineLauncher
@@ -19,7 +19,7 @@ from ..control_plane.shipping.loading import AppPackage, home_of, is_loading
 from ..control_plane.version_registration import record_version
 from ..control_plane.versions.blueprint import Blueprint
 from ..control_plane.versions.sources import Sources
-from ..control_plane.worker_groups import WorkerGroup, model_host_groups, worker_groups_of
+from ..control_plane.worker_groups import model_host_groups, worker_groups_of
 from ..errors import DefinitionError
 from ..runtime.memory.long_term import fetch_embedders, uses_memory
 from ..runtime.models.local.protocol import scratch
@@ -53,13 +53,12 @@ class Stack:
     url: str = ""
     dashboard: str | None = None
     ray: LocalRay | None = None
-    _hosts: list[WorkerGroup] = field(default_factory=list)
     thread: LoopThread = field(init=False)
     store: Store = field(init=False)
     address: Address = field(init=False)
 
     def client(self, identity: Identity = LOCAL) -> Client:
-        """A client whose outputs have the types that the app declares. It closes with the stack."""
+        """Returns a client whose outputs have the types that the app declares. It closes with the stack."""
         token = owner_token(self.store.secret("owner"), identity)
         client = self.exits.enter_context(Client(self.url, token=token))
         entries = self.blueprint.entries if self.blueprint else {}
@@ -72,15 +71,10 @@ class Stack:
         client._client._load_output = outputs.load
         return client
 
-    def _fetch_models(self) -> None:
-        """Here, where the user sees the download, and before a wrong name has cost a start of Ray."""
-        assert self.blueprint
-        self._hosts = model_host_groups(self.blueprint, offline=self.settings.offline)
-        fetch_embedders(self.blueprint.agents.values(), offline=self.settings.offline)
-
-    def _start_ray(self, module: str, *, log_to_terminal: bool, address: str = "") -> None:
-        """Before the store, since it takes longest."""
-        self.ray = LocalRay(self.folder, module, log_to_terminal=log_to_terminal, address=address)
+    def _start_ray(self, *, serves_api: bool, cluster: str = "") -> None:
+        """Starts Ray in the background. Call it before opening the store, since Ray takes longest."""
+        module = "triga.serve_app" if serves_api else "triga.stack.ray_host"
+        self.ray = LocalRay(self.folder, module, log_to_terminal=serves_api, address=cluster)
         self.exits.callback(self.ray.stop, 0)
 
     def _open_store(self, *, archive: bool) -> None:
@@ -89,11 +83,9 @@ class Stack:
             redis = LocalRedis(self.folder, self.settings)
             self.exits.callback(redis.stop)
             redis_url = redis.url
-        files = self.settings.files
+        files, replicas = self.settings.files, self.settings.redis_replicas
         database_url = self.settings.database or f"sqlite:///{self.folder.path / 'archive.db'}"
-        self.address = Address(
-            redis_url, database_url, files or self.folder.path, self.settings.redis_replicas
-        )
+        self.address = Address(redis_url, database_url, files or self.folder.path, replicas)
         self.thread = LoopThread("triga")
         # A cancelled task's thread may still be writing to the data folder, which is about to be released.
         self.exits.callback(self.thread.close, _THREADS_TIMEOUT)
@@ -101,16 +93,16 @@ class Stack:
         self.exits.callback(lambda: self.thread.call(self.store.aclose()))
         durable, take_over = self.settings.demands_durability, self.settings.take_over
         self.thread.call(self.store.open(durable=durable, archive=archive, take_over=take_over))
-        if files:  # the command line looks for it in the data folder
+        if files:  # the command line looks for the owner's key in the data folder
             blobs_at(self.folder.path).write("owner-key", BytesIO(self.store.secret("owner")))
         if self.blueprint:
             redact_logs(self.blueprint.policies.redaction)
             self.thread.call(self.store.audit.keep_redaction(self.blueprint.policies.redaction))
-        if self.blueprint and uses_memory(self.blueprint.agents.values()):
-            self.thread.call(self.store.memories.check())
+            if uses_memory(self.blueprint.agents.values()):
+                self.thread.call(self.store.memories.check())
 
-    def _serve_here(self, *, is_service: bool = False, is_private: bool = True) -> None:
-        """Only a test's stack is not private, since it stands in for a service and its data is made up."""
+    def _serve_api(self, *, is_service: bool = False, is_private: bool = True) -> None:
+        """Serves the API in this process. It is private except in a test, whose data is made up."""
         # Imported here, so that Ray starts while FastAPI loads.
         from ..api.application import build_api
         from ..api.server import LocalServer
@@ -124,43 +116,26 @@ class Stack:
         self.exits.callback(lambda: self.thread.call(server.aclose()))
         self.url = server.url
 
-    def _launch(self, package: AppPackage | None) -> LaunchConfig:
-        assert self.blueprint
-        worker_groups, redaction = (
-            worker_groups_of(self.blueprint) + self._hosts,
-            self.blueprint.policies.redaction,
-        )
-        version, entries = self.blueprint.version, list(self.blueprint.entries)
-        return LaunchConfig(
-            self.address, self.settings, version, worker_groups, redaction, package, entries=entries
-        )
-
-    def _record_version(self, package: AppPackage | None, edition: str | None) -> None:
-        assert self.blueprint
-        data = self.folder.path
-        self.thread.call(record_version(self.store, self.blueprint, package, data, edition=edition))
-
-    def _warn_unless_current(self, version: str) -> None:
-        current = self.thread.call(self.store.releases.target()).current
-        if current != version:
-            log.warning(
-                "The app is the last start's, or a candidate's, so the version %s stays current.", current
-            )
-
-    def _work_on_ray(self, launch: LaunchConfig) -> None:
-        assert self.ray
-        self.dashboard = self.ray.launch(launch)
-        self.exits.callback(self.ray.stop, DRAIN)
-
-    def _work_inline(self, launch: LaunchConfig, *, disposable: bool) -> None:
-        assert self.blueprint
-        launcher = InlineLauncher(self.blueprint, self.store, self.settings.lease)
-        supervisor = Supervisor(launch, self.store, launcher, LocalMonitor())
-        grace = 0 if disposable else DRAIN
-        self.exits.callback(lambda: self.thread.call(supervisor.stop(grace, archive=not disposable)))
-        context = contextvars.copy_context()  # which the duties, and the workers that they hire, inherit
-        context.run(scratch.set, self.folder.scratch)
-        context.run(self.thread.call, supervisor.start())
+    def _start_workers(self, launch: LaunchConfig, *, disposable: bool) -> None:
+        """Starts the supervisor, on Ray if the stack has one, and returns once the workers are consuming."""
+        if launch.listen:
+            current = self.thread.call(self.store.releases.target()).current
+            if current != launch.version:
+                message = "The app is the last start's, or a candidate's, so the version %s stays current."
+                log.warning(message, current)
+        if self.ray:
+            self.dashboard = self.ray.launch(launch)
+            self.exits.callback(self.ray.stop, DRAIN)
+        else:
+            assert self.blueprint
+            launcher = InlineLauncher(self.blueprint, self.store, self.settings.lease)
+            supervisor = Supervisor(launch, self.store, launcher, LocalMonitor())
+            grace = 0 if disposable else DRAIN
+            self.exits.callback(lambda: self.thread.call(supervisor.stop(grace, archive=not disposable)))
+            context = contextvars.copy_context()  # the duties and the workers that they start inherit it
+            context.run(scratch.set, self.folder.scratch)
+            context.run(self.thread.call, supervisor.start())
+        self.folder.write_record(self.url)
 
 
 @contextlib.contextmanager
@@ -178,14 +153,14 @@ def start_stack(
     """Starts the stores, the API and the workers, and stops them when the block ends.
 
     Args:
-        blueprint: The app. Without one there are no workers, and stored runs can only be read and steered.
+        blueprint: The app. Without one there are no workers, and runs can only be read and controlled.
         address: Where workers can import the app. Without it, the app is sent to them by value.
         inline: Runs the workers in this process, with no Ray.
-        is_service: The stack follows deploys, and answers for every run in its data. Otherwise it is a
+        is_service: The stack follows deploys, and is responsible for every run in its data. Otherwise it is a
             one-off stack, for its caller's own goals.
         listen: The host and port of a service's API on Ray Serve, where port 0 takes any that is free.
             Otherwise the API runs in this process, on a private port.
-        with_api: False starts no API, for a caller that uses the store itself.
+        with_api: Without a blueprint, False starts no API, for a caller that uses the store itself.
         disposable: The data will be thrown away, so nothing is archived and the workers are not drained.
     """
     if blueprint:
@@ -193,43 +168,46 @@ def start_stack(
     url = ""
     if blueprint and listen:
         _check_cluster_settings(settings)
-        listen, url = _reserve(*listen, has_auth=bool(blueprint.auth), shared=bool(settings.ray_address))
+        listen, url = _reserve_port(*listen, has_auth=bool(blueprint.auth), shared=bool(settings.ray_address))
         settings = settings.model_copy(update={"public_url": settings.public_url or url})
     is_one_off = blueprint and not is_service
-    folder = DataFolder.for_goals(settings.data) if is_one_off else DataFolder(settings.data)
+    folder = DataFolder.for_one_off(settings.data) if is_one_off else DataFolder(settings.data)
     with contextlib.ExitStack() as exits:
         exits.callback(folder.release)
         stack = Stack(blueprint, settings, folder, exits, url)
         if blueprint is None:
             stack._open_store(archive=not disposable)
             if with_api:
-                stack._serve_here()
-            yield stack
-            return
-        cluster = (listen and settings.ray_address) or ""
-        package = AppPackage.of(blueprint, address) if (address or not inline) and not cluster else None
-        if not cluster:
-            stack._fetch_models()
-        if not inline:
-            module = "triga.serve_app" if listen else "triga.stack.ray_host"
-            stack._start_ray(module, log_to_terminal=bool(listen), address=cluster)
-        stack._open_store(archive=not disposable)
-        if not listen:
-            stack._serve_here(is_service=is_service, is_private=not disposable)
-        if cluster:
-            launch = prepare(blueprint, address or "", settings, listen)
+                stack._serve_api()
+        elif listen and settings.ray_address:
+            stack._start_ray(serves_api=True, cluster=settings.ray_address)
+            stack._open_store(archive=not disposable)
+            stack._start_workers(prepare(blueprint, address or "", settings, listen), disposable=disposable)
         else:
+            package = AppPackage.of(blueprint, address) if address or not inline else None
+            # Models are fetched first: the user sees the download, and a wrong name costs no start of Ray.
+            model_hosts = model_host_groups(blueprint, offline=settings.offline)
+            fetch_embedders(blueprint.agents.values(), offline=settings.offline)
+            if not inline:
+                stack._start_ray(serves_api=bool(listen))
+            stack._open_store(archive=not disposable)
+            if not listen:
+                stack._serve_api(is_service=is_service, is_private=not disposable)
             if not disposable:
-                edition = "" if inline else _edition_of(address)
-                stack._record_version(package, edition if is_service else None)
-            launch = replace(stack._launch(package), listen=listen, is_service=is_service)
-        if listen:
-            stack._warn_unless_current(launch.version)
-        if inline:
-            stack._work_inline(launch, disposable=disposable)
-        else:
-            stack._work_on_ray(launch)
-        folder.announce(stack.url)
+                edition = _edition_of(address, inline=inline) if is_service else None
+                stack.thread.call(record_version(stack.store, blueprint, package, folder.path, edition))
+            launch = LaunchConfig(
+                stack.address,
+                settings,
+                blueprint.version,
+                worker_groups_of(blueprint) + model_hosts,
+                blueprint.policies.redaction,
+                package,
+                listen,
+                is_service,
+                entries=list(blueprint.entries),
+            )
+            stack._start_workers(launch, disposable=disposable)
         yield stack
 
 
@@ -248,22 +226,24 @@ def check_start(blueprint: Blueprint) -> None:
     blueprint.check_models()
 
 
-def _edition_of(address: str | None) -> str:
-    """Tells a restart with the very same files, which must not undo a deploy, from any other start."""
+def _edition_of(address: str | None, *, inline: bool) -> str:
+    """Returns a digest of the app's files, so that a restart with the same files does not undo a deploy."""
+    if inline:
+        return ""
     return (Sources.loaded_from(home_of(address)) if address else Sources({}, {})).digest
 
 
-def _reserve(host: str, port: int, *, has_auth: bool, shared: bool) -> tuple[tuple[str, int], str]:
-    """Finds out, before the slow start of Ray, whether the service can listen there."""
+def _reserve_port(host: str, port: int, *, has_auth: bool, shared: bool) -> tuple[tuple[str, int], str]:
+    """Checks, before Ray's slow start, that the service can listen there. Returns the address and URL."""
     host = "127.0.0.1" if host == "localhost" else host
     if not (has_auth or is_loopback(host)):
         raise DefinitionError(
             f"The app has no authentication, so it listens on loopback only, not on {host!r}. "
             'Give it one, such as App(auth="keys").'
         )
-    # On a cluster, the replicas of a service whose starter was killed may still have the port.
+    # On a cluster, the replicas of a service whose `triga serve` was killed may still hold the port.
     with listen_on(host, port, shared=shared and port != 0) as probe:
-        if port == 0:  # left in TIME_WAIT, it is not given to one of Ray's own listeners meanwhile
+        if port == 0:  # a connection leaves the port in TIME_WAIT, so Ray's own listeners are not given it
             with socket.create_connection(probe.getsockname()[:2]):
                 probe.accept()[0].close()
         return (host, probe.getsockname()[1]), url_of(probe)

@@ -1,4 +1,4 @@
-"""Starts and stops the keeper, in an environment in which Ray stays on this machine."""
+"""Starts and stops the Ray host process, in an environment that keeps Ray on this machine."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ _HOST_ENVIRONMENT = {
     "RAY_DEDUP_LOGS": "0",
     "RAY_COLOR_PREFIX": "0",
     "PYTHONWARNINGS": "ignore:This API is deprecated",  # Serve warns of its own use of Ray
-    # Ray renames its processes, which would otherwise wipe the mark by which the stack finds them.
+    # Ray renames its processes, which would otherwise wipe the variable by which the stack finds them.
     "SPT_NOENV": "1",
 }
 _RAY_ENVIRONMENT = {
@@ -27,7 +27,7 @@ _RAY_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_AUTH_MODE": "token",
-    # With metrics on, each distinct task name costs 12 KB for good, and ours hold trace IDs.
+    # With metrics on, each distinct task name leaks 12 KB, and ours hold trace IDs.
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_max_num_task_in_gcs": "10000",
     # At Ray's default of 15, one busy program beside the stack leaves each worker 3% of a core.
@@ -37,7 +37,7 @@ _RAY_ENVIRONMENT = {
 
 class LocalRay:
     def __init__(self, folder: DataFolder, module: str, *, log_to_terminal: bool, address: str = "") -> None:
-        """Ray starts, or the cluster at `address` is joined, in the background. `module` is the keeper's."""
+        """Runs `module` as the Ray host, which starts Ray or joins `address` in the background."""
         self._log = folder.path / "stack.log"
         self.token_file = None if address else folder.path / "ray-token"
         environment = folder.environment() | _HOST_ENVIRONMENT
@@ -45,15 +45,14 @@ class LocalRay:
             if not self.token_file.exists():
                 self.token_file.touch(0o600)
                 self.token_file.write_text(secrets.token_hex(32))
-            (home := folder.scratch / "home").mkdir()
+            home = folder.scratch / "home"
+            home.mkdir()
             (home / "ray_bootstrap_config.yaml").write_text("{}")
-            environment |= _RAY_ENVIRONMENT | {
-                "HOME": str(home),
-                "RAY_AUTH_TOKEN": self.token_file.read_text(),
-            }
+            environment |= _RAY_ENVIRONMENT
+            environment.update(HOME=str(home), RAY_AUTH_TOKEN=self.token_file.read_text())
             environment["PYTHONUSERBASE"] = site.getuserbase()  # or Python looks under the new HOME
         reading, writing = os.pipe()
-        self._answers = open(reading, "rb")  # noqa: SIM115
+        self._replies = open(reading, "rb")  # noqa: SIM115
         with self._log.open("wb") as log:
             self._host = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", module, str(writing), address],
@@ -68,34 +67,34 @@ class LocalRay:
         self._is_up = False
 
     def launch(self, launch: LaunchConfig) -> str:
-        """Returns the dashboard's URL once every worker is consuming."""
-        self._tell(launch)
+        """Starts the app, and returns the dashboard's URL once every worker is consuming."""
+        self._send(launch)
         try:
-            answer = pickle.load(self._answers)
+            reply = pickle.load(self._replies)
         except EOFError:
             raise Unavailable(f"Ray did not start. Its output is in {self._log}.") from None
-        if isinstance(answer, TrigaError):
-            raise answer
+        if isinstance(reply, TrigaError):
+            raise reply
         self._is_up = True
-        return answer
+        return reply
 
     def wait(self) -> None:
         self._host.wait()
 
     def stop(self, grace: float) -> None:
-        if self._answers.closed:
+        if self._replies.closed:
             return
         try:
             if self._is_up:
-                self._tell(grace)
+                self._send(grace)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self._host.wait(grace + 15)
         finally:
             self._host.kill()
-            self._answers.close()
+            self._replies.close()
             self._host.communicate()
 
-    def _tell(self, command: Any) -> None:
+    def _send(self, command: Any) -> None:
         assert self._host.stdin
         with contextlib.suppress(BrokenPipeError):
             self._host.stdin.write(pickle.dumps(command))

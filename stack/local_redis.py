@@ -1,6 +1,7 @@
 """The local stack's Redis: durable, on a private socket, and started again if it dies."""
 
 import asyncio
+import contextlib
 import logging
 import re
 import shutil
@@ -23,7 +24,7 @@ from .data_folder import DataFolder
 log = logging.getLogger(__name__)
 
 _VALKEY = "valkey-server >=8,<10"
-_OWN_NAME = re.compile(r"appendonlydir|temp-.+\.(aof|rdb)")
+_REDIS_FILES = re.compile(r"appendonlydir|temp-.+\.(aof|rdb)")
 
 
 class LocalRedis:
@@ -34,8 +35,9 @@ class LocalRedis:
         self._log.unlink(missing_ok=True)
         make_file(self._log)
         self._environment = folder.environment()
-        (data := folder.path / "redis").mkdir(mode=0o700, exist_ok=True)
-        restrict_entries(data, _OWN_NAME)
+        data = folder.path / "redis"
+        data.mkdir(mode=0o700, exist_ok=True)
+        restrict_entries(data, _REDIS_FILES)
         for draft in data.glob("temp-rewriteaof-*.aof"):  # a rewrite that was cut off leaves a copy of runs
             draft.unlink()
         options = {
@@ -50,29 +52,28 @@ class LocalRedis:
             "save": "",
             "maxmemory": int(settings.redis_memory),
             "maxmemory-policy": "noeviction",
-            "set-proc-title": "no",  # a new title would wipe the mark by which the stack finds it
+            "set-proc-title": "no",  # a new title would wipe the variable by which the stack finds it
         }
         arguments = [str(word) for name, value in options.items() for word in (f"--{name}", value)]
         self._command = [find_server(offline=settings.offline), *arguments]
-        self._changing = threading.Lock()
+        self._lock = threading.Lock()
         self._stopped = False
         self._process = self._spawn()
-        self._await_answer()
+        self._wait_until_ready()
         start_thread(self._keep_alive)
 
     def stop(self) -> None:
-        """All that it has acknowledged is on disk, so there is nothing to wait for."""
-        with self._changing:
+        """Kills Redis. Every write that it has acknowledged is on disk, so it needs no clean shutdown."""
+        with self._lock:
             self._stopped = True
             self._process.kill()
         self._process.wait()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        quiet = subprocess.DEVNULL
         with self._log.open("ab") as output:
             return subprocess.Popen(
                 self._command,
-                stdin=quiet,
+                stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 env=self._environment,
@@ -80,25 +81,22 @@ class LocalRedis:
                 umask=0o077,
             )
 
-    def _await_answer(self) -> None:
+    def _wait_until_ready(self) -> None:
         while self._process.poll() is None:
-            with socket.socket(socket.AF_UNIX) as probe:
+            with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(ConnectionError):
                 if probe.connect_ex(str(self._socket)) == 0:
-                    try:
-                        probe.sendall(b"PING\r\n")
-                        if probe.recv(64).startswith(b"+PONG"):
-                            return
-                    except ConnectionError:
-                        pass
+                    probe.sendall(b"PING\r\n")
+                    if probe.recv(64).startswith(b"+PONG"):
+                        return
             time.sleep(0.005)
-        last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise Unavailable(f"{self._command[0]} did not start (Triga needs version 7 or later): {last_words}")
+        last_line = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise Unavailable(f"{self._command[0]} did not start (Triga needs version 7 or later): {last_line}")
 
     def _keep_alive(self) -> None:
         while True:
             self._process.wait()
             time.sleep(0.2)
-            with self._changing:
+            with self._lock:
                 if self._stopped:
                     return
                 log.warning("Redis ended, and is being started again. Its log is %s.", self._log)
@@ -106,7 +104,7 @@ class LocalRedis:
 
 
 def server_at_hand() -> str | None:
-    """One on PATH, or one that was downloaded earlier."""
+    """Returns the path of a Valkey or Redis server that is on PATH or was downloaded earlier."""
     prefix = user_cache_path("triga") / "valkey"
     downloaded = str(prefix / "bin" / "valkey-server") if (prefix / "complete").exists() else None
     return shutil.which("valkey-server") or shutil.which("redis-server") or downloaded

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from typing import Any
 
 from starlette.applications import Starlette
@@ -20,17 +21,15 @@ from .cluster import address_of
 from .local import start_stack
 
 
+@dataclass(eq=False, repr=False)
 class Mounted:
-    """It starts before the host's own lifespan, and stops after it."""
+    """An ASGI app that starts Triga before the host app's lifespan, and stops it afterwards."""
 
-    def __init__(
-        self, blueprint: Blueprint, address: Callable[[], str | None], settings: Settings, workers: str
-    ) -> None:
-        self._blueprint = blueprint
-        self._address = address
-        self._settings = settings
-        self._workers = workers
-        self._api: ASGIApp | None = None
+    blueprint: Blueprint
+    find_address: Callable[[], str | None]
+    settings: Settings
+    workers: str
+    _api: ASGIApp | None = None
 
     def join(self, host: Starlette, path: str) -> None:
         own_lifespan = host.router.lifespan_context
@@ -49,25 +48,20 @@ class Mounted:
 
     @contextlib.asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
-        blueprint, settings, blocking = self._blueprint, self._settings, contextlib.ExitStack()
+        blueprint, settings, blocking = self.blueprint, self.settings, contextlib.ExitStack()
         async with contextlib.AsyncExitStack() as exits:
             exits.push_async_callback(asyncio.to_thread, blocking.close)
-            if self._workers == "cluster":
+            if self.workers == "cluster":
                 address = address_of(settings)
                 redact_logs(blueprint.policies.redaction)
                 blueprint.hold_keys()
             else:
-                starting = start_stack(
-                    blueprint,
-                    settings,
-                    address=self._address(),
-                    is_service=True,
-                    inline=self._workers == "inline",
-                )
+                app, inline = self.find_address(), self.workers == "inline"
+                starting = start_stack(blueprint, settings, address=app, is_service=True, inline=inline)
                 address = (await asyncio.to_thread(blocking.enter_context, starting)).address
-            store = Store(address)  # one of its own, since a store belongs to one event loop
+            store = Store(address)  # not the stack's, since a store belongs to one event loop
             exits.push_async_callback(store.aclose)
-            if self._workers == "cluster":  # otherwise the stack has seen to both
+            if self.workers == "cluster":  # otherwise `start_stack` has done both
                 await store.check(durable=settings.demands_durability)
                 await store.installation.claim()
             self._api = build_api(Service(store, blueprint, settings, follows_deploys=True))

@@ -1,7 +1,7 @@
-"""The process that owns a local Ray, or joins a cluster, so that the user's own never has to import Ray.
+"""The Ray host process. It starts a local Ray or joins a cluster, so the user's process never imports Ray.
 
-It reads pickles from its standard input: a `LaunchConfig`, then the grace for a drain. It answers on the
-pipe named in its arguments. If its input ends first, its parent was killed, and it ends the stack.
+It reads pickles from its standard input: a `LaunchConfig`, then the grace period for a drain. It replies on
+the pipe named in its arguments. If its input ends first, its parent was killed, and it ends the stack.
 """
 
 import contextlib
@@ -29,41 +29,41 @@ from ..errors import TrigaError, Unavailable
 from ..utils.processes import MARK, kill_marked
 from ..utils.threads import start_thread
 
-_SUPERVISOR_PATIENCE = 3  # leases
+_SUPERVISOR_TIMEOUT = 3  # leases
 
 
 def run_host(
     open_port: Callable[[LaunchConfig], None] = lambda launch: None,
     close_port: Callable[[], None] = lambda: None,
 ) -> None:
-    answer_fd, address = sys.argv[1:]
+    reply_fd, address = sys.argv[1:]
     commands: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_read_commands, args=(commands,), daemon=True).start()
-    with open(int(answer_fd), "wb", buffering=0) as answers:
-        os.set_inheritable(answers.fileno(), False)
-        has_begun = False
+    with open(int(reply_fd), "wb", buffering=0) as replies:
+        os.set_inheritable(replies.fileno(), False)
+        has_supervisor = False
         try:
             dashboard = _join_ray(address) if address else _start_ray()
             launch: LaunchConfig = commands.get()
-            known = {"dashboard_url": launch.settings.dashboard_url or dashboard or None}
-            launch = replace(launch, settings=launch.settings.model_copy(update=known))
-            supervisor, has_begun = start_supervisor(launch), True
+            update = {"dashboard_url": launch.settings.dashboard_url or dashboard or None}
+            launch = replace(launch, settings=launch.settings.model_copy(update=update))
+            supervisor, has_supervisor = start_supervisor(launch), True
             ingress = start_thread(open_port, launch)
-            refusal: Any = ray.get(supervisor.started.remote())
-            if refusal:
-                raise refusal
+            start_error: Any = ray.get(supervisor.started.remote())
+            if start_error:
+                raise start_error
             ingress.result()
         except Exception as error:
             if not isinstance(error, TrigaError):
                 logging.exception("Ray did not start")
                 error = Unavailable(f"Ray did not start: {error}")
-            if address and has_begun:
+            if address and has_supervisor:
                 close_port()
                 end_actors()
-            pickle.dump(error, answers)
+            pickle.dump(error, replies)
             return
-        pickle.dump(dashboard, answers)
-    grace = _watch(supervisor, commands, launch.settings.lease * _SUPERVISOR_PATIENCE)
+        pickle.dump(dashboard, replies)
+    grace = _watch_supervisor(supervisor, commands, launch.settings.lease * _SUPERVISOR_TIMEOUT)
     with contextlib.suppress(RayActorError):  # a later start has replaced it, and has the service now
         ray.get(supervisor.stop.remote(grace))
         if address:  # the cluster outlives this service
@@ -83,26 +83,25 @@ def _start_ray() -> str:
         logging_level=logging.ERROR,
         _temp_dir=str(Path(os.environ[MARK]) / "r"),
     )
-    return f"http://{context.dashboard_url}/#/jobs/{ray.get_runtime_context().get_job_id()}"
+    return _job_page(context)
 
 
 def _join_ray(address: str) -> str:
     context: Any = ray.init(address=address, namespace=NAMESPACE, logging_level=logging.ERROR)
     here = ray.get_runtime_context().get_node_id()
-    if not any(
-        node["NodeID"] == here and ON_THE_HEAD.keys() <= node["Resources"].keys() for node in ray.nodes()
-    ):
-        raise Unavailable(
-            "Run `triga serve --ray-address` on the cluster's head, where its API is to listen."
-        )
-    return (
-        context.dashboard_url
-        and f"http://{context.dashboard_url}/#/jobs/{ray.get_runtime_context().get_job_id()}"
-    )
+    resources = next((node["Resources"] for node in ray.nodes() if node["NodeID"] == here), {})
+    if not ON_THE_HEAD.keys() <= resources.keys():
+        message = "Run `triga serve --ray-address` on the cluster's head, where its API is to listen."
+        raise Unavailable(message)
+    return context.dashboard_url and _job_page(context)
+
+
+def _job_page(context: Any) -> str:
+    return f"http://{context.dashboard_url}/#/jobs/{ray.get_runtime_context().get_job_id()}"
 
 
 def _read_commands(commands: SimpleQueue[Any]) -> None:
-    # A file of its own: a thread that blocks in sys.stdin makes the interpreter's exit abort.
+    # The descriptor is reopened, since a thread that blocks in sys.stdin makes the interpreter abort at exit.
     with open(0, "rb", closefd=False) as source, contextlib.suppress(EOFError):
         while True:
             commands.put(pickle.load(source))
@@ -111,14 +110,14 @@ def _read_commands(commands: SimpleQueue[Any]) -> None:
     os._exit(1)
 
 
-def _watch(supervisor: Any, commands: SimpleQueue[Any], patience: float) -> float:
-    """Kills the supervisor whenever it hangs, for Ray to restart it, until told to drain."""
+def _watch_supervisor(supervisor: Any, commands: SimpleQueue[Any], timeout: float) -> float:
+    """Kills the supervisor whenever it hangs, so Ray restarts it. Returns the grace once told to drain."""
     pid: Any = None
     while True:
         with contextlib.suppress(Empty):
             return commands.get(timeout=0 if pid is None else 1)
         try:
-            pid = ray.get(supervisor.pid.remote(), timeout=patience)
+            pid = ray.get(supervisor.pid.remote(), timeout=timeout)
         except GetTimeoutError:
             if pid:
                 with contextlib.suppress(ProcessLookupError):

@@ -34,9 +34,8 @@ class TypedOutputs:
             weakref.finalize(run, self._written.pop, id(run))
 
     def load(self, run: RunView) -> Any:
-        with contextlib.suppress(
-            UnusableReply
-        ):  # an uninspected plan gives its tasks' outputs, not the team's
+        # An uninspected plan gives its tasks' outputs, which need not have the team's type.
+        with contextlib.suppress(UnusableReply):
             if run.entry in self._outputs:
                 written = self._written.get(id(run), [])
                 return self._outputs[run.entry].restore(run.output, written, self._files)

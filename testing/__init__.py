@@ -12,7 +12,7 @@ __all__ = ["Prompt", "ScriptedModel", "TestApp", "call"]
 
 
 def __getattr__(name: str) -> Any:
-    """Each worker of a scripted app imports this package, and has no use for an HTTP client."""
+    """Imports `TestApp` lazily, since workers import this package and do not need its HTTP client."""
     if name != "TestApp":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from .harness import TestApp

@@ -19,9 +19,9 @@ _running: set["TestApp"] = set()
 
 
 def isolated_settings(data: str) -> Settings:
-    """A test must never reach the stores or the webhook that the environment names."""
-    elsewhere = dict.fromkeys(["redis", "database", "files", "alert_webhook", "stream_redis"])
-    return read_settings(data=data).model_copy(update=elsewhere | {"webhook_hosts": "", "redis_replicas": 0})
+    """Returns settings that ignore the environment's stores and webhooks, which a test must never reach."""
+    external = dict.fromkeys(["redis", "database", "files", "alert_webhook", "stream_redis"])
+    return read_settings(data=data).model_copy(update=external | {"webhook_hosts": "", "redis_replicas": 0})
 
 
 class TestApp(Client):
@@ -49,7 +49,7 @@ class TestApp(Client):
         _running.add(self)
 
     def acting_as(self, user: str, *, tenant: str | None = None, scopes: Sequence[str] = ()) -> Client:
-        """A client of another user's, whatever the app's `auth`. The `TestApp` itself has every scope.
+        """Returns a client for another user, whatever the app's `auth`. The `TestApp` has every scope.
 
         Both are by default in the tenant of the app's other callers: `default` with `auth`, or else `local`.
         """
@@ -61,10 +61,10 @@ class TestApp(Client):
         self._exits.close()
 
 
-def _close_the_rest() -> None:
-    for forgotten in list(_running):
-        forgotten.close()
+def _close_remaining() -> None:
+    for app in list(_running):
+        app.close()
 
 
 # By the time of `atexit`, thread pools refuse work, and a stack needs them to stop.
-threading._register_atexit(_close_the_rest)  # pyright: ignore[reportAttributeAccessIssue]
+threading._register_atexit(_close_remaining)  # pyright: ignore[reportAttributeAccessIssue]

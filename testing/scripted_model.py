@@ -1,6 +1,5 @@
-"""`ScriptedModel`: a model that says what a test tells it to."""
+"""`ScriptedModel`: a fake model that gives the replies that a test has scripted."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from ..errors import ModelError
@@ -10,7 +9,7 @@ from ..utils.threads import consult
 
 
 class ScriptedModel:
-    """Every task reads its script from the start, so a resumed task gets the reply that was due.
+    """Replies from a script, by the task's turn number, so that a resumed task gets the reply that was due.
 
     A reply is text; a `call(...)` or a list of them; any other value, which is sent as JSON; or a
     function of the `Prompt` that returns one of these. A function at the end of a script repeats.
@@ -37,26 +36,24 @@ class ScriptedModel:
         return 0
 
     def check(self) -> None:
-        """It needs no key."""
+        """Does nothing, since a script needs no API key."""
 
     def connect(self) -> "ScriptedModel":
         return self
 
     async def probe(self) -> None:
-        """It is always well."""
+        """Does nothing, since a script is always available."""
 
     async def aclose(self) -> None:
-        """It holds no connection."""
+        """Does nothing, since a script holds no connection."""
 
     async def complete(self, request: Request, sink: TextSink) -> Reply:
         prompt = Prompt.of(request)
-        said = self._line_for(prompt)
-        return as_reply(await consult(said, prompt) if callable(said) else said, self.name, sink)
+        reply = self._reply_for(prompt)
+        return as_reply(await consult(reply, prompt) if callable(reply) else reply, self.name, sink)
 
-    def _line_for(self, prompt: Prompt) -> Any:
-        script: Sequence[Any] = (
-            self._scripts.get(prompt.task) or self._scripts.get(prompt.agent) or self._default
-        )
+    def _reply_for(self, prompt: Prompt) -> Any:
+        script = self._scripts.get(prompt.task) or self._scripts.get(prompt.agent) or self._default
         if prompt.role == "summarise":
             script = self._scripts.get(prompt.agent) or ["(A scripted summary.)"]
         if prompt.turn <= len(script):
