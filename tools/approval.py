@@ -1,4 +1,4 @@
-"""`Approval`: when a call must wait for a person, and for whom."""
+"""Human approval of tool calls."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,14 +11,16 @@ from .identity import check_scope
 
 @dataclass(frozen=True, kw_only=True)
 class Approval:
+    """Says when a call must wait for a person, and who may approve it."""
+
     when: Callable[[Any], Any] | None = None
-    """A function of the `Call`, sync or async. Without one, every call waits."""
+    """A predicate on the `Call`, sync or async. Without one, every call waits."""
     approver: str | None = None
     """The scope that an approver, of the run's tenant, must have. Without one, the run's user approves."""
     self_approval: bool | None = None
     """Whether the run's user may approve, given that scope. By default only the local user may."""
     expiry: float | None = None
-    """Seconds after which it counts as denied. By default, `TRIGA_DECISION_EXPIRY`."""
+    """Seconds after which the call counts as denied. By default, `TRIGA_DECISION_EXPIRY`."""
 
     def __post_init__(self) -> None:
         check_scope("Approval", "approver", self.approver)
@@ -31,9 +33,9 @@ class Approval:
 
 
 class Confirmation(Approval):
-    """What Triga asks of the run's user where the app asks for no approval. It takes no edit."""
+    """An approval that Triga itself, not the app, asks of the run's user. It cannot edit the arguments."""
 
 
 def confirmation_of(own: Approval | None) -> Approval:
-    """Returns the terms of a question of Triga's, for a tool with this approval: its approver answers it."""
+    """Returns the terms on which Triga asks about a call: the tool's own if they name an approver."""
     return own if own and own.approver else Confirmation(expiry=own and own.expiry)

@@ -1,4 +1,4 @@
-"""Named bytes that every node can read: in a folder, or in an object store that fsspec opens."""
+"""Blob storage that every node can read: a folder, or an object store that fsspec opens."""
 
 import contextlib
 import functools
@@ -17,14 +17,14 @@ from ..utils.private_paths import restrict, restrict_entries
 AWAY = "files_unavailable"
 _SECRETS = ("owner-key", "audit-key", "mask-key", "store-id")
 _FOLDERS = ("files", "values", "bundles")
-_OWN_NAME = re.compile(r"file_[0-9a-f]{20}|run_[0-9a-f]{24}|[0-9a-f]{64}|\.[0-9a-f]{16}")
+_TRIGA_NAME = re.compile(r"file_[0-9a-f]{20}|run_[0-9a-f]{24}|[0-9a-f]{64}|\.[0-9a-f]{16}")
 
 
 class Blobs(Protocol):
-    """Each method blocks, and raises `OSError`, or `Unavailable` while a remote store is away."""
+    """A blob store. Methods block, and raise `OSError`, or `Unavailable` while a remote store is down."""
 
     def write(self, name: str, content: BinaryIO, *, unless_there: bool = False) -> None:
-        """After a crash it is whole or absent, and once this returns it is whole."""
+        """Writes a blob atomically and durably. With `unless_there`, an existing blob is left as it is."""
 
     def open(self, name: str) -> BinaryIO: ...
 
@@ -35,19 +35,19 @@ class Blobs(Protocol):
     def names_in(self, folder: str) -> list[str]: ...
 
     def remove(self, name: str) -> None:
-        """With all that is beneath it. It need not exist."""
+        """Removes a blob, or a folder with all its contents. A missing one is not an error."""
 
     def restrict(self) -> None:
-        """Closes to other users what an older Triga, or a copy, has left open."""
+        """Removes other users' permissions, which an older Triga or a copy may have left in place."""
 
 
 def blobs_at(where: str | Path) -> Blobs:
     where = str(where).removeprefix("file://").removeprefix("local://")
-    return _Remote(where) if "://" in where else _Folder(Path(where))
+    return _FsspecBlobs(where) if "://" in where else _FolderBlobs(Path(where))
 
 
 def check(blobs: Blobs) -> None:
-    """Readies a store for use."""
+    """Restricts a store's permissions, and checks that it can be written and read."""
     try:
         blobs.restrict()
         folder = f"probe-{secrets.token_hex(8)}"
@@ -60,7 +60,7 @@ def check(blobs: Blobs) -> None:
         ) from None
 
 
-class _Folder:
+class _FolderBlobs:
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -69,14 +69,14 @@ class _Folder:
         folders = path.parents[: name.count("/") + 1]
         for folder in reversed(folders):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = path.with_name(f".{secrets.token_hex(8)}")
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as target:
+        temporary = path.with_name(f".{secrets.token_hex(8)}")
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as target:
             shutil.copyfileobj(content, target)
             target.flush()
             os.fsync(target.fileno())
         with contextlib.suppress(FileExistsError):
-            (os.link if unless_there else os.replace)(draft, path)
-        draft.unlink(missing_ok=True)
+            (os.link if unless_there else os.replace)(temporary, path)
+        temporary.unlink(missing_ok=True)
         for folder in folders:
             descriptor = os.open(folder, os.O_RDONLY)
             try:
@@ -107,47 +107,47 @@ class _Folder:
         for name in _SECRETS:
             restrict(self._root / name)
         for name in _FOLDERS:
-            restrict_entries(self._root / name, _OWN_NAME)
+            restrict_entries(self._root / name, _TRIGA_NAME)
 
 
-class _Remote:
+class _FsspecBlobs:
     def __init__(self, url: str) -> None:
         self._url = url
 
     def write(self, name: str, content: BinaryIO, *, unless_there: bool = False) -> None:
-        with self._at(name) as (system, path), contextlib.suppress(FileExistsError):
+        with self._locate(name) as (fs, path), contextlib.suppress(FileExistsError):
             if unless_there:
-                system.pipe_file(path, content.read(), mode="create")
+                fs.pipe_file(path, content.read(), mode="create")
                 return
-            with system.open(path, "wb") as target:
+            with fs.open(path, "wb") as target:
                 shutil.copyfileobj(content, target)
 
     def open(self, name: str) -> BinaryIO:
-        with self._at(name) as (system, path):
-            return system.open(path, "rb")
+        with self._locate(name) as (fs, path):
+            return fs.open(path, "rb")
 
     def read(self, name: str) -> bytes:
-        with self._at(name) as (system, path):
-            return system.cat_file(path)
+        with self._locate(name) as (fs, path):
+            return fs.cat_file(path)
 
     def written_at(self, name: str) -> float:
-        with self._at(name) as (system, path):
-            return system.modified(path).timestamp()
+        with self._locate(name) as (fs, path):
+            return fs.modified(path).timestamp()
 
     def names_in(self, folder: str) -> list[str]:
-        with self._at(folder) as (system, path), contextlib.suppress(FileNotFoundError):
-            return [found.rstrip("/").rpartition("/")[2] for found in system.ls(path, detail=False)]
+        with self._locate(folder) as (fs, path), contextlib.suppress(FileNotFoundError):
+            return [found.rstrip("/").rpartition("/")[2] for found in fs.ls(path, detail=False)]
         return []
 
     def remove(self, name: str) -> None:
-        with self._at(name) as (system, path), contextlib.suppress(FileNotFoundError):
-            system.rm(path, recursive=True)
+        with self._locate(name) as (fs, path), contextlib.suppress(FileNotFoundError):
+            fs.rm(path, recursive=True)
 
     def restrict(self) -> None:
-        """Who may read an object store is set in that store."""
+        """Does nothing, because an object store has access rules of its own."""
 
     @functools.cached_property
-    def _opened(self) -> tuple[Any, str]:
+    def _filesystem(self) -> tuple[Any, str]:
         import fsspec
 
         try:
@@ -158,10 +158,10 @@ class _Remote:
             ) from None
 
     @contextlib.contextmanager
-    def _at(self, name: str) -> Iterator[tuple[Any, str]]:
-        system, root = self._opened
+    def _locate(self, name: str) -> Iterator[tuple[Any, str]]:
+        fs, root = self._filesystem
         try:
-            yield system, f"{root.rstrip('/')}/{name}"
+            yield fs, f"{root.rstrip('/')}/{name}"
         except (FileNotFoundError, FileExistsError):
             raise
         except Exception as error:  # each store's library has errors of its own

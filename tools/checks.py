@@ -1,4 +1,4 @@
-"""The checks that every kind of definition shares."""
+"""Validation helpers that the definitions of tools, pools and agents share."""
 
 import functools
 import inspect
@@ -21,7 +21,7 @@ def check_name(kind: str, name: Any) -> None:
 
 
 def check_tool_name(place: str, name: Any) -> None:
-    """Looser than other names, which become parts of task IDs and queues, where a dot has a meaning."""
+    """Checks a tool's name. It may hold dots, unlike names that become parts of task IDs and queues."""
     if not isinstance(name, str) or not TOOL_NAME.fullmatch(name):
         raise DefinitionError(
             f"{name!r:.150} cannot name a tool ({place}). Use up to 128 letters, digits, '_', '-' or '.', "
@@ -34,25 +34,25 @@ def is_positive(value: Any) -> bool:
 
 
 def place_of(function: Any) -> str:
-    """Where a function was written, for a message to its author."""
+    """Returns the file and line at which a function is defined, for error messages."""
     function = function.func if isinstance(function, functools.partial) else function
     code = getattr(inspect.unwrap(function), "__code__", None)
     return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
 
 
 def takes_one_argument(function: Any) -> bool:
-    return not isinstance(function, type) and callable(function) and _players(function, "one")
+    return not isinstance(function, type) and callable(function) and _accepts(function, "one")
 
 
 def needs_arguments(function: Any) -> bool:
-    return not _players(function)
+    return not _accepts(function)
 
 
-def _players(function: Any, *arguments: Any) -> bool:
+def _accepts(function: Any, *arguments: Any) -> bool:
     try:
         inspect.signature(function).bind(*arguments)
     except TypeError:
         return False
-    except ValueError:  # it is written in C, and does not say
+    except ValueError:  # a function written in C may have no signature
         pass
     return True

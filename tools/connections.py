@@ -7,14 +7,14 @@ from typing import Any
 
 
 class Connections:
-    """Used only on the event loop of the actor's tools."""
+    """Owns the tasks that keep connections open. Use it only on the event loop of the actor's tools."""
 
     def __init__(self) -> None:
         self.by_source: dict[object, Any] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def hold(self, lifetime: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Runs it until it ends or is cancelled, apart from the call that happened to need it first."""
+        """Runs a connection as a background task, independent of the call that happened to need it first."""
         task = asyncio.create_task(lifetime, context=Context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

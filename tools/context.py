@@ -1,4 +1,4 @@
-"""What a tool or a check knows of the run that it serves."""
+"""The `Context` that a tool or a check receives."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,32 +23,32 @@ class Usage(BaseModel, frozen=True):
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: Annotated[float, AfterValidator(lambda cost: round(cost, 9))] = 0
-    """Of the models that have a price."""
+    """The cost of the calls to models that have a price."""
     estimated_calls: int = 0
-    """Model calls that broke off, so that their tokens are an estimate."""
+    """Model calls that were interrupted, so that their tokens are an estimate."""
     unpriced_calls: int = 0
     """Model calls whose cost is not known, and so is not in `cost_usd`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """Given to a parameter of this type, which the model never sees."""
+    """The current run and call. A parameter of this type receives it, and is hidden from the model."""
 
     run_id: str
     trace_id: str
     idempotency_key: str
-    """The same for every attempt at one call, and different for every other call."""
+    """A key that is the same for every attempt at one call, and different for every other call."""
     files: Files
     usage: Usage
     user: str = "local"
     tenant: str = "local"
     scopes: tuple[str, ...] = ()
     data_scope: dict[str, list[Any]] = field(default_factory=dict)
-    """What interceptors allow the call to touch. A name that is absent has not been narrowed."""
+    """The data that interceptors allow the call to touch. A name that is absent is unrestricted."""
     deps: Any = None
     """What the pool's `lifespan` yielded."""
     tasks: "tuple[TaskView, ...]" = field(default=(), repr=False)
-    """For a team's check: every task that its agents have worked, with its calls and its result."""
+    """In a team's check, every task that the team's agents have run, with its calls and its result."""
     _report: Callable[[str], object] | None = field(default=None, repr=False)
     _reach: "StoreAccess | None" = field(default=None, repr=False)
     _taint: Taint = field(default_factory=Taint, repr=False)
@@ -56,14 +56,14 @@ class Context:
 
     @property
     def untrusted(self) -> str | None:
-        """What untrusted thing this call has touched or follows from, if any."""
+        """The untrusted source that this call has touched or follows from, if any."""
         return self._taint.source
 
     def mark_untrusted(self, source: str) -> None:
-        """Marks this call's result, and the files that it saves. Approvers see `source`."""
+        """Marks this call's result, and the files that it saves, as untrusted. Approvers see `source`."""
         self._taint.add("".join(filter(str.isprintable, str(source)[:300])) or "a tool's result")
 
     def progress(self, message: str) -> None:
-        """Tells the run's watchers how a tool call is going. It never blocks."""
+        """Sends a progress message to those who follow the run. It never blocks."""
         if self._report:
             self._report(str(message))

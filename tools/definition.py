@@ -1,4 +1,4 @@
-"""`@tool`, and the tools that a function, a method or a class stands for."""
+"""The `@tool` decorator, and the conversion of functions, methods and classes into `Tool` objects."""
 
 import functools
 import inspect
@@ -25,12 +25,14 @@ Effect = Literal["read", "idempotent", "write"]
 Reconcile = Callable[..., Outcome | Any | None]
 F = TypeVar("F", bound=Callable[..., Any])
 
-_MARK = "__triga_tool__"
-_KEEPS_MARKS = "__triga_keeps_marks__"
+_OPTIONS = "__triga_tool__"
+_KEEPS_TAINTS = "__triga_keeps_marks__"
 
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `@tool`, whose docstring describes each one."""
+
     name: str | None = None
     effect: Effect = "write"
     pool: str = DEFAULT_POOL.name
@@ -46,6 +48,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Tool:
+    """A function that a model can call, with its schema and options."""
+
     name: str
     function: Callable[..., Any]
     options: Options
@@ -55,7 +59,7 @@ class Tool:
 
     @property
     def place(self) -> str:
-        """Where it comes from, for a message to the app's author."""
+        """The tool's file and line, or its remote source, for error messages."""
         return repr(self.source) if self.source else place_of(self.function)
 
     @property
@@ -68,12 +72,12 @@ class Tool:
 
     @property
     def keeps_taints(self) -> bool:
-        return hasattr(self.function, _KEEPS_MARKS)
+        return hasattr(self.function, _KEEPS_TAINTS)
 
 
 def keeps_taints(function: F) -> F:
-    """For a write of Triga's own that stores untrusted text with its mark, and so needs no approval."""
-    setattr(function, _KEEPS_MARKS, True)
+    """Flags a built-in write that stores untrusted text with its taint, and so needs no approval."""
+    setattr(function, _KEEPS_TAINTS, True)
     return function
 
 
@@ -109,7 +113,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         rate: How often it may be called across the cluster, such as "10/s".
         core: Its calls go ahead of others in its pool's queue.
         polls: The same call may give the same result any number of times.
-        untrusted: Its results may hold a stranger's words, so writes that follow them need approval.
+        untrusted: Its results may hold a third party's text, so writes that follow them need approval.
     """
     if function is None:
         return functools.partial(tool, **options)
@@ -118,13 +122,13 @@ def tool(function: Any = None, /, **options: Any) -> Any:
     _refuse_partial(function)
     if not callable(function):
         raise DefinitionError(f"@tool takes its options by name: @tool(effect=...), not @tool({function!r}).")
-    marked = function if inspect.isclass(function) else _stand_in(function)
-    setattr(marked, _MARK, checked_options(options, place_of(function)))
-    return marked
+    decorated = function if inspect.isclass(function) else _wrap(function)
+    setattr(decorated, _OPTIONS, checked_options(options, place_of(function)))
+    return decorated
 
 
-def _stand_in(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of its own to carry the mark, since one function may be made into several tools."""
+def _wrap(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a wrapper to hold the options, since one function may be made into several tools."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
@@ -132,61 +136,62 @@ def _stand_in(function: Callable[..., Any]) -> Callable[..., Any]:
     async def await_call(*args: Any, **kwargs: Any) -> Any:
         return await function(*args, **kwargs)
 
-    kind = type(function)
+    cls = type(function)
     wrapped = function if inspect.isroutine(function) else function.__call__
-    stand_in = functools.wraps(wrapped)(await_call if inspect.iscoroutinefunction(wrapped) else call)
+    wrapper = functools.wraps(wrapped)(await_call if inspect.iscoroutinefunction(wrapped) else call)
     if wrapped is not function:
-        stand_in.__name__ = to_snake(kind.__name__)
-        stand_in.__doc__ = wrapped.__doc__ or kind.__doc__
-    return stand_in
+        wrapper.__name__ = to_snake(cls.__name__)
+        wrapper.__doc__ = wrapped.__doc__ or cls.__doc__
+    return wrapper
 
 
 def _refuse_partial(source: Any) -> None:
-    """A model would be offered the arguments that it fixes, and could override them."""
+    """Rejects a partial, because a model would see the arguments that it fixes and could override them."""
     if isinstance(source, functools.partial):
         raise DefinitionError(
             f"A partial ({place_of(source)}) cannot be a tool. Write a typed function that calls it."
         )
 
 
-def checked_options(given: dict[str, Any], place: str) -> Options:
+def checked_options(given: dict[str, Any], where: str) -> Options:
     known = list(Options.__annotations__)
     if unknown := given.keys() - known:
-        raise DefinitionError(f"@tool ({place}) has no option {min(unknown)!r}. It has: {', '.join(known)}.")
+        raise DefinitionError(f"@tool ({where}) has no option {min(unknown)!r}. It has: {', '.join(known)}.")
     options = Options(**given)
-    check_scope(f"@tool ({place})", "requires", options.requires)
-    Rate.of(options.rate, f"@tool ({place})")
+    check_scope(f"@tool ({where})", "requires", options.requires)
+    Rate.of(options.rate, f"@tool ({where})")
     if options.effect not in get_args(Effect):
-        fault = f"effect must be 'read', 'idempotent' or 'write', not {options.effect!r}"
+        problem = f"effect must be 'read', 'idempotent' or 'write', not {options.effect!r}"
     elif options.timeout is not None and not is_positive(options.timeout):
-        fault = f"timeout must be a number of seconds above 0, not {options.timeout!r}"
+        problem = f"timeout must be a number of seconds above 0, not {options.timeout!r}"
     elif not isinstance(options.pool, str):
-        fault = "pool must be a pool's name; the Pool itself goes in App(pools=[...])"
+        problem = "pool must be a pool's name; the Pool itself goes in App(pools=[...])"
     elif options.reconcile is not None and (options.effect != "write" or not callable(options.reconcile)):
-        fault = "reconcile must be a function, and only a write has one"
+        problem = "reconcile must be a function, and only a write has one"
     elif not isinstance(options.approval, Approval | None):
-        fault = f"approval must be an Approval(...), not {options.approval!r:.80}"
+        problem = f"approval must be an Approval(...), not {options.approval!r:.80}"
     else:
         return options
-    raise DefinitionError(f"@tool ({place}): {fault}.")
+    raise DefinitionError(f"@tool ({where}): {problem}.")
 
 
 def tools_in(source: Any) -> list[Tool]:
-    """A function or a callable object is one tool. Any other object offers its `@tool` methods."""
+    """Returns the one tool of a function or callable object, or the `@tool` methods of another object."""
     _refuse_partial(source)
     if inspect.isroutine(source):
-        return [_define(source.__name__, source, getattr(source, _MARK, Options()))]
+        return [_define(source.__name__, source, getattr(source, _OPTIONS, Options()))]
     instance = _instantiate(source) if inspect.isclass(source) else source
-    kind = type(instance)
-    methods = [name for name, member in inspect.getmembers(kind, inspect.isroutine) if hasattr(member, _MARK)]
-    call = inspect.getattr_static(kind, "__call__", None)
+    cls = type(instance)
+    routines = inspect.getmembers(cls, inspect.isroutine)
+    methods = [name for name, member in routines if hasattr(member, _OPTIONS)]
+    call = inspect.getattr_static(cls, "__call__", None)
     tools = [found for name in methods if name != "__call__" for found in tools_in(getattr(instance, name))]
-    options = getattr(call, _MARK, None) or getattr(kind, _MARK, None)
+    options = getattr(call, _OPTIONS, None) or getattr(cls, _OPTIONS, None)
     if inspect.isfunction(call) and (options or not tools):
-        tools.append(_define(to_snake(kind.__name__), instance.__call__, options or Options(), kind.__doc__))
+        tools.append(_define(to_snake(cls.__name__), instance.__call__, options or Options(), cls.__doc__))
     elif options:
         raise DefinitionError(
-            f"The class {kind.__name__} has @tool but no __call__. Put @tool(...) on each method instead."
+            f"The class {cls.__name__} has @tool but no __call__. Put @tool(...) on each method instead."
         )
     if tools:
         return tools
@@ -195,38 +200,37 @@ def tools_in(source: Any) -> list[Tool]:
     )
 
 
-def _instantiate(kind: type) -> Any:
+def _instantiate(cls: type) -> Any:
     try:
-        inspect.signature(kind).bind()
+        inspect.signature(cls).bind()
     except (TypeError, ValueError):
         raise DefinitionError(
-            f"The class {kind.__name__} takes arguments, so pass an instance of it."
+            f"The class {cls.__name__} takes arguments, so pass an instance of it."
         ) from None
-    return kind()
+    return cls()
 
 
 def _define(name: str, function: Callable[..., Any], options: Options, class_doc: str | None = None) -> Tool:
     name = options.name or name
-    place = place_of(function)
+    where = place_of(function)
     if name == "<lambda>":
-        raise DefinitionError(f"A lambda ({place}) has no name or types for a model. Write it with def.")
-    check_tool_name(place, name)
-    if inspect.isgeneratorfunction(inspect.unwrap(function)) or inspect.isasyncgenfunction(
-        inspect.unwrap(function)
-    ):
+        raise DefinitionError(f"A lambda ({where}) has no name or types for a model. Write it with def.")
+    check_tool_name(where, name)
+    unwrapped = inspect.unwrap(function)
+    if inspect.isgeneratorfunction(unwrapped) or inspect.isasyncgenfunction(unwrapped):
         raise DefinitionError(
-            f"Tool {name!r} ({place}) yields. Return a list or a generator, and report with ctx.progress()."
+            f"Tool {name!r} ({where}) yields. Return a list or a generator, and report with ctx.progress()."
         )
     signature = Signature(name, function, inspect.cleandoc(function.__doc__ or class_doc or ""))
-    check_reconcile(f"Tool {name!r} ({place})", options, signature.names)
-    return Tool(name, function, options, signature, Rate.of(options.rate, place))
+    check_reconcile(f"Tool {name!r} ({where})", options, signature.names)
+    return Tool(name, function, options, signature, Rate.of(options.rate, where))
 
 
 def check_reconcile(owner: str, options: Options, parameters: Sequence[str]) -> None:
     if options.reconcile:
-        offered = {"ctx", *parameters}
-        if strangers := inspect.signature(options.reconcile).parameters.keys() - offered:
+        allowed = {"ctx", *parameters}
+        if unknown := inspect.signature(options.reconcile).parameters.keys() - allowed:
             raise DefinitionError(
-                f"{owner}: its reconcile hook takes {min(strangers)!r}, "
-                f"but may take only {', '.join(sorted(offered))}."
+                f"{owner}: its reconcile hook takes {min(unknown)!r}, "
+                f"but may take only {', '.join(sorted(allowed))}."
             )

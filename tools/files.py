@@ -1,4 +1,4 @@
-"""`File`, a reference that every node can open, and the store behind it."""
+"""`File`, a reference that every node can open, and the store that holds the files."""
 
 import contextlib
 import copy
@@ -22,7 +22,7 @@ from .taint import Taint
 
 FILE_ID = re.compile(r"file_[0-9a-f]{20}")
 UPLOAD = "an uploaded file"
-_MOST_WORDS = 5
+_MAX_NAME_WORDS = 5
 _WORD = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,}|[^\W\d_A-Za-z]{2,6}")
 
 
@@ -34,7 +34,7 @@ class File:
     name: str
     size: int
     media_type: str
-    # Set by the store. It is no field, so nothing that writes or reads a File as data can touch it.
+    # The store sets this. It is not a field, so serializing or parsing a File cannot touch it.
     _open: ClassVar[Callable[[], BinaryIO] | None] = None
 
     def open(self) -> BinaryIO:
@@ -58,7 +58,7 @@ class File:
                 return cls(value["id"], value["name"], value["size"], value["media_type"])
             except (KeyError, TypeError):
                 raise ValueError("A file is an object with id, name, size and media_type") from None
-        # Only the ID is believed: a model may have made up the rest.
+        # Only the ID is trusted: a model may have made up the rest.
         try:
             return info.context.get(str(value.get("id") if isinstance(value, dict) else value))
         except NotFound as error:
@@ -80,80 +80,81 @@ class File:
 
 
 class FileStore:
-    """One folder per file. The name is only ever data, so it cannot choose where anything is written."""
+    """Stores each file in a folder named by its ID, so a file's name can never affect where it is written."""
 
     def __init__(self, blobs: Blobs, owner: Identity | None = None) -> None:
         self._blobs = blobs
         self._owner = owner and [owner.tenant, owner.user]
-        self._taint = self._taint_of_uploads = Taint()
+        self._taint = self._upload_taint = Taint()
         self._run_id: str | None = None
         self.saved_untainted: list[str] = []
 
     def of(self, owner: Identity, taint: Taint | None = None, *, uploads: Taint | None = None) -> "FileStore":
-        """Has only the owner's files. Those that it gets add to `taint`, and those that it saves bear it.
+        """Returns a view of one owner's files. Getting a file adds to `taint`, and saved files inherit it.
 
-        A tool may keep what it has read in a cache, so to get an upload counts as reading it. Code that
-        shows no model the content gives `uploads`, which then takes their mark instead.
+        A tool may cache what it has read, so getting an upload counts as reading it. Code that never shows
+        the content to a model passes `uploads`, which then receives the taint of uploads instead.
         """
         store = FileStore(self._blobs, owner)
         store._taint = taint or Taint()
-        store._taint_of_uploads = uploads or store._taint
+        store._upload_taint = uploads or store._taint
         return store
 
     def in_run(self, run_id: str) -> "FileStore":
-        """Notes each file that it saves, so that it is deleted with the run even if no event names it."""
+        """Returns a view whose saved files are deleted with the run, even if no event names them."""
         store = copy.copy(self)
         store._run_id = run_id
         return store
 
     def save(self, name: str, content: BinaryIO, *, is_upload: bool = False) -> File:
-        """An upload is untrusted for whoever reads it, and for all if its name is a sentence."""
+        """Stores a file. An upload taints its readers, and all who see its name if that is a sentence."""
         name = "".join(filter(str.isprintable, PureWindowsPath(name).name)).strip(". ")[-200:] or "file"
         file_id = f"file_{secrets.token_hex(10)}"
         if self._run_id:
             self._blobs.write(f"values/{self._run_id}/{file_id}", BytesIO())
         self._blobs.write(f"files/{file_id}/content", content)
         media_type, compression = mimetypes.guess_type(name)
-        facts = {"name": name, "media_type": (not compression and media_type) or "application/octet-stream"}
-        is_wordy = is_upload and len(_WORD.findall(name.rpartition(".")[0] or name)) > _MOST_WORDS
-        untrusted = self._taint.source or (f"the name of {UPLOAD}" if is_wordy else None)
+        if compression or not media_type:
+            media_type = "application/octet-stream"
+        is_sentence = is_upload and len(_WORD.findall(name.rpartition(".")[0] or name)) > _MAX_NAME_WORDS
+        untrusted = self._taint.source or (f"the name of {UPLOAD}" if is_sentence else None)
         if not untrusted:
             self.saved_untainted.append(file_id)
         origin = {"owner": self._owner, "untrusted": untrusted, "is_upload": is_upload}
-        self._keep(file_id, facts | origin | {"size": content.tell()})
+        self._write_meta(file_id, {"name": name, "media_type": media_type, **origin, "size": content.tell()})
         return self.get(file_id)
 
     def get(self, file_id: str) -> File:
-        facts = self._facts(file_id)
-        self._taint.add(facts["untrusted"])
-        if facts.get("is_upload"):
-            self._taint_of_uploads.add(UPLOAD)
-        file = File(file_id, facts["name"], facts["size"], facts["media_type"])
+        meta = self._read_meta(file_id)
+        self._taint.add(meta["untrusted"])
+        if meta.get("is_upload"):
+            self._upload_taint.add(UPLOAD)
+        file = File(file_id, meta["name"], meta["size"], meta["media_type"])
         object.__setattr__(file, "_open", lambda: self._blobs.open(f"files/{file_id}/content"))
         return file
 
     def taint_saved(self) -> None:
-        """Gives the files that it has saved a mark that came only afterwards."""
+        """Applies the current taint to the files that were saved before the call became tainted."""
         for file_id in self.saved_untainted:
             with contextlib.suppress(NotFound):
-                self._keep(file_id, self._facts(file_id) | {"untrusted": self._taint.source})
+                self._write_meta(file_id, self._read_meta(file_id) | {"untrusted": self._taint.source})
 
     def use(self, file_id: str) -> File:
-        """Gets a file, and starts its retention afresh."""
-        self._keep(file_id, self._facts(file_id))
+        """Returns a file, and restarts its retention period."""
+        self._write_meta(file_id, self._read_meta(file_id))
         return self.get(file_id)
 
     def saved_by(self, run_id: str) -> list[str]:
-        """The IDs of the files that a run has noted among its large values."""
+        """Returns the IDs of the files that were saved through `in_run(run_id)`."""
         return list(filter(FILE_ID.fullmatch, self._blobs.names_in(f"values/{run_id}")))
 
     def remove(self, file_id: str, owner: str) -> None:
-        """Leaves it if `owner` is not the `own_key` of its user. Safe to repeat after a crash."""
+        """Deletes a file if `owner` is the `own_key` of its user. It is safe to repeat after a crash."""
         with contextlib.suppress(NotFound):  # a crash may have left only its content
-            whose = self._facts(file_id)["owner"]
-            if not whose or own_key(Identity(tenant=whose[0], user=whose[1])) != owner:
+            stored_owner = self._read_meta(file_id)["owner"]
+            if not stored_owner or own_key(Identity(tenant=stored_owner[0], user=stored_owner[1])) != owner:
                 return
-        self._blobs.remove(f"files/{file_id}/content")  # first, since a repeat finds it by its facts
+        self._blobs.remove(f"files/{file_id}/content")  # first: a retry needs the metadata
         self._blobs.remove(f"files/{file_id}")
 
     def remove_unused_since(self, timestamp: float) -> None:
@@ -164,19 +165,19 @@ class FileStore:
                         self._blobs.remove(f"files/{file_id}")
                     break
 
-    def _keep(self, file_id: str, facts: dict[str, Any]) -> None:
-        self._blobs.write(f"files/{file_id}/facts.json", BytesIO(json.dumps(facts).encode()))
+    def _write_meta(self, file_id: str, meta: dict[str, Any]) -> None:
+        self._blobs.write(f"files/{file_id}/facts.json", BytesIO(json.dumps(meta).encode()))
 
-    def _facts(self, file_id: str) -> dict[str, Any]:
+    def _read_meta(self, file_id: str) -> dict[str, Any]:
         with contextlib.suppress(FileNotFoundError):
-            facts = FILE_ID.fullmatch(file_id) and json.loads(self._blobs.read(f"files/{file_id}/facts.json"))
-            if facts and self._owner in (None, facts["owner"]):
-                return facts
+            meta = FILE_ID.fullmatch(file_id) and json.loads(self._blobs.read(f"files/{file_id}/facts.json"))
+            if meta and self._owner in (None, meta["owner"]):
+                return meta
         raise NotFound(f"There is no file with the id {file_id!r:.80}. A file's id starts with file_.")
 
 
 class Files:
-    """`ctx.files`: iterates over the run's input files, and stores new ones."""
+    """The type of `ctx.files`, which iterates over the run's input files and stores new ones."""
 
     def __init__(self, store: FileStore, input_ids: Sequence[str]) -> None:
         self._store = store

@@ -1,4 +1,4 @@
-"""`Identity`: whom a request, a run or a call is for."""
+"""`Identity`: the user, tenant and scopes on whose behalf a request, a run or a call is made."""
 
 import hashlib
 import json
@@ -22,11 +22,11 @@ class Identity(BaseModel, frozen=True):
     tenant: Name = DEFAULT_TENANT
     scopes: Annotated[tuple[Scope, ...], Field(max_length=1000)] = ()
     key_id: str | None = None
-    """The API key that proved it, if one did. Once that is revoked, its runs may call no tool."""
+    """The API key that authenticated the user, if any. Once it is revoked, its runs may call no tool."""
 
     @field_validator("scopes")
     @classmethod
-    def _in_order(cls, scopes: tuple[str, ...]) -> tuple[str, ...]:
+    def _sort_scopes(cls, scopes: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(sorted(set(scopes)))
 
     def has(self, scope: str | None) -> bool:
@@ -34,11 +34,11 @@ class Identity(BaseModel, frozen=True):
 
 
 LOCAL = Identity(user="local", tenant="local", scopes=(EVERY_SCOPE,))
-"""Whoever holds the data folder, and every caller of a service that has no `auth`."""
+"""The identity of whoever holds the data folder, and of every caller of a service that has no `auth`."""
 
 
 def own_key(owner: Any, name: str = "") -> str:
-    """Makes a name its owner's own: another's session or key of that name is another one."""
+    """Returns a key for `name` that is private to one user, so two users' names never collide."""
     return hashlib.sha256(json.dumps([owner.tenant, owner.user, name]).encode()).hexdigest()[:32]
 
 

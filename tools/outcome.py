@@ -1,4 +1,4 @@
-"""`Outcome`: what a `reconcile` hook found out about an interrupted write."""
+"""The return value of a `reconcile` hook, which says whether an interrupted write took effect."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +11,10 @@ class Outcome:
 
     @classmethod
     def happened(cls, result: Any = None) -> "Outcome":
-        """The write took effect. The model gets `result`, as if the tool had returned it."""
+        """Reports that the write took effect. The model gets `result`, as if the tool had returned it."""
         return cls(True, result)
 
     @classmethod
     def not_happened(cls) -> "Outcome":
-        """The write did not take effect and never will, so running it again is safe."""
+        """Reports that the write did not take effect and never will, so running it again is safe."""
         return cls(False)

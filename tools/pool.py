@@ -1,4 +1,4 @@
-"""`Pool`: a group of actors that runs tools."""
+"""Tool pools, which set the concurrency, isolation and resources of tool calls."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -8,11 +8,13 @@ from ..errors import DefinitionError
 from .checks import check_name, is_positive
 
 ROLE_NAMES = {"execute": "executors", "plan": "planners", "inspect": "inspectors"}
-"""They are scaled by these names, as a tool pool is by its own."""
+"""The names by which the three roles' workers are scaled. A tool pool is scaled by its own name."""
 
 
 @dataclass(frozen=True)
 class Pool:
+    """A group of actors that runs tools. A tool selects its pool with `@tool(pool=name)`."""
+
     name: str
     _: KW_ONLY
     concurrency: int = 8

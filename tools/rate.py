@@ -1,4 +1,4 @@
-"""A rate as people write it: `10/s`, `500/min`, `3/10s`."""
+"""Parses rate limits such as `10/s`, `500/min` and `3/10s`."""
 
 import re
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 from ..errors import DefinitionError
 
-_FORM = re.compile(r"\s*([1-9][0-9]{0,11})\s*(?:/|per)\s*([1-9][0-9]{0,4})?\s*([a-z]+)\s*", re.IGNORECASE)
+_SYNTAX = re.compile(r"\s*([1-9][0-9]{0,11})\s*(?:/|per)\s*([1-9][0-9]{0,4})?\s*([a-z]+)\s*", re.IGNORECASE)
 _UNITS = {
     1: ("s", "sec", "second", "seconds"),
     60: ("min", "m", "minute", "minutes"),
@@ -17,7 +17,7 @@ _UNITS = {
 
 @dataclass(frozen=True)
 class Rate:
-    """At most `limit` in any stretch of `period` milliseconds."""
+    """Allows at most `limit` uses in any window of `period` milliseconds."""
 
     limit: int
     period: int
@@ -26,7 +26,8 @@ class Rate:
     def of(cls, text: Any, owner: str) -> "Rate | None":
         if text is None:
             return None
-        if found := isinstance(text, str) and _FORM.fullmatch(text):
+        found = _SYNTAX.fullmatch(text) if isinstance(text, str) else None
+        if found:
             for seconds, names in _UNITS.items():
                 if found[3].lower() in names:
                     return cls(int(found[1]), 1000 * seconds * int(found[2] or 1))

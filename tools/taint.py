@@ -1,4 +1,4 @@
-"""Whether one call has touched anything untrusted."""
+"""Tracks whether a call has touched anything untrusted."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass
 class Taint:
     source: str | None = None
-    """The first such thing, in words for an approver."""
+    """A description, for approvers, of the first untrusted thing that the call touched."""
 
     def add(self, source: str | None) -> None:
         self.source = self.source or source

@@ -1,4 +1,4 @@
-"""Validates a model's arguments, repaired where need be, or says what the model must mend."""
+"""Repairs and validates a model's arguments, and tells the model what is wrong with invalid ones."""
 
 import contextlib
 import json
@@ -13,76 +13,79 @@ from ...errors import ToolError, explain_faults
 from ..files import FileStore
 from ..json_schema.conform import Schema, conform, schema_at
 
-_MOST_FAULTS = 10
+ErrorDetail = Mapping[str, Any]
+
+_MAX_ERRORS = 10
 
 
 def bind(
-    form: SchemaValidator, schema: Schema, arguments: dict[str, Any], files: FileStore
+    validator: SchemaValidator, schema: Schema, arguments: dict[str, Any], files: FileStore
 ) -> tuple[dict[str, Any], BaseModel]:
-    """Returns the arguments as repaired, and as validated."""
+    """Returns the repaired arguments as JSON and as a validated model, or raises `ToolError`."""
     repaired = conform(arguments, schema)
     if repaired is not arguments:
-        repaired |= _accepted(form, arguments, files)
-    faults: list[Mapping[str, Any]]
+        repaired |= _valid_as_sent(validator, arguments, files)
+    errors: Sequence[ErrorDetail]
     try:
-        bound = form.validate_json(json.dumps(repaired), context=files)
+        bound = validator.validate_json(json.dumps(repaired), context=files)
     except ValidationError as error:
-        faults = list(error.errors(include_url=False))
+        errors = error.errors(include_url=False)
     else:
-        if not (faults := list(_truths_for_numbers(repaired, schema, ()))):
+        errors = list(_booleans_as_numbers(repaired, schema, ()))
+        if not errors:
             return repaired, bound
-    raise refusal([explain_faults([_in_full(fault, schema)]) for fault in faults])
+    raise refusal([explain_faults([_with_hint(detail, schema)]) for detail in errors])
 
 
-def refusal(faults: Sequence[str]) -> ToolError:
-    told = "; ".join(faults[:_MOST_FAULTS])
-    if len(faults) > _MOST_FAULTS:
-        told += f"; and {len(faults) - _MOST_FAULTS} more"
-    return ToolError(f"The tool was not run, because its arguments are wrong. {told}", code="bad_arguments")
+def refusal(errors: Sequence[str]) -> ToolError:
+    text = "; ".join(errors[:_MAX_ERRORS])
+    if len(errors) > _MAX_ERRORS:
+        text += f"; and {len(errors) - _MAX_ERRORS} more"
+    return ToolError(f"The tool was not run, because its arguments are wrong. {text}", code="bad_arguments")
 
 
-def _accepted(form: SchemaValidator, arguments: dict[str, Any], files: FileStore) -> dict[str, Any]:
-    """The arguments that need no repair. A type's own validator may take more than its schema says."""
+def _valid_as_sent(validator: SchemaValidator, arguments: dict[str, Any], files: FileStore) -> dict[str, Any]:
+    """Returns the arguments that need no repair. A type's validator may accept more than its schema says."""
     try:
-        # A nested key in another case must count as a fault, where it would be dropped in silence.
-        form.validate_json(json.dumps(arguments), context=files, extra="forbid")
+        # A nested key in the wrong case must count as an error, or it would be silently dropped.
+        validator.validate_json(json.dumps(arguments), context=files, extra="forbid")
     except ValidationError as error:
-        with contextlib.suppress(IndexError):  # a fault with no place is a fault of them all
-            faulty = {fault["loc"][0] for fault in error.errors()}
-            return {name: value for name, value in arguments.items() if name not in faulty}
-    except Exception:  # a validator that counts on its declared type has yet to see the repair
+        with contextlib.suppress(IndexError):  # an error with no location applies to every argument
+            invalid = {detail["loc"][0] for detail in error.errors()}
+            return {name: value for name, value in arguments.items() if name not in invalid}
+    except Exception:  # a user's validator may rely on its declared type, which needs the repair
         pass
     else:
         return arguments
     return {}
 
 
-def _truths_for_numbers(value: Any, root: Schema, path: tuple[str | int, ...]) -> Iterator[Mapping[str, Any]]:
-    """Pydantic takes true for 1, which is a guess at an amount or at a choice."""
+def _booleans_as_numbers(value: Any, root: Schema, path: tuple[str | int, ...]) -> Iterator[ErrorDetail]:
+    """Yields an error for each boolean given for a number. Pydantic would guess that true means 1."""
     if isinstance(value, dict | list):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _truths_for_numbers(item, root, (*path, step))
+            yield from _booleans_as_numbers(item, root, (*path, step))
     elif isinstance(value, bool):
         schema = schema_at(root, path)
-        kinds = {str(form.get("type", "any")) for form in schema.get("anyOf", [schema])}
-        if kinds & {"integer", "number"} and not kinds & {"boolean", "any"}:
+        types = {str(variant.get("type", "any")) for variant in schema.get("anyOf", [schema])}
+        if types & {"integer", "number"} and not types & {"boolean", "any"}:
             yield {"type": "bool", "loc": path, "msg": f"Input should be {expected(schema)}", "input": value}
 
 
-def _in_full(fault: Mapping[str, Any], schema: Schema) -> Mapping[str, Any]:
-    """Adds what was expected or what came, where pydantic leaves one out."""
-    came = f"got {reprlib.repr(fault['input']):.80}"
-    match fault["type"]:
+def _with_hint(detail: ErrorDetail, schema: Schema) -> ErrorDetail:
+    """Adds the expected or the received value to an error, where pydantic leaves it out."""
+    received = f"got {reprlib.repr(detail['input']):.80}"
+    match detail["type"]:
         case "missing":
-            remark = f"expected {expected(schema_at(schema, fault['loc']))}, got nothing"
+            hint = f"expected {expected(schema_at(schema, detail['loc']))}, got nothing"
         case "extra_forbidden" | "unexpected_keyword_argument":
-            known = ", ".join(schema_at(schema, fault["loc"][:-1]).get("properties", ()))
-            remark = f"expected only {known:.400}; {came}" if known else came
+            known = ", ".join(schema_at(schema, detail["loc"][:-1]).get("properties", ()))
+            hint = f"expected only {known:.400}; {received}" if known else received
         case "value_error":
-            remark = came
+            hint = received
         case _:
-            return fault
-    return {**fault, "msg": f"{fault['msg']} ({remark})"}
+            return detail
+    return {**detail, "msg": f"{detail['msg']} ({hint})"}
 
 
 def expected(schema: Schema | bool) -> str:
@@ -92,6 +95,6 @@ def expected(schema: Schema | bool) -> str:
         return f"one of {', '.join(map(repr, choices)):.400}"
     if "const" in schema:
         return repr(schema["const"])
-    if forms := schema.get("anyOf"):
-        return " or ".join(dict.fromkeys(map(expected, forms)))
+    if variants := schema.get("anyOf"):
+        return " or ".join(dict.fromkeys(map(expected, variants)))
     return str(schema.get("format") or schema.get("type") or "a value")

@@ -1,4 +1,4 @@
-"""JSON Schema as models read it best: self-contained, and without titles."""
+"""Generates JSON Schema in the form that models read best: self-contained, and without titles."""
 
 import math
 from typing import Any, cast
@@ -9,10 +9,10 @@ from pydantic.json_schema import GenerateJsonSchema, NoDefault
 from pydantic_core import SchemaError
 
 UNUSABLE_TYPE = (PydanticUserError, SchemaError, AttributeError, KeyError, TypeError)
-"""What pydantic raises for something that is no type, or none that JSON can carry."""
+"""The errors that pydantic raises for an annotation that is not a type, or has no JSON form."""
 
 
-class _Untitled(GenerateJsonSchema):
+class _UntitledGenerator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
@@ -22,7 +22,7 @@ class _Untitled(GenerateJsonSchema):
 
 
 def schema_of(adapter: TypeAdapter[Any]) -> dict[str, Any]:
-    schema = adapter.json_schema(schema_generator=_Untitled)
+    schema = adapter.json_schema(schema_generator=_UntitledGenerator)
     for part in (schema, *schema.get("$defs", {}).values()):
         part.pop("title", None)
     try:

@@ -1,4 +1,4 @@
-"""A function's parameters as a schema for the model, and the model's arguments as Python values."""
+"""Turns a function's parameters into a JSON schema, and a model's arguments into Python values."""
 
 import inspect
 import typing
@@ -16,7 +16,7 @@ from ..context import Context
 from ..files import FileStore
 from .binding import bind
 from .schema import UNUSABLE_TYPE, schema_of
-from .validators import refusing_unknown_keys
+from .validators import forbidding_extra_keys
 
 
 class Signature:
@@ -24,44 +24,45 @@ class Signature:
         self._where = f"Tool {name!r} ({place_of(function)})"
         self.context_name: str | None = None
         self._fields: dict[str, tuple[Any, Any]] = {}
-        parameters, hints = self._read(function)
+        parameters, hints = self._inspect(function)
         for parameter in parameters:
-            self._add(parameter, hints)
-        self.description, notes = _read_docstring(docstring)
+            self._add_parameter(parameter, hints)
+        self.description, descriptions = _read_docstring(docstring)
         try:
             self.schema = schema_of(TypeAdapter(self._model))
         except UNUSABLE_TYPE as error:
             culprit = next((name for name, (hint, _) in self._fields.items() if not _is_json(hint)), "?")
             raise DefinitionError(
                 f"{self._where}: a model cannot send parameter {culprit!r} as JSON. Use plain types, "
-                "dataclasses or pydantic models, and get anything else from ctx.deps." + _hint_in(error)
+                "dataclasses or pydantic models, and get anything else from ctx.deps."
+                + _pydantic_reason(error)
             ) from error
         for field, schema in self.schema.get("properties", {}).items():
-            if field in notes:
-                schema["description"] = notes[field]
+            if field in descriptions:
+                schema["description"] = descriptions[field]
 
     @property
     def names(self) -> list[str]:
         return list(self._fields)
 
     def bind(self, arguments: dict[str, Any], files: FileStore) -> dict[str, Any]:
-        """Raises `ToolError`, in words meant for the model, if the arguments do not fit."""
+        """Returns the arguments as Python values. Raises `ToolError`, worded for the model, if invalid."""
         return self.repair_and_bind(arguments, files)[1]
 
     def repair_and_bind(
         self, arguments: dict[str, Any], files: FileStore
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The arguments as JSON that needs no more repair, and as Python values."""
+        """Returns the arguments both as repaired JSON and as Python values."""
         repaired, bound = bind(self._validator, self.schema, arguments, files)
         return repaired, {name: getattr(bound, f"field{index}") for index, name in enumerate(self._fields)}
 
     def keywords(self, repaired: dict[str, Any], values: dict[str, Any], context: Context) -> dict[str, Any]:
-        """What the function is called with."""
-        return values | ({self.context_name: context} if self.context_name else {})
+        """Returns the keyword arguments to call the function with."""
+        return {**values, self.context_name: context} if self.context_name else values
 
     @cached_property
     def _model(self) -> type[BaseModel]:
-        # Aliases let a parameter have a name that pydantic keeps for itself, such as `schema`.
+        # Aliases let a parameter have a name that pydantic reserves, such as `schema`.
         fields: dict[str, Any] = {
             f"field{index}": (Annotated[hint, Field(alias=name)], default)
             for index, (name, (hint, default)) in enumerate(self._fields.items())
@@ -70,13 +71,13 @@ class Signature:
 
     @cached_property
     def _validator(self) -> SchemaValidator:
-        return refusing_unknown_keys(self._model.__pydantic_core_schema__)
+        return forbidding_extra_keys(self._model.__pydantic_core_schema__)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_model", "_validator")}
 
-    def _read(self, function: Callable[..., Any]) -> tuple[list[inspect.Parameter], dict[str, Any]]:
-        """The return type is never evaluated, so it may be one that only a type checker imports."""
+    def _inspect(self, function: Callable[..., Any]) -> tuple[list[inspect.Parameter], dict[str, Any]]:
+        """Returns the parameters and their types. The return type is skipped: it may be typing-only."""
         try:
             parameters = list(inspect.signature(function).parameters.values())
             given = {each.name: each.annotation for each in parameters if each.annotation is not each.empty}
@@ -89,30 +90,26 @@ class Signature:
                 "Define or import each type at the top of its module."
             ) from error
 
-    def _add(self, parameter: inspect.Parameter, hints: dict[str, Any]) -> None:
-        name = parameter.name
+    def _add_parameter(self, parameter: inspect.Parameter, hints: dict[str, Any]) -> None:
+        name, where = parameter.name, self._where
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise DefinitionError(
-                f"{self._where}: a model passes arguments by name, so {parameter} cannot work."
-            )
+            raise DefinitionError(f"{where}: a model passes arguments by name, so {parameter} cannot work.")
         if name == "self" and name not in hints:
-            raise DefinitionError(f"{self._where} is a method. Pass it on an instance, or pass the instance.")
+            raise DefinitionError(f"{where} is a method. Pass it on an instance, or pass the instance.")
         if name not in hints:
-            raise DefinitionError(
-                f"{self._where}: parameter {name!r} has no type. Annotate it: `{name}: str`."
-            )
+            raise DefinitionError(f"{where}: parameter {name!r} has no type. Annotate it: `{name}: str`.")
         hint = hints[name]
-        bare, *remarks = typing.get_args(hint) if typing.get_origin(hint) is Annotated else [hint]
+        bare, *metadata = typing.get_args(hint) if typing.get_origin(hint) is Annotated else [hint]
         if bare in (Context, Context | None):
             self.context_name = name
             return
-        if note := next((remark for remark in remarks if isinstance(remark, str)), None):
-            hint = Annotated[hint, Field(description=note)]
+        if description := next((each for each in metadata if isinstance(each, str)), None):
+            hint = Annotated[hint, Field(description=description)]
         self._fields[name] = hint, ... if parameter.default is parameter.empty else parameter.default
 
 
-def _hint_in(error: Exception) -> str:
-    """Pydantic's advice on a type that it does not know is for the authors of models, and misleads here."""
+def _pydantic_reason(error: Exception) -> str:
+    """Returns pydantic's reason, except its advice on unknown types, which would mislead a tool's author."""
     if getattr(error, "code", None) == "schema-for-unknown-type":
         return ""
     cause = error.message if isinstance(error, PydanticUserError) else str(error).rpartition("\n")[2]
@@ -128,26 +125,26 @@ def _is_json(hint: Any) -> bool:
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """The description, and the note on each parameter, in Google, NumPy or Sphinx style."""
+    """Returns the description of a tool and of each parameter, from Google, NumPy or Sphinx style."""
     if "\n" not in text:
         return text, {}
     import griffe  # slow to import, and most docstrings are one line
 
     for style in ("google", "numpy", "sphinx"):
         sections = griffe.Docstring(text).parse(style, warnings=False)
-        notes = {
+        descriptions = {
             parameter.name: parameter.description
             for section in sections
             if isinstance(section, griffe.DocstringSectionParameters)
             for parameter in section.value
         }
-        if notes:
-            return "\n\n".join(filter(None, map(_prose, sections))), notes
+        if descriptions:
+            return "\n\n".join(filter(None, map(_section_text, sections))), descriptions
     return text, {}
 
 
-def _prose(section: Any) -> str:
-    """What a section tells a model. Lists of exceptions and code examples are for programmers."""
+def _section_text(section: Any) -> str:
+    """Returns a section's text for the model. Exceptions and code examples are only for programmers."""
     match section.kind.value:
         case "text":
             return section.value

@@ -1,4 +1,4 @@
-"""Pydantic's validator for a type, with one of its rules changed at every depth."""
+"""Builds variants of a type's pydantic validator by rewriting every node of its core schema."""
 
 import inspect
 import json
@@ -12,31 +12,31 @@ Node = dict[str, Any]
 
 _NOT_SCHEMAS = ("default", "expected", "members", "metadata", "serialization")
 _UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
-_AROUND = ("function-before", "function-after", "function-wrap")
+_WRAPPERS = ("function-before", "function-after", "function-wrap")
 
 
-def refusing_unknown_keys(core_schema: Any) -> SchemaValidator:
-    """Every model, dataclass and TypedDict forbids extra keys, unless its own config sets `extra`."""
+def forbidding_extra_keys(core_schema: Any) -> SchemaValidator:
+    """Returns a validator whose models, dataclasses and TypedDicts forbid extra keys, unless configured."""
 
     def change(node: Node) -> Node:
-        node = _closed(node)
+        node = _forbid_extra(node)
         return _checked_before_init(node) if node.get("custom_init") else node
 
-    return _validator(core_schema, change)
+    return _rewritten(core_schema, change)
 
 
 def without_own_validators(core_schema: Any) -> SchemaValidator:
-    """It builds the declared types from values that the type's own validators have already converted."""
+    """Returns a validator that skips the user's validator functions, for values that have passed them."""
 
     def strip(node: Node) -> Node:
-        if node["type"] not in _AROUND or not _is_users(node["function"]["function"]):
+        if node["type"] not in _WRAPPERS or not _is_user_defined(node["function"]["function"]):
             return node
         return node["schema"] | ({"ref": node["ref"]} if "ref" in node else {})
 
-    return _validator(core_schema, strip)
+    return _rewritten(core_schema, strip)
 
 
-def _closed(node: Node) -> Node:
+def _forbid_extra(node: Node) -> Node:
     config = node.get("config", {})
     if node["type"] not in ("model", "dataclass", "typed-dict") or "extra_fields_behavior" in config:
         return node
@@ -45,22 +45,23 @@ def _closed(node: Node) -> Node:
 
 
 def _checked_before_init(node: Any) -> Node:
-    """A model's own `__init__` validates by the unchanged rules, so unknown keys are looked for first."""
+    """Checks for unknown keys before a model's own `__init__`, which validates by the original rules."""
     model = node["cls"]
-    probe = _validator(
+    probe = _rewritten(
         model.__pydantic_core_schema__,
-        lambda part: _closed(part | {"custom_init": False} if part["type"] == "model" else part),
+        lambda part: _forbid_extra(part | {"custom_init": False} if part["type"] == "model" else part),
     )
-    taken = [(name,) for name in inspect.signature(model.__init__).parameters]
+    init_args = [(name,) for name in inspect.signature(model.__init__).parameters]
 
     def check(value: Any, info: Any) -> Any:
         try:
             probe.validate_json(json.dumps(value), context=info.context)
         except ValidationError as error:
-            faults: Any = [f for f in error.errors() if f["type"] in _UNKNOWN_KEY and f["loc"] not in taken]
-            if faults:
-                raise ValidationError.from_exception_data(error.title, faults) from None
-        except Exception:  # a validator may count on what `__init__` does
+            unknown = [each for each in error.errors() if each["type"] in _UNKNOWN_KEY]
+            extra: Any = [each for each in unknown if each["loc"] not in init_args]
+            if extra:
+                raise ValidationError.from_exception_data(error.title, extra) from None
+        except Exception:  # a validator may rely on what `__init__` does
             pass
         return value
 
@@ -68,21 +69,21 @@ def _checked_before_init(node: Any) -> Node:
     return dict(with_info_before_validator_function(check, node, ref=ref))
 
 
-def _is_users(function: Any) -> bool:
-    """Pydantic builds some types, such as paths and URLs, with validator functions of its own."""
+def _is_user_defined(function: Any) -> bool:
+    """Tells a user's validator from those with which pydantic itself builds types such as paths and URLs."""
     module = getattr(getattr(function, "func", function), "__module__", None) or ""
     return module.partition(".")[0] not in ("pydantic", "pathlib", "collections")
 
 
-def _validator(core_schema: Any, change: Callable[[Node], Node]) -> SchemaValidator:
+def _rewritten(core_schema: Any, change: Callable[[Node], Node]) -> SchemaValidator:
     def copy(part: Any) -> Any:
         if type(part) in (list, tuple):
             return type(part)(map(copy, part))
         if type(part) is not dict:
             return part
-        if not isinstance(part.get("type"), str):  # such as fields by their names
+        if not isinstance(part.get("type"), str):  # not a schema, but a mapping such as fields by name
             return {key: copy(value) for key, value in part.items()}
         return change({key: value if key in _NOT_SCHEMAS else copy(value) for key, value in part.items()})
 
-    # Otherwise a nested class would be checked by the unchanged validator that it was defined with.
+    # With prebuilt validators, a nested class would be checked by its original rules.
     return SchemaValidator(copy(core_schema), _use_prebuilt=False)

@@ -1,4 +1,4 @@
-"""Others' JSON schemas, of any draft or of OpenAPI, as plain and self-contained ones of draft 2020-12."""
+"""Normalizes remote JSON schemas, of any draft or of OpenAPI, into self-contained ones of draft 2020-12."""
 
 import contextlib
 import re
@@ -6,26 +6,25 @@ from typing import Any, Literal, NamedTuple
 
 from .conform import Schema
 from .discriminators import Discriminators, tag_of
-from .keywords import OF_LIST, OF_NAMED, OF_ONE, OF_THE_SAME_VALUE, has_flag, mended
-from .merging import both, or_null, satisfiable
-from .references import References
-from .references import Unusable as Unusable
+from .keywords import IN_PLACE, OF_LIST, OF_NAMED, OF_ONE, has_flag, normalize_keywords
+from .merging import make_satisfiable, merge, or_null
+from .references import References, Unusable
 
-_MOST_INLINED = 1_000
-_MOST_PARTS = 10_000
+_MAX_INLINED = 1_000
+_MAX_PARTS = 10_000
 _MAX_DEPTH = 64
-_CHOICES = ("oneOf", "anyOf")
+_UNIONS = ("oneOf", "anyOf")
 
 _Layout = Literal["inlined", "defined", "cut"]
 
 
 class _TooLarge(Unusable):
     def __init__(self) -> None:
-        super().__init__(f"its schema has over {_MOST_PARTS:,} parts, or nests over {_MAX_DEPTH} deep")
+        super().__init__(f"its schema has over {_MAX_PARTS:,} parts, or nests over {_MAX_DEPTH} deep")
 
 
-class Schemas:
-    """Those of one document, which is the `root` of their references."""
+class Normalizer:
+    """Normalizes the schemas of one document, against whose `root` their references resolve."""
 
     def __init__(self, root: Any, *, without_read_only: bool = False) -> None:
         self.references = References(root)
@@ -33,135 +32,131 @@ class Schemas:
         self.without_read_only = without_read_only
 
     def simplified(self, schema: Schema) -> Schema:
-        """References are inlined. Those that recur, or all if there are too many, go to `$defs`.
+        """Inlines references. Recursive ones, or all if the result is too large, go to `$defs`.
 
-        If there are too many even for that, only the nearest are kept, and the others take any value.
+        If even that is too large, only the nearest definitions are kept, and the others accept any value.
         """
         for layout in ("inlined", "defined"):
             with contextlib.suppress(_TooLarge):
-                return _Simplifier(self, layout).whole(schema)
-        return _Simplifier(self, "cut").whole(schema)
+                return _Simplifier(self, layout).simplify(schema)
+        return _Simplifier(self, "cut").simplify(schema)
 
 
 def simplified(schema: Schema, root: Any) -> Schema:
-    """The schema of a tool's parameters, for which some servers give only the properties."""
+    """Normalizes the schema of a tool's parameters, for which some servers give only the properties."""
     is_bare = all(isinstance(each, dict) and isinstance(each.get("type"), str) for each in schema.values())
     if schema and is_bare and not schema.keys() & (OF_ONE | OF_NAMED):
         schema = {"properties": schema}
-    return Schemas(root).simplified(schema)
+    return Normalizer(root).simplified(schema)
 
 
-class _Place(NamedTuple):
+class _Scope(NamedTuple):
     depth: int = 0
     within: tuple[int, ...] = ()
-    """The `id` of each target that is being inlined."""
+    """The `id` of each `$ref` target that is being inlined."""
     chain: tuple[int, ...] = ()
-    """Those of them that describe this same value."""
+    """The targets in `within` that describe the current value, and not a value that contains it."""
     is_base: bool = False
-    """The schema is being extended."""
+    """Whether another schema extends this one through `allOf`."""
     tag: str | None = None
-    """The property by which a discriminator has picked this form."""
+    """The discriminator property that selected this variant."""
 
-    def inside(self) -> "_Place":
-        return _Place(self.depth + 1, self.within)
+    def child(self) -> "_Scope":
+        return _Scope(self.depth + 1, self.within)
 
-    def beside(self, **changes: Any) -> "_Place":
+    def in_place(self, **changes: Any) -> "_Scope":
         return self._replace(depth=self.depth + 1, **changes)
 
-    def at(self, target: Any) -> "_Place":
+    def inlining(self, target: Any) -> "_Scope":
         return self._replace(within=(*self.within, id(target)), chain=(*self.chain, id(target)))
 
 
 class _Simplifier:
-    def __init__(self, schemas: Schemas, layout: _Layout) -> None:
-        self._schemas = schemas
+    def __init__(self, normalizer: Normalizer, layout: _Layout) -> None:
+        self._normalizer = normalizer
         self._layout = layout
-        self._room = _MOST_INLINED if layout == "inlined" else _MOST_PARTS
+        self._budget = _MAX_INLINED if layout == "inlined" else _MAX_PARTS
         self._names: dict[int, str] = {}
         self._defined: list[Any] = []
 
-    def whole(self, schema: Schema) -> Schema:
-        whole, definitions = self._part(schema, _Place()), {}
+    def simplify(self, schema: Schema) -> Schema:
+        root, definitions = self._subschema(schema, _Scope()), {}
         if self._layout == "cut":
-            self._room = _MOST_INLINED
-        for target in self._defined:  # which grows meanwhile
+            self._budget = _MAX_INLINED
+        for target in self._defined:  # the list grows during the loop
             try:
-                definitions[self._names[id(target)]] = self._part(target, _Place().at(target))
+                definitions[self._names[id(target)]] = self._subschema(target, _Scope().inlining(target))
             except _TooLarge:
                 if self._layout != "cut":
                     raise
                 definitions[self._names[id(target)]] = {}
-        whole = whole if isinstance(whole, dict) else {}
-        whole = whole | {"$defs": definitions} if definitions else whole
-        return satisfiable(whole, without_read_only=self._schemas.without_read_only)
+        root = root if isinstance(root, dict) else {}
+        root = root | {"$defs": definitions} if definitions else root
+        return make_satisfiable(root, without_read_only=self._normalizer.without_read_only)
 
-    def _part(self, schema: Any, place: _Place) -> Any:
-        self._room -= 1
-        if self._room < 0 or place.depth > _MAX_DEPTH:
+    def _subschema(self, schema: Any, scope: _Scope) -> Any:
+        self._budget -= 1
+        if self._budget < 0 or scope.depth > _MAX_DEPTH:
             raise _TooLarge
         if isinstance(schema, bool):
             return schema
-        schema, tag = self._with_forms(schema if isinstance(schema, dict) else {"type": schema}, place)
-        part = mended(schema)
-        if _has_unlisted_properties(schema, place):
-            part.setdefault("additionalProperties", True)
-        is_extension = ("properties" in part) + sum(map(_has_fields, part.get("allOf", ()))) > 1
-        of_bases = place.beside(is_base=place.is_base or is_extension)
-        of_forms = place.beside(is_base=False, tag=tag or place.tag)
-        for key, value in part.items():
-            there = of_bases if key == "allOf" else of_forms if key in OF_THE_SAME_VALUE else place.inside()
+        schema, tag = self._with_variants(schema if isinstance(schema, dict) else {"type": schema}, scope)
+        result = normalize_keywords(schema)
+        if _has_unlisted_properties(schema, scope):
+            result.setdefault("additionalProperties", True)
+        is_extension = ("properties" in result) + sum(map(_has_fields, result.get("allOf", ()))) > 1
+        base_scope = scope.in_place(is_base=scope.is_base or is_extension)
+        variant_scope = scope.in_place(is_base=False, tag=tag or scope.tag)
+        for key, value in result.items():
+            inner = base_scope if key == "allOf" else variant_scope if key in IN_PLACE else scope.child()
             if key in OF_LIST:
-                part[key] = [self._part(each, there) for each in value]
+                result[key] = [self._subschema(each, inner) for each in value]
             elif key in OF_ONE:
-                part[key] = self._part(value, there)
+                result[key] = self._subschema(value, inner)
             elif key in OF_NAMED:
-                part[key] = {name: self._field(each, there) for name, each in value.items()}
-        others = part.pop("allOf", [])
+                result[key] = {name: self._property(each, inner) for name, each in value.items()}
+        others = result.pop("allOf", [])
         if "$ref" in schema:
-            others.append(self._referred(schema["$ref"], place))
+            others.append(self._resolve(schema["$ref"], scope))
         for other in others:
-            part = both(part, other)
+            result = merge(result, other)
         is_nullable = has_flag(schema, "nullable") or has_flag(schema, "x-nullable")
-        return or_null(part) if is_nullable and part else part
+        return or_null(result) if is_nullable and result else result
 
-    def _field(self, schema: Any, place: _Place) -> Any:
-        if self._schemas.without_read_only and has_flag(schema, "readOnly"):
-            return {"readOnly": True}  # what it holds takes no room, and cannot be at fault
-        return self._part(schema, place)
+    def _property(self, schema: Any, scope: _Scope) -> Any:
+        if self._normalizer.without_read_only and has_flag(schema, "readOnly"):
+            return {"readOnly": True}  # its content is never sent, so its size and errors do not count
+        return self._subschema(schema, scope)
 
-    def _referred(self, reference: Any, place: _Place) -> Any:
-        target = self._schemas.references.target(reference)
-        if place.chain.count(id(target)) > 1:
+    def _resolve(self, reference: Any, scope: _Scope) -> Any:
+        target = self._normalizer.references.resolve(reference)
+        if scope.chain.count(id(target)) > 1:
             return True  # it extends itself, which adds nothing
-        is_recurring = id(target) in place.within and id(target) not in place.chain
-        is_wanted_here = place.depth <= 1 or place.chain or place.is_base or place.tag
+        is_recurring = id(target) in scope.within and id(target) not in scope.chain
+        is_wanted_here = scope.depth <= 1 or scope.chain or scope.is_base or scope.tag
         if (self._layout == "inlined" or is_wanted_here) and not is_recurring:
-            return self._part(target, place.beside().at(target))
+            return self._subschema(target, scope.in_place().inlining(target))
         if id(target) not in self._names:
             self._defined.append(target)
             stem = re.sub(r"\W", "", reference.rpartition("/")[2], flags=re.ASCII)
             self._names[id(target)] = f"{stem}_{len(self._defined)}"
         return {"$ref": f"#/$defs/{self._names[id(target)]}"}
 
-    def _with_forms(self, schema: Schema, place: _Place) -> tuple[Schema, str | None]:
-        """The schema with the choice that its discriminator stands for, and the property that decides it."""
-        tag, references = tag_of(schema), self._schemas.references
-        lists = [schema[key] for key in _CHOICES if key in schema]
+    def _with_variants(self, schema: Schema, scope: _Scope) -> tuple[Schema, str | None]:
+        """Returns the schema with its discriminator expanded into variants, and that property's name."""
+        tag, references = tag_of(schema), self._normalizer.references
+        lists = [schema[key] for key in _UNIONS if key in schema]
         if not all(isinstance(each, list) for each in lists):
             return schema, None
-        forms = [form for each in lists for form in each]
-        targets = (
-            references.find(form["$ref"]) for form in forms if isinstance(form, dict) and "$ref" in form
-        )
-        if any(id(target) in place.chain for target in targets):  # a base that lists the subtype at hand
-            return {
-                key: value for key, value in schema.items() if key not in (*_CHOICES, "discriminator")
-            }, None
-        if tag and forms:
-            return self._schemas.discriminators.among_forms(schema, tag), tag
-        if tag and tag != place.tag and not place.is_base and self._layout != "cut":
-            choice = self._schemas.discriminators.among_subtypes(schema, tag)
-            return (choice, tag) if choice else (schema, None)
+        variants = [variant for each in lists for variant in each]
+        refs = [variant["$ref"] for variant in variants if isinstance(variant, dict) and "$ref" in variant]
+        if any(id(references.find(ref)) in scope.chain for ref in refs):  # a base that lists this subtype
+            return {k: v for k, v in schema.items() if k not in (*_UNIONS, "discriminator")}, None
+        if tag and variants:
+            return self._normalizer.discriminators.pin_variants(schema, tag), tag
+        if tag and tag != scope.tag and not scope.is_base and self._layout != "cut":
+            union = self._normalizer.discriminators.union_of_subtypes(schema, tag)
+            return (union, tag) if union else (schema, None)
         return schema, None
 
 
@@ -169,26 +164,28 @@ def _has_fields(schema: Any) -> bool:
     return isinstance(schema, dict) and bool(schema.keys() & {"$ref", "properties"})
 
 
-def _has_unlisted_properties(schema: Schema, place: _Place) -> bool:
-    """Whether it says so with a keyword that is not kept, as a base type does that has subtypes."""
-    is_base = tag_of(schema) not in (None, place.tag) and not schema.keys() & _CHOICES
+def _has_unlisted_properties(schema: Schema, scope: _Scope) -> bool:
+    """Returns whether a dropped keyword allows other properties, as a base type's discriminator does."""
+    is_base = tag_of(schema) not in (None, scope.tag) and not schema.keys() & _UNIONS
     is_open = schema.get("unevaluatedProperties", False) is not False
     return is_base or is_open or schema.get("x-kubernetes-preserve-unknown-fields") is True
 
 
 def as_parameters(schema: Schema) -> Schema:
-    """An object with no choice of forms at its root, which some providers refuse."""
-    if "object" not in schema.get("type", "object"):  # one name, or a list of them
+    """Returns an object schema without the top-level `allOf`, `anyOf` or `oneOf` that providers refuse."""
+    if "object" not in schema.get("type", "object"):  # `type` is a name or a list of names
         raise Unusable("its parameters are not an object")
     root, properties = dict(schema), {}
-    for form in (form for key in ("allOf", "anyOf", "oneOf") for form in root.pop(key, ())):
-        for name, shape in form.get("properties", {}).items() if isinstance(form, dict) else ():
-            if shape not in properties.setdefault(name, []):
-                properties[name].append(shape)
-    lifted = {name: forms[0] if len(forms) == 1 else {"anyOf": forms} for name, forms in properties.items()}
-    shapes = {
-        name: {} if shape is True else shape for name, shape in (lifted | root.get("properties", {})).items()
+    for variant in (variant for key in ("allOf", "anyOf", "oneOf") for variant in root.pop(key, ())):
+        for name, prop in variant.get("properties", {}).items() if isinstance(variant, dict) else ():
+            if prop not in properties.setdefault(name, []):
+                properties[name].append(prop)
+    lifted = {
+        name: variants[0] if len(variants) == 1 else {"anyOf": variants}
+        for name, variants in properties.items()
     }
+    declared = lifted | root.get("properties", {})
+    props = {name: {} if prop is True else prop for name, prop in declared.items()}
     if root.get("additionalProperties", False) is False and "patternProperties" not in root:
-        shapes |= {name: {} for name in root.get("required", ()) if name not in shapes}
-    return root | {"type": "object", "properties": {n: s for n, s in shapes.items() if s is not False}}
+        props |= {name: {} for name in root.get("required", ()) if name not in props}
+    return root | {"type": "object", "properties": {n: s for n, s in props.items() if s is not False}}

@@ -1,4 +1,4 @@
-"""Follows a `$ref` within one document."""
+"""Resolves `$ref` within one document."""
 
 import contextlib
 import functools
@@ -10,10 +10,10 @@ from .conform import Schema
 
 
 class Unusable(Exception):
-    """Says why something cannot be a tool."""
+    """A schema, operation or document cannot be made into a tool. The message gives the reason."""
 
 
-def pointed_at(reference: Any, root: Any) -> Any:
+def resolve_pointer(reference: Any, root: Any) -> Any:
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         raise Unusable(
             f"it refers to {reference!r:.120}, outside the document, which is never fetched. "
@@ -32,43 +32,45 @@ class References:
     def __init__(self, root: Any) -> None:
         self._root = root
 
-    def target(self, reference: Any) -> Any:
+    def resolve(self, reference: Any) -> Any:
         try:
-            return pointed_at(reference, self._root)
+            return resolve_pointer(reference, self._root)
         except Unusable:
-            found = self._elsewhere.get(str(reference), [])
+            found = self._fallback_targets.get(str(reference), [])
             if not found or any(each != found[0] for each in found):
                 raise
             return found[0]
 
     def find(self, reference: Any) -> Any:
-        """None if there is no such target."""
+        """Returns the target of a reference, or None if there is none."""
         with contextlib.suppress(Unusable):
-            return self.target(reference)
+            return self.resolve(reference)
 
-    def lineage(self, schema: Any) -> Iterator[Schema]:
-        """The schema, and all that it refers to or extends."""
-        unseen, seen = [schema], set()
-        for each in unseen:  # which grows meanwhile
+    def with_bases(self, schema: Any) -> Iterator[Schema]:
+        """Yields the schema, and every schema that it reaches through `$ref` or `allOf`."""
+        queue, seen = [schema], set()
+        for each in queue:  # the queue grows during the loop
             if isinstance(each, dict) and id(each) not in seen:
                 seen.add(id(each))
                 yield each
-                unseen += [self.find(each["$ref"])] if "$ref" in each else []
-                unseen += each["allOf"] if isinstance(each.get("allOf"), list) else []
+                if "$ref" in each:
+                    queue.append(self.find(each["$ref"]))
+                if isinstance(each.get("allOf"), list):
+                    queue += each["allOf"]
 
     @functools.cached_property
-    def _elsewhere(self) -> dict[str, list[Any]]:
-        """Targets by ID, by anchor, and in the `$defs` of a schema that was pasted into a larger one."""
+    def _fallback_targets(self) -> dict[str, list[Any]]:
+        """Indexes targets by `$id`, by `$anchor`, and by the `$defs` of a schema pasted into a larger one."""
         found: dict[str, list[Any]] = {}
-        unseen = [self._root]
-        for node in unseen:  # which grows meanwhile
+        queue = [self._root]
+        for node in queue:  # the queue grows during the loop
             if isinstance(node, list):
-                unseen += node
+                queue += node
             elif isinstance(node, dict):
-                unseen += node.values()
-                for key, lead in (("$id", ""), ("$anchor", "#")):
+                queue += node.values()
+                for key, prefix in (("$id", ""), ("$anchor", "#")):
                     if isinstance(node.get(key), str):
-                        found.setdefault(lead + node[key], []).append(node)
+                        found.setdefault(prefix + node[key], []).append(node)
                 for key in ("$defs", "definitions"):
                     for name, each in node[key].items() if isinstance(node.get(key), dict) else ():
                         found.setdefault(f"#/{key}/{name}", []).append(each)

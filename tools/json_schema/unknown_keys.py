@@ -1,70 +1,69 @@
-"""Finds the keys, at any depth of some arguments, that a remote tool's schema does not know.
+"""Finds the keys, at any depth of a call's arguments, that a remote tool's schema does not declare.
 
-JSON Schema allows such keys unless it says otherwise, but most servers drop them in silence, and then act
-on what is left. So an object that lists its properties is taken to have no others, unless it says so.
+JSON Schema allows such keys by default, but most servers silently drop them and act on the rest. So an object
+that lists its properties is taken to have no others, unless it explicitly allows them.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
-from .choices import meant
-from .conform import Schema
-from .references import pointed_at
+from .conform import Schema, item_schema
+from .discriminators import matching_variants
+from .references import resolve_pointer
 
 
-def unknown_keys(value: Any, schemas: list[Any], root: Schema, place: str) -> Iterator[str]:
-    """Yields a fault for each. `schemas` are all that may govern the value, which is at `place`."""
+def unknown_keys(value: Any, schemas: list[Any], root: Schema, path: str) -> Iterator[str]:
+    """Yields an error for each unknown key in the value at `path`, to which any of `schemas` may apply."""
     if not isinstance(value, dict | list):
         return
-    forms = _forms(schemas, root, value)
+    applicable = _applicable(schemas, root, value)
     if isinstance(value, list):
         for index, item in enumerate(value):
-            inner = [_item_of(form, index) for form in forms if _may_be(form, "array")]
-            yield from unknown_keys(item, inner, root, f"{place}.{index}")
+            inner = [item_schema(schema, index) for schema in applicable if _may_be(schema, "array")]
+            yield from unknown_keys(item, inner, root, f"{path}.{index}")
         return
-    forms = [form for form in forms if _may_be(form, "object")]
-    listed = [name for form in forms for name in form.get("properties", ())]
-    known = dict.fromkeys([*listed, *(name for form in forms for name in form.get("required", ()))])
-    is_closed = listed and not any(map(_welcomes_others, forms))
+    applicable = [schema for schema in applicable if _may_be(schema, "object")]
+    listed = [name for schema in applicable for name in schema.get("properties", ())]
+    known = dict.fromkeys([*listed, *(name for schema in applicable for name in schema.get("required", ()))])
+    is_closed = listed and not any(map(_allows_others, applicable))
     for name, item in value.items():
         if is_closed and name not in known:
-            yield f"{place:.200}.{name:.200}: There is no such field (expected only {', '.join(known):.400})"
+            yield f"{path:.200}.{name:.200}: There is no such field (expected only {', '.join(known):.400})"
         else:
-            inner = [form.get("properties", {}).get(name, form.get("additionalProperties")) for form in forms]
-            yield from unknown_keys(item, inner, root, f"{place}.{name}")
+            inner = [
+                schema.get("properties", {}).get(name, schema.get("additionalProperties"))
+                for schema in applicable
+            ]
+            yield from unknown_keys(item, inner, root, f"{path}.{name}")
 
 
-def _forms(schemas: list[Any], root: Schema, value: Any) -> list[Schema]:
-    """The schemas, and all that they refer to, combine or choose between."""
+def _applicable(schemas: list[Any], root: Schema, value: Any) -> list[Schema]:
+    """Returns the schemas, and every subschema of theirs that applies to the same value."""
     found: dict[int, Schema] = {}
-    unseen = list(schemas)
-    for form in unseen:  # which grows meanwhile
-        if not isinstance(form, dict) or id(form) in found:
+    queue = list(schemas)
+    for schema in queue:  # the queue grows during the loop
+        if not isinstance(schema, dict) or id(schema) in found:
             continue
-        found[id(form)] = form
-        unseen += [pointed_at(form["$ref"], root)] if "$ref" in form else []
-        unseen += [*form.get("allOf", ()), *form.get("dependentSchemas", {}).values()]
-        unseen += [form.get(key) for key in ("if", "then", "else")]
-        choices = [*form.get("anyOf", ()), *form.get("oneOf", ())]
-        for choice in meant(choices, value, root) or choices:
-            unseen.append({"additionalProperties": True} if _is_any_object(choice) else choice)
+        found[id(schema)] = schema
+        if "$ref" in schema:
+            queue.append(resolve_pointer(schema["$ref"], root))
+        queue += [*schema.get("allOf", ()), *schema.get("dependentSchemas", {}).values()]
+        queue += [schema.get(key) for key in ("if", "then", "else")]
+        variants = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+        for variant in matching_variants(variants, value, root) or variants:
+            queue.append({"additionalProperties": True} if _is_any_object(variant) else variant)
     return list(found.values())
 
 
-def _is_any_object(form: Any) -> bool:
-    if not isinstance(form, dict):
-        return form is True
-    return _may_be(form, "object") and form.keys() <= {"type", "description", "default", "examples"}
+def _is_any_object(schema: Any) -> bool:
+    if not isinstance(schema, dict):
+        return schema is True
+    return _may_be(schema, "object") and schema.keys() <= {"type", "description", "default", "examples"}
 
 
-def _welcomes_others(form: Schema) -> bool:
-    return form.get("additionalProperties", False) is not False or "patternProperties" in form
+def _allows_others(schema: Schema) -> bool:
+    return schema.get("additionalProperties", False) is not False or "patternProperties" in schema
 
 
-def _may_be(form: Schema, kind: str) -> bool:
-    return kind in form.get("type", kind)  # one name, or a list of them
-
-
-def _item_of(form: Schema, index: int) -> Any:
-    leading = form.get("prefixItems", ())
-    return leading[index] if index < len(leading) else form.get("items")
+def _may_be(schema: Schema, kind: str) -> bool:
+    return kind in schema.get("type", kind)  # `type` is a name or a list of names

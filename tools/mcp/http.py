@@ -1,8 +1,9 @@
-"""An MCP server at a URL, through the SDK's transport, which follows no redirect to another host."""
+"""The Streamable HTTP transport. It wraps the SDK's, which follows no redirect to another host."""
 
 import contextlib
 import json
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from typing import Any
 
 import httpx2
@@ -10,15 +11,23 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from ..remote.credentials import Credentials
 from ..remote.source import CONNECT_TIMEOUT, MAX_RESPONSE, UNPROXIED
-from .messages import Message, answers_among, answers_begun, is_answer, mended, messages_of, unreadable
-from .session import Exchange, exchange
+from .messages import (
+    Message,
+    find_responses,
+    is_response,
+    parse_error,
+    parse_messages,
+    partial_ids,
+    sanitize,
+)
+from .session import Exchange, current_exchange
 
-_EVENTS = "text/event-stream"
-_GOODBYE = 3.0
+_SSE = "text/event-stream"
+_CLOSE_TIMEOUT = 3.0
 
 
 class HttpChannel:
-    """Each has its own HTTP client, so a cookie stays in the session in which it was set."""
+    """The channel of one session. It has its own HTTP client, so cookies stay within the session."""
 
     def __init__(self, url: str, credentials: Credentials) -> None:
         self.has_state = False
@@ -29,7 +38,7 @@ class HttpChannel:
     async def prepare(self) -> None:
         self._headers = await self._credentials.read("headers")
 
-    def trouble(self) -> str | None:
+    def diagnostics(self) -> str | None:
         return None
 
     @contextlib.asynccontextmanager
@@ -37,7 +46,7 @@ class HttpChannel:
         await self.prepare()
         client = httpx2.AsyncClient(
             timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
-            # On a kept connection that the server has just closed, nobody can tell whether a write arrived.
+            # On a reused connection that the server has just closed, nobody can tell if a write arrived.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=0),
             mounts=UNPROXIED,
             event_hooks={"request": [self._on_request], "response": [self._on_response]},
@@ -49,75 +58,67 @@ class HttpChannel:
             yield streams
 
     async def _on_request(self, request: httpx2.Request) -> None:
-        _, seen = await _call_of(request)
+        _, exchange = await _identify(request)
 
         async def trace(event: str, details: Any) -> None:
             if event.endswith("send_request_headers.started"):
-                seen.was_sent |= details["request"].method != b"CONNECT"  # which only opens a proxy's tunnel
+                exchange.was_sent |= details["request"].method != b"CONNECT"  # CONNECT only opens a tunnel
 
         request.headers.update(self._headers | {"Accept-Encoding": "identity"})
         request.extensions["trace"] = trace
         if request.method == "DELETE":  # a session counts against the limit until it has closed
-            request.extensions["timeout"] = httpx2.Timeout(_GOODBYE).as_dict()
-        seen.status, seen.had_session = None, MCP_SESSION_ID in request.headers
+            request.extensions["timeout"] = httpx2.Timeout(_CLOSE_TIMEOUT).as_dict()
+        exchange.status, exchange.had_session = None, MCP_SESSION_ID in request.headers
 
     async def _on_response(self, response: httpx2.Response) -> None:
-        call, seen = await _call_of(response.request)
+        request_id, exchange = await _identify(response.request)
         self.has_state |= MCP_SESSION_ID in response.headers or "Set-Cookie" in response.headers
-        seen.status = response.status_code
+        exchange.status = response.status_code
         if response.headers.get("Content-Encoding", "identity") != "identity":
             raise httpx2.DecodingError("It is compressed, unasked, so its size is unknown")
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        is_events = response.headers.get("Content-Type", "").lower().startswith(_EVENTS)
-        if is_events or call is not None:
-            response.stream = _Mended(
-                response.stream, call, seen, self._credentials.hide, is_events=is_events
-            )
-            response.headers["Content-Type"] = _EVENTS if is_events else "application/json"
+        is_sse = response.headers.get("Content-Type", "").lower().startswith(_SSE)
+        if is_sse or request_id is not None:
+            hide = self._credentials.hide
+            response.stream = _SanitizedBody(response.stream, request_id, exchange, hide, is_sse)
+            response.headers["Content-Type"] = _SSE if is_sse else "application/json"
 
 
-async def _call_of(request: httpx2.Request) -> tuple[int | None, Exchange]:
-    """Within a call, the SDK also resumes streams and answers pings. Those may fail after it was made."""
+async def _identify(request: httpx2.Request) -> tuple[int | None, Exchange]:
+    """Returns a request's ID and exchange. Resumed streams and ping replies get a throwaway exchange.
+
+    The SDK sends those within a call, and their failure must not look as if the call was never made.
+    """
     sent = json.loads(await request.aread()) if request.method == "POST" else {}
     if sent.keys() >= {"id", "method"}:
-        return sent["id"], exchange.get(Exchange())
+        return sent["id"], current_exchange.get(Exchange())
     return None, Exchange()
 
 
-class _Mended(httpx2.AsyncByteStream):
-    """A body of a bounded size, written anew with only the messages in it."""
+@dataclass(eq=False, repr=False)
+class _SanitizedBody(httpx2.AsyncByteStream):
+    """A response body, limited in size and rewritten to hold only well-formed messages."""
 
-    def __init__(
-        self,
-        stream: httpx2.AsyncByteStream,
-        call: int | None,
-        seen: Exchange,
-        hide: Callable[[Any], Any],
-        *,
-        is_events: bool,
-    ) -> None:
-        self._stream = stream
-        self._call = call
-        self._seen = seen
-        self._hide = hide
-        self._is_events = is_events
+    _stream: httpx2.AsyncByteStream
+    _request_id: int | None
+    _exchange: Exchange
+    _hide: Callable[[Any], Any]
+    _is_sse: bool
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        if not self._is_events:
+        if not self._is_sse:
             text = b"".join([chunk async for chunk in self._bounded()]).decode("utf-8-sig", "replace")
-            for answer in [each for each in self._messages(text) if is_answer(each)][:1]:
-                yield json.dumps(answer).encode()
+            if first := next(filter(is_response, self._messages(text)), None):
+                yield json.dumps(first).encode()
             return
-        request = httpx2.Request("GET", "/")
-        body = httpx2.Response(
-            200, headers={"Content-Type": _EVENTS}, content=self._bounded(), request=request
-        )
+        request, headers = httpx2.Request("GET", "/"), {"Content-Type": _SSE}
+        body = httpx2.Response(200, headers=headers, content=self._bounded(), request=request)
         async for event in httpx2.EventSource(body, max_event_size=None):
-            marks = (f"id: {event.id}\n" if event.id else "") + (
-                f"retry: {event.retry}\n" if event.retry else ""
-            )
+            fields = f"id: {event.id}\n" if event.id else ""
+            if event.retry:
+                fields += f"retry: {event.retry}\n"
             for data in [json.dumps(each) for each in self._messages(event.data)] or [""]:
-                yield f"{marks}data: {data}\n\n".encode()
+                yield f"{fields}data: {data}\n\n".encode()
 
     async def aclose(self) -> None:
         await self._stream.aclose()
@@ -125,15 +126,17 @@ class _Mended(httpx2.AsyncByteStream):
     async def _bounded(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
-            if (size := size + len(chunk)) > MAX_RESPONSE:
-                self._seen.is_too_large = True
+            size += len(chunk)
+            if size > MAX_RESPONSE:
+                self._exchange.is_too_large = True
                 raise httpx2.ReadError("It is too large")
             yield chunk
         yield b"\n\n"  # some servers do not end their last event
 
     def _messages(self, text: str) -> list[Message]:
-        if (found := messages_of(text)) is None:
-            found = answers_among(text)[0] or [unreadable(call) for call in answers_begun(text)[:1]]
-        if self._call is not None:  # whatever ID it bears, an answer in this body is for this request
-            found = [each | {"id": self._call} if is_answer(each) else each for each in found]
-        return [message for each in found if (message := mended(each, self._hide))]
+        found = parse_messages(text)
+        if found is None:
+            found = find_responses(text)[0] or list(map(parse_error, partial_ids(text)[:1]))
+        if self._request_id is not None:  # a response in this body is for this request, whatever ID it has
+            found = [each | {"id": self._request_id} if is_response(each) else each for each in found]
+        return list(filter(None, (sanitize(each, self._hide) for each in found)))

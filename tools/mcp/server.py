@@ -1,4 +1,4 @@
-"""`McpServer`: the tools of a Model Context Protocol server. The SDK is imported only to talk to one."""
+"""The `McpServer` tool source. The MCP SDK is imported only when a server is contacted."""
 
 import functools
 import os
@@ -12,29 +12,29 @@ from ..connections import Connections
 from ..context import Context
 from ..remote.credentials import Values
 from ..remote.listings import Offer
-from ..remote.source import RemoteTools, is_strings, wait_for
+from ..remote.source import RemoteTools, is_strings
 from .results import result_of
-from .session_pool import Sessions
-from .tool_list import offers_of
+from .session_pool import SessionPool
+from .tool_list import specs_of
 
 if TYPE_CHECKING:
     from .session import McpSession
 
-_MOST_PROCESSES = 32
-_MOST_HTTP_SESSIONS = 256
+_MAX_PROCESSES = 32
+_MAX_HTTP_SESSIONS = 256
 
 
 class McpServer(RemoteTools):
-    """A server that is started with `command` and spoken to over stdio, or one at a `url`.
+    """The tools of a Model Context Protocol server, run from a `command` over stdio or reached at a `url`.
 
     Args:
-        env: Variables for the command, which inherits little else. A value may be a function that gives it.
-        headers: Sent to the URL. A value may be a function, which is asked before each call.
-        trust_hints: Believe the server that a tool only reads, or is idempotent. Otherwise each is a write.
+        env: Variables for the command, which inherits little else. A value may be a function.
+        headers: Sent to the URL. A value may be a function, which is called before each call.
+        trust_hints: Trust `readOnlyHint` and `idempotentHint`. Otherwise every tool counts as a write.
         shared: All users' calls go to one session, so each sees what the others left in it.
-        max_sessions: The most users' sessions in one pool actor: 32 for a command, and 256 for a URL.
+        max_sessions: The limit on sessions in one pool actor: 32 for a command, and 256 for a URL.
         idle_timeout: The seconds without a call after which a user's session is closed.
-        include: Patterns for the names of the tools to take; by default, all.
+        include: Patterns for the names of the tools to include; by default, all.
         exclude: Patterns for those to leave out.
         prefix: Put before each tool's name.
         options: The options of `@tool`, for each pattern or name.
@@ -64,8 +64,8 @@ class McpServer(RemoteTools):
         if url is not None:
             if env or cwd:
                 raise DefinitionError(f"{self}: env and cwd are for a command. A URL takes headers.")
-            for _, value in parse_qsl(self._web_address("url", url).query):
-                self._credentials.keep(value, for_good=True)
+            for _, value in parse_qsl(self._check_url("url", url).query):
+                self._credentials.add_secret(value, permanent=True)
         elif headers:
             raise DefinitionError(f"{self}: headers are for a URL. A command takes env.")
         words = command if isinstance(command, list | tuple) else []
@@ -75,7 +75,7 @@ class McpServer(RemoteTools):
                 f'{self}: command must be a list of words, such as ["uvx", "mcp-server-git"].'
             )
         if max_sessions is None:
-            max_sessions = _MOST_HTTP_SESSIONS if url else _MOST_PROCESSES
+            max_sessions = _MAX_HTTP_SESSIONS if url else _MAX_PROCESSES
         if not isinstance(max_sessions, int) or not is_positive(max_sessions):
             raise DefinitionError(f"{self}: max_sessions must be a whole number from 1 up.")
         if not is_positive(idle_timeout):
@@ -92,7 +92,7 @@ class McpServer(RemoteTools):
     def _identity(self) -> Any:
         return self._command, self._cwd, self._url, self._trusts_hints
 
-    def _offers(self) -> list[Offer]:
+    def _list_tools(self) -> list[Offer]:
         async def fetch() -> tuple[list[Any], str | None]:
             connections = Connections()
             try:
@@ -102,9 +102,11 @@ class McpServer(RemoteTools):
             finally:
                 await connections.close()
 
-        entries, fault = wait_for(fetch())
-        offers = offers_of(entries, self._credentials.hide, trusts_hints=self._trusts_hints)
-        return [*offers, Offer(name="later_pages", fault=self._credentials.hide(fault))] if fault else offers
+        entries, problem = self._run_blocking(fetch())
+        specs = specs_of(entries, self._credentials.hide, trusts_hints=self._trusts_hints)
+        if problem:
+            specs.append(Offer(name="later_pages", fault=self._credentials.hide(problem)))
+        return specs
 
     def _connect(self, connections: Connections) -> "McpSession":
         from .http import HttpChannel
@@ -117,34 +119,35 @@ class McpServer(RemoteTools):
             channel = StdioChannel(str(self), self._command, self._cwd, self._credentials)
         return McpSession(str(self), channel, connections)
 
-    def _sessions(self, connections: Connections) -> Sessions:
+    def _sessions(self, connections: Connections) -> SessionPool:
         if self not in connections.by_source:
-            connections.by_source[self] = Sessions(
+            connections.by_source[self] = SessionPool(
                 str(self),
                 functools.partial(self._connect, connections),
                 connections,
-                shared=self._is_shared,
+                is_shared=self._is_shared,
                 limit=self._max_sessions,
                 idle_timeout=self._idle_timeout,
             )
         return connections.by_source[self]
 
-    async def _call(self, offer: Offer, arguments: dict[str, Any], context: Context) -> Any:
+    async def _call(self, spec: Offer, arguments: dict[str, Any], context: Context) -> Any:
         from .session import SESSION_LOST
 
         async def report(progress: float, total: float | None, message: str | None) -> None:
             context.progress(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
 
-        async def make(link: "McpSession") -> dict[str, Any]:
-            return await link.call(offer.target["tool"], arguments, report, as_task="as_task" in offer.target)
+        async def send(session: "McpSession") -> dict[str, Any]:
+            target = spec.target
+            return await session.call(target["tool"], arguments, report, as_task="as_task" in target)
 
-        arguments = {offer.target["names"].get(name, name): value for name, value in arguments.items()}
+        arguments = {spec.target["names"].get(name, name): value for name, value in arguments.items()}
         sessions = self._sessions(context._connections)
         try:
-            answer = await sessions.call(context, make)
+            result = await sessions.call(context, send)
         except ToolError as error:
             if error.code != SESSION_LOST:
                 raise
             context.progress(f"{self} has forgotten the session, so a new one is opened")
-            answer = await sessions.call(context, make)
-        return await result_of(offer.name, answer, functools.partial(self._save, context))
+            result = await sessions.call(context, send)
+        return await result_of(spec.name, result, functools.partial(self._save, context))

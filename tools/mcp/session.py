@@ -1,4 +1,4 @@
-"""One session with an MCP server, and what can be known of a call that fails in it."""
+"""One session with an MCP server. It works out whether a call that failed may have taken effect."""
 
 import asyncio
 import contextlib
@@ -7,18 +7,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+import mcp_types
 from mcp import Client, MCPError
 from mcp.shared.dispatcher import ProgressFnT
 from mcp.shared.exceptions import ConnectionClosedError
-from mcp_types import (
-    CONNECTION_CLOSED,
-    INTERNAL_ERROR,
-    INVALID_REQUEST,
-    PARSE_ERROR,
-    REQUEST_TIMEOUT,
-    Request,
-    Result,
-)
+from mcp_types import CONNECTION_CLOSED, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, REQUEST_TIMEOUT
 
 from ...errors import ToolError
 from ..connections import Connections
@@ -27,15 +20,15 @@ from ..remote.source import CONNECT_TIMEOUT, Unanswered, leaves_doubt, never_sen
 from ..results import to_text
 
 SESSION_LOST = "session_lost"
-_MOST_TOOLS = 5000
-_MOST_EMPTY_PAGES = 20
-# The SDK gives these codes to an answer that it could not read, too.
-_UNREAD = (CONNECTION_CLOSED, INVALID_REQUEST, PARSE_ERROR, REQUEST_TIMEOUT)
+_MAX_TOOLS = 5000
+_MAX_EMPTY_PAGES = 20
+# The SDK also gives these codes to a response that it could not read.
+_UNREADABLE = (CONNECTION_CLOSED, INVALID_REQUEST, PARSE_ERROR, REQUEST_TIMEOUT)
 
 
 @dataclass
 class Exchange:
-    """What the channel saw of one request."""
+    """What the transport observed of one request and its response."""
 
     was_sent: bool = False
     status: int | None = None
@@ -44,46 +37,44 @@ class Exchange:
     tool: str | None = None
     as_task: bool = False
     result: dict[str, Any] = field(default_factory=dict)
-    """As the server wrote it."""
+    """The result exactly as the server sent it."""
 
 
 # The SDK sends each request in its caller's context.
-exchange: ContextVar[Exchange] = ContextVar("exchange")
+current_exchange: ContextVar[Exchange] = ContextVar("exchange")
 
 
 class Channel(Protocol):
+    """The connection beneath a session: `StdioChannel` or `HttpChannel`."""
+
     has_state: bool
-    """Whether the server can tell this session's calls from others', and so keep something for them."""
+    """Whether the server can tell this session's calls from others', and so keep state for it."""
 
     def open(self, on_end: Callable[[], None]) -> contextlib.AbstractAsyncContextManager[Any]:
-        """A transport for the SDK. It calls `on_end` once the server is gone."""
+        """Returns a transport for the SDK, which calls `on_end` once the server is gone."""
         ...
 
     async def prepare(self) -> None:
-        """Before each request."""
+        """Refreshes the credentials before each request."""
 
-    def trouble(self) -> str | None:
-        """What it knows of why the server does not answer."""
+    def diagnostics(self) -> str | None:
+        """Returns any clue to why the server does not respond, such as its last lines of stderr."""
 
 
 class McpSession:
-    """A session is never mended. Once spent, it takes no new call, and closes after its last."""
+    """A session that never reconnects. Once retired, it takes no new call, and closes after its last."""
 
     def __init__(self, source: str, channel: Channel, connections: Connections) -> None:
-        self.is_spent = False
+        self.is_retired = False
         self.has_opened = False
         self._source = source
-        self._channel = channel
-        self._users = 0
+        self.channel = channel
+        self._in_flight = 0
         self._opened: asyncio.Future[Client | BaseException] = asyncio.get_running_loop().create_future()
-        self.lifetime = connections.hold(self._live())
-
-    @property
-    def has_state(self) -> bool:
-        return self._channel.has_state
+        self.lifetime = connections.hold(self._run())
 
     async def list_tools(self) -> tuple[list[Any], str | None]:
-        """Returns the entries as the server wrote them, and why there may be more."""
+        """Returns the raw entries of `tools/list`, and the reason if the list may be incomplete."""
         tools: list[Any] = []
         try:
             async with self._use() as client, asyncio.timeout(CONNECT_TIMEOUT):
@@ -96,26 +87,27 @@ class McpSession:
         params: dict[str, Any] = {}
         cursors, empty_pages = set(), 0
         while True:
-            exchange.set(seen := Exchange())
+            exchange = _begin_exchange()
             try:
-                await client.session.send_request(
-                    Request[Any, str](method="tools/list", params=params), Result
-                )
-                page = seen.result.get("tools", seen.result.get("content"))
-                if not isinstance(page := [] if page is None and tools else page, list):
+                await _send(client, "tools/list", params)
+                page = exchange.result.get("tools", exchange.result.get("content"))
+                if page is None and tools:
+                    page = []
+                if not isinstance(page, list):
                     raise MCPError(code=PARSE_ERROR, message="No list")
             except MCPError as error:
-                # A server that is down has not lost its other tools.
-                if not tools or isinstance(error, ConnectionClosedError) or (seen.status or 200) >= 300:
+                # An outage must not pass for a shorter list of tools.
+                if not tools or isinstance(error, ConnectionClosedError) or (exchange.status or 200) >= 300:
                     raise
                 return f"the list broke off after {len(tools):,} tools: {self._reason(error):.200}"
             tools += page
-            empty_pages += not page
-            if len(tools) > _MOST_TOOLS:
-                raise ToolError(f"it lists over {_MOST_TOOLS:,}")
-            if not (cursor := seen.result.get("nextCursor")):
+            empty_pages += 0 if page else 1
+            if len(tools) > _MAX_TOOLS:
+                raise ToolError(f"it lists over {_MAX_TOOLS:,}")
+            cursor = exchange.result.get("nextCursor")
+            if not cursor:
                 return None
-            if repr(cursor) in cursors or empty_pages > _MOST_EMPTY_PAGES:
+            if repr(cursor) in cursors or empty_pages > _MAX_EMPTY_PAGES:
                 return "the server's pages never end"
             cursors.add(repr(cursor))
             params = {"cursor": cursor}
@@ -123,94 +115,93 @@ class McpSession:
     async def call(
         self, name: str, arguments: dict[str, Any], report: ProgressFnT, *, as_task: bool
     ) -> dict[str, Any]:
-        """Returns the result as the server wrote it."""
-        exchange.set(seen := Exchange(tool=name, as_task=as_task))
+        """Calls a tool, and returns the result exactly as the server sent it."""
+        exchange = _begin_exchange(tool=name, as_task=as_task)
         try:
             async with self._use() as client:
                 await client.call_tool(name, arguments, progress_callback=report)
-                if as_task and isinstance(task := seen.result.get("task"), dict):
-                    return await self._result_of(client, task.get("taskId"))
-                return seen.result
+                task = exchange.result.get("task")
+                if as_task and isinstance(task, dict):
+                    return await self._task_result(client, task.get("taskId"))
+                return exchange.result
         except asyncio.CancelledError:
-            if seen.was_sent:
+            if exchange.was_sent:
                 raise
             raise never_sent(self._source, "the call was stopped before the server was ready") from None
         except (ToolError, Unanswered):
             raise
         except Exception as error:
-            raise self._verdict(error, seen) from None
+            raise self._classify(error, exchange) from None
 
-    async def _result_of(self, client: Client, task: Any) -> dict[str, Any]:
-        """The server answers once the task has ended. It has begun, so no failure here means "not made"."""
-        exchange.set(seen := Exchange())
+    async def _task_result(self, client: Client, task: Any) -> dict[str, Any]:
+        """Waits for an MCP task's result. The task has started, so no failure here means "never sent"."""
+        exchange = _begin_exchange()
         try:
-            await client.session.send_request(
-                Request[Any, str](method="tasks/result", params={"taskId": task}), Result
-            )
+            await _send(client, "tasks/result", {"taskId": task})
         except MCPError as error:
-            raise (
-                too_large(self._source)
-                if seen.is_too_large
-                else unanswered(self._source, self._reason(error))
-            ) from None
-        return seen.result
+            if exchange.is_too_large:
+                raise too_large(self._source) from None
+            raise unanswered(self._source, self._reason(error)) from None
+        return exchange.result
 
     @contextlib.asynccontextmanager
     async def _use(self) -> AsyncIterator[Client]:
-        self._users += 1
+        self._in_flight += 1
         try:
             client = await asyncio.shield(self._opened)
             if not isinstance(client, Client):
                 raise client
-            await self._channel.prepare()
+            await self.channel.prepare()
             try:
                 with unlogged_urls():
                     yield client
             except (asyncio.CancelledError, ConnectionClosedError):
-                self.is_spent = True  # a server that is stuck in one call may answer no other
+                self.is_retired = True  # a server that is stuck in one call may answer no other
                 raise
         finally:
-            self._users -= 1
+            self._in_flight -= 1
             self._close_if_done()
 
-    async def _live(self) -> None:
-        """One task enters and leaves the client, as its task groups require."""
-        exchange.set(seen := Exchange())
+    async def _run(self) -> None:
+        """Holds the client open. One task must both enter and leave it, as its task groups require."""
+        exchange = _begin_exchange()
         failure: BaseException = ConnectionError("the connection was closed")
         try:
             with unlogged_urls():
-                transport = self._channel.open(self.close)
-                client = Client(transport, cache=None, validate_tool_results=False, middleware=[_unjudged])
-                async with asyncio.timeout(CONNECT_TIMEOUT) as patience, client:
-                    patience.reschedule(None)
+                transport = self.channel.open(self.close)
+                hooks = [_skip_validation]
+                client = Client(transport, cache=None, validate_tool_results=False, middleware=hooks)
+                async with asyncio.timeout(CONNECT_TIMEOUT) as deadline, client:
+                    deadline.reschedule(None)
                     self.has_opened = True
                     self._opened.set_result(client)
                     await asyncio.Future()
         except Exception as error:
-            failure = ConnectionError(f"it answered {seen.status}") if (seen.status or 0) >= 300 else error
+            status = exchange.status or 0
+            failure = ConnectionError(f"it answered {status}") if status >= 300 else error
             while isinstance(failure, ExceptionGroup):
                 failure = failure.exceptions[0]
         finally:
-            self.is_spent = True
+            self.is_retired = True
             if not self._opened.done():
                 self._opened.set_result(failure)
 
     def close(self) -> None:
-        """Calls that are under way still get their answers."""
-        self.is_spent = True
+        """Retires the session. Calls that are in flight still get their responses."""
+        self.is_retired = True
         self._close_if_done()
 
     def _close_if_done(self) -> None:
-        if self.is_spent and not self._users and not self.lifetime.cancelling():
+        if self.is_retired and not self._in_flight and not self.lifetime.cancelling():
             self.lifetime.cancel()
 
-    def _verdict(self, error: Exception, seen: Exchange) -> ToolError | Unanswered:
-        reason, status = self._reason(error), seen.status or 200
-        if not seen.was_sent:
+    def _classify(self, error: Exception, exchange: Exchange) -> ToolError | Unanswered:
+        reason, status = self._reason(error), exchange.status or 200
+        if not exchange.was_sent:
             return never_sent(self._source, reason)
-        if seen.is_too_large:
+        if exchange.is_too_large:
             return too_large(self._source)
-        if status in (400, 404) and seen.had_session:
+        if status in (400, 404) and exchange.had_session:
             self.close()
             return ToolError(f"{self._source} refused the call: {reason}.", code=SESSION_LOST)
         if 300 <= status < 400:
@@ -219,45 +210,55 @@ class McpSession:
             return unanswered(self._source, f"it failed with status {status} ({reason})")
         if status >= 400:
             return ToolError(f"{self._source} answered {status}: {reason}.")
-        # An internal error is the protocol's own 500.
-        if isinstance(error, MCPError) and error.code not in (*_UNREAD, INTERNAL_ERROR):
+        # INTERNAL_ERROR is JSON-RPC's 500, so it leaves the outcome unknown.
+        if isinstance(error, MCPError) and error.code not in (*_UNREADABLE, INTERNAL_ERROR):
             return ToolError(f"{self._source} answered with an error: {reason}.")
         return unanswered(self._source, reason)
 
     def _reason(self, error: BaseException) -> str:
         if isinstance(error, TimeoutError):
-            said = f"it did not answer within {CONNECT_TIMEOUT:g} s"
+            text = f"it did not answer within {CONNECT_TIMEOUT:g} s"
         elif isinstance(error, MCPError) and error.code == PARSE_ERROR:
-            said = "a message could not be read"  # the SDK's text is that of a validation error
+            text = "a message could not be read"  # the SDK's text is that of a validation error
         elif isinstance(error, MCPError) and error.error.data:
-            said = f"{error.error.message} ({to_text(error.error.data)})"
+            text = f"{error.error.message} ({to_text(error.error.data)})"
         elif isinstance(error, MCPError | OSError | ToolError):
-            said = str(error).rstrip(".")
+            text = str(error).rstrip(".")
         else:  # a validation error quotes a part of its input, which may be a part of a secret
-            said = type(error).__name__
+            text = type(error).__name__
         is_silent = isinstance(error, TimeoutError | ConnectionClosedError)
-        return f"{said} ({trouble})" if is_silent and (trouble := self._channel.trouble()) else said
+        clue = self.channel.diagnostics() if is_silent else None
+        return f"{text} ({clue})" if clue else text
 
 
-async def _unjudged(request: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
-    """The SDK refuses a whole result for one odd block or tool. So it is given a stand-in."""
-    seen = exchange.get(Exchange())
-    if seen.as_task and request.method == "tools/call":
+def _begin_exchange(tool: str | None = None, as_task: bool = False) -> Exchange:
+    exchange = Exchange(tool=tool, as_task=as_task)
+    current_exchange.set(exchange)
+    return exchange
+
+
+async def _send(client: Client, method: str, params: dict[str, Any]) -> None:
+    request = mcp_types.Request[Any, str](method=method, params=params)
+    await client.session.send_request(request, mcp_types.Result)
+
+
+async def _skip_validation(request: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """Saves the raw result and gives the SDK a placeholder, as it would reject all for one invalid part."""
+    exchange = current_exchange.get(Exchange())
+    if exchange.as_task and request.method == "tools/call":
         request = replace(request, params={**request.params, "task": {}})
     result = await send(request)
     if request.method == "initialize":
         about = {"capabilities": {}, "serverInfo": {"name": "", "version": ""}}
         return about | {"protocolVersion": result.get("protocolVersion")}
     if request.method in ("tools/call", "tasks/result") and result.get("resultType") != "input_required":
-        seen.result = result
+        exchange.result = result
         return {"resultType": "complete", "content": [], "isError": result.get("isError") is True}
     if request.method == "tools/list":
-        seen.result, page = (
-            result,
-            {"resultType": "complete", "cacheScope": "private", "ttlMs": 0, "tools": []},
-        )
-        if seen.tool:  # within a call, the SDK looks up which of the arguments belong in headers too
-            called = [t for t in result["tools"] if isinstance(t, dict) and t.get("name") == seen.tool]
+        exchange.result = result
+        page = {"resultType": "complete", "cacheScope": "private", "ttlMs": 0, "tools": []}
+        if exchange.tool:  # within a call, the SDK looks up which of the arguments belong in headers too
+            called = [t for t in result["tools"] if isinstance(t, dict) and t.get("name") == exchange.tool]
             page |= {"tools": called[:1], "nextCursor": result.get("nextCursor")}
         return page
     return result

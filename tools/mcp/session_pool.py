@@ -24,192 +24,187 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Owner = tuple[str, str]
 
-_SOLE: Owner = (LOCAL.tenant, LOCAL.user)
-_RESERVED_FOR = 30.0  # a run that has called so recently is likely to call again, so others wait instead
-_LOOK_EVERY = 0.25
+_SHARED: Owner = (LOCAL.tenant, LOCAL.user)
+_RESERVED_FOR = 30.0  # a session used this recently is likely to be used again, so it is not evicted
+_POLL_INTERVAL = 0.25
 _RUNS_PER_SESSION = 100
-_MOST_BEREFT = 10_000
-_IF_ONLY_ONE = "Each user has a session. If the server can hold only one, give McpServer shared=True."
+_MAX_EVICTED_RUNS = 10_000
+_SHARED_HINT = "Each user has a session. If the server can hold only one, give McpServer shared=True."
 
 
 @dataclass(eq=False)
-class _Session:
-    link: "McpSession"
+class _Entry:
+    session: "McpSession"
     calls: int = 0
     used_at: float = field(default_factory=time.monotonic)
     runs: dict[str, Callable[[], Awaitable[bool]]] = field(default_factory=dict)
-    """The runs that may count on its state, each with a way to ask whether it has ended."""
+    """The runs that may rely on the session's state, each with a function that says if it has ended."""
 
 
-class Sessions:
-    """The sole session of a shared server, or of an app with no `auth`, has no limit and stays open."""
+@dataclass(eq=False)
+class SessionPool:
+    """A pool of sessions. The one session of a shared server, or of an app with no `auth`, stays open."""
 
-    def __init__(
-        self,
-        source: str,
-        connect: Callable[[], "McpSession"],
-        connections: Connections,
-        *,
-        shared: bool,
-        limit: int,
-        idle_timeout: float,
-    ) -> None:
-        self._source = source
-        self._connect = connect
-        self._connections = connections
-        self._is_shared = shared
-        self._limit = limit
-        self._idle_timeout = idle_timeout
-        self._current: dict[Owner, _Session] = {}
-        self._alive: set[_Session] = set()
-        """Those that count against the limit, which one does until it has really closed."""
+    source: str
+    connect: Callable[[], "McpSession"]
+    connections: Connections
+    is_shared: bool
+    limit: int
+    idle_timeout: float
+
+    def __post_init__(self) -> None:
+        self._current: dict[Owner, _Entry] = {}
+        self._alive: set[_Entry] = set()
+        """The sessions that count against the limit, which each does until it has really closed."""
         self._queue: deque[tuple[Owner, object]] = deque()
         self._changed = asyncio.Event()
-        self._bereft: dict[str, int | None] = {}
-        """Runs whose session was closed, each with its count of model calls when it was told."""
+        self._evicted_runs: dict[str, int | None] = {}
+        """The runs whose session was evicted, each with its count of model calls when it was notified."""
 
-    async def call(self, context: Context, make: Callable[["McpSession"], Awaitable[T]]) -> T:
-        self._tell_if_bereft(context)
-        owner = _SOLE if self._is_shared else (context.tenant, context.user)
-        session = self._open_for(owner) or await self._admit(owner, context)
-        with self._using(session, context):
+    async def call(self, context: Context, send: Callable[["McpSession"], Awaitable[T]]) -> T:
+        self._refuse_if_evicted(context)
+        owner = _SHARED if self.is_shared else (context.tenant, context.user)
+        entry = self._current_for(owner) or await self._admit(owner, context)
+        with self._using(entry, context):
             try:
-                return await make(session.link)
+                return await send(entry.session)
             except ToolError as error:
-                others = (each.link for each in self._alive if each is not session)
-                if session.link.has_opened or not any(link.has_opened for link in others):
+                others = (each.session for each in self._alive if each is not entry)
+                if entry.session.has_opened or not any(session.has_opened for session in others):
                     raise
-                raise ToolError(f"{error.message} {_IF_ONLY_ONE}", code=error.code) from None
+                raise ToolError(f"{error.message} {_SHARED_HINT}", code=error.code) from None
 
-    def _tell_if_bereft(self, context: Context) -> None:
-        """In a new session, a call could act on another page or folder than the model means.
+    def _refuse_if_evicted(self, context: Context) -> None:
+        """Refuses the calls of a run whose session was evicted, until its model has seen the reason.
 
-        So calls are refused until a model has been asked again, and has seen why.
+        In a new session, a call could act on another page or folder than the model intends.
         """
-        if (run := context.run_id) not in self._bereft:
+        run = context.run_id
+        if run not in self._evicted_runs:
             return
-        if self._bereft[run] not in (None, context.usage.model_calls):
-            del self._bereft[run]
+        if self._evicted_runs[run] not in (None, context.usage.model_calls):
+            del self._evicted_runs[run]
             return
-        self._bereft[run] = context.usage.model_calls
+        self._evicted_runs[run] = context.usage.model_calls
         raise ToolError(
-            f"Nothing was sent to {self._source}: this user's session was closed to make room for others "
-            f"(max_sessions={self._limit}). What earlier calls left in it, such as an open page, is gone. "
+            f"Nothing was sent to {self.source}: this user's session was closed to make room for others "
+            f"(max_sessions={self.limit}). What earlier calls left in it, such as an open page, is gone. "
             "Set that up again if it is needed. The next call opens a new session.",
             code="mcp_session_closed",
         )
 
-    def _open_for(self, owner: Owner) -> _Session | None:
-        session = self._current.get(owner)
-        return None if session is None or session.link.is_spent else session
+    def _current_for(self, owner: Owner) -> _Entry | None:
+        entry = self._current.get(owner)
+        return None if entry is None or entry.session.is_retired else entry
 
     @contextlib.contextmanager
-    def _using(self, session: _Session, context: Context) -> Iterator[None]:
-        session.calls += 1
-        session.runs.pop(context.run_id, None)
-        session.runs[context.run_id] = functools.partial(_has_ended, context._reach, context.run_id)
-        if len(session.runs) > _RUNS_PER_SESSION:
-            del session.runs[next(iter(session.runs))]
+    def _using(self, entry: _Entry, context: Context) -> Iterator[None]:
+        entry.calls += 1
+        entry.runs.pop(context.run_id, None)
+        entry.runs[context.run_id] = functools.partial(_has_ended, context._reach, context.run_id)
+        if len(entry.runs) > _RUNS_PER_SESSION:
+            del entry.runs[next(iter(entry.runs))]
         try:
             yield
         finally:
-            session.calls -= 1
-            session.used_at = time.monotonic()
-            self._announce()
+            entry.calls -= 1
+            entry.used_at = time.monotonic()
+            self._notify()
 
-    async def _admit(self, owner: Owner, context: Context) -> _Session:
-        """Those who must wait for room get it in the order in which they came."""
-        if owner == _SOLE or (len(self._alive) < self._limit and not self._queue):
+    async def _admit(self, owner: Owner, context: Context) -> _Entry:
+        """Opens a session for the owner. If the pool is full, callers wait in order of arrival."""
+        if owner == _SHARED or (len(self._alive) < self.limit and not self._queue):
             return self._open(owner)
-        self._queue.append(place := (owner, object()))
-        is_told = False
+        waiter = owner, object()
+        self._queue.append(waiter)
+        has_reported = False
         try:
-            while not (session := self._open_for(owner)):
-                changed, is_first = self._changed, self._queue[0] is place
-                if is_first and len(self._alive) < self._limit:
+            while not (entry := self._current_for(owner)):
+                changed, is_first = self._changed, self._queue[0] is waiter
+                if is_first and len(self._alive) < self.limit:
                     return self._open(owner)
-                if is_first and not await self._make_room() and not is_told:
-                    is_told = True
-                    context.progress(f"Waiting for one of the {self._limit} sessions of {self._source}")
-                # Nothing announces the end of a run.
+                if is_first and not await self._make_room() and not has_reported:
+                    has_reported = True
+                    context.progress(f"Waiting for one of the {self.limit} sessions of {self.source}")
+                # The end of a run sets no event, so the first waiter polls.
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_LOOK_EVERY if is_first else None):
+                    async with asyncio.timeout(_POLL_INTERVAL if is_first else None):
                         await changed.wait()
-            return session
+            return entry
         except asyncio.CancelledError:
             raise ToolError(
-                f"Nothing was sent to {self._source}: the call was stopped while it waited for a session, "
-                f"since all {self._limit} were in use. Try later. The app's max_sessions sets the limit.",
+                f"Nothing was sent to {self.source}: the call was stopped while it waited for a session, "
+                f"since all {self.limit} were in use. Try later. The app's max_sessions sets the limit.",
                 code="mcp_sessions_full",
             ) from None
         finally:
-            self._queue.remove(place)
-            self._announce()
+            self._queue.remove(waiter)
+            self._notify()
 
     async def _make_room(self) -> bool:
-        """Closes the longest idle of those that no run counts on, and failing that, one of the others."""
-        wanted = len({owner for owner, _ in self._queue if not self._open_for(owner)})
+        """Closes the longest-idle sessions that no run needs, or else evicts one. False means wait."""
+        wanted = len({owner for owner, _ in self._queue if not self._current_for(owner)})
         idle = sorted(filter(_is_idle, self._alive), key=lambda each: each.used_at)
-        for session in idle:
-            if self._room_to_come() < wanted and not await _is_needed(session) and _is_idle(session):
-                session.link.close()
-        if self._room_to_come():
+        for entry in idle:
+            if self._free_slots() < wanted and not await _is_needed(entry) and _is_idle(entry):
+                entry.session.close()
+        if self._free_slots():
             return True
-        for session in filter(_is_idle, idle):
-            if time.monotonic() - session.used_at >= _RESERVED_FOR:
-                log.warning("%s: a session in use is closed to make room. Raise max_sessions.", self._source)
-                self._bereft |= dict.fromkeys(session.runs)
-                while len(self._bereft) > _MOST_BEREFT:
-                    del self._bereft[next(iter(self._bereft))]
-                session.link.close()
+        for entry in filter(_is_idle, idle):
+            if time.monotonic() - entry.used_at >= _RESERVED_FOR:
+                log.warning("%s: a session in use is closed to make room. Raise max_sessions.", self.source)
+                self._evicted_runs |= dict.fromkeys(entry.runs)
+                while len(self._evicted_runs) > _MAX_EVICTED_RUNS:
+                    del self._evicted_runs[next(iter(self._evicted_runs))]
+                entry.session.close()
                 return True
         return False
 
-    def _room_to_come(self) -> int:
-        return self._limit - sum(bool(each.calls) or not each.link.is_spent for each in self._alive)
+    def _free_slots(self) -> int:
+        return self.limit - sum(bool(each.calls) or not each.session.is_retired for each in self._alive)
 
-    def _open(self, owner: Owner) -> _Session:
-        session = self._current[owner] = _Session(self._connect())
-        if owner != _SOLE:
-            self._alive.add(session)
-            self._connections.hold(self._watch(owner, session))
-        return session
+    def _open(self, owner: Owner) -> _Entry:
+        entry = self._current[owner] = _Entry(self.connect())
+        if owner != _SHARED:
+            self._alive.add(entry)
+            self.connections.hold(self._watch(owner, entry))
+        return entry
 
-    async def _watch(self, owner: Owner, session: _Session) -> None:
-        """Closes it once it is idle. A run that waits, as for an approval, keeps it open."""
-        delay = self._idle_timeout
-        while not (await asyncio.wait([session.link.lifetime], timeout=delay))[0]:
-            is_unused = _is_idle(session) and not await _is_needed(session) and _is_idle(session)
-            left = session.used_at + self._idle_timeout - time.monotonic()
+    async def _watch(self, owner: Owner, entry: _Entry) -> None:
+        """Closes a session once it is idle. A run that is waiting, as for an approval, keeps it open."""
+        delay = self.idle_timeout
+        while not (await asyncio.wait([entry.session.lifetime], timeout=delay))[0]:
+            is_unused = _is_idle(entry) and not await _is_needed(entry) and _is_idle(entry)
+            left = entry.used_at + self.idle_timeout - time.monotonic()
             if is_unused and left <= 0:
-                session.link.close()
-            delay = left if left > 0 else self._idle_timeout
-        self._alive.remove(session)
-        if self._current.get(owner) is session:
+                entry.session.close()
+            delay = left if left > 0 else self.idle_timeout
+        self._alive.remove(entry)
+        if self._current.get(owner) is entry:
             del self._current[owner]
-        self._announce()
+        self._notify()
 
-    def _announce(self) -> None:
+    def _notify(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()
 
 
-def _is_idle(session: _Session) -> bool:
-    return not session.calls and not session.link.is_spent
+def _is_idle(entry: _Entry) -> bool:
+    return not entry.calls and not entry.session.is_retired
 
 
-async def _is_needed(session: _Session) -> bool:
-    if not session.link.has_state:
+async def _is_needed(entry: _Entry) -> bool:
+    if not entry.session.channel.has_state:
         return False
-    for run, has_ended in reversed(list(session.runs.items())):
+    for run, has_ended in reversed(list(entry.runs.items())):
         if not await has_ended():
             return True
-        session.runs.pop(run, None)
-    return bool(session.runs)  # another may have called meanwhile
+        entry.runs.pop(run, None)
+    return bool(entry.runs)  # another run may have called meanwhile
 
 
-async def _has_ended(reach: "StoreAccess | None", run_id: str) -> bool:
+async def _has_ended(access: "StoreAccess | None", run_id: str) -> bool:
     try:
-        return reach is None or (await reach.ask(reach.store.reader.run(run_id))).finished_at is not None
+        return access is None or (await access.ask(access.store.reader.run(run_id))).finished_at is not None
     except (TrigaError, OSError) as error:
         return isinstance(error, NotFound)

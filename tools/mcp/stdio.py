@@ -1,7 +1,7 @@
-"""An MCP server as a child process.
+"""The stdio transport, which runs an MCP server as a child process.
 
-The SDK's own transport reads lines of any length, tells nobody when an idle server ends, passes its
-stderr on with any secret in it, and leaves a busy server running if its client is killed.
+It replaces the SDK's own, which reads lines of any length, does not report that an idle server has exited,
+passes on stderr with any secret in it, and leaves a busy server running if its client is killed.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import re
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from collections import deque
 from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -21,16 +22,16 @@ from mcp_types import JSONRPCRequest, jsonrpc_message_adapter
 
 from ...utils.processes import MARK
 from ..remote.credentials import Credentials
-from .messages import mended
-from .session import Exchange, exchange
+from .messages import sanitize
+from .session import Exchange, current_exchange
 from .stdout import Stdout
 
 log = logging.getLogger(__name__)
 
 _GRACE = 1.0
-_LONGEST_LOGGED = 1024 * 1024
+_MAX_LOG_LINE = 1024 * 1024
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-# Its stdin closes when this process ends, however that happens.
+# This script kills the server's process group when its stdin closes, which happens even if we are killed.
 _WATCHER = 'read _; kill -s TERM -- "-$0" && sleep 0.2 && kill -s KILL -- "-$0"'
 
 
@@ -42,17 +43,17 @@ class StdioChannel:
         self._command = command
         self._cwd = cwd
         self._credentials = credentials
-        self._last_words: deque[str] = deque(maxlen=3)
-        self._stdout = Stdout(self._note)
+        self._last_lines: deque[str] = deque(maxlen=3)
+        self._stdout = Stdout(self._log_line)
         self._secrets: list[str] = []
 
     async def prepare(self) -> None:
-        """A process has its environment for life, however many newer values others have been given."""
+        """Keeps this process's secrets redacted: it has them for life, even after they are rotated."""
         for secret in self._secrets:
-            self._credentials.keep(secret)
+            self._credentials.add_secret(secret)
 
-    def trouble(self) -> str | None:
-        return " | ".join(self._last_words) or None
+    def diagnostics(self) -> str | None:
+        return " | ".join(self._last_lines) or None
 
     @contextlib.asynccontextmanager
     async def open(self, on_end: Callable[[], None]) -> AsyncIterator[Any]:
@@ -62,12 +63,12 @@ class StdioChannel:
             stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True,
         )  # fmt: skip
         assert server.stdin and server.stdout and server.stderr and watcher.stdin
-        arrivals, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        reading = asyncio.create_task(self._read(server.stdout, arrivals, on_end))
-        logging_stderr = asyncio.create_task(self._log(server.stderr))
+        inbox, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        reading = asyncio.create_task(self._read(server.stdout, inbox, on_end))
+        logging_stderr = asyncio.create_task(self._log_stderr(server.stderr))
         ended = asyncio.create_task(server.wait())
-        # What it started may outlive it, and keep its stdout open.
-        ended.add_done_callback(lambda _, lifeline=watcher.stdin: lifeline.close())
+        # The server's children may outlive it, and keep its stdout open.
+        ended.add_done_callback(lambda _, pipe=watcher.stdin: pipe.close())
         try:
             yield incoming, _Outgoing(server.stdin, reading, self._stdout.waiting)
         finally:
@@ -81,67 +82,67 @@ class StdioChannel:
             logging_stderr.cancel()
 
     async def _start(self) -> Process:
-        of_stack = {MARK: os.environ[MARK]} if MARK in os.environ else {}
+        stack_env = {MARK: os.environ[MARK]} if MARK in os.environ else {}
         given = await self._credentials.read("env")
         secrets = [value for value in given.values() if self._credentials.hide(value) != value]
-        # Its stderr is logged by the line, and a private key has many.
+        # Stderr is logged line by line, so each line of a secret such as a private key is redacted too.
         self._secrets = [*secrets, *(line.strip() for each in secrets for line in each.splitlines())]
         await self.prepare()
-        env = get_default_environment() | of_stack | given
+        env = get_default_environment() | stack_env | given
         try:
             return await asyncio.create_subprocess_exec(
-                *self._command, env=env, cwd=self._cwd, limit=_LONGEST_LOGGED,
+                *self._command, env=env, cwd=self._cwd, limit=_MAX_LOG_LINE,
                 stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True,
             )  # fmt: skip
         except OSError as error:
             within = f" in {self._cwd}" if self._cwd else ""
             raise OSError(f"{self._command[0]} cannot be started{within} ({error.strerror})") from None
 
-    async def _read(self, stdout: asyncio.StreamReader, arrivals: Any, on_end: Callable[[], None]) -> None:
+    async def _read(self, stdout: asyncio.StreamReader, inbox: Any, on_end: Callable[[], None]) -> None:
         try:
-            with arrivals, contextlib.suppress(OSError, anyio.BrokenResourceError):
+            with inbox, contextlib.suppress(OSError, anyio.BrokenResourceError):
                 async for found in self._stdout.messages(stdout):
-                    if message := mended(found, self._credentials.hide):
-                        await arrivals.send(SessionMessage(jsonrpc_message_adapter.validate_python(message)))
+                    if message := sanitize(found, self._credentials.hide):
+                        await inbox.send(SessionMessage(jsonrpc_message_adapter.validate_python(message)))
         finally:
             on_end()
 
-    async def _log(self, stderr: asyncio.StreamReader) -> None:
-        is_rest = False  # of a line that was too long, so it may start within a secret
+    async def _log_stderr(self, stderr: asyncio.StreamReader) -> None:
+        is_tail = False  # the tail of an overlong line is dropped, since it may start within a secret
         while not stderr.at_eof() and not stderr.exception():
             try:
                 line = await stderr.readline()
             except (ValueError, OSError):
-                is_rest = True
+                is_tail = True
             else:
-                self._note("" if is_rest else line.decode(errors="replace"))
-                is_rest = False
+                self._log_line("" if is_tail else line.decode(errors="replace"))
+                is_tail = False
 
-    def _note(self, line: str) -> None:
+    def _log_line(self, line: str) -> None:
         plain = "".join(filter(str.isprintable, _COLOUR.sub("", self._credentials.hide(line))))
         if line := self._credentials.hide(plain).strip()[:300]:
-            self._last_words.append(line)
+            self._last_lines.append(line)
             log.info("%s: %s", self._source, line)
 
 
+@dataclass(eq=False, repr=False)
 class _Outgoing(contextlib.AbstractAsyncContextManager["_Outgoing"]):
-    def __init__(
-        self, stdin: asyncio.StreamWriter, reading: asyncio.Task[None], waiting: dict[int, Exchange]
-    ) -> None:
-        self._waiting = waiting
-        self._stdin = stdin
-        self._reading = reading
+    """The write stream that the SDK is given. It records each request as waiting for a response."""
+
+    _stdin: asyncio.StreamWriter
+    _reading: asyncio.Task[None]
+    _waiting: dict[int, Exchange]
 
     async def send(self, item: SessionMessage) -> None:
         line = item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
         if self._reading.done() or self._stdin.is_closing():
             raise anyio.BrokenResourceError
-        seen = exchange.get(Exchange())
-        seen.was_sent = True
+        exchange = current_exchange.get(Exchange())
+        exchange.was_sent = True
         if isinstance(item.message, JSONRPCRequest):
             if item.message.method == "initialize":  # the SDK has given up on the probe that came before
                 self._waiting.clear()
-            self._waiting[int(item.message.id)] = seen
+            self._waiting[int(item.message.id)] = exchange
         try:
             self._stdin.write(line)
             await self._stdin.drain()

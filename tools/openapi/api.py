@@ -1,4 +1,4 @@
-"""`OpenApi`: the operations of an OpenAPI document as tools."""
+"""The `OpenApi` tool source, which loads a document and calls its operations."""
 
 import asyncio
 import contextlib
@@ -13,34 +13,27 @@ from urllib.parse import urljoin, urlsplit
 from ...errors import DefinitionError, ToolError, Unavailable
 from ...utils.threads import in_thread
 from ..context import Context
-from ..json_schema.normalize import Unusable
+from ..json_schema.references import Unusable
 from ..remote.credentials import Values
 from ..remote.listings import Offer
-from ..remote.source import (
-    CONNECT_TIMEOUT,
-    MAX_RESPONSE,
-    RemoteTools,
-    Unanswered,
-    leaves_doubt,
-    never_sent,
-    wait_for,
-)
+from ..remote.source import CONNECT_TIMEOUT, MAX_RESPONSE, RemoteTools, Unanswered, leaves_doubt, never_sent
 from .document import MAX_DOCUMENT, checked, parse
 from .operations import Operations
 from .request import FORM, Request, Route, build, is_json
 
 if TYPE_CHECKING:
-    from .sending import Answer
+    from .sending import Reply
 
 
 class OpenApi(RemoteTools):
-    """`document` is OpenAPI 3 or Swagger 2.0, in JSON or YAML: a path, a URL or a dict.
+    """The operations of an OpenAPI 3 or Swagger 2.0 document, as tools.
 
     Args:
+        document: A path or a URL of JSON or YAML, or a dict.
         base_url: Where calls go; by default, to the document's first server.
-        headers: Sent with each call. A value may be a function, which is asked each time.
+        headers: Sent with each call. A value may be a function, which is called each time.
         query: The same, for query parameters.
-        include: Patterns for the operations to take: "listPets", "GET /pets/*" or "tag:pets".
+        include: Patterns for the operations to include: "listPets", "GET /pets/*" or "tag:pets".
         exclude: Patterns for those to leave out.
         prefix: Put before each tool's name.
         options: The options of `@tool`, for each pattern or name.
@@ -64,58 +57,56 @@ class OpenApi(RemoteTools):
             raise DefinitionError(f"{self}: the document must be a path, a URL or a dict.")
         self._document = document if isinstance(document, dict) else os.fspath(document)
         self._url = document if isinstance(document, str) and "://" in document else None
+        self._can_be_down = self._url is not None
         self._base_url = None if base_url is None else self._as_base("base_url", base_url)
         if self._url:
-            self._web_address("the document's address", self._url)
+            self._check_url("the document's address", self._url)
             if (headers or query) and not base_url:
                 raise DefinitionError(
                     f"{self}: pass base_url, or whoever serves the document decides where the credentials go."
                 )
 
     def _as_base(self, option: str, url: str) -> str:
-        self._web_address(option, url)
+        self._check_url(option, url)
         if set(url) & set("?#{"):
             raise DefinitionError(f"{self}: {option} cannot hold a query, a fragment or a variable.")
         return url.rstrip("/")
 
     def _identity(self) -> Any:
-        # A dict is unchecked as yet, and may be endless.
+        # A dict has not been checked yet, and may be endless.
         document = self._read() if isinstance(self._document, dict) else self._document
         return document, self._base_url is None, sorted(self._supplied())
-
-    def _can_be_down(self) -> bool:
-        return self._url is not None
 
     def _supplied(self) -> set[tuple[str, str]]:
         names = self._credentials.names
         return {("header", name) for name in names("headers")} | {("query", name) for name in names("query")}
 
-    def _offers(self) -> list[Offer]:
-        offers = list(Operations(self._read(), self._supplied()).offers())
+    def _list_tools(self) -> list[Offer]:
+        specs = list(Operations(self._read(), self._supplied()).specs())
         if self._base_url:
-            return offers
-        for offer in (offer for offer in offers if not offer.fault):
-            server = offer.target["server"]
+            return specs
+        for spec in (spec for spec in specs if not spec.fault):
+            server = spec.target["server"]
             try:
-                offer.target["server"] = self._as_base("server", urljoin(self._url or "", server))
+                spec.target["server"] = self._as_base("server", urljoin(self._url or "", server))
             except (DefinitionError, ValueError):
-                offer.fault = "its server is no plain http:// or https:// URL, so pass base_url"
-        return offers
+                spec.fault = "its server is no plain http:// or https:// URL, so pass base_url"
+        return specs
 
     def _read(self) -> dict[str, Any]:
         try:
             if isinstance(self._document, dict):
                 return checked(self._document)
             if self._url:
-                return checked(parse(wait_for(self._fetch(self._url))))
+                return checked(parse(self._run_blocking(self._fetch(self._url))))
             with open(self._document, "rb") as file:
                 return checked(parse(file.read(MAX_DOCUMENT + 1)))
         except OSError as error:
-            raise DefinitionError(
-                f"{self}: {self._document!s:.200} cannot be read: {error.strerror}."
-            ) from None
-        except Unusable as fault:
-            raise DefinitionError(f"The document of {self} cannot be used: {fault}.") from None
+            message = f"{self}: {self._document!s:.200} cannot be read: {error.strerror}."
+            raise DefinitionError(message) from None
+        except (Unusable, RecursionError) as error:
+            reason = error if isinstance(error, Unusable) else "it nests too deep"
+            raise DefinitionError(f"The document of {self} cannot be used: {reason}.") from None
 
     async def _fetch(self, url: str) -> bytes:
         from .sending import Sender, prepare
@@ -124,69 +115,66 @@ class OpenApi(RemoteTools):
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 if urlsplit(url)[:2] == urlsplit(self._base_url or "")[:2]:
-                    headers, query = (
-                        await self._credentials.read("headers"),
-                        await self._credentials.read("query"),
-                    )
-                answer = await Sender(self, MAX_DOCUMENT).send(prepare("GET", url, Request(), headers), query)
+                    headers = await self._credentials.read("headers")
+                    query = await self._credentials.read("query")
+                request = prepare("GET", url, Request(), headers)
+                response = await Sender(self, MAX_DOCUMENT).send(request, query)
         except (ToolError, Unanswered, TimeoutError) as error:
             reason = self._credentials.hide(str(error)) or "It took too long."
         else:
-            if answer.status == 200:
-                return answer.content
-            reason = f"Its server answered {answer.status}."
+            if response.status == 200:
+                return response.content
+            reason = f"Its server answered {response.status}."
         raise Unavailable(f"The document of {self} cannot be fetched. {reason}")
 
-    def _vet(self, offer: Offer, arguments: dict[str, Any]) -> None:
-        build(Route(**offer.target), arguments)
+    def _check_sendable(self, spec: Offer, arguments: dict[str, Any]) -> None:
+        build(Route(**spec.target), arguments)
 
-    async def _call(self, offer: Offer, arguments: dict[str, Any], context: Context) -> Any:
+    async def _call(self, spec: Offer, arguments: dict[str, Any], context: Context) -> Any:
         from .sending import Sender, prepare
 
-        route, sender = Route(**offer.target), Sender(self, MAX_RESPONSE)
+        route, sender = Route(**spec.target), Sender(self, MAX_RESPONSE)
         try:
             headers, query = await self._credentials.read("headers"), await self._credentials.read("query")
             base_url = self._base_url or route.server
             request = await in_thread(prepare, route.method, base_url, build(route, arguments), headers)
-            answer = await sender.send(request, query)
+            response = await sender.send(request, query)
         except asyncio.CancelledError:
             if sender.was_sent:
                 raise
             raise never_sent(self, "the call was stopped before there was a connection") from None
-        return await self._result(offer, route, answer, context)
+        return await self._result(spec, route, response, context)
 
-    async def _result(self, offer: Offer, route: Route, answer: "Answer", context: Context) -> Any:
-        status, facts = answer.status, Message()
+    async def _result(self, spec: Offer, route: Route, response: "Reply", context: Context) -> Any:
+        status, mime = response.status, Message()
         if status >= 400:
-            wait = f" (Retry-After: {after})" if (after := answer.headers.get("Retry-After")) else ""
-            message = f"{self} answered {status}{wait}. {_text_of(answer)}".strip()
+            after = response.headers.get("Retry-After")
+            wait = f" (Retry-After: {after})" if after else ""
+            message = f"{self} answered {status}{wait}. {_text_of(response)}".strip()
             raise Unanswered(message) if leaves_doubt(status) else ToolError(message, code="http_error")
-        # After a write, these two say where to find what it made.
+        # After a write, 302 and 303 say where to find what it created.
         if status >= 300 and status != 304 and (route.method in ("GET", "HEAD") or status not in (302, 303)):
             raise ToolError(f"{self} redirects the call ({status}) elsewhere, which is not followed.")
-        if not answer.content:
-            location = answer.headers.get("Location")
+        if not response.content:
+            location = response.headers.get("Location")
             return {"status": status} | ({"location": location} if location else {})
         for header in ("Content-Type", "Content-Disposition"):
-            facts[header] = answer.headers.get(header, "")
-        kind = facts.get_content_type()
+            mime[header] = response.headers.get(header, "")
+        kind = mime.get_content_type()
         if is_json(kind):
             with contextlib.suppress(ValueError, RecursionError):
-                return self._credentials.hide(json.loads(_text_of(answer)))
+                return self._credentials.hide(json.loads(_text_of(response)))
         is_text = kind.startswith("text/") or kind.endswith(("json", "/xml", "+xml", "yaml", FORM))
-        if (
-            is_text
-            and facts.get_content_disposition() != "attachment"
-            and (answer.charset or b"\0" not in answer.content)
-        ):
-            return _text_of(answer)
-        name = facts.get_filename() or offer.name + (mimetypes.guess_extension(kind) or "")
-        return await self._save(context, name, answer.content)
+        is_attachment = mime.get_content_disposition() == "attachment"
+        if is_text and not is_attachment and (response.charset or b"\0" not in response.content):
+            return _text_of(response)
+        name = mime.get_filename() or spec.name + (mimetypes.guess_extension(kind) or "")
+        return await self._save(context, name, response.content)
 
 
-def _text_of(answer: "Answer") -> str:
+def _text_of(response: "Reply") -> str:
     try:
-        text = answer.content.decode(answer.charset or "utf-8", "replace")
+        text = response.content.decode(response.charset or "utf-8", "replace")
     except (LookupError, ValueError):
-        text = answer.content.decode(errors="replace")
+        text = response.content.decode(errors="replace")
     return text.removeprefix("\ufeff")

@@ -1,16 +1,16 @@
-"""An OpenAPI document, from JSON or YAML."""
+"""Parses an OpenAPI document from JSON or YAML, and checks its version and size."""
 
 import json
 import re
 from datetime import date
 from typing import Any
 
-from ..json_schema.normalize import Unusable
+from ..json_schema.references import Unusable
 
 MAX_DOCUMENT = 64 * 1024 * 1024
-_MOST_VALUES = 5_000_000
+_MAX_VALUES = 5_000_000
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
-"""They come with pasted descriptions, and the parser would refuse the whole document for one."""
+"""Characters that come with pasted descriptions. One would make the YAML parser refuse the document."""
 
 
 def parse(content: bytes) -> Any:
@@ -20,18 +20,17 @@ def parse(content: bytes) -> Any:
         return json.loads(content)
     except ValueError:
         return _parse_yaml(content)
-    except RecursionError:
-        raise Unusable("it nests too deep") from None
 
 
 def checked(document: Any) -> dict[str, Any]:
-    """A copy with only what JSON has. YAML's aliases can make a small file endless."""
-    room = _MOST_VALUES
+    """Returns a copy that holds only JSON types. Its size is limited, since YAML aliases can be endless."""
+    budget = _MAX_VALUES
 
     def plain(value: Any) -> Any:
-        nonlocal room
-        if (room := room - 1) < 0:
-            raise Unusable(f"it has over {_MOST_VALUES:,} values")
+        nonlocal budget
+        budget -= 1
+        if budget < 0:
+            raise Unusable(f"it has over {_MAX_VALUES:,} values")
         if isinstance(value, dict):
             return {_key(plain(key)): plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -47,10 +46,7 @@ def checked(document: Any) -> dict[str, Any]:
         raise Unusable("it is neither OpenAPI 3.0, 3.1 or 3.2 nor Swagger 2.0")
     if not isinstance(document.get("paths"), dict):
         raise Unusable("it has no paths")
-    try:
-        return plain(document)
-    except RecursionError:
-        raise Unusable("it nests too deep") from None
+    return plain(document)
 
 
 def _key(key: Any) -> str:
@@ -63,7 +59,7 @@ def _parse_yaml(content: bytes) -> Any:
 
     fastest: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
-    # libyaml's own composer refuses an anchor that is set anew, and would crash on a deep document.
+    # libyaml's own composer refuses a redefined anchor, and would crash on a deep document.
     class Loader(fastest, Composer):
         """OpenAPI is YAML 1.2, in which `NO`, `on`, `12:30` and a date are text."""
 
@@ -72,24 +68,23 @@ def _parse_yaml(content: bytes) -> Any:
             return Composer.get_single_node(self)
 
         def compose_node(self, parent: Any, index: Any) -> Any:
-            if not isinstance(event := self.peek_event(), yaml.AliasEvent):
+            event = self.peek_event()
+            if not isinstance(event, yaml.AliasEvent):
                 self.anchors.pop(event.anchor, None)
             return Composer.compose_node(self, parent, index)
 
     Loader.yaml_implicit_resolvers = {}
-    for tag, form in {
+    for tag, pattern in {
         "null": r"~|null|Null|NULL|",
         "bool": r"true|True|TRUE|false|False|FALSE",
         "int": r"[-+]?(0|[1-9][0-9]*)",
         "float": r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?",
         "merge": "<<",
     }.items():
-        Loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(rf"({form})\Z"), None)
+        Loader.add_implicit_resolver(f"tag:yaml.org,2002:{tag}", re.compile(rf"({pattern})\Z"), None)
     try:
         text = content.decode(json.detect_encoding(content), "replace")
         return yaml.load(_UNPRINTABLE.sub(" ", text), Loader)
-    except RecursionError:
-        raise Unusable("it nests too deep") from None
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         raise Unusable("it is neither JSON nor YAML" + (f" (line {mark.line + 1})" if mark else "")) from None

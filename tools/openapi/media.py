@@ -1,76 +1,82 @@
-"""Picks among the media types that an operation takes and gives."""
+"""Chooses among the media types that an operation accepts and returns."""
 
 import re
 from collections.abc import Iterable
 from typing import Any
 
 from ..json_schema.conform import Schema
-from ..json_schema.keywords import mended
+from ..json_schema.keywords import normalize_keywords
 from ..json_schema.references import References, Unusable
 from ..remote.credentials import HEADER_VALUE
-from .request import FORM, MULTIPART, essence, is_json, takes_json
+from .request import FORM, MULTIPART, bare_type, is_json, takes_json
 
+FILE_SCHEMA = {"type": "string", "description": "The id of a file, which starts with file_"}
 _PLAIN_JSON = re.compile(r"application/json(;\s*charset=[^;]*)?", re.IGNORECASE)
 
 
-def is_binary(shape: Any) -> bool:
-    shape = without_null(shape)
-    return shape.get("format") == "binary" or "contentMediaType" in shape
+def is_binary(schema: Any) -> bool:
+    schema = without_null(schema)
+    return schema.get("format") == "binary" or "contentMediaType" in schema
 
 
-def without_null(shape: Any) -> Schema:
-    if not isinstance(shape, dict):
+def without_null(schema: Any) -> Schema:
+    if not isinstance(schema, dict):
         return {}
-    forms = [form for form in shape.get("anyOf", ()) if form != {"type": "null"}]
-    return shape | forms[0] if len(forms) == 1 and isinstance(forms[0], dict) else shape
+    variants = [variant for variant in schema.get("anyOf", ()) if variant != {"type": "null"}]
+    return schema | variants[0] if len(variants) == 1 and isinstance(variants[0], dict) else schema
 
 
 def best_media(content: dict[str, Any], references: References) -> tuple[str, dict[str, Any]]:
-    """The type to send a body as, with its parameters, and what the document says of it."""
+    """Returns the media type to send a body as, parameters included, and its Media Type Object."""
     ranked = []
     for kind, media in content.items():
         media = media if isinstance(media, dict) else {}
         kind = kind.partition(",")[0].strip() if ";" not in kind else kind.strip()
-        if found := HEADER_VALUE.fullmatch(kind) and _rank(kind, media.get("schema"), references):
+        found = _rank(kind, media.get("schema"), references) if HEADER_VALUE.fullmatch(kind) else None
+        if found:
             ranked.append((*found, media))
     if content and not ranked:
         raise Unusable(f"its body can be sent only as {', '.join(content):.100}")
     return min(ranked, key=lambda each: each[0])[1:] if ranked else ("", {})
 
 
-def _rank(kind: str, schema: Any, references: References) -> tuple[int, str] | None:
-    """Lower is better. It comes with the type to send, which is never a range such as `*/*` for JSON."""
-    shape = {k: v for each in reversed(list(references.lineage(schema))) for k, v in mended(each).items()}
-    base, is_list = essence(kind), shape.get("type") == "array"
-    is_raw = shape.get("type") == "string" or is_binary(shape) or not shape.keys() - {"description"}
+def _rank(kind: str, declared: Any, references: References) -> tuple[int, str] | None:
+    """Returns a rank (lower is better) and the type to send, which for JSON is never a range like `*/*`."""
+    bases = reversed(list(references.with_bases(declared)))
+    schema = {k: v for each in bases for k, v in normalize_keywords(each).items()}
+    base, is_list = bare_type(kind), schema.get("type") == "array"
+    is_raw = schema.get("type") == "string" or is_binary(schema) or not schema.keys() - {"description"}
     if is_json(base):
         # Kubernetes gives all its patches one schema, an object, which a JSON Patch is not.
         is_mislabelled = "json-patch" in base and not is_list
         return 0 if base == "application/json" else 2 if is_mislabelled else 1, kind.replace("*+", "")
     if base in (FORM, MULTIPART):
-        if is_binary(shape) or is_binary(shape.get("items")):
+        if is_binary(schema) or is_binary(schema.get("items")):
             return (8, kind) if base == MULTIPART else None
-        if is_list or shape.get("type") == "string":
+        if is_list or schema.get("type") == "string":
             return (8, kind) if base == FORM and not is_list else None
-        has_files = any(map(_holds_file, shape.get("properties", {}).values()))
+        has_files = any(map(file_schema, schema.get("properties", {}).values()))
         return 4 if (base == MULTIPART) == has_files else 5, kind
-    is_model = isinstance(schema, dict) and "$ref" in schema and not is_binary(shape)
+    is_model = isinstance(declared, dict) and "$ref" in declared and not is_binary(schema)
     if base in ("*/*", "application/*", "") and (is_model or not is_raw):
         return 6, "application/json"
     if is_raw and not base.startswith("multipart/"):
         return 6, kind or "*/*"
-    is_unstructured = not is_list and not shape.keys() & {"properties", "oneOf", "anyOf"}
+    is_unstructured = not is_list and not schema.keys() & {"properties", "oneOf", "anyOf"}
     return (7, kind) if takes_json(base) or (is_unstructured and not base.startswith("multipart/")) else None
 
 
-def _holds_file(shape: Any) -> bool:
-    return is_binary(shape) or is_binary(without_null(shape).get("items"))
+def file_schema(schema: Any) -> Schema | None:
+    """Returns the schema that a model sees for a file or a list of files, or None for anything else."""
+    if is_binary(without_null(schema).get("items")):
+        return {"type": "array", "items": FILE_SCHEMA}
+    return FILE_SCHEMA if is_binary(schema) else None
 
 
-def accepted(kinds: Iterable[str]) -> str:
-    """The `Accept` header for answers of these types, or nothing where that of plain JSON does.
+def accept_header(kinds: Iterable[str]) -> str:
+    """Returns the `Accept` header for these response types, or "" if the default for plain JSON will do.
 
-    Some servers read the API's version from it.
+    Some servers read the API's version from this header.
     """
     usable = [kind.strip() for kind in kinds if is_json(kind) and "*" not in kind]
     if not usable or any(map(_PLAIN_JSON.fullmatch, usable)) or not HEADER_VALUE.fullmatch(usable[0]):

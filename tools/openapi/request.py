@@ -1,4 +1,4 @@
-"""A tool's arguments as an HTTP request. No value can leave the place that the document gives it."""
+"""Builds an HTTP request from a tool's arguments. No value can escape the location that it is meant for."""
 
 import glob
 import json
@@ -20,48 +20,51 @@ from ..remote.source import MAX_RESPONSE
 FORM = "application/x-www-form-urlencoded"
 MULTIPART = "multipart/form-data"
 TEMPLATE = re.compile(r"\{([^{}/]+)\}")
-_JOINTS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
-_OF_QUERY = ("form", *_JOINTS, "deepObject")
+_DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
+_QUERY_STYLES = ("form", *_DELIMITERS, "deepObject")
 STYLES = {
     "path": ("simple", "label", "matrix"),
-    "query": _OF_QUERY,
-    "field": _OF_QUERY,
+    "query": _QUERY_STYLES,
+    "field": _QUERY_STYLES,
     "header": ("simple",),
     "cookie": ("form",),
 }
-"""For each place, with the default first."""
+"""The serialization styles of each location, the default first. A "field" is a property of the body."""
 
 Pairs = list[tuple[str, Any]]
 
 
-class Slot(BaseModel):
-    """Where one argument goes: a place of `STYLES`, in which a field is one of the body, or "body"."""
+class Parameter(BaseModel):
+    """Says where one argument goes in a request, and how it is serialized. Releases store its fields."""
 
     place: str
+    """A location in `STYLES`, or "body" for the whole body."""
     name: str
     style: str = "form"
     explode: bool = True
     as_json: bool = False
     objects_as_json: bool = True
     has_slashes: bool = False
-    """It may span several segments of the path."""
+    """Whether the value may span several segments of the path."""
     media_type: str = ""
-    """Of a part of a multipart body."""
+    """The content type of its part in a multipart body."""
 
 
 class Route(BaseModel):
+    """Everything that is needed to call one operation. Releases store its fields."""
+
     method: str
     path: str
     server: str
-    slots: dict[str, Slot] = {}
+    slots: dict[str, Parameter] = {}
     media_type: str = ""
     needs_body: bool = False
     accept: str = ""
     query: list[tuple[str, str | None]] = []
-    """What the path itself has after its `?`."""
+    """The fixed query parameters, which the path itself has after its `?`."""
     rivals: list[str] = []
-    """The paths of other operations, which an argument could make of this one."""
-    fields: dict[str, Slot] = {}
+    """The paths of other operations, which an argument must not turn this one into."""
+    fields: dict[str, Parameter] = {}
     """How the fields of a form are sent, where the whole form is one argument."""
 
 
@@ -79,31 +82,28 @@ class Request:
     media_type: str = ""
     body: bytes | File | None = None
     parts: list[tuple[str, Part]] = field(default_factory=list)
-    """Of a multipart body."""
 
 
 def is_json(media_type: str) -> bool:
-    return bool(re.search(r"[/+-]json(-[\d.]+)?$", essence(media_type)))
+    return bool(re.search(r"[/+-]json(-[\d.]+)?$", bare_type(media_type)))
 
 
 def takes_json(media_type: str) -> bool:
-    """JSON is YAML too."""
-    return is_json(media_type) or essence(media_type).endswith("yaml")
+    """Returns whether JSON can be sent as this media type, which includes YAML."""
+    return is_json(media_type) or bare_type(media_type).endswith("yaml")
 
 
-def essence(media_type: str) -> str:
-    """A media type without its parameters."""
+def bare_type(media_type: str) -> str:
+    """Returns a media type without its parameters."""
     return media_type.partition(";")[0].strip().lower()
 
 
-def encoded(pairs: Pairs) -> str:
-    return "&".join(
-        _escaped(name) + ("" if value is None else f"={_escaped(value)}") for name, value in pairs
-    )
+def encode_pairs(pairs: Pairs) -> str:
+    return "&".join(_escaped(key) + ("" if value is None else f"={_escaped(value)}") for key, value in pairs)
 
 
 def build(route: Route, arguments: dict[str, Any]) -> Request:
-    """Raises `ToolError` for an argument that cannot be sent."""
+    """Returns the request for a call. Raises `ToolError` for an argument that cannot be sent."""
     try:
         json.dumps(arguments, ensure_ascii=False, allow_nan=False, default=_check_file).encode()
     except ValueError:
@@ -111,23 +111,25 @@ def build(route: Route, arguments: dict[str, Any]) -> Request:
     request, segments = Request(query=list(route.query)), {}
     if route.accept:
         request.headers["Accept"] = route.accept
-    for name, slot in route.slots.items():
+    for name, param in route.slots.items():
         value = arguments.get(name)
-        if slot.place == "path":
-            segments[slot.name] = _segment(name, slot, value)
+        if param.place == "path":
+            segments[param.name] = _segment(name, param, value)
         elif value is None:
             continue
-        elif slot.place == "query":
-            request.query += _own_pairs(name, slot, value, route)
-        elif slot.place == "cookie":
-            request.cookies += [encoded([pair]) for pair in _own_pairs(name, slot, value, route)]
-        elif slot.place == "header":
-            if not HEADER_VALUE.fullmatch(text := ",".join(_items(slot, value))):
+        elif param.place == "query":
+            request.query += _checked_pairs(name, param, value, route)
+        elif param.place == "cookie":
+            request.cookies += [encode_pairs([pair]) for pair in _checked_pairs(name, param, value, route)]
+        elif param.place == "header":
+            text = ",".join(_items(param, value))
+            if not HEADER_VALUE.fullmatch(text):
                 raise refusal([f"{name}: It goes in a header, so it must be one line of ASCII"])
-            request.headers[slot.name] = text.strip()
-    request.path = "/".join(_filled(part, segments) for part in route.path.split("/"))
-    for rival in (rival for rival in route.rivals if _is_path_of(rival, unquote(request.path))):
-        raise refusal([f"They would make the path that of another operation, {rival:.200}"])
+            request.headers[param.name] = text.strip()
+    request.path = "/".join(_fill_segment(part, segments) for part in route.path.split("/"))
+    for other_path in route.rivals:
+        if _is_path_of(other_path, unquote(request.path)):
+            raise refusal([f"They would make the path that of another operation, {other_path:.200}"])
     _add_body(request, route, arguments)
     return request
 
@@ -138,33 +140,31 @@ def _check_file(file: File) -> None:
 
 
 def _add_body(request: Request, route: Route, arguments: dict[str, Any]) -> None:
-    given = {n: slot for n, slot in route.slots.items() if slot.place in ("field", "body") and n in arguments}
+    given = {n: p for n, p in route.slots.items() if p.place in ("field", "body") and n in arguments}
     if not given and not route.needs_body:
         return
-    whole = next((arguments[name] for name, slot in given.items() if slot.place == "body"), ...)
+    whole = next((arguments[name] for name, param in given.items() if param.place == "body"), ...)
     request.media_type = route.media_type
-    kind = essence(route.media_type)
+    kind = bare_type(route.media_type)
     if kind in (FORM, MULTIPART) and not isinstance(whole, str):
         if whole is ...:
-            sent = [(slot, _own_pairs(name, slot, arguments[name], route)) for name, slot in given.items()]
+            sent = [(p, _checked_pairs(name, p, arguments[name], route)) for name, p in given.items()]
         else:
-            slots = [route.fields.get(key) or Slot(place="field", name=key) for key in whole or ()]
-            sent = [(slot, list(_pairs(slot, whole[slot.name]))) for slot in slots]
+            slots = [route.fields.get(key) or Parameter(place="field", name=key) for key in whole or ()]
+            sent = [(param, list(_pairs(param, whole[param.name]))) for param in slots]
         if kind == FORM:
-            request.body = encoded([pair for _, pairs in sent for pair in pairs]).encode()
+            request.body = encode_pairs([pair for _, pairs in sent for pair in pairs]).encode()
         else:
-            request.parts = [
-                (key, Part(item, s.media_type or None)) for s, pairs in sent for key, item in pairs
-            ]
+            request.parts = [(k, Part(item, p.media_type or None)) for p, pairs in sent for k, item in pairs]
     elif isinstance(whole, File):
         request.body = whole
     elif takes_json(kind) and (is_json(kind) or not isinstance(whole, str)):
-        fields = {slot.name: arguments[name] for name, slot in given.items()}
+        fields = {param.name: arguments[name] for name, param in given.items()}
         is_utf8 = _charset(route.media_type) == "utf-8"
         text = json.dumps(fields if whole is ... else whole, ensure_ascii=not is_utf8)
-        request.body = _in_charset(text, route.media_type)
+        request.body = _encode_body(text, route.media_type)
     else:
-        request.body = _in_charset(str(whole), route.media_type)
+        request.body = _encode_body(str(whole), route.media_type)
 
 
 def _charset(media_type: str) -> str:
@@ -173,7 +173,7 @@ def _charset(media_type: str) -> str:
     return header.get_content_charset("utf-8")
 
 
-def _in_charset(text: str, media_type: str) -> bytes:
+def _encode_body(text: str, media_type: str) -> bytes:
     try:
         return text.encode(_charset(media_type))
     except LookupError:
@@ -182,25 +182,25 @@ def _in_charset(text: str, media_type: str) -> bytes:
         raise refusal([f"The body is sent as {media_type}, which lacks some of its characters"]) from None
 
 
-def _segment(name: str, slot: Slot, value: Any) -> str:
-    """Many servers decode a path before they route it, so an escaped slash is as good as a slash."""
-    if slot.has_slashes and isinstance(value, str) and "/" in value:
-        single = slot.model_copy(update={"has_slashes": False})
+def _segment(name: str, param: Parameter, value: Any) -> str:
+    """Serializes a path parameter. Even an escaped slash is refused: many servers decode before routing."""
+    if param.has_slashes and isinstance(value, str) and "/" in value:
+        single = param.model_copy(update={"has_slashes": False})
         return "/".join(_segment(name, single, each) for each in value.removeprefix("/").split("/"))
-    items = _items(slot, value)
+    items = _items(param, value)
     if value is None or not any(items) or re.search(r"[/\\\x00-\x1f\x7f]", "".join(items)):
-        fault = "It is one segment of a path, so it cannot be empty or hold a slash or a control character"
-        raise refusal([f"{name}: {fault}"])
-    items = _items(slot, value, _escaped)
-    if slot.style == "label":
-        return "." + ("." if slot.explode else ",").join(items)
-    if slot.style == "matrix":
-        lead = "" if slot.explode and isinstance(value, dict) else f"{_escaped(slot.name)}="
-        return "".join(f";{lead}{item}" for item in (items if slot.explode else [",".join(items)]))
+        problem = "It is one segment of a path, so it cannot be empty or hold a slash or a control character"
+        raise refusal([f"{name}: {problem}"])
+    items = _items(param, value, _escaped)
+    if param.style == "label":
+        return "." + ("." if param.explode else ",").join(items)
+    if param.style == "matrix":
+        prefix = "" if param.explode and isinstance(value, dict) else f"{_escaped(param.name)}="
+        return "".join(f";{prefix}{item}" for item in (items if param.explode else [",".join(items)]))
     return ",".join(items)
 
 
-def _filled(template: str, segments: dict[str, str]) -> str:
+def _fill_segment(template: str, segments: dict[str, str]) -> str:
     pieces = TEMPLATE.split(template)
     text = "".join(
         segments[piece] if index % 2 else quote(piece, safe="%:@!$&'()*+,;=")
@@ -218,43 +218,43 @@ def _is_path_of(template: str, path: str) -> bool:
     return len(patterns) == len(segments) and all(map(fnmatchcase, segments, patterns))
 
 
-def _items(slot: Slot, value: Any, escape: Any = str) -> list[str]:
-    if slot.as_json:
+def _items(param: Parameter, value: Any, escape: Any = str) -> list[str]:
+    if param.as_json:
         return [escape(json.dumps(value, separators=(",", ":")))]
     if isinstance(value, dict):
-        joint = "=" if slot.explode else ","
-        return [f"{escape(key)}{joint}{escape(_text(item))}" for key, item in value.items()]
+        delimiter = "=" if param.explode else ","
+        return [f"{escape(key)}{delimiter}{escape(_text(item))}" for key, item in value.items()]
     return [escape(_text(item)) for item in (value if isinstance(value, list) else [value])]
 
 
-def _own_pairs(name: str, slot: Slot, value: Any, route: Route) -> Pairs:
-    """The keys of an exploded object become parameters, and must not pass for others, which have rules."""
-    pairs = list(_pairs(slot, value))
-    others = {other.name for other in route.slots.values() if other.place == slot.place} - {slot.name}
-    others |= {key for key, _ in route.query if slot.place == "query"} - {slot.name}
+def _checked_pairs(name: str, param: Parameter, value: Any, route: Route) -> Pairs:
+    """Returns an argument's pairs. An exploded object's keys may not pose as other, validated parameters."""
+    pairs = list(_pairs(param, value))
+    others = {other.name for other in route.slots.values() if other.place == param.place} - {param.name}
+    others |= {key for key, _ in route.query if param.place == "query"} - {param.name}
     if taken := others.intersection(key for key, _ in pairs):
         raise refusal([f"{name}: {min(taken)!r} is a parameter of its own"])
     return pairs
 
 
-def _pairs(slot: Slot, value: Any) -> Iterator[tuple[str, Any]]:
+def _pairs(param: Parameter, value: Any) -> Iterator[tuple[str, Any]]:
     if value is None:
         return
-    if slot.style == "deepObject":
-        yield from _bracketed(slot.name, value)
-    elif slot.as_json or not slot.explode:
-        yield slot.name, _JOINTS.get(slot.style, ",").join(_items(slot, value))
-    elif isinstance(value, dict) and not slot.objects_as_json:
+    if param.style == "deepObject":
+        yield from _deep_object(param.name, value)
+    elif param.as_json or not param.explode:
+        yield param.name, _DELIMITERS.get(param.style, ",").join(_items(param, value))
+    elif isinstance(value, dict) and not param.objects_as_json:
         yield from ((key, _text(item)) for key, item in value.items())
     else:
         for item in value if isinstance(value, list) else [value]:
-            yield slot.name, item if isinstance(item, File) else _text(item)
+            yield param.name, item if isinstance(item, File) else _text(item)
 
 
-def _bracketed(name: str, value: Any) -> Iterator[tuple[str, str]]:
+def _deep_object(name: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _bracketed(f"{name}[{key}]", item)
+            yield from _deep_object(f"{name}[{key}]", item)
     else:
         yield name, _text(value)
 

@@ -1,25 +1,24 @@
-"""Sends one request, and tells a call that never left from one that got no answer."""
+"""Sends one HTTP request, and distinguishes a request that was never sent from one that got no response."""
 
 import asyncio
 import functools
 import re
 import secrets
 import ssl
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
+from httpx import AsyncClient
 
 from ..files import File
 from ..remote.credentials import unlogged_urls
 from ..remote.source import CONNECT_TIMEOUT, UNPROXIED, never_sent, too_large, unanswered
-from .request import Part, Request, encoded, essence
+from .request import Part, Request, bare_type, encode_pairs
 
-_MOST_REDIRECTS = 5
+_MAX_REDIRECTS = 5
 
 
-@dataclass(frozen=True)
-class Answer:
+class Reply(NamedTuple):
     status: int
     headers: httpx.Headers
     content: bytes
@@ -27,12 +26,12 @@ class Answer:
 
 
 def prepare(method: str, base_url: str, request: Request, headers: dict[str, str]) -> httpx.Request:
-    """It reads files, so it blocks. `headers` are the app's, and overrule the model's."""
+    """Builds the httpx request, blocking to read files. The app's `headers` override the model's."""
     sent = httpx.Headers({"Accept": "application/json, */*;q=0.5", "User-Agent": "triga"} | request.headers)
     sent.update(headers | {"Accept-Encoding": "identity"})
     if request.cookies:
         sent["Cookie"] = "; ".join([*sent.get_list("Cookie"), *request.cookies])
-    url = base_url + request.path + (f"?{encoded(request.query)}" if request.query else "")
+    url = base_url + request.path + (f"?{encode_pairs(request.query)}" if request.query else "")
     if request.parts:
         kind = re.sub(r";\s*boundary=[^;]*", "", request.media_type, flags=re.IGNORECASE)
         sent["Content-Type"] = f"{kind}; boundary={secrets.token_hex(16)}"
@@ -40,41 +39,38 @@ def prepare(method: str, base_url: str, request: Request, headers: dict[str, str
         return httpx.Request(method, url, headers=sent, files=parts)
     body = request.body
     if body is not None:
-        is_open = "*" in essence(request.media_type)
-        sent["Content-Type"] = getattr(body, "media_type", "text/plain") if is_open else request.media_type
-    return httpx.Request(
-        method, url, headers=sent, content=body.read_bytes() if isinstance(body, File) else body
-    )
+        is_range = "*" in bare_type(request.media_type)
+        sent["Content-Type"] = getattr(body, "media_type", "text/plain") if is_range else request.media_type
+    content = body.read_bytes() if isinstance(body, File) else body
+    return httpx.Request(method, url, headers=sent, content=content)
 
 
 def _as_upload(part: Part) -> Any:
-    if isinstance(file := part.content, File):
-        return file.name, file.read_bytes(), part.media_type or file.media_type
+    if isinstance(part.content, File):
+        return part.content.name, part.content.read_bytes(), part.media_type or part.content.media_type
     return None, part.content, part.media_type
 
 
 class Sender:
-    """For one call, on a connection of its own: on a kept one, nobody can tell whether a write arrived."""
+    """Sends one call on a new connection. On a reused one, nobody could tell whether a write arrived."""
 
     def __init__(self, source: object, limit: int) -> None:
         self.was_sent = False
         self._source = source
         self._limit = limit
 
-    async def send(self, request: httpx.Request, query: dict[str, str]) -> Answer:
-        """`query` is the app's. A redirect is followed only to the same origin, with the same method."""
+    async def send(self, request: httpx.Request, query: dict[str, str]) -> Reply:
+        """Sends a request with the app's `query` added, following only same-origin, same-method redirects."""
         try:
-            tls = await asyncio.to_thread(_trusted)
+            tls = await asyncio.to_thread(_tls_context)
             with unlogged_urls():
-                async with httpx.AsyncClient(verify=tls, mounts=UNPROXIED) as client:
+                async with AsyncClient(verify=tls, mounts=UNPROXIED) as client:
                     return await self._follow(client, request, query)
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             reason = f"{type(error).__name__}: {error}".rstrip(":. ")
             raise (unanswered if self.was_sent else never_sent)(self._source, reason) from None
 
-    async def _follow(
-        self, client: httpx.AsyncClient, request: httpx.Request, query: dict[str, str]
-    ) -> Answer:
+    async def _follow(self, client: AsyncClient, request: httpx.Request, query: dict[str, str]) -> Reply:
         redirects = 0
         while True:
             if query:
@@ -83,15 +79,19 @@ class Sender:
             request.extensions = {"trace": self._trace, "timeout": timeout}
             response = await client.send(request, stream=True)
             try:
-                onward = response.next_request
-                if onward is None or redirects == _MOST_REDIRECTS or not _is_the_same_call(request, onward):
-                    content = b"" if onward else await self._read(response)
-                    return Answer(response.status_code, response.headers, content, response.charset_encoding)
+                redirect = response.next_request
+                if (
+                    redirect is None
+                    or redirects == _MAX_REDIRECTS
+                    or _method_and_origin(request) != _method_and_origin(redirect)
+                ):
+                    content = b"" if redirect else await self._read(response)
+                    return Reply(response.status_code, response.headers, content, response.charset_encoding)
             finally:
                 await response.aclose()
             if cookies := request.headers.get("Cookie"):  # httpx drops them
-                onward.headers["Cookie"] = cookies
-            request, redirects = onward, redirects + 1
+                redirect.headers["Cookie"] = cookies
+            request, redirects = redirect, redirects + 1
 
     async def _read(self, response: httpx.Response) -> bytes:
         # One round of gzip makes a chunk a thousand times larger at most. The others have no such bound.
@@ -106,14 +106,13 @@ class Sender:
 
     async def _trace(self, event: str, details: Any) -> None:
         if event.endswith("send_request_headers.started"):
-            self.was_sent |= details["request"].method != b"CONNECT"  # which only opens a proxy's tunnel
+            self.was_sent |= details["request"].method != b"CONNECT"  # CONNECT only opens a proxy tunnel
 
 
-def _is_the_same_call(first: httpx.Request, second: httpx.Request) -> bool:
-    facts = [(each.method, each.url.scheme, each.url.userinfo, each.url.netloc) for each in (first, second)]
-    return facts[0] == facts[1]
+def _method_and_origin(request: httpx.Request) -> tuple[object, ...]:
+    return request.method, request.url.scheme, request.url.userinfo, request.url.netloc
 
 
 @functools.cache
-def _trusted() -> ssl.SSLContext:
+def _tls_context() -> ssl.SSLContext:
     return httpx.create_ssl_context()

@@ -1,7 +1,7 @@
-"""What a remote source offers, as plain data.
+"""The tools that a remote source lists, as plain data that a release stores.
 
-The process that starts an app lists each source once, and its workers are sent the result. So they all
-have the same tools, whatever the server says by then.
+The process that starts an app lists each source once, and its workers are sent the result. So they all have
+the same tools, whatever the server says by then.
 """
 
 import contextlib
@@ -24,23 +24,23 @@ log = logging.getLogger(__name__)
 
 
 class Offer(BaseModel):
-    """One tool, before the app's options are applied."""
+    """One remote tool as its source lists it, before the app's options are applied."""
 
     name: str
     labels: list[str] = []
-    """What else a pattern can pick it by."""
+    """Other names that a pattern can select it by, such as "GET /pets" or "tag:pets"."""
     description: str = ""
     shown: Schema = {}
-    """Its parameters as a model sees them."""
+    """The schema of its parameters, as a model sees it."""
     original: Schema | None = None
-    """What its arguments are validated against, where that differs."""
+    """The schema that its arguments are validated against, if that differs from `shown`."""
     files: list[str] = []
     """The parameters that take a file's ID, or a list of them."""
     effect: Effect = "write"
     target: Any = None
-    """What its source needs to call it."""
+    """What the source needs in order to call it, such as an OpenAPI `Route`."""
     fault: str | None = None
-    """Why it cannot be a tool."""
+    """The reason why it is skipped, if it cannot be made into a tool."""
 
 
 class Listing(BaseModel):
@@ -51,18 +51,18 @@ carried: ContextVar[Mapping[str, Listing]] = ContextVar("carried", default=Mappi
 """The listings that came with the app that is being loaded, by key."""
 
 
-def fresh_or_last(key: str, fetch: Callable[[], Listing]) -> Listing:
-    """One server that is down must not keep a whole app, and its unfinished runs, from starting again."""
-    kept, name = blobs_at(user_cache_path("triga")), f"listings/{key}.json"
+def fetch_or_cached(key: str, fetch: Callable[[], Listing]) -> Listing:
+    """Fetches a listing, or uses the cached one, so that a server's outage cannot stop an app's restart."""
+    cache, name = blobs_at(user_cache_path("triga")), f"listings/{key}.json"
     try:
         listing = fetch()
     except Unavailable as error:
         try:
-            listing = Listing.model_validate_json(kept.read(name))
+            listing = Listing.model_validate_json(cache.read(name))
         except (OSError, ValueError):
             raise DefinitionError(error.message, code="tools_unavailable") from None
         log.warning("Going on with the tools that were listed last time. %s", error.message)
         return listing
     with contextlib.suppress(OSError):
-        kept.write(name, BytesIO(listing.model_dump_json().encode()))
+        cache.write(name, BytesIO(listing.model_dump_json().encode()))
     return listing

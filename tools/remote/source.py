@@ -1,6 +1,7 @@
-"""What MCP servers and OpenAPI documents share: they list tools that are called elsewhere."""
+"""The base class of `McpServer` and `OpenApi`, and the errors that a remote call can end with."""
 
 import abc
+import contextlib
 import functools
 import hashlib
 import itertools
@@ -18,11 +19,10 @@ from ..checks import check_name, check_tool_name
 from ..context import Context
 from ..definition import Tool, check_reconcile, checked_options
 from ..files import File
-from ..json_schema.normalize import Unusable
 from ..rate import Rate
 from .credentials import Credentials, Values
-from .listings import Listing, Offer, carried, fresh_or_last
-from .schema_signature import SchemaSignature, check_schema
+from .listings import Listing, Offer, carried, fetch_or_cached
+from .schema_signature import SchemaSignature
 
 log = logging.getLogger(__name__)
 
@@ -32,17 +32,21 @@ MAX_RESPONSE = 16 * 1024 * 1024
 MAX_ERROR = 2000
 CONNECT_TIMEOUT = 30.0
 UNPROXIED: dict[str, None] = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
-"""An HTTP client's `mounts`. No proxy can reach this machine's own servers, or should see their keys."""
+"""HTTP client `mounts` that skip the proxy for localhost. It cannot reach it, and must not see its keys."""
 _MAX_DESCRIPTION = 4000
-_MOST_NAMED = 10
+_MAX_LOGGED = 10
 _DEFAULTS = {"untrusted": True, "timeout": 60}
 
 
 class Unanswered(TrigaError, ConnectionAbortedError):
-    """The call may have reached its server. As a broken connection, it leaves a write's outcome unknown."""
+    """A call got no response, but may have reached its server, so a write's outcome is unknown."""
 
 
 class RemoteTools(abc.ABC):
+    """A source of remote tools. It filters and names them, applies their options, and redacts results."""
+
+    _can_be_down = True  # if so, its last listing is cached for use during an outage
+
     def __init__(
         self,
         name: str,
@@ -71,106 +75,99 @@ class RemoteTools(abc.ABC):
 
     @property
     def skipped(self) -> dict[str, str]:
-        """What passed the filter but cannot be a tool, with the reason."""
-        return {offer.name: offer.fault for offer in self.listing.offers if offer.fault}
+        """The operations or tools that passed the filter but cannot be used, each with the reason."""
+        return {spec.name: spec.fault for spec in self.listing.offers if spec.fault}
 
     @functools.cached_property
     def key(self) -> str:
-        facts = [str(self), self._include, self._exclude, self._identity()]
-        return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()[:32]
+        inputs = [str(self), self._include, self._exclude, self._identity()]
+        return hashlib.sha256(json.dumps(inputs, default=str).encode()).hexdigest()[:32]
 
     @functools.cached_property
     def listing(self) -> Listing:
         if listing := carried.get().get(self.key):
             return listing
-        listing = fresh_or_last(self.key, self._list) if self._can_be_down() else self._list()
-        if faults := [f"{offer.name}: {offer.fault}" for offer in listing.offers if offer.fault]:
-            named = "; ".join(faults[:_MOST_NAMED])
-            log.warning("%s: %d skipped, as `triga check` shows. %s.", self, len(faults), named)
+        listing = fetch_or_cached(self.key, self._list) if self._can_be_down else self._list()
+        if skipped := [f"{spec.name}: {spec.fault}" for spec in listing.offers if spec.fault]:
+            named = "; ".join(skipped[:_MAX_LOGGED])
+            log.warning("%s: %d skipped, as `triga check` shows. %s.", self, len(skipped), named)
         return listing
 
     def as_tools(self) -> list[Tool]:
-        offers = [offer for offer in self.listing.offers if not offer.fault]
-        if not offers:
-            reasons = "".join(f" {name}: {fault}." for name, fault in list(self.skipped.items())[:5])
+        specs = [spec for spec in self.listing.offers if not spec.fault]
+        if not specs:
+            reasons = "".join(f" {name}: {reason}." for name, reason in list(self.skipped.items())[:5])
             raise DefinitionError(f"{self} gives no tool.{reasons or ' Check it, and its filter.'}")
         self._check_patterns("options", list(self._options), self.listing.offers)
-        return list(map(self._tool, offers))
+        return list(map(self._tool, specs))
 
     @abc.abstractmethod
     def _identity(self) -> Any:
-        """All else that its listing depends on."""
+        """Returns whatever else the listing depends on, for its cache key."""
 
     @abc.abstractmethod
-    def _offers(self) -> list[Offer]:
-        """Raises `Unavailable` if its server is down."""
+    def _list_tools(self) -> list[Offer]:
+        """Lists every tool of the source. Raises `Unavailable` if its server is down."""
 
     @abc.abstractmethod
-    async def _call(self, offer: Offer, arguments: dict[str, Any], context: Context) -> Any:
-        """Raises `ToolError` if it knows what became of the call, and `Unanswered` if not."""
+    async def _call(self, spec: Offer, arguments: dict[str, Any], context: Context) -> Any:
+        """Calls a tool. Raises `ToolError` if a failure's outcome is known, and otherwise `Unanswered`."""
 
-    def _can_be_down(self) -> bool:
-        return True
-
-    def _vet(self, offer: Offer, arguments: dict[str, Any]) -> None:
+    def _check_sendable(self, spec: Offer, arguments: dict[str, Any]) -> None:
         """Raises `ToolError` for valid arguments that cannot be sent."""
         return
 
     def _list(self) -> Listing:
-        offers = sorted(self._offers(), key=lambda offer: (offer.name, offer.labels))
-        _name_apart(offers)
-        self._check_patterns("include", self._include or [], offers)
-        self._check_patterns("exclude", self._exclude, offers)
-        chosen = [
-            offer
-            for offer in offers
-            if (self._include is None or _is_picked(offer, self._include))
-            and not _is_picked(offer, self._exclude)
-        ]
-        for offer in chosen:
-            offer.description = self._credentials.hide(offer.description)[:_MAX_DESCRIPTION]
+        specs = sorted(self._list_tools(), key=lambda spec: (spec.name, spec.labels))
+        _assign_unique_names(specs)
+        self._check_patterns("include", self._include or [], specs)
+        self._check_patterns("exclude", self._exclude, specs)
+        included = [spec for spec in specs if self._include is None or _matches(spec, self._include)]
+        chosen = [spec for spec in included if not _matches(spec, self._exclude)]
+        for spec in chosen:
+            spec.description = self._credentials.hide(spec.description)[:_MAX_DESCRIPTION]
             try:
-                if not offer.fault:
-                    check_schema(offer.original or offer.shown)
-            except Unusable as fault:
-                offer.fault = str(fault)
+                if not spec.fault:  # any keyword can be repaired, but invalid Unicode cannot be stored
+                    json.dumps(spec.original or spec.shown, ensure_ascii=False).encode()
+            except UnicodeEncodeError:
+                spec.fault = "its schema holds half a surrogate pair"
             except (AttributeError, RecursionError, TypeError, ValueError):
-                offer.fault = "its schema is malformed"
+                spec.fault = "its schema is malformed"
         return Listing(offers=chosen)
 
-    def _check_patterns(self, option: str, patterns: Sequence[str], offers: list[Offer]) -> None:
-        """A misspelt pattern would exclude or guard nothing, in silence."""
+    def _check_patterns(self, option: str, patterns: Sequence[str], specs: list[Offer]) -> None:
+        """Rejects a pattern that matches no tool, since a misspelt one would silently guard nothing."""
         for pattern in patterns:
-            if not any(_is_picked(offer, [pattern]) for offer in offers):
-                names = ", ".join(offer.name for offer in offers)
+            if not any(_matches(spec, [pattern]) for spec in specs):
+                names = ", ".join(spec.name for spec in specs)
                 raise DefinitionError(
                     f"{self}: {pattern!r} in {option} matches no tool. It has: {names:.600}."
                 )
 
-    def _tool(self, offer: Offer) -> Tool:
-        given, place = _DEFAULTS | {"effect": offer.effect}, f"{offer.name} of {self}"
-        for pattern in sorted(self._options, key=lambda pattern: (pattern != "*", pattern == offer.name)):
-            if _is_picked(offer, [pattern]):
+    def _tool(self, spec: Offer) -> Tool:
+        given, location = _DEFAULTS | {"effect": spec.effect}, f"{spec.name} of {self}"
+        for pattern in sorted(self._options, key=lambda pattern: (pattern != "*", pattern == spec.name)):
+            if _matches(spec, [pattern]):
                 given |= self._options[pattern]
-        options = checked_options(given, place)
-        name = options.name or f"{self._prefix}{offer.name}"
+        options = checked_options(given, location)
+        name = options.name or f"{self._prefix}{spec.name}"
         if name == "read_result" and not options.name:  # every agent has a tool of that name
             name = f"{self.name}_{name}"
-        check_tool_name(place, name)
-        signature = SchemaSignature(offer, functools.partial(self._vet, offer))
+        check_tool_name(location, name)
+        signature = SchemaSignature(spec, functools.partial(self._check_sendable, spec))
         check_reconcile(f"Tool {name!r} ({self})", options, signature.names)
-        call = functools.partial(self._call_discreetly, offer)
-        return Tool(name, call, options, signature, Rate.of(options.rate, place), self)
+        call = functools.partial(self._call_redacted, spec)
+        return Tool(name, call, options, signature, Rate.of(options.rate, location), self)
 
-    async def _call_discreetly(self, offer: Offer, arguments: dict[str, Any], context: Context) -> Any:
+    async def _call_redacted(self, spec: Offer, arguments: dict[str, Any], context: Context) -> Any:
         try:
-            return self._credentials.hide(await self._call(offer, arguments, context))
+            return self._credentials.hide(await self._call(spec, arguments, context))
         except (ToolError, Unanswered) as error:
-            said = self._credentials.hide(error.message)
-            # What a failed tool says is its result, whose end often matters most. The store keeps both ends.
-            verdict = type(error)(said if isinstance(error, Reported) else said[:MAX_ERROR], code=error.code)
-        # Raised out here, it has no error behind it: those quote the request, and have been judged already.
-        raise verdict
+            # A tool's own error is its result, whose end often matters most. The store keeps both ends.
+            limit = None if isinstance(error, Reported) else MAX_ERROR
+            redacted = type(error)(self._credentials.hide(error.message)[:limit], code=error.code)
+        # Raising outside `except` drops the chained errors, which quote the request and were judged already.
+        raise redacted
 
     async def _save(self, context: Context, name: str, content: bytes) -> File:
         try:
@@ -179,13 +176,19 @@ class RemoteTools(abc.ABC):
             message = f"The call was made, but the file that {self} gave could not be stored."
             raise ToolError(message, code="result_not_stored") from None
 
-    def _web_address(self, option: str, url: Any) -> SplitResult:
+    @staticmethod
+    def _run_blocking(work: Coroutine[Any, Any, T]) -> T:
+        """Runs a coroutine on a new thread, since an app may be defined inside a running event loop."""
+        with contextlib.closing(LoopThread("listing tools")) as thread:
+            return thread.call(work)
+
+    def _check_url(self, option: str, url: Any) -> SplitResult:
         try:
             parts = urlsplit(url)
-            is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except (AttributeError, TypeError, ValueError):
-            parts, is_sound = None, False
-        if not parts or not is_sound or not re.fullmatch(r"[!-~]+", url):
+            parts, is_valid = None, False
+        if not parts or not is_valid or not re.fullmatch(r"[!-~]+", url):
             raise DefinitionError(f"{self}: {option} must be an http:// or https:// URL.")
         if "@" in parts.netloc:
             raise DefinitionError(f"{self}: {option} holds a user or a password. Pass those in headers.")
@@ -206,11 +209,11 @@ def too_large(source: object, limit: int = MAX_RESPONSE) -> ToolError:
 
 
 class Reported(ToolError):
-    """An MCP server's word that a call failed. It is the same for a refusal and a bug after the effect."""
+    """An MCP result with `isError`, which may be a refusal or a failure after the write took effect."""
 
 
 def leaves_doubt(status: int) -> bool:
-    """Whether a server may have acted on a request that failed with this HTTP status.
+    """Returns whether a server may have acted on a request that failed with this HTTP status.
 
     Some servers answer 408 or 499 when they give up on a request that they have begun to work on.
     """
@@ -221,30 +224,21 @@ def is_strings(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
 
 
-def wait_for(work: Coroutine[Any, Any, T]) -> T:
-    """An app may be defined where an event loop is already running."""
-    thread = LoopThread("listing tools")
-    try:
-        return thread.call(work)
-    finally:
-        thread.close()
+def _matches(spec: Offer, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(label, each) for label in (spec.name, *spec.labels) for each in patterns)
 
 
-def _is_picked(offer: Offer, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(label, each) for label in (offer.name, *offer.labels) for each in patterns)
-
-
-def _name_apart(offers: list[Offer]) -> None:
+def _assign_unique_names(specs: list[Offer]) -> None:
     taken: set[str] = set()
-    for offer in offers:
-        offer.labels.append(offer.name)
-        stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", offer.name)[:100]
-        offer.name = free_name(stem if re.match("[A-Za-z_]", stem) else f"_{stem}", taken)
-        taken.add(offer.name)
+    for spec in specs:
+        spec.labels.append(spec.name)
+        stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", spec.name)[:100]
+        spec.name = free_name(stem if re.match("[A-Za-z_]", stem) else f"_{stem}", taken)
+        taken.add(spec.name)
 
 
 def parameter_stem(name: str) -> str:
-    """Anthropic refuses a whole request for one name with other characters, or of over 64."""
+    """Returns a safe parameter name. Anthropic refuses other characters, and names of over 64."""
     stem = name.replace("<", "_lt").replace(">", "_gt").removesuffix("[]").removesuffix("]")
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", stem)[:50] or "value"
 

@@ -1,4 +1,8 @@
-"""What a tool returned, as JSON for the journal and as text for the model."""
+"""Converts what a tool returned into JSON for the journal, and into text for the model.
+
+`reading` walks the value. It hands pydantic models to `models`, and other objects to `objects`, which uses
+`tables` for rows, frames and arrays. `forms` holds the types that they share.
+"""
 
 import json
 from typing import Any
@@ -11,7 +15,7 @@ def to_json_value(value: Any) -> Any:
     """Returns a value that code will read back, such as an argument, with nothing of it hidden.
 
     Raises:
-        DefinitionError: A part of it has no form as JSON.
+        DefinitionError: A part of it cannot be represented as JSON.
     """
     reading = Reading("value", is_for_model=False)
     try:

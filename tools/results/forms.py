@@ -1,4 +1,4 @@
-"""What the walk over a result and the code that opens its objects say to each other."""
+"""The types and helpers that the modules of this package share."""
 
 import functools
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import Any
 
 MAX_RESULT = 16 * 1024 * 1024
 HIDDEN = "<hidden>"
-"""Stands for a field that its class keeps out of sight, so that the model does not take it for empty."""
+"""The placeholder for a field that its class hides, so that the model does not take it for empty."""
 
 
 class TooLarge(Exception):
@@ -15,18 +15,25 @@ class TooLarge(Exception):
 
 
 @dataclass(frozen=True)
-class Unknown:
-    """Takes the place of a value whose data cannot be had."""
+class Unconvertible:
+    """The placeholder for a value that cannot be converted, with advice for the tool's author."""
 
     what: str
     fix: str = "Return a dict of the fields that matter, or give its class a to_dict() or a __str__()"
 
 
 @dataclass(frozen=True)
-class Fetched:
-    """Rows that are still with their database. Fetching them is no part of the tool's work."""
+class LazyItems:
+    """An iterable that may be endless. An error in it counts as the tool's own."""
 
-    rows: Any
+    source: Any
+
+
+@dataclass(frozen=True)
+class LazyRows:
+    """Rows that are still in their database. An error in fetching them does not count as the tool's."""
+
+    source: Any
     columns: list[str] | None = None
 
 
@@ -36,7 +43,7 @@ def record(columns: Iterable[Any], values: Iterable[Any]) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=64)
 def distinct(columns: tuple[str, ...]) -> tuple[str, ...]:
-    """A join may have two columns of one name. The second `id` becomes `id_2`."""
+    """Makes column names unique. If a join has two columns named `id`, the second becomes `id_2`."""
     taken, counts, names = set(columns), dict[str, int](), []
     for column in columns:
         name = column

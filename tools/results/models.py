@@ -7,16 +7,18 @@ with `Any`, pydantic would drop a row's names, fail on an array or read an itera
 import functools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationUnexpectedValue, SchemaSerializer, core_schema
+from pydantic_core import PydanticSerializationUnexpectedValue, SchemaSerializer
+from pydantic_core.core_schema import any_schema
+from pydantic_core.core_schema import plain_serializer_function_ser_schema as serialize_with
 
 from .forms import HIDDEN
 
 Read = Callable[[Any, str], Any]
-"""Turns a part of a model into JSON. It is also given the name of the field that holds the part."""
+"""A function that converts a part of a model to JSON, given the part and the name of its field."""
 
 _read: ContextVar[Read] = ContextVar("read")
 _PLAIN = [{"type": name} for name in ("any", "str", "int", "float")]
@@ -30,7 +32,7 @@ _CLASSES: dict[str, Any] = {
     "frozenset": frozenset,
 }
 _PARTS = ("schema", "items_schema", "values_schema", "extras_schema", "choices", "definitions", "steps")
-_MORE_PARTS = ("lax_schema", "strict_schema", "json_schema", "python_schema", "return_schema")
+_PARTS += ("lax_schema", "strict_schema", "json_schema", "python_schema", "return_schema")
 
 
 def is_model(kind: type) -> bool:
@@ -68,29 +70,30 @@ def _serializer(kind: Any, hides: bool) -> SchemaSerializer:
 
 
 def _adapted(schema: Any, name: str, hides: bool, hidden: tuple[str, ...]) -> Any:
-    """Returns a copy of a core schema in which the loose parts of the field `name` are handed to `Read`."""
+    """Returns a copy of a core schema that hands the loosely typed parts of the field `name` to `Read`."""
     if isinstance(schema, list | tuple):
         return type(schema)(_adapted(each, name, hides, hidden) for each in schema)
     if not isinstance(schema, dict):
         return schema
-    if not isinstance(kind := schema.get("type"), str):  # the members of a tagged union
+    kind = schema.get("type")
+    if not isinstance(kind, str):  # the members of a tagged union
         return {tag: _adapted(each, name, hides, hidden) for tag, each in schema.items()}
     if "serialization" not in schema and _is_loose(schema):
-        return schema | {"serialization": _by(functools.partial(_hand_over, _class_of(schema), name))}
+        delegate = functools.partial(_delegate, _class_of(schema), name)
+        return schema | {"serialization": serialize_with(delegate)}
     if hides and kind in ("model", "dataclass"):
-        hidden = _out_of_repr(schema["cls"])
-    copy = schema | {
-        part: _adapted(schema[part], name, hides, hidden) for part in _PARTS + _MORE_PARTS if part in schema
-    }
+        hidden = _hidden_fields(schema["cls"])
+    copy = schema | {key: _adapted(schema[key], name, hides, hidden) for key in _PARTS if key in schema}
 
     if schema.get("serialization", {}).get("type") == "function-wrap":
         copy["serialization"] = _adapted(schema["serialization"], name, hides, hidden)
-    if schema.get("config", {}).get("extra_fields_behavior") == "allow" and _is_fields(schema.get("schema")):
+    allows_extra = schema.get("config", {}).get("extra_fields_behavior") == "allow"
+    if allows_extra and schema.get("schema", {}).get("type") == "model-fields":
         copy["schema"] = {"extras_schema": _adapted({"type": "any"}, "...", hides, ())} | copy["schema"]
 
     def field(name: str, declared: Any) -> Any:
         if name in hidden:
-            return declared | {"schema": core_schema.any_schema(serialization=_by(lambda _: HIDDEN))}
+            return declared | {"schema": any_schema(serialization=serialize_with(lambda _: HIDDEN))}
         return _adapted(declared, name, hides, ())
 
     if kind in ("model-fields", "typed-dict"):
@@ -104,12 +107,8 @@ def _adapted(schema: Any, name: str, hides: bool, hidden: tuple[str, ...]) -> An
     return copy
 
 
-def _is_fields(schema: dict[str, Any] | None) -> bool:
-    return schema is not None and schema["type"] == "model-fields"
-
-
 def _is_loose(schema: dict[str, Any]) -> bool:
-    """A plain dict or set is loose too, since its keys may collide and its order may vary."""
+    """Returns whether pydantic may lose data here. Even a plain dict's keys may collide, or a set reorder."""
     if schema["type"] in ("dict", "set", "frozenset"):
         return all(schema[part] in _PLAIN for part in ("items_schema", "values_schema") if part in schema)
     return schema["type"] in _CLASSES
@@ -119,21 +118,13 @@ def _class_of(schema: dict[str, Any]) -> Any:
     return type if schema["type"] == "is-subclass" else schema.get("cls") or _CLASSES[schema["type"]]
 
 
-def _hand_over(expected: Any, name: str, part: Any) -> Any:
+def _delegate(expected: Any, name: str, part: Any) -> Any:
     if not isinstance(part, expected):  # a union goes on to its next member
         raise PydanticSerializationUnexpectedValue(f"Expected {expected.__name__}")
     return _read.get()(part, name)
 
 
-def _out_of_repr(kind: Any) -> tuple[str, ...]:
+def _hidden_fields(kind: Any) -> tuple[str, ...]:
     if declared := getattr(kind, "__pydantic_fields__", None):
         return tuple(name for name, field in declared.items() if not field.repr)
-    return (
-        tuple(each.name for each in fields(kind) if not each.repr)
-        if hasattr(kind, "__dataclass_fields__")
-        else ()
-    )
-
-
-def _by(function: Callable[[Any], Any]) -> Any:
-    return core_schema.plain_serializer_function_ser_schema(function)
+    return tuple(each.name for each in fields(kind) if not each.repr) if is_dataclass(kind) else ()

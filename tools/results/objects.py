@@ -1,4 +1,4 @@
-"""Opens an object that is not JSON, by one level. Its `__dict__` is never read: it may hold credentials."""
+"""Converts one level of an object that is not JSON. `__dict__` is never read, as it may hold credentials."""
 
 import base64
 import contextlib
@@ -17,9 +17,9 @@ from pydantic_core import to_jsonable_python
 
 from ...secrecy.masking import without_secrets
 from . import tables
-from .forms import HIDDEN, MAX_RESULT, Fetched, TooLarge, Unknown, record
+from .forms import HIDDEN, MAX_RESULT, LazyItems, LazyRows, TooLarge, Unconvertible, record
 
-Opener = Callable[[Any], Any]
+Converter = Callable[[Any], Any]
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]{5,16}\b", re.IGNORECASE)
 _POINTER = re.compile(r"\b0x[0-9a-f]{9,16}\b", re.IGNORECASE)
@@ -30,17 +30,17 @@ def without_addresses(text: str) -> str:
     return _ADDRESS.sub("", text)
 
 
-def unknown(value: Any) -> Unknown:
-    kind = type(value)
-    return Unknown(f"an object of type {kind.__module__}.{kind.__qualname__}".replace("builtins.", ""))
+def unconvertible(value: Any, fix: str = Unconvertible.fix) -> Unconvertible:
+    name = f"{type(value).__module__}.{type(value).__qualname__}"
+    return Unconvertible(f"an object of type {name}".replace("builtins.", ""), fix)
 
 
 @functools.lru_cache(maxsize=1024)
-def opener_of(kind: Any, is_for_model: bool) -> Opener:
+def converter_for(kind: Any, is_for_model: bool) -> Converter:
     """Returns the function that turns an object of this class into something nearer to JSON."""
     for base in kind.__mro__:
-        if opener := _BY_NAME.get(f"{str(base.__module__).partition('.')[0]}.{base.__name__}"):
-            return opener
+        if converter := _BY_NAME.get(f"{str(base.__module__).partition('.')[0]}.{base.__name__}"):
+            return converter
     if issubclass(kind, bytes | bytearray):
         return functools.partial(_bytes, is_for_model=is_for_model)
     if hasattr(kind, "_sa_class_manager"):
@@ -56,7 +56,7 @@ def opener_of(kind: Any, is_for_model: bool) -> Opener:
     return _by_methods(kind)
 
 
-def _by_methods(kind: Any) -> Opener:
+def _by_methods(kind: Any) -> Converter:
     has_text = kind.__str__ is not object.__str__
     if hasattr(kind, "__fspath__"):
         return os.fspath
@@ -69,45 +69,39 @@ def _by_methods(kind: Any) -> Opener:
     if issubclass(kind, list | tuple):
         return list
     if issubclass(kind, Sequence | Set | MappingView | Iterator):
-        return Items
+        return LazyItems
     if hasattr(kind, "shape") or hasattr(kind, "collect"):  # its text is an excerpt or a plan
-        return lambda value: Unknown(unknown(value).what, "Compute it, and return a list or a data frame")
+        return lambda value: unconvertible(value, "Compute it, and return a list or a data frame")
     if has_text:
-        return _own_text
+        return _from_str
     for name in ("to_dict", "as_dict", "_asdict"):
         if hasattr(kind, name):
             return lambda value, name=name: getattr(value, name)()
-    return Items if issubclass(kind, Iterable) or hasattr(kind, "__aiter__") else _own_repr
+    return LazyItems if issubclass(kind, Iterable) or hasattr(kind, "__aiter__") else _from_repr
 
 
-class Items:
-    """Values that are made as they are asked for, perhaps without end."""
-
-    def __init__(self, source: Any) -> None:
-        self.source = source
-
-
-def _own_text(value: Any) -> Any:
+def _from_str(value: Any) -> Any:
     text = str(value)
     has_address = _ADDRESS.search(text) or _POINTER.search(text) or str(id(value)) in text
-    return unknown(value) if has_address else text
+    return unconvertible(value) if has_address else text
 
 
-def _own_repr(value: Any) -> Any:
-    """By Python's convention, a repr in angle brackets describes an object and does not give its value."""
-    text = _own_text(value)
-    return unknown(value) if isinstance(text, str) and (text.startswith("<") or "..." in text) else text
+def _from_repr(value: Any) -> Any:
+    """Returns the repr, unless it is abridged or in angle brackets, which by convention omit the value."""
+    text = _from_str(value)
+    return unconvertible(value) if isinstance(text, str) and (text.startswith("<") or "..." in text) else text
 
 
 def _declared_fields(value: Any, is_for_model: bool) -> dict[str, Any]:
     declared = fields(value) if is_dataclass(value) else value.__attrs_attrs__
     # attrs takes a function for `repr`, which is how its users mask a secret.
-    return {
-        field.name: getattr(value, field.name, None)
-        if field.repr is True or not is_for_model
-        else (field.repr(getattr(value, field.name)) if callable(field.repr) else HIDDEN)
-        for field in declared
-    }
+    data = {}
+    for field in declared:
+        if field.repr is True or not is_for_model:
+            data[field.name] = getattr(value, field.name, None)
+        else:
+            data[field.name] = field.repr(getattr(value, field.name)) if callable(field.repr) else HIDDEN
+    return data
 
 
 def _mapping(value: Any) -> Any:
@@ -117,10 +111,9 @@ def _mapping(value: Any) -> Any:
 
 
 def _struct(value: Any) -> dict[str, Any]:
-    """Opens a named tuple that is written in C, such as what `os.stat` returns."""
-    return {
-        name: getattr(value, name) for name, each in vars(type(value)).items() if ismemberdescriptor(each)
-    }
+    """Converts a named tuple that is written in C, such as what `os.stat` returns."""
+    members = vars(type(value)).items()
+    return {name: getattr(value, name) for name, each in members if ismemberdescriptor(each)}
 
 
 def _bytes(value: bytes, is_for_model: bool) -> Any:
@@ -136,12 +129,12 @@ def _bytes(value: bytes, is_for_model: bool) -> Any:
 
 
 def _stream(stream: Any) -> Any:
-    """A buffer that has just been written stands at its end, so it is not read from there."""
+    """Returns a stream's content. A buffer is read whole, since writing leaves its position at the end."""
     return stream.getvalue() if hasattr(stream, "getvalue") else stream.read(MAX_RESULT + 1)
 
 
 def _response(response: Any) -> dict[str, Any]:
-    """Its headers and its URL are left out, since credentials travel in both."""
+    """Converts an HTTP response. Its headers and URL are left out, since both may hold credentials."""
     body, media_type = response.content, response.headers.get("content-type", "").lower()
     if "charset=" in media_type:
         body = response.text
@@ -152,7 +145,7 @@ def _response(response: Any) -> dict[str, Any]:
 
 
 def _process(process: Any) -> dict[str, Any]:
-    """Its command line is left out, since it may hold a credential."""
+    """Converts a `CompletedProcess`. Its command line is left out, since it may hold a credential."""
     return {"returncode": process.returncode, "stdout": process.stdout, "stderr": process.stderr}
 
 
@@ -165,8 +158,8 @@ def _element(element: Any) -> str:
     return sys.modules[library].tostring(alone, encoding="unicode")
 
 
-# A class is known by its package and name, so that no library is imported to ask about it.
-_OPENERS: dict[str, Opener] = {
+# Classes are matched by package and name, so that no library has to be imported.
+_CONVERTERS: dict[str, Converter] = {
     "datetime.date datetime.time datetime.timedelta builtins.complex re.Pattern": to_jsonable_python,
     "decimal.Decimal fractions.Fraction uuid.UUID collections.UserString": str,
     "numpy.dtype polars.DataType pyarrow.DataType": str,
@@ -174,17 +167,17 @@ _OPENERS: dict[str, Opener] = {
         without_addresses(f"{type(error).__name__}: {error}")
     ),
     "builtins.memoryview": lambda view: view.tobytes() if view.itemsize == 1 else view.tolist(),
-    "builtins.coroutine _asyncio.Future": lambda value: Unknown(unknown(value).what, "Await it"),
+    "builtins.coroutine _asyncio.Future": lambda value: unconvertible(value, "Await it"),
     "types.SimpleNamespace argparse.Namespace": lambda value: dict(vars(value)),
     "_io._IOBase tempfile._TemporaryFileWrapper": _stream,
     "subprocess.CompletedProcess": _process,
     "httpx.Response httpx2.Response requests.Response": _response,
     "xml.Element xml.Node lxml._Element": _element,
     "xml.ElementTree lxml._ElementTree": lambda tree: tree.getroot(),
-    "unittest.NonCallableMock": unknown,  # it claims to be whatever it is asked about
-    "pydantic.BaseModel": lambda model: model.dict(by_alias=True),  # that of pydantic.v1
+    "unittest.NonCallableMock": unconvertible,  # a mock has every attribute, so it would match anything
+    "pydantic.BaseModel": lambda model: model.dict(by_alias=True),  # only a pydantic.v1 model gets here
     "sqlalchemy.Result sqlalchemy.FilterResult": tables.sqlalchemy_result,
-    "sqlalchemy.Query": Fetched,
+    "sqlalchemy.Query": LazyRows,
     "django.Model": tables.django_instance,
     "django.FieldFile": lambda file: file.name,
     "django.CursorWrapper": tables.cursor,
@@ -199,4 +192,4 @@ _OPENERS: dict[str, Opener] = {
     "pyarrow.Table pyarrow.RecordBatch": tables.arrow_table,
     "pyarrow.Scalar": lambda scalar: scalar.as_py(),
 }
-_BY_NAME = {name: opener for names, opener in _OPENERS.items() for name in names.split()}
+_BY_NAME = {name: converter for names, converter in _CONVERTERS.items() for name in names.split()}

@@ -1,56 +1,56 @@
-"""The walk that turns a value into JSON, and notes where it could not."""
+"""Walks a value to convert it to JSON, and records the first part that cannot be converted."""
 
 import contextlib
 import json
 import math
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator
 from enum import Enum
 from typing import Any
 
-from .forms import MAX_RESULT, Fetched, TooLarge, Unknown, record
+from .forms import MAX_RESULT, LazyItems, LazyRows, TooLarge, Unconvertible, record
 from .models import dump, is_model
-from .objects import Items, opener_of, unknown
+from .objects import converter_for, unconvertible
 
-Place = tuple[Any, Any] | None
-"""The place of a value's container, and its key there. It is put into words only for an error."""
+Path = tuple[Any, Any] | None
+"""A linked path: the container's path, and the key within it. It is formatted only for an error."""
 
 _MAX_DEPTH = 100
 _MAX_BITS = 14_000  # Python neither prints nor parses an integer of over 4,300 digits
 
 
 class Raised(Exception):
-    """An iterator raised. Its code is the tool's own, which ran late, and so is its error."""
+    """Wraps the error of an iterator that a tool returned. That is the tool's code, so it is its error."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error
 
 
 class Reading:
-    """One value on its way to JSON. A part that has no such form is replaced by a note of the fault.
+    """Converts one value to JSON. A part that cannot be converted is replaced by an error message.
 
     Args:
         name: What an error calls the value.
-        is_for_model: Rows are given their names and secret fields are hidden, as suits a reader.
+        is_for_model: Whether to give rows their column names, and to hide secret fields.
         is_stopped: Says when to give up on an iterator, since a thread cannot be cancelled.
     """
 
     def __init__(self, name: str, *, is_for_model: bool, is_stopped: Callable[[], bool] = bool) -> None:
         self.fault: str | None = None
-        """The first part that could not be read, with its place and the fix."""
-        self.unfinished: deque[tuple[Any, list[Any], Place]] = deque()
-        """The async iterators that `finish` must read, each with the list that stands in its place."""
+        """The error for the first part that could not be converted, with its path and the fix."""
+        self.unfinished: deque[tuple[Any, list[Any], Path]] = deque()
+        """The async iterators that `finish` must read, each with the list that it is to fill."""
         self._name = name
         self._is_for_model = self._can_wait = is_for_model
         self._is_stopped = is_stopped
         self._enclosing: set[int] = set()
         self._size = 0
 
-    def read(self, value: Any, place: Place = None) -> Any:
-        """Raises `TooLarge` or `Raised`, and nothing else."""
+    def read(self, value: Any, path: Path = None) -> Any:
+        """Returns the value as JSON. It raises only `TooLarge` or `Raised`."""
         kind = type(value)
         if kind is str:
-            return value if value.isascii() else _whole_characters(value)
+            return value if value.isascii() else replace_surrogates(value)
         if kind is int:
             return value if value.bit_length() <= _MAX_BITS else hex(value)
         if kind is float:
@@ -62,141 +62,139 @@ class Reading:
         self._enclosing.add(id(value))
         try:
             if kind is dict:
-                return self._dict(value, place)
+                return self._dict(value, path)
             if kind is list or kind is tuple:
-                return self._list(value, place)
-            return self._object(value, place)
+                return self._list(value, path)
+            return self._object(value, path)
         except (TooLarge, Raised):
             raise
         except Exception as error:
-            return self._note(_failed(value, error), place)
+            return self._placeholder(_failed(value, error, "Read it in the tool, and return its data"), path)
         finally:
             self._enclosing.discard(id(value))
 
     async def finish(self) -> None:
-        """Fills in what `read` left for later. It raises the same errors."""
+        """Reads the async iterators that `read` deferred. It raises the same errors."""
         while self.unfinished:
-            lazy, items, place = self.unfinished.popleft()
-            source = _source_of(lazy)
+            lazy, items, path = self.unfinished.popleft()
             try:
-                async for item in source:
-                    self._add(lazy, item, items, place)
-            except (TooLarge, Raised):
-                raise
-            except Exception as error:
-                items.append(self._broke_off(lazy, error, place))
+                with self._catching(lazy, items, path):
+                    async for item in lazy.source:
+                        self._add(lazy, item, items, path)
             finally:
-                if isinstance(source, AsyncGenerator):
+                if isinstance(lazy.source, AsyncGenerator):
                     with contextlib.suppress(Exception):
-                        await source.aclose()
+                        await lazy.source.aclose()
 
-    def _dict(self, value: dict[Any, Any], place: Place) -> Any:
+    def _dict(self, value: dict[Any, Any], path: Path) -> Any:
         self._grow(5 * len(value))
-        keys = [key if type(key) is str and key.isascii() else self.read(key, place) for key in value]
+        keys = [key if type(key) is str and key.isascii() else self.read(key, path) for key in value]
         names = [key if type(key) is str else json.dumps(key, ensure_ascii=False) for key in keys]
-        items = [self.read(item, (place, key)) for key, item in zip(keys, value.values(), strict=True)]
-        if len(plain := dict(zip(names, items, strict=True))) == len(items):
+        items = [self.read(item, (path, key)) for key, item in zip(keys, value.values(), strict=True)]
+        plain = dict(zip(names, items, strict=True))
+        if len(plain) == len(items):
             return plain
         return [{"key": key, "value": item} for key, item in zip(keys, items, strict=True)]
 
-    def _list(self, value: Any, place: Place) -> list[Any]:
+    def _list(self, value: Any, path: Path) -> list[Any]:
         self._grow(2 * len(value))
-        return [self.read(item, (place, index)) for index, item in enumerate(value)]
+        return [self.read(item, (path, index)) for index, item in enumerate(value)]
 
-    def _object(self, value: Any, place: Place) -> Any:
+    def _object(self, value: Any, path: Path) -> Any:
         match value:
             case Enum():
-                return self.read(value.value, place)
+                return self.read(value.value, path)
             case str():
-                return self.read(str.__str__(value), place)
+                return self.read(str.__str__(value), path)
             case int():
-                return self.read(int(value), place)
+                return self.read(int(value), path)
             case float():
-                return self.read(float(value), place)
+                return self.read(float(value), path)
             case set() | frozenset():
-                return sorted(self._list(value, place), key=_order)
-            case Unknown():
-                return self._note(value, place)
+                return sorted(self._list(value, path), key=_order)
+            case Unconvertible():
+                return self._placeholder(value, path)
             case _ if is_model(type(value)):
-                return self._model(value, place)
-        opened = opener_of(type(value), self._is_for_model)(value)
-        if isinstance(opened, Items | Fetched):
-            return self._drain(opened, place)
-        return self._dict(opened, place) if type(opened) is dict else self.read(opened, place)
+                return self._model(value, path)
+        converted = converter_for(type(value), self._is_for_model)(value)
+        if isinstance(converted, LazyItems | LazyRows):
+            return self._drain(converted, path)
+        return self._dict(converted, path) if type(converted) is dict else self.read(converted, path)
 
-    def _model(self, model: Any, place: Place) -> Any:
+    def _model(self, model: Any, path: Path) -> Any:
         # Pydantic copies what it is given, so no list in a model can be filled in later.
         could_wait, self._can_wait = self._can_wait, False
         try:
-            data = dump(model, lambda part, name: self.read(part, (place, name)), self._is_for_model)
+            data = dump(model, lambda part, name: self.read(part, (path, name)), self._is_for_model)
         finally:
             self._can_wait = could_wait
-        return self.read(data, place)
+        return self.read(data, path)
 
-    def _drain(self, lazy: Items | Fetched, place: Place) -> Any:
-        source, items = _source_of(lazy), []
+    def _drain(self, lazy: LazyItems | LazyRows, path: Path) -> Any:
+        source, items = lazy.source, []
         if not isinstance(source, Iterable) and hasattr(source, "__aiter__"):
             if not self._can_wait:
-                return self._note(Unknown(unknown(source).what, "Collect its items in a list"), place)
-            self.unfinished.append((lazy, items, place))
+                return self._placeholder(unconvertible(source, "Collect its items in a list"), path)
+            self.unfinished.append((lazy, items, path))
             return items
         try:
-            for item in source:
-                self._add(lazy, item, items, place)
-        except (TooLarge, Raised):
-            raise
-        except Exception as error:
-            items.append(self._broke_off(lazy, error, place))
+            with self._catching(lazy, items, path):
+                for item in source:
+                    self._add(lazy, item, items, path)
         finally:
             if isinstance(source, Generator):
                 with contextlib.suppress(Exception):
                     source.close()
         return items
 
-    def _add(self, lazy: Items | Fetched, item: Any, items: list[Any], place: Place) -> None:
-        if isinstance(lazy, Fetched):
+    def _add(self, lazy: LazyItems | LazyRows, item: Any, items: list[Any], path: Path) -> None:
+        if isinstance(lazy, LazyRows):
             item = record(lazy.columns, item) if lazy.columns and type(item) in (tuple, list) else item
         elif self._is_stopped() and not hasattr(lazy.source, "__len__"):
             raise InterruptedError("The call was stopped")
         size = self._size
-        items.append(data := self.read(item, (place, len(items))))
+        data = self.read(item, (path, len(items)))
+        items.append(data)
         self._size = size  # the item is now counted whole
         self._grow(len(str(data)) + 2)
 
-    def _broke_off(self, lazy: Items | Fetched, error: Exception, place: Place) -> str:
-        if isinstance(lazy, Items):
-            raise Raised(error)
-        return self._note(_failed(lazy.rows, error, "Fetch its rows while its connection is open"), place)
+    @contextlib.contextmanager
+    def _catching(self, lazy: LazyItems | LazyRows, items: list[Any], path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (TooLarge, Raised):
+            raise
+        except Exception as error:
+            if isinstance(lazy, LazyItems):
+                raise Raised(error) from error
+            fix = "Fetch its rows while its connection is open"
+            items.append(self._placeholder(_failed(lazy.source, error, fix), path))
 
     def _grow(self, characters: int) -> None:
         self._size += characters
         if self._size > MAX_RESULT:
             raise TooLarge
 
-    def _note(self, value: Unknown, place: Place) -> str:
+    def _placeholder(self, value: Unconvertible, path: Path) -> str:
         steps = []
-        while place:
-            place, key = place
+        while path:
+            path, key = path
             steps.append(f"[{key!r:.60}]")
         fault = f"{self._name}{''.join(reversed(steps))} is {value.what}, which cannot be shown. {value.fix}."
         self.fault = self.fault or fault
         return f"<{fault}>"
 
 
-def _source_of(lazy: Items | Fetched) -> Any:
-    return lazy.source if isinstance(lazy, Items) else lazy.rows
-
-
-def _failed(value: Any, error: Exception, fix: str = "Read it in the tool, and return its data") -> Unknown:
-    """The error's text is left out, since it may quote a credential."""
-    return Unknown(f"{unknown(value).what} that raised {type(error).__name__}", fix)
+def _failed(value: Any, error: Exception, fix: str) -> Unconvertible:
+    """Describes a value that raised. The error's text is left out, since it may quote a credential."""
+    return Unconvertible(f"{unconvertible(value).what} that raised {type(error).__name__}", fix)
 
 
 def _order(item: Any) -> tuple[bool, Any]:
-    """A set's own order differs from one process to the next."""
+    """Returns a sort key for a set's items, whose own order differs from one process to the next."""
     return (False, item) if isinstance(item, int | float) else (True, str(item))
 
 
-def _whole_characters(text: str) -> str:
-    """Half of a surrogate pair cannot be stored as UTF-8, so it becomes U+FFFD."""
+def replace_surrogates(text: str) -> str:
+    """Replaces half of a surrogate pair, which cannot be stored as UTF-8, with U+FFFD."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,4 +1,4 @@
-"""Opens database rows, data frames and arrays. None of their libraries is imported."""
+"""Converts database rows, data frames and arrays, without importing any of their libraries."""
 
 import math
 import re
@@ -6,16 +6,16 @@ from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from .forms import HIDDEN, MAX_RESULT, Fetched, TooLarge, Unknown, distinct, record
+from .forms import HIDDEN, MAX_RESULT, LazyRows, TooLarge, Unconvertible, distinct, record
 
-# Nobody chose the columns of an ORM's instance for the model, as the author of a query does.
+# These columns are hidden in ORM instances, whose columns nobody selected with the model in mind.
 _CREDENTIAL = re.compile(
     r"(^|_)(password|passwd|secret|token|(api|secret|private|access)_?key)(_?hash|_digest)?$", re.IGNORECASE
 )
 
 
 def keyed_row(row: Any) -> dict[str, Any]:
-    """Opens a row that has `keys()` and is no mapping, as those of sqlite3 and asyncpg are."""
+    """Converts a row that has `keys()` but is not a mapping, such as those of sqlite3 and asyncpg."""
     columns = list(row.keys())
     if hasattr(row, "values"):
         return record(columns, row.values())
@@ -24,22 +24,22 @@ def keyed_row(row: Any) -> dict[str, Any]:
 
 def cursor(value: Any) -> Any:
     if value.description is None:
-        return _changed(value)
+        return _rows_affected(value)
     can_iterate = isinstance(value, Iterable | AsyncIterable)  # the DB-API does not require it
     rows = value if can_iterate else iter(value.fetchone, None)
-    return Fetched(rows, [column[0] for column in value.description])
+    return LazyRows(rows, [column[0] for column in value.description])
 
 
 def sqlalchemy_result(result: Any) -> Any:
-    return Fetched(result) if getattr(result, "returns_rows", True) else _changed(result)
+    return LazyRows(result) if getattr(result, "returns_rows", True) else _rows_affected(result)
 
 
-def _changed(statement: Any) -> dict[str, Any]:
+def _rows_affected(statement: Any) -> dict[str, Any]:
     return {"rows_affected": statement.rowcount if statement.rowcount >= 0 else None}
 
 
 def sqlalchemy_instance(instance: Any) -> dict[str, Any]:
-    """Gives its columns, and the relationships that are loaded: any other could pull in the database."""
+    """Returns the columns and the loaded relationships. Loading others could pull in the whole database."""
     state = instance._sa_instance_state
     mapper, unloaded = state.mapper, state.unloaded
     names = [each.key for each in mapper.column_attrs if not (each.deferred and each.key in unloaded)]
@@ -47,14 +47,13 @@ def sqlalchemy_instance(instance: Any) -> dict[str, Any]:
     known: dict[str, Any] = {}
     if state.detached:  # a commit has expired its columns, and only its key is still known
         fix = "Read it before its session closes, or set expire_on_commit=False"
-        known = dict.fromkeys(unloaded, Unknown("a column that is not loaded", fix))
+        known = dict.fromkeys(unloaded, Unconvertible("a column that is not loaded", fix))
         keys = [mapper.get_property_by_column(column).key for column in mapper.primary_key]
         known |= zip(keys, state.identity, strict=True)
     known |= {name: HIDDEN for name in names if _CREDENTIAL.search(name)}
-    known |= dict.fromkeys(_kept_from_sight(instance), HIDDEN)
-    return {
-        name: known[name] if name in known else getattr(instance, name) for name in names if name[0] != "_"
-    }
+    known |= dict.fromkeys(_hidden_fields(instance), HIDDEN)
+    public = [name for name in names if name[0] != "_"]
+    return {name: known[name] if name in known else getattr(instance, name) for name in public}
 
 
 def django_instance(instance: Any) -> dict[str, Any]:
@@ -63,7 +62,7 @@ def django_instance(instance: Any) -> dict[str, Any]:
     return {name: HIDDEN if _CREDENTIAL.search(name) else getattr(instance, name) for name in names}
 
 
-def _kept_from_sight(instance: Any) -> list[str]:
+def _hidden_fields(instance: Any) -> list[str]:
     if is_dataclass(instance):
         return [field.name for field in fields(instance) if not field.repr]
     declared: Mapping[str, Any] = getattr(type(instance), "model_fields", {})
@@ -99,7 +98,8 @@ def pandas_frame(frame: Any) -> list[dict[str, Any]]:
     _check_size(frame.shape)
     names = [_column_name(label) for label in frame.columns]
     columns = [pandas_values(column) for _, column in frame.items()]
-    if not _only_counts(index := frame.index):
+    index = frame.index
+    if not _is_default_index(index):
         # The frame's own columns keep their names, if the index has one of them too.
         labels = ["index" if name is None else _column_name(name) for name in index.names]
         labels = distinct((*names, *labels))[len(names) :]
@@ -110,7 +110,7 @@ def pandas_frame(frame: Any) -> list[dict[str, Any]]:
 
 def pandas_series(series: Any) -> Any:
     index = series.index
-    if _only_counts(index):
+    if _is_default_index(index):
         return pandas_values(series)
     if index.names == [None] and index.is_unique:
         return dict(zip(pandas_values(index), pandas_values(series), strict=True))
@@ -118,7 +118,7 @@ def pandas_series(series: Any) -> Any:
 
 
 def pandas_values(column: Any) -> list[Any]:
-    """In pandas, NaN means that a value is missing."""
+    """Converts a column or an index to a list. NaN becomes None, since in pandas it means a missing value."""
     _check_size(column.shape)
     if getattr(column, "nlevels", 1) > 1:
         return pandas_frame(column.to_frame(index=False, allow_duplicates=True))
@@ -132,7 +132,7 @@ def pandas_time(value: Any) -> Any:
     return value.isoformat() if value.nanoseconds else value.to_pytimedelta()
 
 
-def _only_counts(index: Any) -> bool:
+def _is_default_index(index: Any) -> bool:
     if index.names != [None]:
         return False
     return index.empty or (index.dtype.kind == "i" and index.tolist() == list(range(len(index))))
@@ -153,7 +153,7 @@ def arrow_table(table: Any) -> list[dict[str, Any]]:
 
 
 def listed(values: Any) -> Any:
-    """Opens an array of any other library."""
+    """Converts an array of any other library."""
     _check_size(getattr(values, "shape", None) or ())
     return next(getattr(values, name) for name in LISTERS if hasattr(type(values), name))()
 
@@ -167,6 +167,6 @@ def _records(names: Sequence[str], columns: list[list[Any]]) -> list[dict[str, A
 
 
 def _check_size(shape: Sequence[int]) -> None:
-    """Refuses before anything is copied. A cell takes at least three characters."""
+    """Raises `TooLarge` before anything is copied. A cell takes at least three characters."""
     if 3 * math.prod(shape) > MAX_RESULT:
         raise TooLarge
