@@ -1,4 +1,4 @@
-"""What `model=` stands for: models, then rules, then a person, each tried when those before it fail."""
+"""Parses `model=` into a fallback chain: models, then rules, then a person."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,12 +13,14 @@ from .prompt import Prompt
 PERSON = "person"
 
 Rule = Callable[[Prompt], Any]
-"""Returns a reply, or None to pass."""
+"""A rule returns a reply, or None to leave the request to the next fallback."""
 Models = str | ModelSource | Sequence[str | ModelSource | Rule]
 
 
 @dataclass(frozen=True)
 class Chain:
+    """The sources of a reply, in order. Each is tried when those before it have failed."""
+
     models: tuple[ModelSource, ...]
     rules: tuple[Rule, ...] = ()
     ends_with_person: bool = False
@@ -26,7 +28,7 @@ class Chain:
     @property
     def name(self) -> str:
         names = [model.name for model in self.models] + [name_of(rule) for rule in self.rules]
-        return ", then ".join(names + [PERSON] * self.ends_with_person)
+        return ", then ".join([*names, PERSON] if self.ends_with_person else names)
 
     @property
     def has_fallback(self) -> bool:
@@ -40,18 +42,19 @@ def name_of(rule: Rule) -> str:
 def as_chain(given: Models | None) -> Chain | None:
     if given is None:
         return None
-    links = [_link(link) for link in (given if isinstance(given, list | tuple) else [given])]
-    ranks = [2 if link == PERSON else 0 if hasattr(link, "connect") else 1 for link in links]
-    if ranks[:1] != [0] or ranks != sorted(ranks) or ranks.count(2) > 1:
+    links = [_checked_link(link) for link in (given if isinstance(given, list | tuple) else [given])]
+    models = [link for link in links if hasattr(link, "connect")]
+    rules = [link for link in links if link != PERSON and not hasattr(link, "connect")]
+    ends_with_person = links[-1:] == [PERSON]
+    if not models or models + rules != (links[:-1] if ends_with_person else links):
         raise DefinitionError(
             f"model must be 'provider:name', a Model, or a list of one or more of those, then any rules, "
             f"then perhaps {PERSON!r}; not {given!r:.120}."
         )
-    models, rules = ranks.count(0), ranks.count(1)
-    return Chain(tuple(links[:models]), tuple(links[models : models + rules]), 2 in ranks)
+    return Chain(tuple(models), tuple(rules), ends_with_person)
 
 
-def _link(link: Any) -> Any:
+def _checked_link(link: Any) -> Any:
     if isinstance(link, str):
         return link if link == PERSON else Model(link)
     if isinstance(link, type) or not (hasattr(link, "connect") or callable(link)):

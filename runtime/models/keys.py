@@ -17,12 +17,12 @@ KeySource = str | Callable[[], str | Awaitable[str]]
 ApiKey = KeySource | Sequence[KeySource] | Mapping[Any, float]
 
 FETCH_TIMEOUT = 30.0
-# Seconds for which a key is passed over after each failure that another key might not have.
+# The seconds for which a key is skipped after each failure that is specific to that key.
 RESTS = {"model_key_refused": 300.0, "model_quota_spent": 300.0, "model_rate_limited": 5.0}
 
 
 class KeyUnavailable(Exception):
-    """A key's function gave no key. The text is safe to show."""
+    """A key function returned no usable key. The message holds no secret."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class WeightedKeys:
     entries: tuple[tuple[KeySource, float], ...] = field(repr=False)
 
 
-def weigh(given: ApiKey | WeightedKeys, owner: str) -> WeightedKeys:
-    """Raises `DefinitionError`, which quotes nothing: a key may be in any wrong place."""
+def parse_keys(given: ApiKey | WeightedKeys, owner: str) -> WeightedKeys:
+    """Validates `api_key=`. Its `DefinitionError` quotes no value, since any of them may be a key."""
     if isinstance(given, WeightedKeys):
         return given
     if isinstance(given, Mapping):
@@ -49,37 +49,39 @@ def weigh(given: ApiKey | WeightedKeys, owner: str) -> WeightedKeys:
             )
         if callable(source) and needs_arguments(source):
             raise DefinitionError(f"{owner} holds a function that needs an argument. It is called with none.")
-        if isinstance(source, str) and not (is_sendable(source) or (source is given and not source.strip())):
+        if isinstance(source, str) and not (is_valid_key(source) or (source is given and not source.strip())):
             raise DefinitionError(f"{owner} holds a key that is empty or not printable ASCII.")
         if isinstance(weight, bool) or not isinstance(weight, int | float) or not 0 < weight < math.inf:
             raise DefinitionError(f"{owner} holds a weight that is not a number above 0.")
     return WeightedKeys(entries)  # pyright: ignore[reportArgumentType]
 
 
-def is_sendable(key: str) -> bool:
+def is_valid_key(key: str) -> bool:
     key = key.strip()
     return bool(key) and key.isascii() and key.isprintable()
 
 
 class Key:
+    """One API key or key function, and its cooldown after a failure."""
+
     def __init__(self, number: int, source: KeySource, weight: float) -> None:
         self.number = number
         self.weight = weight
-        self.spent = False
-        """It rests for more than a throttle."""
-        self.rests_until = 0.0
+        self.is_exhausted = False
+        """Whether its last failure was more than a throttle, such as a refusal or a spent quota."""
+        self.cooldown_ends = 0.0
         self._source = source
         self._fetched: str | None = None
-        self._fetching = asyncio.Lock()  # a burst of calls asks the secret manager once
+        self._fetching = asyncio.Lock()  # so that a burst of calls asks the secret manager once
 
-    async def value(self, deadline: float, *, instead_of: str | None = None) -> str:
-        """A function is asked only at first, and when its last key is `instead_of`.
+    async def value(self, deadline: float, *, rejected: str | None = None) -> str:
+        """Returns the key, or raises `KeyUnavailable`.
 
-        Raises `KeyUnavailable`.
+        A key function is called on first use, and again if its last result is the `rejected` key.
         """
         if isinstance(self._source, str):
             return self._source.strip()
-        if self._fetched == instead_of:
+        if self._fetched == rejected:
             self._fetched = None
         deadline = min(deadline, asyncio.get_running_loop().time() + FETCH_TIMEOUT)
         try:
@@ -90,10 +92,10 @@ class Key:
         except TimeoutError:
             raise KeyUnavailable("it did not return in time") from None
 
-    def rest_after(self, error: ModelError) -> None:
-        rest = RESTS.get(error.code, RESTS["model_rate_limited"])
-        self.spent = not error.retryable
-        self.rests_until = monotonic() + max(rest, error.retry_after or 0)
+    def start_cooldown(self, error: ModelError) -> None:
+        seconds = RESTS.get(error.code, RESTS["model_rate_limited"])
+        self.is_exhausted = not error.retryable
+        self.cooldown_ends = monotonic() + max(seconds, error.retry_after or 0)
 
 
 async def _fetch(function: Callable[[], Any]) -> str:
@@ -103,14 +105,14 @@ async def _fetch(function: Callable[[], Any]) -> str:
         raise KeyUnavailable(f"it raised {type(error).__name__}") from None
     if not isinstance(key, str):
         raise KeyUnavailable(f"it returned {type(key).__name__}, not str")
-    if not is_sendable(key):
+    if not is_valid_key(key):
         raise KeyUnavailable("its key is empty or not printable ASCII")
     hold(key)
     return key.strip()
 
 
 class KeyRing:
-    """What one process knows of a model's keys."""
+    """Chooses among a model's keys. Each process tracks their cooldowns separately."""
 
     def __init__(self, keys: WeightedKeys) -> None:
         self._keys = [Key(number, *entry) for number, entry in enumerate(keys.entries)]
@@ -118,15 +120,15 @@ class KeyRing:
     def __len__(self) -> int:
         return len(self._keys)
 
-    def in_turn(self, preferred: int | None) -> Iterator[Key]:
-        """The keys to try, at least one: the one numbered `preferred`, then the rest as drawn by weight."""
-        resting = []
+    def candidates(self, preferred: int | None) -> Iterator[Key]:
+        """Yields at least one key to try: number `preferred`, then the rest in weighted random order."""
+        cooling = []
         for key in sorted(self._keys, key=lambda k: (k.number != preferred, random.expovariate(k.weight))):
-            if key.rests_until <= monotonic():
+            if key.cooldown_ends <= monotonic():
                 yield key
             else:
-                resting.append(key)
-        # A call must not fail for good while a key is only throttled, nor without asking the server.
-        hope = min(resting, key=lambda key: (key.spent, key.rests_until), default=None)
-        if hope and (not hope.spent or len(resting) == len(self._keys)):
-            yield hope
+                cooling.append(key)
+        # A call must not fail permanently while a key is only throttled, nor fail without trying any key.
+        best = min(cooling, key=lambda key: (key.is_exhausted, key.cooldown_ends), default=None)
+        if best and (not best.is_exhausted or len(cooling) == len(self._keys)):
+            yield best

@@ -6,14 +6,14 @@ from typing import Any
 from .wire_json import decode_object, is_unterminated
 
 _STRING = r'"(?:[^"\\]|\\.)*+"?'
-# The group is what stays: a string, though it may never end, and a comma that follows no value.
+# Group 1 matches what must be kept: a string, even an unterminated one, or a comma that follows no value.
 _TRAILING_COMMA = re.compile(rf"({_STRING}|[{{\[]\s*+,)|,(?=\s*+[}}\]])", re.DOTALL)
-# Outside the object, these show that it is only part of what was meant.
+# If any of these appears outside the object, the object is only part of a larger JSON value.
 _MORE_JSON = re.compile(r'[{}\[\]]|"\s*:|^\s*,\s*"')
 
 
 def loose_object(text: str) -> dict[str, Any] | None:
-    """The object in `text`, despite prose or a code fence round it and trailing commas within it."""
+    """Returns the object in `text`, ignoring prose or a code fence around it and trailing commas in it."""
     start, end = text.find("{"), text.rfind("}") + 1
     if not 0 <= start < end or _MORE_JSON.search(text[:start]) or _MORE_JSON.search(text[end:]):
         return None
@@ -21,7 +21,7 @@ def loose_object(text: str) -> dict[str, Any] | None:
 
 
 def is_cut_off(text: str) -> bool:
-    """Whether an object starts in `text`, and the text stops before the object does."""
+    """Returns whether `text` ends in the middle of a JSON object."""
     start = text.find("{")
     return start >= 0 and is_unterminated(_without_trailing_commas(text[start:]))
 

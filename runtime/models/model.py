@@ -9,11 +9,12 @@ from ...errors import DefinitionError
 from ...tools.rate import Rate
 from ..redaction.provider_keys import hold
 from ..schema.messages import ModelClient, Tokens
-from .endpoint import PROVIDERS, Api, Endpoint, listed_cost, usual_window
-from .instructed import InstructedClient
-from .keys import ApiKey, WeightedKeys, is_sendable, weigh
+from .endpoint import PROVIDERS, Api, Endpoint, default_window, listed_cost
+from .keys import ApiKey, WeightedKeys, is_valid_key, parse_keys
+from .local import weights
 from .local.model import PREFIX as LOCAL
 from .local.model import LocalModel
+from .wrappers import InstructedClient
 
 _TOOL_MODES = ("native", "prompted")
 
@@ -38,7 +39,7 @@ class Model:
         timeout: Seconds for one call, with all its retries.
         first_byte_timeout: Seconds until the model's first output. Defaults to `idle_timeout`.
         idle_timeout: Seconds that the model may be silent within its reply.
-        retries: How often a call is repeated after a failure that may pass.
+        retries: How often a call is repeated after a transient failure.
         input_price: US dollars for a million tokens. With `output_price`, it replaces the published price.
         rate: How often each key may be used across the cluster, such as `"500/min"`.
         token_rate: The same for tokens.
@@ -71,24 +72,18 @@ class Model:
             _check_tool_mode(self.tool_mode, f"The tool_mode of {self.name}")
         if self.api is not None and self.api not in get_args(Api):
             raise DefinitionError(f'The api of {self.name} must be "chat", "responses" or "messages".')
-        if self.api_key is not None:  # a copy that cannot change, and that no repr shows
-            object.__setattr__(self, "api_key", weigh(self.api_key, f"The api_key of {self.name}"))
+        if self.api_key is not None:  # stored as an immutable copy that no repr shows
+            object.__setattr__(self, "api_key", parse_keys(self.api_key, f"The api_key of {self.name}"))
         if not isinstance(self.instructions, str):
             raise DefinitionError(f"The instructions of {self.name} must be a string.")
-        for option in ("max_tokens", "context_window"):
-            if getattr(self, option) is not None:
-                self._check_number(option, whole=True, zero=False)
-        if self.first_byte_timeout is not None:
-            self._check_number("first_byte_timeout", whole=False, zero=False)
-        if self.temperature is not None:
-            self._check_number("temperature", whole=False, zero=True)
-        self._check_number("timeout", whole=False, zero=False)
-        self._check_number("idle_timeout", whole=False, zero=False)
-        self._check_number("retries", whole=True, zero=True)
+        self._check_numbers("max_tokens", "context_window", whole=True, optional=True)
+        self._check_numbers("first_byte_timeout", optional=True)
+        self._check_numbers("temperature", zero=True, optional=True)
+        self._check_numbers("timeout", "idle_timeout")
+        self._check_numbers("retries", whole=True, zero=True)
         if self.input_price is not None or self.output_price is not None:
-            self._check_number("input_price", whole=False, zero=True)
-            self._check_number("output_price", whole=False, zero=True)
-        _ = self.rates
+            self._check_numbers("input_price", "output_price", zero=True)
+        _ = self.rates  # parsing them validates them
         if self.local:
             self._check_local()
 
@@ -104,22 +99,12 @@ class Model:
 
     @property
     def local(self) -> LocalModel | None:
-        """What it stands for, if the installation hosts it."""
-        if not self.name.startswith(LOCAL):
-            return None
-        return LocalModel(
-            name=self.name,
-            max_tokens=self.max_tokens,
-            temperature=self.temperature,
-            timeout=self.timeout,
-            idle_timeout=self.idle_timeout,
-            retries=self.retries,
-            context_window=self.context_window,
-        )
+        """Identifies the model's host if Triga hosts the model itself, and is otherwise None."""
+        return LocalModel(self.name) if self.name.startswith(LOCAL) else None
 
     @property
     def address(self) -> str:
-        return self.local.address if self.local else self.endpoint().label
+        return self.name if self.local else self.endpoint().label
 
     @property
     def is_prompted(self) -> bool:
@@ -128,23 +113,26 @@ class Model:
     @property
     def window(self) -> int:
         if self.local:
-            return self.local.window
+            return weights.window_of(self.local.reference, self.context_window)
         prefix, _, remote_name = self.name.partition(":")
-        return self.context_window or usual_window(PROVIDERS[prefix], remote_name)
+        return self.context_window or default_window(PROVIDERS[prefix], remote_name)
 
     def check(self) -> None:
         """Raises `DefinitionError` if a key or URL is missing. It calls no server and no key's function."""
         if self.local:
-            self.local.check()
+            weights.check(self.local.reference)
         else:
             self._keys(self.endpoint())
 
     def connect(self) -> ModelClient:
         """Makes a client for the running event loop."""
+        # The clients are imported here, so that defining an app does not pay for their libraries.
         if self.local:
-            client = self.local.connect()
+            from .local.client import LocalClient
+            from .prompted import PromptedClient
+
+            client = PromptedClient(LocalClient(self))
         else:
-            # Imported here, so that defining an app does not pay for the HTTP libraries.
             from .providers.connect import connect
 
             endpoint = self.endpoint()
@@ -152,7 +140,7 @@ class Model:
         return InstructedClient(client, self.instructions) if self.instructions else client
 
     def endpoint(self) -> Endpoint:
-        """The settings of a model that is not local, completed from the environment."""
+        """Returns the settings of a remote model, with defaults from the environment."""
         prefix, _, remote_name = self.name.partition(":")
         provider = PROVIDERS[prefix]
 
@@ -186,12 +174,12 @@ class Model:
     def _keys(self, endpoint: Endpoint) -> WeightedKeys:
         variable = endpoint.provider.key_variable
         fix = f"{variable} or pass Model(..., api_key=...)"
-        given = self.api_key
-        if given is None:
-            given = _environment(variable)
-            if given and not is_sendable(given):
+        api_key = self.api_key
+        if api_key is None:
+            api_key = _environment(variable)
+            if api_key and not is_valid_key(api_key):
                 raise DefinitionError(f"The API key of {self.name} is not printable ASCII. Correct {fix}.")
-        keys = weigh(given, f"The api_key of {self.name}")
+        keys = parse_keys(api_key, f"The api_key of {self.name}")
         first = keys.entries[0][0]
         if endpoint.provider.needs_key and isinstance(first, str) and not first.strip():
             raise DefinitionError(f"{self.name} has no API key. Set {fix}.")
@@ -207,13 +195,17 @@ class Model:
         if self.tool_mode == "native":
             raise DefinitionError(f'The tool_mode of {self.name} is always "prompted". Leave it out.')
 
-    def _check_number(self, option: str, *, whole: bool, zero: bool) -> None:
-        value = getattr(self, option)
-        is_number = isinstance(value, int if whole else (int, float)) and not isinstance(value, bool)
-        if not (is_number and (0 < value < float("inf") or (zero and value == 0))):
-            kind = "a whole number" if whole else "a number"
-            bound = "of 0 or more" if zero else "above 0"
-            raise DefinitionError(f"The {option} of {self.name} must be {kind} {bound}, not {value!r}.")
+    def _check_numbers(
+        self, *options: str, whole: bool = False, zero: bool = False, optional: bool = False
+    ) -> None:
+        for option in options:
+            value = getattr(self, option)
+            is_number = isinstance(value, int if whole else (int, float)) and not isinstance(value, bool)
+            is_valid = is_number and (0 < value < float("inf") or (zero and value == 0))
+            if not is_valid and not (optional and value is None):
+                kind = "a whole number" if whole else "a number"
+                bound = "of 0 or more" if zero else "above 0"
+                raise DefinitionError(f"The {option} of {self.name} must be {kind} {bound}, not {value!r}.")
 
 
 def _environment(variable: str) -> str:

@@ -1,35 +1,30 @@
-"""Structured output for a model that calls tools by itself, in any dialect."""
+"""Adds structured output to a model that has native tool calls, on any API."""
 
 from dataclasses import replace
 
 from ..schema.messages import ModelClient, Reply, Request, TextSink, UserMessage
 from .schemas import inline_references
 from .wire_json import as_text, decode_object, unfenced
+from .wrappers import ClientWrapper
 
 
-class NativeClient:
+class NativeClient(ClientWrapper):
     def __init__(self, inner: ModelClient, *, schema_with_tools: bool) -> None:
-        self._inner = inner
+        super().__init__(inner)
         self._schema_with_tools = schema_with_tools
 
     async def complete(self, request: Request, sink: TextSink) -> Reply:
         if request.output_schema is None:
             return await self._inner.complete(request, sink)
-        asked = state_output_schema(request)
+        sent = with_schema_instructions(request)
         # llama.cpp and vLLM enforce a schema by a grammar that leaves no way to write a tool call.
         if request.tools and not self._schema_with_tools and not _answered_in_prose(request):
-            asked = replace(asked, output_schema=None)
-        return without_fence(await self._inner.complete(asked, sink))
-
-    async def probe(self) -> None:
-        await self._inner.probe()
-
-    async def aclose(self) -> None:
-        await self._inner.aclose()
+            sent = replace(sent, output_schema=None)
+        return without_fence(await self._inner.complete(sent, sink))
 
 
-def state_output_schema(request: Request) -> Request:
-    """Servers that enforce a schema by a grammar never show it to the model, so the instructions do."""
+def with_schema_instructions(request: Request) -> Request:
+    """Adds the output schema to the instructions, since a server's grammar never shows it to the model."""
     if request.output_schema is None:
         return request
     schema = inline_references(request.output_schema)
@@ -44,7 +39,7 @@ def without_fence(reply: Reply) -> Reply:
 
 
 def _answered_in_prose(request: Request) -> bool:
-    """Whether the model was done with its tools, gave no JSON, and is now being asked again."""
+    """Returns whether the model has finished with its tools, gave no JSON, and is being asked again."""
     match request.messages[-2:]:
         case [Reply(calls=[], cut_short=False, text=text), UserMessage()]:
             return bool(text.strip()) and decode_object(text) is None

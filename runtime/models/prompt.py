@@ -1,4 +1,4 @@
-"""A Python function in a model's place: what it is shown, and how what it returns becomes a reply."""
+"""The input and output of a Python function that replaces a model: a fallback rule or a test script."""
 
 import json
 from dataclasses import dataclass
@@ -11,17 +11,17 @@ NOT_REPEATED = (
     "\n[This run had made that very call already, so it was not made again, and this is its result. "
     "Only if it must happen once more, call again: a person will be asked.]"
 )
-"""Follows the result of a write that an earlier attempt made."""
+"""The note appended to the result of a write that an earlier attempt had already made."""
 
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:
-    """A reply that calls a tool. A list of them is one turn with several calls."""
+    """Returns a reply that calls a tool. A list of them is one turn with several calls."""
     return ToolCall(name=tool, arguments=to_json_value(arguments))
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """What a model would have been sent."""
+    """The request that a model would have been sent, as a rule or a scripted model receives it."""
 
     role: str
     agent: str
@@ -30,13 +30,13 @@ class Prompt:
     text: str
     """The goal or the task, with whatever else the task was given."""
     turn: int
-    """1 for a task's first reply."""
+    """The number of this reply within the task, from 1."""
     results: list[Any]
-    """What each of the task's tool calls returned, or the text of its error, as far as they are shown."""
+    """The result or error text of each of the task's tool calls that is still in the context."""
     last: str
     """The newest message or result."""
     messages: list[str]
-    """The text of every message and result that is shown, with those from earlier in the session."""
+    """The text of every message and result in the context, including those from earlier in the session."""
 
     @classmethod
     def of(cls, request: Request) -> "Prompt":
@@ -48,22 +48,23 @@ class Prompt:
             instructions=request.instructions,
             text=own[0].text,
             turn=request.turn,
-            results=[_value(message.text) for message in own if isinstance(message, ToolResult)],
+            results=[_parsed_result(message.text) for message in own if isinstance(message, ToolResult)],
             last=own[-1].text,
             messages=[message.text for message in request.messages],
         )
 
 
-def as_reply(said: Any, speaker: str, sink: TextSink) -> Reply:
-    calls: list[Any] = said if isinstance(said, list) else [said]
+def as_reply(returned: Any, model: str, sink: TextSink) -> Reply:
+    """Converts a function's return value into a reply: tool calls if it is those, and otherwise text."""
+    calls: list[Any] = returned if isinstance(returned, list) else [returned]
     if calls and all(isinstance(item, ToolCall) for item in calls):
-        return Reply(model=speaker, calls=calls)
-    text = to_text(to_json_value(said))
+        return Reply(model=model, calls=calls)
+    text = to_text(to_json_value(returned))
     sink.write(text)
-    return Reply(model=speaker, text=text)
+    return Reply(model=model, text=text)
 
 
-def _value(text: str) -> Any:
+def _parsed_result(text: str) -> Any:
     text = text.removesuffix(NOT_REPEATED)
     try:
         return json.loads(text)

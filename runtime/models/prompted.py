@@ -1,6 +1,6 @@
-"""Tool calls for a model that has none of its own, in any dialect.
+"""Emulates tool calls for a model that has no native ones, on any API.
 
-The instructions describe the tools, and each reply is held to one of two JSON forms: a call or an answer.
+The instructions describe the tools, and each reply is constrained to one of two JSON forms: call or answer.
 """
 
 from contextlib import suppress
@@ -9,20 +9,12 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from ..schema.messages import (
-    Message,
-    ModelClient,
-    Reply,
-    Request,
-    TextSink,
-    ToolCall,
-    ToolResult,
-    UserMessage,
-)
+from ..schema.messages import Message, Reply, Request, TextSink, ToolCall, ToolResult, UserMessage
 from .loose_json import is_cut_off, loose_object
-from .native import state_output_schema, without_fence
+from .native import with_schema_instructions, without_fence
 from .schemas import inline_references
 from .wire_json import as_text, decode_object, is_unterminated
+from .wrappers import ClientWrapper, update_sink
 
 _RULES = """\
 You have these tools:
@@ -34,36 +26,27 @@ To use a tool, reply: {{"tool": "<name>", "arguments": {{<its arguments>}}}}
 Its result comes in the next message. Never guess what a tool can tell you, and never repeat a call.
 When you need no tool, or have what you need, reply: {{"answer": {answer}}}"""
 
-# It mentions no other tool: reminded of them, a small model calls one whether it needs to or not.
+# This mentions no other tool, because a small model that is reminded of them calls one needlessly.
 _AFTER_RESULT = 'Do not repeat that call. If you can now answer the request, reply with {{"answer": {}}}.'
 _AFTER_FAILURE = 'Correct the call, use another tool, or reply: {{"answer": {}}}'
 
 
-class PromptedClient:
-    def __init__(self, inner: ModelClient) -> None:
-        self._inner = inner
-
+class PromptedClient(ClientWrapper):
     async def complete(self, request: Request, sink: TextSink) -> Reply:
         if not request.tools:
             return from_prompted(await self._inner.complete(to_prompted(request), sink), request)
         answer = _AnswerSink(sink)
         reply = from_prompted(await self._inner.complete(to_prompted(request), answer), request)
         if not reply.cut_short:
-            answer.show(reply.text)
+            answer.set_text(reply.text)
         return reply
-
-    async def probe(self) -> None:
-        await self._inner.probe()
-
-    async def aclose(self) -> None:
-        await self._inner.aclose()
 
 
 def to_prompted(request: Request) -> Request:
-    """The same request with no tools, and a history of plain turns."""
-    messages = [_plain(message, request) for message in request.messages]
+    """Returns the request with its tools moved into the instructions, and its history as plain text."""
+    messages = [_as_plain_text(message, request) for message in request.messages]
     if not request.tools:
-        return state_output_schema(replace(request, messages=messages))
+        return with_schema_instructions(replace(request, messages=messages))
     return replace(
         request,
         instructions=f"{request.instructions}\n\n{_rules(request)}".lstrip(),
@@ -74,7 +57,7 @@ def to_prompted(request: Request) -> Request:
 
 
 def from_prompted(reply: Reply, request: Request) -> Reply:
-    """The call or answer that a reply's text stands for. `request` is the one given to `to_prompted`."""
+    """Parses a reply's text into a call or an answer. `request` is the one given to `to_prompted`."""
     if not request.tools:
         return reply if request.output_schema is None else without_fence(reply)
     if reply.cut_short or is_unterminated(reply.text) or ('"tool"' in reply.text and is_cut_off(reply.text)):
@@ -82,11 +65,8 @@ def from_prompted(reply: Reply, request: Request) -> Reply:
     match loose_object(reply.text):
         case {"tool": str(name), **rest}:
             arguments = rest.get("arguments") or {}
-            if isinstance(arguments, str) and (inner := loose_object(arguments)) is not None:
-                arguments = inner
-            call = ToolCall(
-                name=name, arguments=arguments if isinstance(arguments, dict) else as_text(arguments)
-            )
+            parsed = loose_object(arguments) if isinstance(arguments, str) else arguments
+            call = ToolCall(name=name, arguments=parsed if isinstance(parsed, dict) else as_text(arguments))
             return reply.model_copy(update={"text": "", "calls": [call]})
         case {"answer": answer}:
             return reply.model_copy(update={"text": answer if isinstance(answer, str) else as_text(answer)})
@@ -119,20 +99,22 @@ def _reply_schema(request: Request) -> dict[str, Any]:
         return schema
 
     forms = [
-        _form(tool={"type": "string", "enum": [tool.name]}, arguments=embedded(tool.parameters, f"tool{n}_"))
+        _object(
+            tool={"type": "string", "enum": [tool.name]}, arguments=embedded(tool.parameters, f"tool{n}_")
+        )
         for n, tool in enumerate(request.tools)
     ]
     answer = {"type": "string", "minLength": 1} if request.output_schema is None else request.output_schema
-    forms.append(_form(answer=embedded(answer, "answer_")))
-    return {"anyOf": forms} | ({"$defs": definitions} if definitions else {})
+    forms.append(_object(answer=embedded(answer, "answer_")))
+    return {"anyOf": forms, "$defs": definitions} if definitions else {"anyOf": forms}
 
 
-def _form(**fields: dict[str, Any]) -> dict[str, Any]:
+def _object(**fields: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 
-def _plain(message: Message, request: Request) -> Message:
-    """Earlier turns are shown in the form that is wanted now, since a small model copies what it sees."""
+def _as_plain_text(message: Message, request: Request) -> Message:
+    """Rewrites a message in the JSON form of a reply, since a small model copies what it sees."""
     if isinstance(message, ToolResult):
         name = message.call.name
         text = f"{name} failed: {message.text}" if message.failed else f"Result of {name}: {message.text}"
@@ -153,29 +135,24 @@ def _plain(message: Message, request: Request) -> Message:
 
 
 class _AnswerSink:
-    """Passes on the text of an answer as it arrives, and nothing of the JSON round it."""
+    """Streams the text of an answer to the sink as it arrives, without the JSON around it."""
 
     def __init__(self, sink: TextSink) -> None:
         self._sink = sink
         self._json = ""
-        self._shown = ""
+        self._written = ""
 
     def write(self, text: str) -> None:
         self._json += text
         with suppress(ValueError):
             match from_json(self._json, allow_partial="trailing-strings"):
-                case {"answer": str(answer)} if answer.startswith(self._shown):
-                    self.show(answer)
+                case {"answer": str(answer)} if answer.startswith(self._written):
+                    self.set_text(answer)
 
     def reset(self) -> None:
         self._json = ""
-        self.show("")
+        self.set_text("")
 
-    def show(self, text: str) -> None:
-        """Brings the sink to `text`."""
-        if not text.startswith(self._shown):
-            self._sink.reset()
-            self._shown = ""
-        if len(text) > len(self._shown):
-            self._sink.write(text[len(self._shown) :])
-            self._shown = text
+    def set_text(self, text: str) -> None:
+        update_sink(self._sink, self._written, text)
+        self._written = text

@@ -1,4 +1,4 @@
-"""JSON as models write it. Half of a surrogate pair is legal there, but cannot be stored as UTF-8."""
+"""Encodes and decodes JSON as models write it, which may hold lone surrogates that UTF-8 cannot store."""
 
 import json
 import re
@@ -18,16 +18,16 @@ def _refuse_constant(name: str) -> NoReturn:
 _tolerant = json.JSONDecoder(strict=False, parse_constant=_refuse_constant)
 
 
-def mend(value: Any) -> Any:
+def fix_surrogates(value: Any) -> Any:
     """Joins the halves of surrogate pairs, and turns lone ones into U+FFFD, at any depth."""
     if isinstance(value, str):
         if value.isascii() or not _SURROGATE.search(value):
             return value
         return value.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
     if isinstance(value, dict):
-        return {mend(key): mend(item) for key, item in value.items()}
+        return {fix_surrogates(key): fix_surrogates(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [mend(item) for item in value]
+        return [fix_surrogates(item) for item in value]
     return value
 
 
@@ -35,16 +35,16 @@ def encode(value: Any) -> bytes:
     try:
         return to_json(value)
     except (PydanticSerializationError, UnicodeEncodeError):
-        return to_json(mend(value))
+        return to_json(fix_surrogates(value))
 
 
 def as_text(value: Any) -> str:
-    """With the spacing that models see in their training."""
+    """Returns JSON text with the spacing that models see in their training data."""
     return json.dumps(value, ensure_ascii=False)
 
 
 def decode(text: str) -> Any:
-    """Raises `ValueError`. Surrogates are left as they are, since the other half may be in the next event."""
+    """Parses JSON or raises `ValueError`. Lone surrogates stay, since the next event may complete them."""
     try:
         return from_json(text, allow_inf_nan=False)
     except (ValueError, TypeError):
@@ -55,9 +55,9 @@ def decode(text: str) -> Any:
 
 
 def decode_first(text: str) -> tuple[Any, str]:
-    """The JSON value that `text` starts with, and what follows it. Raises `ValueError`."""
+    """Returns the JSON value that `text` starts with, and the rest of the text. Raises `ValueError`."""
     text = text.strip()
-    if "recursion limit" in _fault(text):
+    if "recursion limit" in _parse_error(text):
         raise ValueError("the JSON is nested too deeply")
     try:
         value, end = _tolerant.raw_decode(text)
@@ -67,27 +67,27 @@ def decode_first(text: str) -> tuple[Any, str]:
 
 
 def decode_object(text: str) -> dict[str, Any] | None:
-    """The object that `text` is, if it is one, mended."""
+    """Returns `text` parsed and with its surrogates fixed, or None unless it is a JSON object."""
     try:
         value = decode(text)
     except ValueError:
         return None
-    return mend(value) if isinstance(value, dict) else None
+    return fix_surrogates(value) if isinstance(value, dict) else None
 
 
 def is_unterminated(text: str) -> bool:
-    """Whether `text` is the start of a JSON object, with nothing wrong but that it stops."""
-    return text.lstrip().startswith("{") and _fault(text).startswith("EOF")
+    """Returns whether `text` is a JSON object whose only error is that it ends too early."""
+    return text.lstrip().startswith("{") and _parse_error(text).startswith("EOF")
 
 
 def unfenced(text: str) -> str:
-    """The JSON object within a Markdown code fence, or else `text` as it is."""
+    """Strips the Markdown code fence around a JSON object. Any other text is returned unchanged."""
     match = _FENCED.fullmatch(text)
     return match[1].strip() if match and decode_object(match[1]) is not None else text
 
 
-def _fault(text: str) -> str:
-    """What the strict parser finds wrong, beyond what `decode` lets pass."""
+def _parse_error(text: str) -> str:
+    """Returns the strict parser's error message, ignoring the defects that `decode` tolerates."""
     try:
         from_json(_TOLERATED.sub(lambda match: "0" if match[0] in "dD" else " ", text))
     except ValueError as error:

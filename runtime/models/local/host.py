@@ -16,19 +16,19 @@ import psutil
 from ....errors import DefinitionError, ModelError
 from ...schema.messages import Tokens
 from .model import LocalModel
-from .protocol import LONGEST_LINE, GenerateRequest, Step, line_of, socket_folder
+from .protocol import MAX_LINE_BYTES, GenerateRequest, Step, encode_line, socket_folder
 from .weights import fetch, first_line
 
 log = logging.getLogger(__name__)
 
 
-class Generates(Protocol):
+class TextGenerator(Protocol):
     def generate(self, request: GenerateRequest) -> Iterator[Step]: ...
 
 
 @dataclass(frozen=True)
 class Hosting:
-    """What a host is told. The starting process has fetched the files, so a host never downloads."""
+    """The settings of a model host. The starting process fetches the files, so a host never downloads."""
 
     name: str
     key: str
@@ -37,9 +37,9 @@ class Hosting:
 
     @classmethod
     def of(cls, model: LocalModel, *, offline: bool) -> "Hosting":
-        return cls(model.name, model.key, fetch(model.reference, offline=offline), _threads())
+        return cls(model.name, model.key, fetch(model.reference, offline=offline), _thread_count())
 
-    def load(self) -> Generates:
+    def load(self) -> TextGenerator:
         try:
             from .engine import Engine
         except (ImportError, OSError) as error:
@@ -50,30 +50,30 @@ class Hosting:
         return Engine(self.name, self.folder, self.threads)
 
 
-def _threads() -> int:
-    """Decided by the starting process, since Ray sets the variable to 1 in every actor."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdecimal() and int(asked):
-        return int(asked)
+def _thread_count() -> int:
+    """Returns torch's thread count. The starting process reads it, since Ray sets it to 1 in every actor."""
+    configured = os.environ.get("OMP_NUM_THREADS", "")
+    if configured.isdecimal() and int(configured):
+        return int(configured)
     cores = psutil.cpu_count(logical=False) or 1
     return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
 
 
 class Host:
-    """Calls take turns, in the order of their arrival."""
+    """Runs the calls that arrive on its socket one at a time, in order of arrival."""
 
-    def __init__(self, key: str, engine: Generates) -> None:
+    def __init__(self, key: str, engine: TextGenerator) -> None:
         self._engine = engine
         self._path = socket_folder(key) / f"{time.monotonic_ns():016x}"
-        self._turn = asyncio.Lock()
-        # One thread for good, since torch builds a team of threads for each that calls it.
+        self._lock = asyncio.Lock()
+        # One permanent thread, since torch builds a separate thread pool for each thread that calls it.
         self._thread = ThreadPoolExecutor(1, "model")
         self.calls: set[asyncio.Task[None]] = set()
 
     async def open(self) -> None:
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         self._server = await asyncio.start_unix_server(
-            self._accept, self._path, limit=LONGEST_LINE, backlog=4096
+            self._accept, self._path, limit=MAX_LINE_BYTES, backlog=4096
         )
 
     def refuse_more(self) -> None:
@@ -97,19 +97,19 @@ class Host:
             try:
                 request = GenerateRequest.model_validate_json(await reader.readuntil())
             except (asyncio.LimitOverrunError, ValueError):
-                said = "cannot take a request this long or this deeply nested."
-                writer.write(line_of(Step(error=("model_context_overflow", said))))
+                message = "cannot take a request this long or this deeply nested."
+                writer.write(encode_line(Step(error=("model_context_overflow", message))))
                 return
             except (asyncio.IncompleteReadError, OSError):
                 return
             if not request.turns:
-                writer.write(line_of(Step(tokens=Tokens())))
+                writer.write(encode_line(Step(tokens=Tokens())))
                 return
-            async with self._turn:
+            async with self._lock:
                 steps, step = self._steps(request), Step()
-                # Nothing waits for the reader: a reply is small, and a slow client must not hold the model.
+                # Writes are never drained: a reply is small, and a slow client must not hold up the model.
                 while step and not (reader.at_eof() or writer.is_closing()):
-                    writer.write(line_of(step))
+                    writer.write(encode_line(step))
                     step = await asyncio.wrap_future(self._thread.submit(next, steps, None))
 
     def _steps(self, request: GenerateRequest) -> Iterator[Step]:
@@ -119,5 +119,5 @@ class Host:
             yield Step(error=(error.code, error.message))
         except Exception as error:
             log.exception("The model failed")
-            said = f"failed ({first_line(error)}). If memory ran out, lower Model(context_window=)."
-            yield Step(error=("model_unavailable", said))
+            message = f"failed ({first_line(error)}). If memory ran out, lower Model(context_window=)."
+            yield Step(error=("model_unavailable", message))

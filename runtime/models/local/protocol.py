@@ -1,6 +1,6 @@
-"""What a client and a host say to each other: lines of JSON over a Unix socket, one order a connection.
+"""The protocol between a client and a host: JSON lines over a Unix socket, one request per connection.
 
-The client sends a `GenerateRequest`, or hangs up to cancel it. The host answers with `Step` messages.
+The client sends a `GenerateRequest`, and disconnects to cancel it. The host answers with `Step` messages.
 """
 
 import os
@@ -14,15 +14,15 @@ from ....errors import Unavailable
 from ....utils.processes import MARK
 from ...schema.messages import Tokens
 
-LONGEST_LINE = 64 * 2**20
+MAX_LINE_BYTES = 64 * 2**20
 
 scratch: ContextVar[Path] = ContextVar("scratch")
-"""The stack's private folder, for workers that run in their starter's process and so bear no mark."""
+"""The stack's private folder, for inline workers, whose process lacks the `TRIGA_STACK` variable."""
 
 
 class GenerateRequest(BaseModel):
     turns: list[dict[str, str]] = []
-    """With none, this is a probe."""
+    """A request with no turns is a health probe."""
     output_schema: dict[str, Any] | None = None
     max_tokens: int | None = None
     temperature: float | None = None
@@ -30,7 +30,7 @@ class GenerateRequest(BaseModel):
 
 
 class Step(BaseModel):
-    """The last one has `tokens` or `error`. An empty one shows that work goes on."""
+    """A piece of a reply. The last step has `tokens` or `error`, and an empty one is a keep-alive."""
 
     text: str = ""
     tokens: Tokens | None = None
@@ -39,12 +39,12 @@ class Step(BaseModel):
     """The code of a `ModelError`, and its message after the model's name."""
 
 
-def line_of(message: GenerateRequest | Step) -> bytes:
+def encode_line(message: GenerateRequest | Step) -> bytes:
     return message.model_dump_json(exclude_defaults=True).encode() + b"\n"
 
 
 def socket_folder(key: str) -> Path:
-    """Each host of a model has a socket of its own here, since a successor may start before it has gone."""
+    """Returns the folder of a model's sockets: one per host, since a replacement may start early."""
     folder = scratch.get(None) or os.environ.get(MARK)
     if not folder:
         raise Unavailable("A local model answers only within a running app, which hosts it.")

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...schema.messages import Message, Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
-from ..endpoint import PROVIDERS, Endpoint
-from ..history import sendable
+from ..endpoint import PROVIDERS
+from ..history import normalised
 from ..schemas import portable_name, tool_parameters
 from .anthropic_reader import AnthropicReader
 from .anthropic_schema import closed_schema
-from .anthropic_thinking import Block, Prefix, uncached
-from .dialect import NO_TEMPERATURE, bearer, without_refused
+from .anthropic_thinking import Block, PrefixDigest, without_cache_control
+from .dialect import NO_TEMPERATURE, Dialect
 
-# The version that every gateway knows. The later one only removes parameters.
+# Every gateway knows this version. The later one only removes parameters.
 _VERSION = "2023-06-01"
 _DEFAULT_CAP = 16_384  # the API has no default
 _CACHED = {"cache_control": {"type": "ephemeral"}}
@@ -24,63 +24,61 @@ _OPTIONAL_FIELDS = {
     ),
     "temperature": NO_TEMPERATURE,
 }
-_LOWER_CAP = re.compile(r"max_tokens: \d+ > (\d+)")
+_CAP_EXCEEDED = re.compile(r"max_tokens: \d+ > (\d+)")
 
 
-class AnthropicMessages:
+class AnthropicMessages(Dialect):
     path = "/messages"
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._first_party = endpoint.provider is PROVIDERS["anthropic"]
+    reader = AnthropicReader
+    optional_fields = _OPTIONAL_FIELDS
 
     def headers(self, key: str) -> dict[str, str]:
-        headers = {"anthropic-version": _VERSION} | ({"x-api-key": key} if key else {})
-        return headers if self._first_party else headers | bearer(key)  # gateways read one or the other
+        headers = {"anthropic-version": _VERSION}
+        if key:
+            headers["x-api-key"] = key
+        # A gateway may read either key header, so it gets both.
+        return headers if self._first_party else headers | super().headers(key)
+
+    @property
+    def _first_party(self) -> bool:
+        return self._endpoint.provider is PROVIDERS["anthropic"]
 
     def body(self, request: Request) -> dict[str, Any]:
         endpoint = self._endpoint
-        history = sendable(request.messages, endpoint.name)
-        body: dict[str, Any] = {
-            "model": endpoint.remote_name,
-            "max_tokens": request.max_tokens
-            or endpoint.max_tokens
-            or min(_DEFAULT_CAP, endpoint.window // 4),
-            "stream": True,
-        }
+        history = normalised(request.messages, endpoint.name)
+        cap = request.max_tokens or endpoint.max_tokens or min(_DEFAULT_CAP, endpoint.window // 4)
+        body: dict[str, Any] = {"model": endpoint.remote_name, "max_tokens": cap, "stream": True}
         if request.instructions.strip():
             body["system"] = [_text(request.instructions) | _CACHED]
         if request.tools:
             body["tools"] = [_tool(tool) for tool in request.tools]
-        elif retired := _tools_called(history):  # calls are refused in a request that defines no tool
+        elif retired := _tools_called(history):  # the API refuses earlier calls unless tools are defined
             body |= {"tools": retired, "tool_choice": {"type": "none"}}
-        body["messages"] = self._turns(history, Prefix(body))
-        if request.output_schema is not None and (schema := closed_schema(request.output_schema)):
+        body["messages"] = self._turns(history, PrefixDigest(body))
+        schema = None if request.output_schema is None else closed_schema(request.output_schema)
+        if schema:
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         if endpoint.temperature is not None:
             body["temperature"] = endpoint.temperature
         return body
 
-    def plainer(self, body: dict[str, Any], complaint: str) -> dict[str, Any] | None:
-        cap = _LOWER_CAP.search(complaint)
+    def amend(self, body: dict[str, Any], error_text: str) -> dict[str, Any] | None:
+        cap = _CAP_EXCEEDED.search(error_text)
         if cap and self._endpoint.max_tokens is None and int(cap[1]) < body["max_tokens"]:
             return body | {"max_tokens": int(cap[1])}
-        if "cache_control" in complaint and (plain := _without_cache_marks(body)) != body:
-            return plain
-        return without_refused(body, complaint, _OPTIONAL_FIELDS)
+        if "cache_control" in error_text and _without_caching(body) != body:
+            return _without_caching(body)
+        return super().amend(body, error_text)
 
-    def reader(self, request: Request, body: dict[str, Any]) -> AnthropicReader:
-        return AnthropicReader(self._endpoint, request, body)
-
-    def _turns(self, history: Sequence[Message], prefix: Prefix) -> list[dict[str, Any]]:
-        # Other makers' models on this API bind nothing, and some demand all their thinking back.
+    def _turns(self, history: Sequence[Message], prefix: PrefixDigest) -> list[dict[str, Any]]:
+        # Other vendors' models on this API bind no thinking to its history, and some require all of it back.
         binds = self._first_party or "claude" in self._endpoint.remote_name.lower()
         turns: list[dict[str, Any]] = []
         for message in history:
             if isinstance(message, Reply):
                 bound_to = message.provider_data.get("prefix")
                 stale = binds and bound_to is not None and bound_to != prefix.digest()
-                role, blocks = "assistant", _reply(message, stale)
+                role, blocks = "assistant", _assistant_blocks(message, stale)
             else:
                 role, blocks = "user", [_user_block(message)]
             prefix.add(role, blocks)
@@ -88,7 +86,7 @@ class AnthropicMessages:
                 turns[-1]["content"] += blocks
             else:
                 turns.append({"role": role, "content": blocks})
-        # The last mark writes the cache. The one before finds the last request's, however much came since.
+        # The last breakpoint writes the cache. The one before hits the previous request's, however far back.
         for turn in [turn for turn in turns if turn["role"] == "user"][-2:]:
             turn["content"][-1] = turn["content"][-1] | _CACHED
         return turns
@@ -101,12 +99,12 @@ def _user_block(message: UserMessage | ToolResult) -> Block:
     return block | {"is_error": True} if message.failed else block
 
 
-def _reply(reply: Reply, stale: bool) -> list[Block]:
-    """The blocks as the model wrote them, unless this turn or what came before it was edited."""
+def _assistant_blocks(reply: Reply, stale: bool) -> list[Block]:
+    """Returns the blocks as the model wrote them, or rebuilds them if the turn or its history was edited."""
     written: list[Block] = reply.provider_data.get("content", [])
     text = "".join(block["text"] for block in written if block["type"] == "text")
-    slots = sum(block["type"] == "tool_use" for block in written)
-    if stale or text != reply.text or slots != len(reply.calls):
+    call_count = sum(block["type"] == "tool_use" for block in written)
+    if stale or text != reply.text or call_count != len(reply.calls):
         written = [_text(reply.text), *({"type": "tool_use"} for _ in reply.calls)]
     calls = iter(reply.calls)
     blocks = [
@@ -140,6 +138,7 @@ def _tools_called(history: Sequence[Message]) -> list[dict[str, Any]]:
     ]
 
 
-def _without_cache_marks(body: dict[str, Any]) -> dict[str, Any]:
-    turns = [turn | {"content": uncached(turn["content"])} for turn in body["messages"]]
-    return body | {"messages": turns} | ({"system": uncached(body["system"])} if "system" in body else {})
+def _without_caching(body: dict[str, Any]) -> dict[str, Any]:
+    turns = [turn | {"content": without_cache_control(turn["content"])} for turn in body["messages"]]
+    body = body | {"messages": turns}
+    return body | {"system": without_cache_control(body["system"])} if "system" in body else body

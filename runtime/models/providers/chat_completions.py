@@ -3,13 +3,12 @@
 import re
 from typing import Any
 
-from ...schema.messages import Reply, Request, ToolCall, ToolSpec, UserMessage
-from ..endpoint import Endpoint
-from ..history import result_text, sendable
-from ..schemas import inline_references, portable_name, tool_parameters
+from ...schema.messages import Reply, Request, ToolCall, UserMessage
+from ..history import normalised, result_text
+from ..schemas import inline_references
 from ..wire_json import encode
 from .chat_reader import ChatReader
-from .dialect import NO_TEMPERATURE, bearer, without_refused
+from .dialect import NO_TEMPERATURE, Dialect, openai_function
 
 Turn = dict[str, Any]
 
@@ -20,18 +19,14 @@ _OPTIONAL_FIELDS = {
     "temperature": NO_TEMPERATURE,
 }
 _ECHOED = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
-# What Gemini documents for a call that it did not make.
+# Gemini documents this placeholder signature for calls that another model made.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
-class ChatCompletions:
+class ChatCompletions(Dialect):
     path = "/chat/completions"
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-
-    def headers(self, key: str) -> dict[str, str]:
-        return bearer(key)
+    reader = ChatReader
+    optional_fields = _OPTIONAL_FIELDS
 
     def body(self, request: Request) -> dict[str, Any]:
         endpoint = self._endpoint
@@ -42,9 +37,9 @@ class ChatCompletions:
             "stream_options": {"include_usage": True},
         }
         if request.tools:
-            body["tools"] = [_tool(tool) for tool in request.tools]
+            body["tools"] = [{"type": "function", "function": openai_function(t)} for t in request.tools]
         if request.output_schema is not None and endpoint.provider.takes_schemas:
-            # Not `strict`, under which OpenAI refuses any schema with an optional field.
+            # `strict` is left off, since under it OpenAI refuses any schema with an optional field.
             schema = {"name": "output", "schema": inline_references(request.output_schema)}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         elif request.output_schema is not None:
@@ -55,39 +50,35 @@ class ChatCompletions:
             body["temperature"] = endpoint.temperature
         return body
 
-    def plainer(self, body: dict[str, Any], complaint: str) -> dict[str, Any] | None:
-        if plain := without_refused(body, complaint, _OPTIONAL_FIELDS):
-            return plain
-        if "max_tokens" in body and "max_completion_tokens" in complaint:
+    def amend(self, body: dict[str, Any], error_text: str) -> dict[str, Any] | None:
+        if amended := super().amend(body, error_text):
+            return amended
+        if "max_tokens" in body and "max_completion_tokens" in error_text:
             return {"max_completion_tokens" if key == "max_tokens" else key: body[key] for key in body}
-        # Behind a gateway, only its complaint tells whose model this is.
-        for demand, meet in _DEMANDS.items():
-            if demand in complaint and (turns := meet(body["messages"])) != body["messages"]:
-                return body | {"messages": turns}
+        # Behind a gateway, only the error shows which provider's requirements apply.
+        for phrase, fix in _HISTORY_FIXES.items():
+            if phrase in error_text and fix(body["messages"]) != body["messages"]:
+                return body | {"messages": fix(body["messages"])}
         return None
-
-    def reader(self, request: Request, body: dict[str, Any]) -> ChatReader:
-        return ChatReader(self._endpoint, request)
 
     def _messages(self, request: Request) -> list[Turn]:
         turns: list[Turn] = []
         if request.instructions.strip():
             turns.append({"role": "system", "content": request.instructions})
-        for message in sendable(request.messages, self._endpoint.name):
+        for message in normalised(request.messages, self._endpoint.name):
             if isinstance(message, UserMessage):
                 _append(turns, {"role": "user", "content": message.text})
             elif isinstance(message, Reply):
                 _append(turns, _assistant_turn(message))
             else:
-                turns.append(
-                    {"role": "tool", "tool_call_id": message.call.id, "content": result_text(message)}
-                )
-        demand = self._endpoint.provider.demands
-        return _DEMANDS[demand](turns) if demand else turns
+                text = result_text(message)
+                turns.append({"role": "tool", "tool_call_id": message.call.id, "content": text})
+        required = self._endpoint.provider.required_field
+        return _HISTORY_FIXES[required](turns) if required else turns
 
 
 def _append(turns: list[Turn], turn: Turn) -> None:
-    """Merges neighbours of one role, since the Mistral and Gemma templates demand alternation."""
+    """Merges consecutive turns of one role, since the Mistral and Gemma templates require alternation."""
     if turns and turns[-1]["role"] == turn["role"]:
         turn["content"] = "\n\n".join(filter(None, (turns.pop()["content"], turn["content"])))
     turns.append(turn)
@@ -109,43 +100,33 @@ def _echoed(provider_data: dict[str, Any]) -> dict[str, Any]:
     return {field: provider_data[field] for field in _ECHOED if field in provider_data}
 
 
-def _tool(tool: ToolSpec) -> dict[str, Any]:
-    function = {
-        "name": portable_name(tool.name),
-        "description": tool.description,
-        "parameters": tool_parameters(tool.parameters),
-    }
-    return {"type": "function", "function": function}
-
-
 def _with_reasoning(turns: list[Turn]) -> list[Turn]:
-    """DeepSeek takes an empty one. Given a stand-in text, the model starts to imitate it."""
+    """Adds the reasoning that DeepSeek requires. It is empty, since the model imitates any placeholder."""
     return [{"reasoning_content": ""} | turn if turn["role"] == "assistant" else turn for turn in turns]
 
 
 def _with_signatures(turns: list[Turn]) -> list[Turn]:
-    """Gemini signs only the first call of a turn."""
-    return [
-        turn | {"tool_calls": [{"extra_content": _NO_SIGNATURE} | calls[0], *calls[1:]]}
-        if (calls := turn.get("tool_calls"))
-        else turn
-        for turn in turns
-    ]
+    """Adds the signature that Gemini requires, which goes only on the first call of a turn."""
+    signed = list(turns)
+    for n, turn in enumerate(turns):
+        if calls := turn.get("tool_calls"):
+            signed[n] = turn | {"tool_calls": [{"extra_content": _NO_SIGNATURE} | calls[0], *calls[1:]]}
+    return signed
 
 
-def _with_bridges(turns: list[Turn]) -> list[Turn]:
-    """Mistral lets only the model speak after a tool."""
-    bridged: list[Turn] = []
+def _with_filler_turns(turns: list[Turn]) -> list[Turn]:
+    """Inserts an assistant turn between a tool result and a user turn, as Mistral requires."""
+    filled: list[Turn] = []
     for turn in turns:
-        if turn["role"] == "user" and bridged and bridged[-1]["role"] == "tool":
-            bridged.append({"role": "assistant", "content": "Noted."})
-        bridged.append(turn)
-    return bridged
+        if turn["role"] == "user" and filled and filled[-1]["role"] == "tool":
+            filled.append({"role": "assistant", "content": "Noted."})
+        filled.append(turn)
+    return filled
 
 
-# By the words with which a server complains.
-_DEMANDS = {
+# Each fix is keyed by the phrase in the server's error that calls for it.
+_HISTORY_FIXES = {
     "reasoning_content": _with_reasoning,
     "thought_signature": _with_signatures,
-    "role 'user' after role 'tool'": _with_bridges,
+    "role 'user' after role 'tool'": _with_filler_turns,
 }

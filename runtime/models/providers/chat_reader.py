@@ -1,32 +1,24 @@
 """Reads a reply of the Chat Completions API, streamed or whole."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from ...schema.messages import Reply, Request, Tokens, ToolCall
-from ..endpoint import Endpoint
-from ..history import true_names
-from ..wire_json import decode, mend
-from .call_fragments import CallFragments, read_calls, whole_calls
-from .dialect import (
-    DeclinedReply,
-    IncompleteReply,
-    ReportedError,
-    Stage,
-    cache_counts,
-    check_stop_reason,
-    token_count,
-)
+from ...schema.messages import Reply
+from ..wire_json import fix_surrogates
+from .call_fragments import CallFragments
+from .failures import DeclinedReply, IncompleteReply, ReportedError, check_stop_reason
+from .reader import RawCall, ReplyReader, StreamState, openai_tokens, raise_if_error
 
-_OUT_OF_ROOM = {"length", "max_tokens", "model_length"}
-_GAVE_UP = {"error", "abort", "network_error", "insufficient_system_resource"}
+_TRUNCATED = {"length", "max_tokens", "model_length"}
+_ABORTED = {"error", "abort", "network_error", "insufficient_system_resource"}
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 
-class ChatReader:
-    def __init__(self, endpoint: Endpoint, request: Request) -> None:
-        self.stage = Stage.WRITING
-        self._endpoint = endpoint
-        self._request = request
+class ChatReader(ReplyReader):
+    closes_on_done = True
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         self._text: list[str] = []
         self._refusal: list[str] = []
         self._fragments = CallFragments()
@@ -35,71 +27,56 @@ class ChatReader:
         self._extra_content: Any = None
         self._usage: dict[str, Any] = {}
         self._finish_reason = ""
-        self._reasons: list[str | None] = []  # a later chunk may say `stop` again
+        self._reasons: list[str | None] = []  # all are kept, since a later chunk may replace one with `stop`
 
-    def read_event(self, event: str, data: str) -> str | None:
-        data = data.strip()
-        if event == "error":
-            raise ReportedError(data)
-        if self.stage is Stage.CLOSED:
-            return None
-        if data == "[DONE]":
-            self.stage = Stage.CLOSED
-            return ""
-        if not data.startswith(("{", "[")):
-            return None
-        return self._read(decode(data), whole=False)
+    def _read_event(self, event: str, payload: Any) -> str | None:
+        return self._read(payload, whole=False)
 
-    def read_document(self, data: str) -> str:
-        if not data.strip():
-            raise IncompleteReply("the body was empty")
-        document = decode(data)
+    def _read_document(self, document: Any) -> str | None:
         text = self._read(document, whole=True)
         if not document.get("choices"):
             raise ValueError("it has no choices")
-        self.stage = Stage.CLOSED
-        return text or ""
+        return text
 
     def reply(self) -> Reply:
-        if self.stage is Stage.WRITING:
+        if self.state is StreamState.WRITING:
             raise IncompleteReply("the stream ended without a finish reason")
         if self._refusal:
             raise DeclinedReply("".join(self._refusal))
         for reason in self._reasons:
             check_stop_reason(reason)
-        if not (self._finish_reason or self._text or self._fragments.drafts):
+        if not (self._finish_reason or self._text or self._fragments.calls):
             raise IncompleteReply("the reply held nothing")
-        calls, cut_short = whole_calls(self._calls, out_of_room=self._ran_out_of_room())
+        calls, cut_short = self._parse_calls(self._raw_calls(), truncated=self._is_truncated())
         return Reply(
-            model=self._endpoint.name,
-            text=mend("".join(self._text)),
+            model=self._model,
+            text=fix_surrogates("".join(self._text)),
             calls=calls,
-            tokens=self._tokens(),
+            tokens=openai_tokens(self._usage, "prompt_tokens", "completion_tokens"),
             cut_short=cut_short,
             provider_data=self._provider_data(),
         )
 
     def _read(self, chunk: Any, *, whole: bool) -> str | None:
-        if isinstance(chunk, list) or chunk.get("error") or chunk.get("object") == "error":
-            raise ReportedError(chunk)
+        raise_if_error(chunk, "object")
         if usage := chunk.get("usage"):
             self._usage = usage  # some servers repeat a running total, so it is never summed
-        if not (choices := chunk.get("choices")):
+        if not chunk.get("choices"):
             return None
-        choice = choices[0]
+        choice = chunk["choices"][0]
         if choice.get("error"):
             raise ReportedError(choice)
-        # Where a server sends both, `message` repeats what the deltas have already said.
+        # Where a server sends both, `message` repeats the content of the deltas.
         delta = choice.get("message") if whole else choice.get("delta")
         text = self._read_delta(delta, whole=whole) if delta else None
         if reason := choice.get("finish_reason"):
-            self._reasons += [reason, choice.get("native_finish_reason")]  # OpenRouter's
+            self._reasons += [reason, choice.get("native_finish_reason")]  # OpenRouter adds this field
             reason = reason.lower()
-            if reason in _GAVE_UP:
+            if reason in _ABORTED:
                 raise IncompleteReply(f"the server gave up with the finish reason {reason}")
-            if self._finish_reason not in _OUT_OF_ROOM:
+            if self._finish_reason not in _TRUNCATED:
                 self._finish_reason = reason
-            self.stage = Stage.FINISHED
+            self.state = StreamState.FINISHED
             return text or ""
         return text
 
@@ -125,7 +102,7 @@ class ChatReader:
         return text
 
     def _add_reasoning_details(self, details: list[dict[str, Any]]) -> None:
-        """A block streams in pieces, but its signature holds only for the whole."""
+        """Joins the pieces of each reasoning block, since its signature is valid only for the whole."""
         for detail in details:
             last = self._reasoning_details[-1] if self._reasoning_details else {}
             field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
@@ -135,36 +112,23 @@ class ChatReader:
             else:
                 self._reasoning_details.append(detail)
 
-    def _ran_out_of_room(self) -> bool:
-        if self._finish_reason in _OUT_OF_ROOM:
+    def _is_truncated(self) -> bool:
+        if self._finish_reason in _TRUNCATED:
             return True
         # vLLM labels a cut-off call `tool_calls`, and may give it arguments that look whole.
-        cap = self._request.max_tokens or self._endpoint.max_tokens
-        at_cap = cap is not None and self._usage.get("completion_tokens") == cap
-        return at_cap and bool(self._fragments.drafts or not self._finish_reason)
+        at_cap = self._max_tokens is not None and self._usage.get("completion_tokens") == self._max_tokens
+        return at_cap and bool(self._fragments.calls or not self._finish_reason)
 
-    def _calls(self) -> list[ToolCall]:
-        drafts = [draft for draft in self._fragments.drafts if draft.name or draft.pieces]
-        names = true_names(self._request) if drafts else {}
+    def _raw_calls(self) -> Iterator[RawCall]:
         # An encrypted reasoning block names the call that it signs, so that call keeps the provider's ID.
         signed = {detail.get("id") for detail in self._reasoning_details}
-        calls = []
-        for draft in drafts:
-            echo: dict[str, Any] = {"id": draft.id} if draft.id and draft.id in signed else {}
-            signed.discard(draft.id)
-            if draft.extra_content:
-                echo["extra_content"] = draft.extra_content
-            calls += read_calls(names.get(draft.name, draft.name), draft.pieces, echo)
-        return calls
-
-    def _tokens(self) -> Tokens:
-        prompt, completion, total = (
-            token_count(self._usage, field)
-            for field in ("prompt_tokens", "completion_tokens", "total_tokens")
-        )
-        cached = cache_counts(self._usage.get("prompt_tokens_details"))
-        # Gemini counts reasoning in the total only.
-        return Tokens(input=prompt, output=max(completion, total - prompt), **cached)
+        for call in self._fragments.calls:
+            if call.name or call.pieces:
+                echo: dict[str, Any] = {"id": call.id} if call.id and call.id in signed else {}
+                signed.discard(call.id)
+                if call.extra_content:
+                    echo["extra_content"] = call.extra_content
+                yield call.name, call.pieces, echo
 
     def _provider_data(self) -> dict[str, Any]:
         data: dict[str, Any] = {field: "".join(pieces) for field, pieces in self._reasoning.items()}
@@ -172,7 +136,7 @@ class ChatReader:
             data["reasoning_details"] = self._reasoning_details
         if self._extra_content:
             data["extra_content"] = self._extra_content
-        return mend(data)
+        return fix_surrogates(data)
 
 
 def _text_of_parts(parts: list[dict[str, Any]]) -> str:

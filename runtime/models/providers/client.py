@@ -1,4 +1,4 @@
-"""A model call with its keys and retries, in any dialect."""
+"""Makes a model call over HTTP on any API, with key rotation and retries."""
 
 import asyncio
 import logging
@@ -12,9 +12,10 @@ from typing import TypeVar
 from ....errors import ModelError
 from ...schema.messages import Reply, Request, TextSink, Tokens
 from ..endpoint import Endpoint
-from ..history import KEY_NUMBER, fresh_start, last_key, without_reasoning
+from ..history import FRESH_START, KEY_NUMBER, last_key_number, without_reasoning
 from ..keys import RESTS, Key, KeyRing, KeyUnavailable, WeightedKeys
-from ..wire_json import encode, mend
+from ..wire_json import encode, fix_surrogates
+from ..wrappers import update_sink
 from .dialect import Dialect
 from .failures import failure
 from .transport import PROBE_TIMEOUT, Transport
@@ -24,12 +25,12 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 FIRST_BACKOFF = 0.5
-LONGEST_BACKOFF = 8.0
-# Asked to wait longer than this, the client gives up at once, so that a fallback model can answer.
-LONGEST_RETRY_AFTER = 60.0
+MAX_BACKOFF = 8.0
+# If it is asked to wait longer than this, the client gives up at once, so that a fallback model can answer.
+MAX_RETRY_AFTER = 60.0
 _BYTES_PER_TOKEN = 4
-_LOOK_AGAIN = 2.0  # at a rate, which may have been raised meanwhile
-# Sealed reasoning is refused if it is of another account, or bound to a history that has since changed.
+_RATE_POLL_INTERVAL = 2.0  # a rate limit may be raised while a call waits for it
+# Encrypted reasoning is refused if it comes from another account, or if its history has since changed.
 _REASONING_REFUSED = re.compile(
     r"signature|encrypted.content|thinking\W+block|of type 'reasoning'|'reasoning' item|item with id",
     re.IGNORECASE,
@@ -42,8 +43,8 @@ _CAP_TOO_HIGH = re.compile(
 _TOKEN_COUNT = re.compile(r"(?<![\w.-])\d{4,7}(?![\w-])")  # not a status, nor a date in a model's name
 
 
-class _HeldBack(Exception):
-    """The key is at the rate that the app or an operator has set."""
+class _Throttled(Exception):
+    """The key has reached the rate limit that the app or an operator set."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
@@ -55,34 +56,32 @@ class HttpClient:
         self._dialect = dialect
         self._keys = KeyRing(keys)
         self._transport = Transport(endpoint, dialect)
-        self._longest_reply = math.inf  # the model's own maximum, once its server has named it
+        self._max_output = math.inf  # the model's own maximum, once an error has revealed it
 
     async def complete(self, request: Request, sink: TextSink) -> Reply:
-        now = asyncio.get_running_loop().time
+        now, name = asyncio.get_running_loop().time, self._endpoint.name
         deadline = now() + self._endpoint.timeout
-        draft = _Draft(self._endpoint, self._dialect, request)
-        draft.check_size()
-        preferred = last_key(request, self._endpoint.name)
+        prepared = _Prepared(self._endpoint, self._dialect, request)
+        prepared.check_size()
+        preferred = last_key_number(request, name)
         retries = 0
         while True:
             if request.latest_cap:
-                draft.lower_cap(min(request.latest_cap(), self._longest_reply))
+                prepared.lower_cap(min(request.latest_cap(), self._max_output))
             try:
-                reply, key = await self._with_a_key(
-                    lambda value: self._attempt(draft, value, sink, deadline), preferred, deadline
+                reply, key = await self._with_any_key(
+                    lambda value: self._attempt(prepared, value, sink, deadline), preferred, deadline
                 )
-            except _HeldBack as held:
-                if now() + held.seconds >= deadline:
-                    message = (
-                        f"{self._endpoint.name} is at its rate for longer than its timeout. Raise either."
-                    )
+            except _Throttled as throttled:
+                if now() + throttled.seconds >= deadline:
+                    message = f"{name} is at its rate for longer than its timeout. Raise either."
                     raise ModelError(message, code="rate_limited") from None
-                await asyncio.sleep(min(held.seconds, _LOOK_AGAIN) + random.uniform(0, 0.05))
+                await asyncio.sleep(min(throttled.seconds, _RATE_POLL_INTERVAL) + random.uniform(0, 0.05))
                 continue
             except ModelError as error:
-                if self._gives_way_on_cap(draft, error):
+                if self._relax_cap(prepared, error):
                     continue
-                if error.code == "model_bad_request" and draft.amend(str(error)):
+                if error.code == "model_bad_request" and prepared.amend(str(error)):
                     logger.info("Asking again in a plainer form: %s", error)
                     continue
                 wait = _wait_before_retry(error, retries)
@@ -101,98 +100,100 @@ class HttpClient:
 
     async def probe(self) -> None:
         deadline = asyncio.get_running_loop().time() + PROBE_TIMEOUT
-        await self._with_a_key(lambda key: self._transport.probe(key, deadline), None, deadline)
+        await self._with_any_key(lambda key: self._transport.probe(key, deadline), None, deadline)
 
     async def aclose(self) -> None:
         await self._transport.aclose()
 
-    def _gives_way_on_cap(self, draft: "_Draft", error: ModelError) -> bool:
-        """A budget may allow a longer reply than the model can write, and the server then refuses the cap."""
-        cap, complaint = draft.request.max_tokens, str(error).removeprefix(self._endpoint.label)
-        if not (cap and draft.request.latest_cap) or self._endpoint.max_tokens:
+    def _relax_cap(self, prepared: "_Prepared", error: ModelError) -> bool:
+        """Lowers or drops a budget's token cap if the server refused it, and returns whether it did."""
+        cap, error_text = prepared.request.max_tokens, str(error).removeprefix(self._endpoint.label)
+        if not (cap and prepared.request.latest_cap) or self._endpoint.max_tokens:
             return False
-        is_too_high = error.code == "model_bad_request" and _CAP_TOO_HIGH.match(complaint)
+        is_too_high = error.code == "model_bad_request" and _CAP_TOO_HIGH.match(error_text)
         if not is_too_high and error.code != "model_context_overflow":
             return False
-        named = [int(number) for number in _TOKEN_COUNT.findall(complaint) if int(number) < cap]
-        # Where the context is what is short, the room differs from one request to the next.
-        if is_too_high and named and "context" not in complaint:
-            self._longest_reply = max(named)
+        limits = [int(number) for number in _TOKEN_COUNT.findall(error_text) if int(number) < cap]
+        # A limit that comes from the context window differs between requests, so it is not remembered.
+        if is_too_high and limits and "context" not in error_text:
+            self._max_output = max(limits)
         else:  # the server's own limit is the lower one, so the budget holds without a cap
-            draft.set_cap(None)
+            prepared.set_cap(None)
         return True
 
-    async def _attempt(self, draft: "_Draft", key: str, sink: TextSink, deadline: float) -> Reply:
-        if draft.request.throttle and (seconds := await draft.request.throttle(key)):
-            raise _HeldBack(seconds)
-        content, relay = encode(draft.body), _Relay(sink)
-        reader = self._dialect.reader(draft.request, draft.body)
+    async def _attempt(self, prepared: "_Prepared", key: str, sink: TextSink, deadline: float) -> Reply:
+        seconds = await prepared.request.throttle(key) if prepared.request.throttle else 0
+        if seconds:
+            raise _Throttled(seconds)
+        content, relay = encode(prepared.body), _TextRelay(sink)
+        reader = self._dialect.reader(self._endpoint, prepared.request, prepared.body)
         try:
             reply = await self._transport.exchange(content, key, reader, relay.write, deadline)
         except ModelError:
-            relay.show("")
+            relay.finish("")
             raise
-        relay.show(reply.text)
-        if draft.lost_reasoning:
-            reply.provider_data = fresh_start(reply.provider_data)
+        relay.finish(reply.text)
+        if prepared.dropped_reasoning:
+            reply.provider_data[FRESH_START] = True
         return _with_tokens(reply, len(content))
 
-    async def _with_a_key(
+    async def _with_any_key(
         self, send: Callable[[str], Awaitable[T]], preferred: int | None, deadline: float
     ) -> tuple[T, Key]:
-        """Moves on to the next key at once, which counts as no retry."""
+        """Tries each key in turn without waiting. Moving to the next key does not count as a retry."""
         errors: list[ModelError] = []
         waits: list[float] = []
-        for key in self._keys.in_turn(preferred):
+        for key in self._keys.candidates(preferred):
             try:
                 result = await self._with_key(send, key, deadline)
-            except _HeldBack as held:
-                waits.append(held.seconds)
+            except _Throttled as throttled:
+                waits.append(throttled.seconds)
             except ModelError as error:
                 if error.code not in RESTS and error.code != "model_key_unavailable":
                     raise
-                key.rest_after(error)
+                key.start_cooldown(error)
                 errors.append(error)
             else:
-                key.rests_until = 0
+                key.cooldown_ends = 0
                 return result, key
         if waits:
-            raise _HeldBack(min(waits))
-        # One key that is only throttled is reason enough to try again.
+            raise _Throttled(min(waits))
+        # A retryable error is preferred, since one key that is only throttled justifies a retry.
         raise min(errors, key=lambda error: (not error.retryable, error.retry_after or 0))
 
     async def _with_key(self, send: Callable[[str], Awaitable[T]], key: Key, deadline: float) -> T:
+        """Sends with one key, and once more if it is refused and its function then returns a new value."""
         value = await self._value_of(key, deadline)
         try:
             return await send(value)
         except ModelError as error:
             if error.code not in ("model_key_refused", "model_quota_spent"):
                 raise
-            renewed = await self._value_of(key, deadline, instead_of=value)
+            renewed = await self._value_of(key, deadline, rejected=value)
             if renewed == value:
                 raise
         return await send(renewed)
 
-    async def _value_of(self, key: Key, deadline: float, instead_of: str | None = None) -> str:
+    async def _value_of(self, key: Key, deadline: float, rejected: str | None = None) -> str:
         try:
-            return await key.value(deadline, instead_of=instead_of)
+            return await key.value(deadline, rejected=rejected)
         except KeyUnavailable as error:
             raise failure(self._endpoint, "model_key_unavailable", str(error)) from None
 
 
-class _Draft:
-    """A request's body, and the concessions made so far to a server that refused it."""
+class _Prepared:
+    """A request and its body, with the changes made so far for a server that refused it."""
 
     def __init__(self, endpoint: Endpoint, dialect: Dialect, request: Request) -> None:
         self._endpoint = endpoint
         self._dialect = dialect
         self.request = request
         self.body = dialect.body(request)
-        self.lost_reasoning = False
+        self.dropped_reasoning = False
 
-    def lower_cap(self, most: float) -> None:
-        if self.request.max_tokens and most < self.request.max_tokens:
-            self.set_cap(int(most))
+    def lower_cap(self, limit: float) -> None:
+        if self.request.max_tokens and limit < self.request.max_tokens:
+            self.set_cap(int(limit))
 
     def set_cap(self, cap: int | None) -> None:
         self.request = replace(self.request, max_tokens=cap)
@@ -200,7 +201,7 @@ class _Draft:
 
     def check_size(self) -> None:
         endpoint = self._endpoint
-        if not endpoint.provider.cuts_silently:
+        if not endpoint.provider.truncates_silently:
             return
         tokens = len(encode(self.body)) // _BYTES_PER_TOKEN
         if tokens > endpoint.window:
@@ -210,27 +211,26 @@ class _Draft:
             )
             raise failure(endpoint, "model_context_overflow", detail)
 
-    def amend(self, complaint: str) -> bool:
-        """Whether the complaint was of something that the request can do without."""
-        complaint = complaint.removeprefix(self._endpoint.label)
-        if plain := self._dialect.plainer(self.body, complaint):
-            self.body = plain
+    def amend(self, error_text: str) -> bool:
+        """Changes the body to avoid the server's error, and returns whether any change applied."""
+        error_text = error_text.removeprefix(self._endpoint.label)
+        if amended := self._dialect.amend(self.body, error_text):
+            self.body = amended
             return True
-        if _REASONING_REFUSED.search(complaint) and (
-            request := without_reasoning(self.request, self._endpoint.name)
-        ):
-            self.request, self.body, self.lost_reasoning = request, self._dialect.body(request), True
-            return True
-        return False
+        if not _REASONING_REFUSED.search(error_text):
+            return False
+        if request := without_reasoning(self.request, self._endpoint.name):
+            self.request, self.body, self.dropped_reasoning = request, self._dialect.body(request), True
+        return request is not None
 
 
 def _wait_before_retry(error: ModelError, retries: int) -> float | None:
-    asked = error.retry_after or 0.0
-    if not error.retryable or asked > LONGEST_RETRY_AFTER or error.code == "model_timeout":
+    requested = error.retry_after or 0.0
+    if not error.retryable or requested > MAX_RETRY_AFTER or error.code == "model_timeout":
         return None
-    backoff = min(FIRST_BACKOFF * 2 ** min(retries, 16), LONGEST_BACKOFF)
-    # The jitter comes on top of the wait asked for, or all who were refused would return together.
-    return max(asked, backoff / 2) + random.uniform(0, backoff / 2)
+    backoff = min(FIRST_BACKOFF * 2 ** min(retries, 16), MAX_BACKOFF)
+    # Jitter is added to the requested wait, or all the refused callers would retry at the same moment.
+    return max(requested, backoff / 2) + random.uniform(0, backoff / 2)
 
 
 def _with_tokens(reply: Reply, request_size: int) -> Reply:
@@ -241,7 +241,7 @@ def _with_tokens(reply: Reply, request_size: int) -> Reply:
     return reply
 
 
-class _Relay:
+class _TextRelay:
     """Passes one attempt's text to the sink, holding back half a surrogate pair until the rest comes."""
 
     def __init__(self, sink: TextSink) -> None:
@@ -256,14 +256,9 @@ class _Relay:
         if "\ud800" <= text[-1] <= "\udbff":
             text, self._held = text[:-1], text[-1]
         if text:
-            self._written.append(mend(text))
+            self._written.append(fix_surrogates(text))
             self._sink.write(self._written[-1])
 
-    def show(self, text: str) -> None:
-        """Ends by bringing the sink to `text`, which the deltas may not have added up to."""
-        written = "".join(self._written)
-        if not text.startswith(written):
-            self._sink.reset()
-            written = ""
-        if len(text) > len(written):
-            self._sink.write(text[len(written) :])
+    def finish(self, text: str) -> None:
+        """Leaves the sink holding `text`, which may differ from the sum of the deltas."""
+        update_sink(self._sink, "".join(self._written), text)

@@ -1,23 +1,16 @@
-"""Puts together the client of a model that is reached over HTTP."""
-
-from collections.abc import Callable
+"""Builds the client of a model that is called over HTTP."""
 
 from ...schema.messages import ModelClient
-from ..endpoint import Api, Endpoint
+from ..endpoint import Endpoint
 from ..keys import WeightedKeys
 from ..native import NativeClient
 from ..prompted import PromptedClient
 from .anthropic_messages import AnthropicMessages
 from .chat_completions import ChatCompletions
 from .client import HttpClient
-from .dialect import Dialect
 from .responses import Responses
 
-DIALECTS: dict[Api, Callable[[Endpoint], Dialect]] = {
-    "chat": ChatCompletions,
-    "responses": Responses,
-    "messages": AnthropicMessages,
-}
+DIALECTS = {"chat": ChatCompletions, "responses": Responses, "messages": AnthropicMessages}
 
 
 def connect(endpoint: Endpoint, keys: WeightedKeys) -> ModelClient:

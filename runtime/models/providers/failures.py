@@ -1,4 +1,4 @@
-"""Turns what went wrong into a `ModelError`: a stable code, the cause, the fix, and whether to retry."""
+"""Builds the `ModelError` of a failed call: a stable code, the cause, the fix, and whether to retry."""
 
 import re
 import time
@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 from ....errors import ModelError
 from ....secrecy.masking import without_secrets
 from ..endpoint import Endpoint
-from ..wire_json import as_text, decode, mend
+from ..wire_json import as_text, decode, fix_surrogates
 
 # Code: (what happened, the fix, whether the same request may succeed later).
 _FAILURES = {
@@ -80,33 +80,62 @@ _NO_TOOLS = re.compile(r"does not support tools|enable-auto-tool-choice|requires
 _OVER_LIMIT = re.compile(r"request too large.*?limit:? (\d+).*?requested:? (\d+)")
 _RETRY_DELAY = re.compile(r'"retrydelay": "(\d+(?:\.\d+)?)s"')
 _SECRET_NAME = re.compile("key|token|secret|sig|code|auth|pass", re.IGNORECASE)
-_LONGEST_QUOTE = 400
+_MAX_DETAIL = 400
+# Gemini names its filter, alone or after `content_filter: `, and gateways pass on each vendor's own term.
+_DECLINED = re.compile(
+    r"content.?filter|refusal|safety|recitation|blocklist|prohibited|guardrail|moderation|model_armor|jailbreak"
+    r"|^(spii|sensitive|language|error_toxic)$",
+    re.IGNORECASE,
+)
+_ABORTED = re.compile(
+    r"function_call_filter|malformed|unexpected_tool_call|too_many_tool_calls|^other$", re.IGNORECASE
+)
+
+
+class ReportedError(Exception):
+    """The server sent an error, which is this exception's argument, in place of a reply under status 200."""
+
+
+class IncompleteReply(Exception):
+    """The reply stopped with no sign that it was complete."""
+
+
+class DeclinedReply(Exception):
+    """The model or its content filter declined to answer."""
+
+
+def check_stop_reason(reason: str | None) -> None:
+    """Raises if the stop reason, of any API, shows that a filter or a fault ended the reply."""
+    if reason and _DECLINED.search(reason):
+        raise DeclinedReply(f"its content filter stopped the reply, with the reason {reason:.80}")
+    if reason and _ABORTED.search(reason):
+        raise IncompleteReply(f"the server gave up with the reason {reason:.80}")
 
 
 def failure(endpoint: Endpoint, code: str, detail: str, key: str = "") -> ModelError:
     happened, fix, retryable = _FAILURES[code]
     fix = fix.format(key_variable=endpoint.provider.key_variable)
     # The key is removed before the text is shortened, which could leave half of it.
-    detail = _without_key(mend(detail), key)
+    detail = _without_key(fix_surrogates(detail), key)
     for name, value in parse_qsl(urlsplit(endpoint.base_url).query):
         if _SECRET_NAME.search(name):
             detail = _without_key(detail, value)
-    detail = " ".join(without_secrets(detail).split())[:_LONGEST_QUOTE].rstrip(".")
+    detail = " ".join(without_secrets(detail).split())[:_MAX_DETAIL].rstrip(".")
     return ModelError(f"{endpoint.label} {happened} ({detail}). {fix}", code=code, retryable=retryable)
 
 
 def reported_failure(
     endpoint: Endpoint, status: int, headers: Mapping[str, str], body: Any, key: str
 ) -> ModelError:
-    """The error that a server reported. Under status 200, the status within the body decides."""
+    """Classifies an error that a server reported. Under status 200, the status within the body decides."""
     error = _error_object(body)
     text = as_text(error).lower()
     if status == 200:
         status = _inner_status(error, text)
-    said = error.get("message") or error.get("detail") or (as_text(error) if error else "no explanation")
+    message = error.get("message") or error.get("detail") or (as_text(error) if error else "no explanation")
     if 300 <= status < 400:
-        said = f"redirected to {headers.get('location', 'nowhere').partition('?')[0]}"
-    result = failure(endpoint, _classify(status, text), f"HTTP {status}: {said}", key)
+        message = f"redirected to {headers.get('location', 'nowhere').partition('?')[0]}"
+    result = failure(endpoint, _classify(status, text), f"HTTP {status}: {message}", key)
     result.retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), result.retryable)
     result.retry_after = _retry_after(headers, text)
     return result
@@ -116,7 +145,7 @@ def _classify(status: int, text: str) -> str:
     # DashScope gives a per-minute throttle the code that OpenAI gives an empty account.
     if status == 402 or (_QUOTA.search(text) and "#token-limit" not in text):
         return "model_quota_spent"
-    if status == 429:  # before overflow, since throttles also speak of too many tokens
+    if status == 429:  # before overflow, since throttling errors also mention too many tokens
         sizes = _OVER_LIMIT.search(text)
         never_fits = sizes and int(sizes[2]) > int(sizes[1])
         return "model_context_overflow" if never_fits else "model_rate_limited"
@@ -148,8 +177,8 @@ def _error_object(body: Any) -> dict[str, Any]:
 
 def _inner_status(error: dict[str, Any], text: str) -> int:
     for field in ("status_code", "code", "status"):
-        if re.fullmatch(r"[45][0-9][0-9]", value := str(error.get(field))):
-            return int(value)
+        if re.fullmatch(r"[45][0-9][0-9]", str(error.get(field))):
+            return int(error[field])
     if _THROTTLE.search(text):
         return 429
     if "permission_error" in text:
@@ -160,7 +189,7 @@ def _inner_status(error: dict[str, Any], text: str) -> int:
 
 
 def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
-    """The longest wait that the server names: Azure sends one second beside zero milliseconds."""
+    """Returns the longest wait that the server asks for, since Azure sends both one second and zero ms."""
     waits = [float(delay) for delay in _RETRY_DELAY.findall(text)]
     with suppress(ValueError):
         waits.append(float(headers.get("retry-after-ms", "")) / 1000)
@@ -176,5 +205,5 @@ def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
 def _without_key(text: str, key: str) -> str:
     if len(key) >= 8:
         return text.replace(key, "[key]")
-    # A placeholder such as "x" must not be struck from every word that holds it.
+    # A placeholder such as "x" must not be removed from every word that holds it.
     return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text) if key else text

@@ -1,17 +1,14 @@
-"""Writes requests for the OpenAI Responses API. Nothing is stored there, so each holds the whole history."""
+"""Writes requests for the OpenAI Responses API. Each holds the whole history, as none is stored there."""
 
 import re
 from typing import Any
 
-from ...schema.messages import Message, Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
-from ..endpoint import Endpoint
-from ..history import result_text, sendable
-from ..schemas import inline_references, portable_name, tool_parameters
+from ...schema.messages import Message, Reply, Request, ToolCall, ToolResult, UserMessage
+from ..history import normalised, result_text
+from ..schemas import inline_references
 from ..wire_json import encode
-from .dialect import NO_TEMPERATURE, bearer, without_refused
-from .responses_reader import ResponsesReader, text_of
-
-Item = dict[str, Any]
+from .dialect import NO_TEMPERATURE, Dialect, openai_function
+from .responses_reader import Item, ResponsesReader, text_of
 
 _OPTIONAL_FIELDS = {
     "include": re.compile(
@@ -23,22 +20,17 @@ _OPTIONAL_FIELDS = {
 }
 
 
-class Responses:
+class Responses(Dialect):
     path = "/responses"
-
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-
-    def headers(self, key: str) -> dict[str, str]:
-        return bearer(key)
+    reader = ResponsesReader
+    optional_fields = _OPTIONAL_FIELDS
 
     def body(self, request: Request) -> dict[str, Any]:
         endpoint = self._endpoint
+        history = normalised(request.messages, endpoint.name)
         body: dict[str, Any] = {
             "model": endpoint.remote_name,
-            "input": [
-                item for message in sendable(request.messages, endpoint.name) for item in _items(message)
-            ],
+            "input": [item for message in history for item in _items(message)],
             "stream": True,
             "store": False,
             "include": ["reasoning.encrypted_content"],
@@ -46,23 +38,18 @@ class Responses:
         if request.instructions.strip():
             body["instructions"] = request.instructions
         if request.tools:
-            body["tools"] = [_tool(tool) for tool in request.tools]
+            functions = map(openai_function, request.tools)
+            # `strict` is on by default, and would make every optional parameter required.
+            body["tools"] = [{"type": "function", **function, "strict": False} for function in functions]
         if request.output_schema is not None:
             schema = inline_references(request.output_schema)
-            body["text"] = {
-                "format": {"type": "json_schema", "name": "output", "schema": schema, "strict": False}
-            }
+            text_format = {"type": "json_schema", "name": "output", "schema": schema, "strict": False}
+            body["text"] = {"format": text_format}
         if cap := request.max_tokens or endpoint.max_tokens:
             body["max_output_tokens"] = cap
         if endpoint.temperature is not None:
             body["temperature"] = endpoint.temperature
         return body
-
-    def plainer(self, body: dict[str, Any], complaint: str) -> dict[str, Any] | None:
-        return without_refused(body, complaint, _OPTIONAL_FIELDS)
-
-    def reader(self, request: Request, body: dict[str, Any]) -> ResponsesReader:
-        return ResponsesReader(self._endpoint, request)
 
 
 def _items(message: Message) -> list[Item]:
@@ -70,15 +57,15 @@ def _items(message: Message) -> list[Item]:
         return [{"role": "user", "content": message.text}]
     if isinstance(message, ToolResult):
         return [{"type": "function_call_output", "call_id": message.call.id, "output": result_text(message)}]
-    said = [{"role": "assistant", "content": message.text}] if message.text.strip() else []
-    return _as_written(message) or said + [_call(call) for call in message.calls]
+    text_items = [{"role": "assistant", "content": message.text}] if message.text.strip() else []
+    return _original_items(message) or text_items + [_call(call) for call in message.calls]
 
 
-def _as_written(reply: Reply) -> list[Item] | None:
-    """The model's own items, unless the turn was edited: reasoning is refused without the item after it."""
+def _original_items(reply: Reply) -> list[Item] | None:
+    """Returns the model's own items, or None if the turn was edited. Reasoning needs its following item."""
     written: list[Item] = reply.provider_data.get("output", [])
-    slots = sum(item["type"] == "function_call" for item in written)
-    if slots != len(reply.calls) or text_of(written) != reply.text:
+    call_count = sum(item["type"] == "function_call" for item in written)
+    if call_count != len(reply.calls) or text_of(written) != reply.text:
         return None
     calls = iter(reply.calls)
     items: list[Item] = []
@@ -88,12 +75,12 @@ def _as_written(reply: Reply) -> list[Item] | None:
         elif item["type"] == "reasoning" or text_of([item]).strip():
             items.append(item)
         else:
-            _drop_last_reasoning(items)
-    _drop_last_reasoning(items)
+            _drop_trailing_reasoning(items)
+    _drop_trailing_reasoning(items)
     return items
 
 
-def _drop_last_reasoning(items: list[Item]) -> None:
+def _drop_trailing_reasoning(items: list[Item]) -> None:
     while items and items[-1]["type"] == "reasoning":
         items.pop()
 
@@ -101,13 +88,3 @@ def _drop_last_reasoning(items: list[Item]) -> None:
 def _call(call: ToolCall) -> Item:
     arguments = encode(call.arguments).decode()
     return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
-
-
-def _tool(tool: ToolSpec) -> dict[str, Any]:
-    return {
-        "type": "function",
-        "name": portable_name(tool.name),
-        "description": tool.description,
-        "parameters": tool_parameters(tool.parameters),
-        "strict": False,  # left out, it is on, and every optional parameter becomes required
-    }

@@ -1,37 +1,28 @@
 """Reads a reply of the OpenAI Responses API, streamed or whole."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...schema.messages import Reply, Request, Tokens, ToolCall
-from ..endpoint import Endpoint
-from ..history import true_names
-from ..wire_json import as_text, decode, mend
-from .call_fragments import read_calls, whole_calls
-from .dialect import (
-    DeclinedReply,
-    IncompleteReply,
-    ReportedError,
-    Stage,
-    cache_counts,
-    check_stop_reason,
-    token_count,
-)
+from ...schema.messages import Reply
+from ..wire_json import as_text, fix_surrogates
+from .failures import DeclinedReply, IncompleteReply, ReportedError, check_stop_reason
+from .reader import RawCall, ReplyReader, StreamState, openai_tokens, raise_if_error, token_count
 
 Item = dict[str, Any]
 
-_ENDINGS = {"response.completed", "response.incomplete", "response.failed", "response.cancelled"}
+_FINAL_EVENTS = {"response.completed", "response.incomplete", "response.failed", "response.cancelled"}
 _KEEP_ALIVES = {"response.created", "response.queued", "response.in_progress"}
 
 
 @dataclass(slots=True)
-class _Streamed:
+class _StreamedItem:
     item: Item
     pieces: list[str] = field(default_factory=list)
     done: Item | None = None
 
-    def whole(self) -> Item:
-        """The item as the server closed it, with the deltas for whatever it left out."""
+    def assembled(self) -> Item:
+        """Returns the item as the server closed it, filling in from the deltas whatever that left out."""
         item = self.item
         if item.get("type") == "function_call" and self.pieces and not (self.done and item.get("arguments")):
             return item | {"pieces": self.pieces}
@@ -40,45 +31,32 @@ class _Streamed:
         return item
 
 
-class ResponsesReader:
-    def __init__(self, endpoint: Endpoint, request: Request) -> None:
-        self.stage = Stage.WRITING
-        self._endpoint = endpoint
-        self._request = request
-        self._streamed: list[_Streamed] = []
-        self._by_handle: dict[Any, _Streamed] = {}
+class ResponsesReader(ReplyReader):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._streamed: list[_StreamedItem] = []
+        self._by_key: dict[Any, _StreamedItem] = {}
         self._response: dict[str, Any] = {}
 
-    def read_event(self, event: str, data: str) -> str | None:
-        data = data.strip()
-        if event == "error":
-            raise ReportedError(data)
-        if self.stage is Stage.CLOSED or not data.startswith(("{", "[")) or data == "[DONE]":
-            return None
-        payload = decode(data)
-        if isinstance(payload, list) or payload.get("error") or payload.get("type") == "error":
-            raise ReportedError(payload)
+    def _read_event(self, event: str, payload: Any) -> str | None:
+        raise_if_error(payload, "type")
         kind = payload.get("type") or event
-        if kind in _ENDINGS:
-            self._end({"status": kind.removeprefix("response.")} | _present(payload.get("response") or {}))
+        if kind in _FINAL_EVENTS:
+            response = _without_nulls(payload.get("response") or {})
+            self._end({"status": kind.removeprefix("response.")} | response)
             return ""
         if kind in _KEEP_ALIVES or not kind.startswith("response."):
             return None
         return self._read(kind.removeprefix("response."), payload)
 
-    def read_document(self, data: str) -> str:
-        if not data.strip():
-            raise IncompleteReply("the body was empty")
-        document = decode(data)
-        if isinstance(document, list) or "error" in (document.get("object"), document.get("type")):
-            raise ReportedError(document)
+    def _read_document(self, document: Any) -> None:
+        raise_if_error(document, "object", "type")
         self._end(document)
         if not isinstance(document.get("output"), list):
             raise ValueError("it has no output")
-        return ""
 
     def reply(self) -> Reply:
-        if self.stage is Stage.WRITING:
+        if self.state is StreamState.WRITING:
             raise IncompleteReply("the stream ended before the response did")
         items = self._items()
         reason = (self._response.get("incomplete_details") or {}).get("reason")
@@ -86,20 +64,14 @@ class ResponsesReader:
         if refusal:
             raise DeclinedReply(refusal)
         check_stop_reason(reason)
-        calls, cut_short = whole_calls(lambda: self._calls(items), out_of_room=self._ran_out_of_room(items))
-        usage = self._response.get("usage") or {}
-        sent, written = token_count(usage, "input_tokens"), token_count(usage, "output_tokens")
+        calls, cut_short = self._parse_calls(_raw_calls(items), truncated=self._is_truncated(items))
         return Reply(
-            model=self._endpoint.name,
-            text=mend(text_of(self._answer(items))),
+            model=self._model,
+            text=fix_surrogates(text_of(self._answer(items))),
             calls=calls,
-            tokens=Tokens(
-                input=sent,
-                output=max(written, token_count(usage, "total_tokens") - sent),
-                **cache_counts(usage.get("input_tokens_details")),
-            ),
+            tokens=openai_tokens(self._response.get("usage") or {}, "input_tokens", "output_tokens"),
             cut_short=cut_short,
-            provider_data={} if cut_short else mend(_echo(items)),
+            provider_data={} if cut_short else fix_surrogates(_provider_data(items)),
         )
 
     def _read(self, kind: str, payload: dict[str, Any]) -> str | None:
@@ -107,7 +79,7 @@ class ResponsesReader:
             self._open(payload, payload["item"])
         elif kind == "output_item.done":
             streamed = self._find(payload, payload["item"].get("type"))
-            if streamed.done not in (None, payload["item"]):  # another item, under a used index
+            if streamed.done not in (None, payload["item"]):  # a different item under a reused index
                 streamed = self._open(payload, {})
             streamed.done = payload["item"]
             streamed.item = streamed.item | {name: value for name, value in payload["item"].items() if value}
@@ -124,16 +96,16 @@ class ResponsesReader:
             raise DeclinedReply(payload.get("refusal") or "no reason given")
         return ""
 
-    def _open(self, payload: dict[str, Any], item: Item) -> _Streamed:
-        streamed = _Streamed(item)
+    def _open(self, payload: dict[str, Any], item: Item) -> _StreamedItem:
+        streamed = _StreamedItem(item)
         self._streamed.append(streamed)
-        self._by_handle.update(dict.fromkeys(_handles(payload), streamed))
+        self._by_key.update(dict.fromkeys(_lookup_keys(payload), streamed))
         return streamed
 
-    def _find(self, payload: dict[str, Any], kind: str) -> _Streamed:
-        """Gateways leave out or reuse the ID or the index, and some never announce an item."""
-        handles = _handles(payload)
-        candidates = [self._by_handle.get(handle) for handle in handles] if handles else self._streamed[-1:]
+    def _find(self, payload: dict[str, Any], kind: str) -> _StreamedItem:
+        """Finds or starts an event's item. Gateways omit or reuse IDs and indexes, or announce no item."""
+        keys = _lookup_keys(payload)
+        candidates = [self._by_key.get(key) for key in keys] if keys else self._streamed[-1:]
         found = (each for each in candidates if each and each.item.get("type") == kind)
         return next(found, None) or self._open(payload, {"type": kind})
 
@@ -142,46 +114,46 @@ class ResponsesReader:
             raise ReportedError(response)
         if response.get("status") in ("failed", "cancelled", "queued", "in_progress"):
             raise IncompleteReply(f"the server left the response {response['status']}")
-        self._response, self.stage = response, Stage.CLOSED
+        self._response, self.state = response, StreamState.CLOSED
 
     def _items(self) -> list[Item]:
-        """The last event should repeat every item, but some servers leave it empty or short."""
+        """Returns the final event's items, or the streamed ones if the server left that event incomplete."""
         final = self._response.get("output") or []
-        streamed = [each.whole() for each in self._streamed]
-        if _substance(streamed) > _substance(final):
+        streamed = [each.assembled() for each in self._streamed]
+        if _completeness(streamed) > _completeness(final):
             return streamed
         closed = {each.item.get("id"): each.done for each in self._streamed if each.done}
         return [
-            closed.get(item["id"]) or item if item.get("type") == "reasoning" and item.get("id") else item
+            (closed.get(item["id"]) or item) if item.get("type") == "reasoning" and item.get("id") else item
             for item in final
         ]
 
     def _answer(self, items: list[Item]) -> list[Item]:
-        """Commentary before a structured answer would spoil its JSON."""
+        """Returns the answer's items, without commentary where that would corrupt structured output."""
         final = [item for item in items if item.get("phase") == "final_answer"]
         return final if final and self._request.output_schema is not None else items
 
-    def _ran_out_of_room(self, items: list[Item]) -> bool:
-        calls = [item for item in items if item.get("type") == "function_call"]
+    def _is_truncated(self, items: list[Item]) -> bool:
+        calls = _calls_in(items)
         if "incomplete" in (self._response.get("status"), *(call.get("status") for call in calls)):
             return True
         if any(call.get("status") == "in_progress" and not _has_arguments(call) for call in calls):
             return True
-        # vLLM calls a cut-off response completed, and may give its call arguments that look whole.
+        # vLLM reports a cut-off response as completed, and may give its call arguments that look whole.
         written = token_count(self._response.get("usage") or {}, "output_tokens")
-        return bool(calls) and written == (self._request.max_tokens or self._endpoint.max_tokens)
+        return bool(calls) and written == self._max_tokens
 
-    def _calls(self, items: list[Item]) -> list[ToolCall]:
-        wanted = [item for item in items if item.get("type") == "function_call"]
-        names = true_names(self._request) if wanted else {}
-        signed = any(item.get("type") == "reasoning" for item in items)
-        calls = []
-        for item in wanted:
-            name = item.get("name") or ""
-            pieces = item.get("pieces") or [_as_string(item.get("arguments") or "")]
-            echo = {"id": item["call_id"]} if signed and item.get("call_id") else {}
-            calls += read_calls(names.get(name, name), pieces, echo)
-        return calls
+
+def _calls_in(items: list[Item]) -> list[Item]:
+    return [item for item in items if item.get("type") == "function_call"]
+
+
+def _raw_calls(items: list[Item]) -> Iterator[RawCall]:
+    signed = any(item.get("type") == "reasoning" for item in items)
+    for item in _calls_in(items):
+        pieces = item.get("pieces") or [_as_string(item.get("arguments") or "")]
+        echo = {"id": item["call_id"]} if signed and item.get("call_id") else {}
+        yield item.get("name") or "", pieces, echo
 
 
 def text_of(items: list[Item]) -> str:
@@ -199,8 +171,8 @@ def _parts(items: list[Item]) -> list[dict[str, Any]]:
     return parts
 
 
-def _substance(items: list[Item]) -> tuple[int, int, bool]:
-    calls = [item for item in items if item.get("type") == "function_call"]
+def _completeness(items: list[Item]) -> tuple[int, int, bool]:
+    calls = _calls_in(items)
     return len(calls), sum(map(_has_arguments, calls)), bool(text_of(items))
 
 
@@ -208,29 +180,29 @@ def _has_arguments(call: Item) -> bool:
     return bool(call.get("arguments") or call.get("pieces"))
 
 
-def _echo(items: list[Item]) -> dict[str, Any]:
-    """What the next request needs beyond the text and the calls: reasoning, phases, and their order."""
+def _provider_data(items: list[Item]) -> dict[str, Any]:
+    """Returns what the next request needs besides the text and calls: reasoning, phases and their order."""
     if not any(item.get("type") == "reasoning" or item.get("phase") for item in items):
         return {}
     kept = []
     for item in items:
-        marks = {name: item[name] for name in ("type", "id", "phase") if item.get(name)}
+        identity = {name: item[name] for name in ("type", "id", "phase") if item.get(name)}
         if item.get("type") == "reasoning":
-            kept.append({"summary": []} | _present(item))
+            kept.append({"summary": []} | _without_nulls(item))
         elif item.get("type") == "function_call":
-            kept.append(marks)
+            kept.append(identity)
         elif item.get("type") == "message":
             content = [{"type": "output_text", "text": text_of([item]), "annotations": []}]
-            kept.append(marks | {"role": "assistant", "status": "completed", "content": content})
+            kept.append(identity | {"role": "assistant", "status": "completed", "content": content})
     return {"output": kept}
 
 
-def _handles(payload: dict[str, Any]) -> list[Any]:
+def _lookup_keys(payload: dict[str, Any]) -> list[Any]:
     item_id = payload.get("item_id") or (payload.get("item") or {}).get("id")
-    return [handle for handle in (payload.get("output_index"), item_id or None) if handle is not None]
+    return [key for key in (payload.get("output_index"), item_id or None) if key is not None]
 
 
-def _present(fields: dict[str, Any]) -> dict[str, Any]:
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 

@@ -1,4 +1,4 @@
-"""One attempt at a model call over HTTP, under its deadlines."""
+"""Makes one attempt at a model call over HTTP, and enforces its timeouts."""
 
 import asyncio
 import re
@@ -15,31 +15,32 @@ from ....errors import ModelError
 from ....utils.proxies import proxy_for
 from ...schema.messages import Reply
 from ..endpoint import Endpoint
-from .dialect import DeclinedReply, Dialect, IncompleteReply, ReplyReader, ReportedError, Stage
-from .failures import failure, reported_failure
+from .dialect import Dialect
+from .failures import DeclinedReply, IncompleteReply, ReportedError, failure, reported_failure
+from .reader import ReplyReader, StreamState
 
 CONNECT_TIMEOUT = 5.0
 PROBE_TIMEOUT = 10.0
 LARGEST_REPLY = 128 * 2**20
 
-# A whole reply is kept even if its stream never ends. The first wait is for the token counts. The second
+# A complete reply is kept even if its stream never ends. The first wait is for the token counts. The second
 # is for the end of the body, without which the connection cannot be used again.
-_LINGER = {Stage.FINISHED: 5.0, Stage.CLOSED: 0.1}
+_LINGER = {StreamState.FINISHED: 5.0, StreamState.CLOSED: 0.1}
 
 # The runtime bounds the calls in flight. Idle connections are dropped before uvicorn, behind many
 # model servers, drops them at 5 s: a request sent at that moment would be lost.
 _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=4)
 
 _NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
-# What reading a document of the wrong shape raises.
+# A reader raises one of these on a document of the wrong shape.
 _SHAPE_ERRORS = (ValueError, TypeError, AttributeError, LookupError)
 # A key that may call a model need not be allowed to list them.
 _NOT_PERMITTED = re.compile("scope|permission", re.IGNORECASE)
-_UNWELL = ("model_unavailable", "model_key_refused", "model_quota_spent")
+_UNHEALTHY = ("model_unavailable", "model_key_refused", "model_quota_spent")
 
 
 class Transport:
-    """It calls the httpx transport directly: `AsyncClient` adds cookies, redirects and a log line a call."""
+    """Calls the httpx transport directly, since `AsyncClient` adds cookies, redirects and a log line."""
 
     def __init__(self, endpoint: Endpoint, dialect: Dialect) -> None:
         self._endpoint = endpoint
@@ -57,20 +58,20 @@ class Transport:
     async def exchange(
         self, body: bytes, key: str, reader: ReplyReader, on_text: Callable[[str], None], deadline: float
     ) -> Reply:
-        """Raises `ModelError`. `deadline` is on the event loop's clock."""
+        """Sends a request and returns its reply, or raises `ModelError`. `deadline` is in event loop time."""
         endpoint = self._endpoint
-        watch = _Watch(endpoint.first_byte_timeout, endpoint.idle_timeout, deadline)
+        watch = _Watchdog(endpoint.first_byte_timeout, endpoint.idle_timeout, deadline)
         # No cause is chained: aiohttp's errors carry the request's headers, and so the key.
         try:
             try:
                 async with watch.timer:
                     await self._receive(body, key, reader, on_text, watch)
             except _NETWORK_ERRORS as error:
-                if reader.stage is Stage.WRITING:
+                if reader.state is StreamState.WRITING:
                     raise self._network_failure(error, watch) from None
             return reader.reply()
         except ReportedError as error:
-            raise reported_failure(endpoint, 200, {}, error.payload, key) from None
+            raise reported_failure(endpoint, 200, {}, error.args[0], key) from None
         except IncompleteReply as error:
             raise failure(endpoint, "model_incomplete_reply", str(error), key) from None
         except DeclinedReply as error:
@@ -79,8 +80,8 @@ class Transport:
             raise failure(endpoint, "model_bad_reply", f"{watch.content_type}: {error}", key) from None
 
     async def probe(self, key: str, deadline: float) -> None:
-        """Lists the models, which is free. A server that answers but has no such route counts as well."""
-        watch = _Watch(PROBE_TIMEOUT, PROBE_TIMEOUT, deadline)
+        """Checks the server by listing its models, which is free. One that lacks the route also passes."""
+        watch = _Watchdog(PROBE_TIMEOUT, PROBE_TIMEOUT, deadline)
         try:
             async with watch.timer:
                 response = await self._send("GET", self._list_url, key)
@@ -97,7 +98,7 @@ class Transport:
         if status >= 500 or (status >= 400 and not _NOT_PERMITTED.search(body)):
             error = reported_failure(self._endpoint, status, response.headers, body, key)
             # Cloud gateways answer 403 to any route that they do not have.
-            if status not in (403, 501) and error.code in _UNWELL:
+            if status not in (403, 501) and error.code in _UNHEALTHY:
                 raise error
 
     async def aclose(self) -> None:
@@ -115,25 +116,25 @@ class Transport:
         return await self._http.handle_async_request(request)
 
     async def _receive(
-        self, body: bytes, key: str, reader: ReplyReader, on_text: Callable[[str], None], watch: "_Watch"
+        self, body: bytes, key: str, reader: ReplyReader, on_text: Callable[[str], None], watch: "_Watchdog"
     ) -> None:
         response = await self._send("POST", self._url, key, body)
         try:
             watch.content_type = response.headers.get("content-type", "no content type")
             if not response.is_success:
-                said = ""
-                with suppress(*_NETWORK_ERRORS):  # the status says enough
-                    said = await _read_body(response, watch)
-                raise reported_failure(self._endpoint, response.status_code, response.headers, said, key)
+                text = ""
+                with suppress(*_NETWORK_ERRORS):  # the status is enough to classify the error
+                    text = await _read_body(response, watch)
+                raise reported_failure(self._endpoint, response.status_code, response.headers, text, key)
             if "text/event-stream" in watch.content_type.lower():
-                response.headers["content-type"] = "text/event-stream"  # httpx-sse minds the case
+                response.headers["content-type"] = "text/event-stream"  # httpx-sse is case-sensitive
                 await _read_events(response, reader, on_text, watch)
             else:
                 on_text(reader.read_document(await _read_body(response, watch)))
         finally:
             await response.aclose()
 
-    def _network_failure(self, error: Exception, watch: "_Watch") -> ModelError:
+    def _network_failure(self, error: Exception, watch: "_Watchdog") -> ModelError:
         endpoint = self._endpoint
         if watch.timer.expired():
             if watch.at_deadline:
@@ -153,8 +154,8 @@ class Transport:
         return failure(endpoint, "model_incomplete_reply", "the connection was lost")
 
 
-class _Watch:
-    """One timer for the first-byte, idle and total deadlines. Keep-alives do not move it."""
+class _Watchdog:
+    """One timer for the first-byte, idle and total timeouts. Keep-alives do not extend it."""
 
     def __init__(self, first_byte_timeout: float, idle_timeout: float, deadline: float) -> None:
         self._now = asyncio.get_running_loop().time
@@ -168,15 +169,15 @@ class _Watch:
     def at_deadline(self) -> bool:
         return self.timer.when() == self._deadline
 
-    def progress(self, stage: Stage) -> None:
+    def progress(self, state: StreamState) -> None:
         self.started = True
         if not self.timer.expired():
-            patience = min(self._idle_timeout, _LINGER.get(stage, self._idle_timeout))
-            self.timer.reschedule(min(self._deadline, self._now() + patience))
+            wait = min(self._idle_timeout, _LINGER.get(state, self._idle_timeout))
+            self.timer.reschedule(min(self._deadline, self._now() + wait))
 
 
 async def _read_events(
-    response: httpx.Response, reader: ReplyReader, on_text: Callable[[str], None], watch: _Watch
+    response: httpx.Response, reader: ReplyReader, on_text: Callable[[str], None], watch: _Watchdog
 ) -> None:
     response.encoding = "utf-8-sig"  # whatever the header says, events are UTF-8 and may start with a BOM
     async with aclosing(EventSource(response).aiter_sse()) as events:
@@ -184,17 +185,17 @@ async def _read_events(
             _check_size(response.num_bytes_downloaded)
             text = reader.read_event(event.event, event.data)
             if text is not None:
-                watch.progress(reader.stage)
+                watch.progress(reader.state)
                 on_text(text)
 
 
-async def _read_body(response: httpx.Response, watch: _Watch) -> str:
+async def _read_body(response: httpx.Response, watch: _Watchdog) -> str:
     body = bytearray()
     async for chunk in response.aiter_bytes():
         body += chunk
         _check_size(len(body))
         if not chunk.isspace():  # a queued request is padded with blank lines
-            watch.progress(Stage.WRITING)
+            watch.progress(StreamState.WRITING)
     return body.decode("utf-8-sig", "replace")
 
 
