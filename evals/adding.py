@@ -1,4 +1,4 @@
-"""Turns a run into a case. The journal lacks what the model was shown, so one replay notes that."""
+"""Turns a run into a case. The journal lacks the prompts, so the case is replayed once to capture them."""
 
 import base64
 import contextlib
@@ -27,20 +27,21 @@ from .cases.history import messages_in
 from .cases.placeholders import redacted
 from .cases.recording import tasks_in
 from .playback.differences import Difference, Replayed, differences
-from .replaying import Where, blueprint_of, note_what_is_forgotten, replay_each, with_prompts
+from .replaying import StrPath, blueprint_of, record_forgotten_lines, replay_each, with_prompts
 
-_FROM_OUTSIDE = (
+_EXTERNAL_ERRORS = (
     *("cancelled", "deadline_exceeded", "quota_exceeded", "unknown_outcome", "pause_expired"),
     *("question_expired", "poison_task", "version_mismatch"),
 )
 _NAME = re.compile(r"\w[\w.-]{0,99}")
-_MOST_IN_A_SESSION = 100_000
+_FILE_FIELDS = {"id", "name", "size"}
+_MAX_SESSION_RUNS = 100_000
 
 
 def add_case(
     app: App | Blueprint,
     run: Run,
-    folder: Where,
+    folder: StrPath,
     *,
     name: str | None = None,
     keep: Collection[str] = (),
@@ -49,7 +50,7 @@ def add_case(
     """Writes an ended run as a redacted case that passes, and returns its path.
 
     Args:
-        name: Of the file. By default, the entry's and the end of the run's ID.
+        name: The file's name. Defaults to the entry's name and the end of the run's ID.
         keep: Values that are not to be redacted, because a policy looks them up.
         with_files: Keeps the content of files, which is not redacted, because a check reads it.
     """
@@ -69,7 +70,7 @@ def add_case(
 def _check_run(run: Run, blueprint: Blueprint) -> None:
     if run.status not in ENDED:
         raise RequestError(f"{run.id} is {run.status}. A case is made of a run that has ended.")
-    if run.error and run.error.code in _FROM_OUTSIDE:
+    if run.error and run.error.code in _EXTERNAL_ERRORS:
         raise RequestError(f"{run.id} was ended from outside ({run.error.code}), which no replay repeats.")
     if run._view.version not in (blueprint.version, first_names(blueprint).version):
         raise RequestError(
@@ -82,13 +83,14 @@ def _check_run(run: Run, blueprint: Blueprint) -> None:
 def _free_path(folder: Path, name: str) -> Path:
     if not _NAME.fullmatch(name):
         raise RequestError(f"A case's name has up to 100 letters, digits and _.-; not {name!r:.80}.")
-    if (path := folder / f"{name.removesuffix('.yaml')}.yaml").exists():
+    path = folder / f"{name.removesuffix('.yaml')}.yaml"
+    if path.exists():
         raise RequestError(f"{path} exists. Delete it, or choose another --name.")
     return path
 
 
-def _compared(case: Case, now: Replayed, seconds: float) -> tuple[Replayed, Difference | None]:
-    note_what_is_forgotten(case, now)
+def _compared(case: Case, now: Replayed) -> tuple[Replayed, Difference | None]:
+    record_forgotten_lines(case, now)
     return now, next(differences(case, now), None)
 
 
@@ -102,26 +104,26 @@ def _advice(case: Case, exact_difference: Difference | None) -> str:
 
 def _case_of(run: Run, with_files: bool) -> Case:
     journal, view = list(map(ev.typed, run.events())), run._view
-    first = Submission.of(journal)
-    if first.fork:
+    submitted = Submission.of(journal)
+    if submitted.fork:
         raise RequestError(f"{run.id} is a fork, whose journal lacks what it took over. Add a whole run.")
-    history, tasks = _history_of(run, first, journal), tasks_in(journal)
+    history, tasks = _history_of(run, submitted, journal), tasks_in(journal)
     models = dict.fromkeys(event.data["model"] for event in journal if isinstance(event, ev.ModelReplied))
     opening = next((n for n, event in enumerate(journal) if isinstance(event, ev.MessageAdded)), 0)
     case = Case(
         triga_case=FORMAT,
         recorded={"run": run.id, "version": view.version, "model": ", ".join(models)},
-        **first.model_dump(include={"entry", "user", "tenant", "scopes", "goal", "input"}),
+        **submitted.model_dump(include={"entry", "user", "tenant", "scopes", "goal", "input"}),
         summary=history.summary or None,
         history=list(messages_in(history)),
-        untrusted=bool(first.untrusted) or any(isinstance(e, ev.TaskTainted) for e in journal[:opening]),
-        limits=first.limits or None,  # pyright: ignore[reportArgumentType]
+        untrusted=bool(submitted.untrusted) or any(isinstance(e, ev.TaskTainted) for e in journal[:opening]),
+        limits=submitted.limits or None,  # pyright: ignore[reportArgumentType]
         plan=plan_given_in(journal),
         expect=Expectation(answer=view.output, error=view.error.code if view.error else None),
         tasks=tasks,
     )
-    inputs = {file["id"] for file in first.files}
-    for id, file in {file["id"]: file for file in _files_in([first.files, case.to_dict()])}.items():
+    inputs = {file["id"] for file in submitted.files}
+    for id, file in {file["id"]: file for file in _files_in([submitted.files, case.to_dict()])}.items():
         content = base64.b64encode(run._client.download(id)).decode() if with_files else None
         kept = KeptFile(id=id, name=file["name"], size=file["size"], is_input=id in inputs, base64=content)
         case.files.append(kept)
@@ -132,29 +134,23 @@ def _files_in(value: Any) -> Iterator[dict[str, Any]]:
     if isinstance(value, str) and value.startswith(("{", "[")) and FILE_ID.search(value):
         with contextlib.suppress(ValueError):  # a result in the history is text
             value = json.loads(value)
-    if (
-        isinstance(value, dict)
-        and {"name", "size"} <= value.keys()
-        and FILE_ID.fullmatch(str(value.get("id")))
-    ):
+    if isinstance(value, dict) and value.keys() >= _FILE_FIELDS and FILE_ID.fullmatch(str(value["id"])):
         yield value
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _files_in(item)
 
 
-def _history_of(run: Run, first: Submission, journal: Sequence[AnyEvent]) -> SessionHistory:
-    joined = next(
-        (SessionPosition(**event.data) for event in journal if isinstance(event, ev.SessionJoined)), None
-    )
-    if not (first.session and joined):
-        return history_from(first.history)
-    history: Any = _ReaderOverHttp(run._client, first, joined)
-    return run._client._call(recall(history, first.session, joined, run.id))
+def _history_of(run: Run, submitted: Submission, journal: Sequence[AnyEvent]) -> SessionHistory:
+    joined = next((SessionPosition(**e.data) for e in journal if isinstance(e, ev.SessionJoined)), None)
+    if not (submitted.session and joined):
+        return history_from(submitted.history)
+    reader: Any = _ReaderOverHttp(run._client, submitted, joined)
+    return run._client._call(recall(reader, submitted.session, joined, run.id))
 
 
 class _ReaderOverHttp:
-    """As much of the store's `RunReader` as it takes to recall a session."""
+    """Implements, over the API, the part of the store's `RunReader` that `recall` uses."""
 
     def __init__(self, client: Client, owner: Submission, joined: SessionPosition) -> None:
         self._client = client._client
@@ -163,7 +159,7 @@ class _ReaderOverHttp:
 
     async def ended_runs_of(self, session: str) -> list[RunSummary]:
         user, tenant = self._owner.user, self._owner.tenant
-        runs = await self._client.runs(user=user, tenant=tenant, session=session, limit=_MOST_IN_A_SESSION)
+        runs = await self._client.runs(user=user, tenant=tenant, session=session, limit=_MAX_SESSION_RUNS)
         ended = {(run.finished_at, run.id): run for run in runs if run.finished_at}
         return [ended[when] for when in sorted(ended)]
 
@@ -171,7 +167,7 @@ class _ReaderOverHttp:
         return {run_id: await self._journal(run_id) for run_id in run_ids}
 
     async def _journal(self, run_id: str) -> list[AnyEvent]:
-        """Of a run that had not ended, it reads only what there was, since it may never end."""
+        """Reads an unfinished run only as far as it had got when the task began, since it may never end."""
         journal = []
         async with contextlib.aclosing((await self._client.get(run_id)).events()) as events:
             async for event in events:

@@ -1,4 +1,4 @@
-"""A folder of cases as pytest tests."""
+"""Runs a folder of cases as pytest tests."""
 
 import functools
 import warnings
@@ -7,11 +7,14 @@ from pathlib import Path
 
 from ..app import App
 from .cases.files import case_paths
-from .replaying import Result, Where, replay
+from .replaying import Result, StrPath, replay
 
 
-def golden_tests(app: App, cases: Where) -> Callable[[Path], None]:
-    """Give it a name that starts with `test_`. Each case is a test, and the first to run replays them all."""
+def golden_tests(app: App, cases: StrPath) -> Callable[[Path], None]:
+    """Returns a pytest test with one parameter per case. Assign it to a name that starts with `test_`.
+
+    The first case to run replays them all.
+    """
     import pytest
 
     root = Path(cases).absolute()

@@ -26,19 +26,19 @@ from .cases.case import Call, Case, Error, Task
 from .cases.files import read_cases
 from .playback.harness import CaseRun, run_cases
 from .playback.matching import identity_of
-from .replaying import Where, blueprint_of
+from .replaying import StrPath, blueprint_of
 
 log = logging.getLogger(__name__)
 
 COSTS = {"tokens": "{:,.0f}", "cost_usd": "${:.4f}", "seconds": "{:.2f}"}
-"""The measures of which less is better, and how each is written."""
+"""The measures for which less is better, each with its format string."""
 MAX_REPEAT = 100
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+(?:[.,]\d+)*")  # Chinese and Japanese have no spaces
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One live run of a case, as a scorer is shown it."""
+    """One live run of a case, as a scorer receives it."""
 
     case: Case
     answer: Any
@@ -46,7 +46,7 @@ class Trial:
     calls: list[Call]
     tokens: int = 0
     cost_usd: float = 0
-    """NaN if a model has no price."""
+    """The cost, or NaN if a model has no price."""
     seconds: float = 0
     scores: dict[str, float] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
@@ -55,18 +55,20 @@ class Trial:
 
 
 Scorer = Callable[[Trial], Any]
-"""Sync or async. It returns a bool, or a number from 0 to 1."""
+"""A sync or async function that returns a bool, or a number from 0 to 1."""
 
 
 @dataclass(frozen=True)
 class Scorecard:
+    """The trials of one case, and whether their mean scores pass."""
+
     path: Path
     trials: list[Trial]
     min_score: float
 
     @property
     def scores(self) -> dict[str, float]:
-        """Means over the trials."""
+        """The mean of each score over the trials."""
         return {name: fmean(trial.scores[name] for trial in self.trials) for name in self.trials[0].scores}
 
     @property
@@ -82,7 +84,7 @@ class Scorecard:
         return min(self.trials, key=lambda trial: sum(trial.scores.values()))
 
     def faults(self) -> Iterator[str]:
-        """Why it has not passed, from its worst trial."""
+        """Yields the reasons why the case did not pass, with details from its worst trial."""
         worst, too_low = self.worst, self.too_low
         yield from (f"{name} scores {mean:.2f}, under {self.min_score:g}." for name, mean in too_low.items())
         if worst.error:
@@ -95,7 +97,7 @@ class Scorecard:
 
 def score(
     app: App | Blueprint,
-    cases: Where,
+    cases: StrPath,
     *,
     model: Models | None = None,
     repeat: int = 1,
@@ -103,7 +105,7 @@ def score(
     min_score: float = 0.8,
     parallel: int = 8,
 ) -> list[Scorecard]:
-    """A case passes if the mean of each of its scores is `min_score` or more."""
+    """Scores a live model on the cases. A case passes if each of its mean scores reaches `min_score`."""
     named = _by_name(scorers)
     if not (1 <= repeat <= MAX_REPEAT and 0 <= min_score <= 1 and parallel >= 1):
         raise DefinitionError(f"repeat is 1 to {MAX_REPEAT}, min_score 0 to 1, and parallel 1 or more.")
@@ -117,7 +119,7 @@ def score(
 
 
 def measures_of(trials: Sequence[Trial]) -> dict[str, float]:
-    """Each score, and what a trial takes, as means."""
+    """Returns the mean of each score and each cost over the trials."""
     scores = {name: fmean(trial.scores[name] for trial in trials) for name in trials[0].scores}
     return scores | {name: fmean(getattr(trial, name) for trial in trials) for name in COSTS}
 
@@ -130,8 +132,9 @@ def _trial(blueprint: Blueprint, case: Case, done: CaseRun | Failure) -> Trial:
     if isinstance(done, Failure):
         return Trial(case, None, Error.of(done), [], scores={"answer": 0, "path": 0})
     tasks, usage = done.tasks(), done.run.usage
-    answer, error = done.as_in_the_case(done.run.output), Error.of(done.run.error)
-    wanted, made = Counter(_path(blueprint, case.tasks)), Counter(_path(blueprint, tasks))
+    answer, error = done.with_case_ids(done.run.output), Error.of(done.run.error)
+    wanted = Counter(_call_identities(blueprint, case.tasks))
+    made = Counter(_call_identities(blueprint, tasks))
     return Trial(
         case,
         answer,
@@ -146,7 +149,7 @@ def _trial(blueprint: Blueprint, case: Case, done: CaseRun | Failure) -> Trial:
     )
 
 
-def _path(blueprint: Blueprint, tasks: dict[str, Task]) -> Iterator[str]:
+def _call_identities(blueprint: Blueprint, tasks: dict[str, Task]) -> Iterator[str]:
     for task in tasks.values():
         calls = (call for call in task.calls if call.tool != READ_RESULT.name)
         yield from (identity_of(blueprint, task.agent, call.tool, call.args) for call in calls)
@@ -161,7 +164,7 @@ def _answer_score(case: Case, answer: Any, error: Error | None) -> float:
 
 
 def _words(value: Any, place: str = "") -> Iterator[tuple[str, str]]:
-    """In a typed answer, a word counts only in its own field."""
+    """Yields each word with its field's path, so that a word in a typed answer counts only in its field."""
     if isinstance(value, dict):
         for name, item in value.items():
             yield from _words(item, f"{place}.{name}")
@@ -175,8 +178,9 @@ def _words(value: Any, place: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _overlap(wanted: Counter[Any], got: Counter[Any]) -> float:
-    """F1: what is missing and what is extra count alike."""
-    return 2 * (wanted & got).total() / total if (total := wanted.total() + got.total()) else 1
+    """Returns the F1 score, in which missing and extra items count alike."""
+    total = wanted.total() + got.total()
+    return 2 * (wanted & got).total() / total if total else 1
 
 
 def _by_name(scorers: Sequence[Scorer]) -> dict[str, Scorer]:
@@ -192,17 +196,17 @@ def _by_name(scorers: Sequence[Scorer]) -> dict[str, Scorer]:
 
 
 async def _add_scores(trials: Sequence[Trial], scorers: dict[str, Scorer], parallel: int) -> None:
-    room = asyncio.Semaphore(parallel)
+    slots = asyncio.Semaphore(parallel)
 
     async def add(trial: Trial) -> None:
-        async with room:
-            trial.scores.update({name: await _ask(scorer, trial) for name, scorer in scorers.items()})
+        async with slots:
+            trial.scores.update({name: await _run_scorer(scorer, trial) for name, scorer in scorers.items()})
 
     await asyncio.gather(*map(add, trials))
 
 
-async def _ask(scorer: Scorer, trial: Trial) -> float:
-    """One that raises has scored 0: it may have met a failed run, and the trials have been paid for."""
+async def _run_scorer(scorer: Scorer, trial: Trial) -> float:
+    """Scores 0 if the scorer raises, since it may not expect a failed run, and the trials are paid for."""
     try:
         value = await consult(scorer, trial)
     except Exception:

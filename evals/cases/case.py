@@ -1,4 +1,4 @@
-"""A golden case: what a run was asked, what its model and tools said, and what must come of that."""
+"""The schema of a golden case: a run's input, its recorded replies and results, and what is expected."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -13,7 +13,7 @@ from ...tools.files import FILE_ID
 from ...tools.identity import Name, Scope
 
 FORMAT = 1
-"""Users keep their cases for years. A field may be added with a default; any other change is a new format."""
+"""Users keep cases for years; a field may be added with a default, but any other change is a new format."""
 
 NO_RECORDING = "no_recording"
 _BASE64 = r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
@@ -22,11 +22,11 @@ Count = Annotated[int, Field(ge=0, le=10**12)]
 Arguments = dict[str, JsonValue] | str
 
 
-class Part(BaseModel, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False):
-    pass
+class _CaseModel(BaseModel, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False):
+    """The base of every model in a case file."""
 
 
-class Error(Part):
+class Error(_CaseModel):
     code: Text
     message: str = ""
 
@@ -35,38 +35,38 @@ class Error(Part):
         return cls(**dict(failure)) if failure else None
 
 
-class Approval(Part):
-    """That a call was put to a person, and the answer."""
+class Approval(_CaseModel):
+    """A request to approve a call, and the person's answer."""
 
     approver: str | None = None
     self_approval: bool = True
     args: dict[str, JsonValue] | None = None
-    """As they were shown, if not as the model wrote them."""
+    """The arguments that the approver saw, if they differ from the model's."""
     answer: Literal["approve", "deny"]
     value: JsonValue = None
 
     @model_validator(mode="after")
-    def _edits_by_name(self) -> Self:
+    def _edits_are_a_mapping(self) -> Self:
         if self.answer == "approve" and not isinstance(self.value, dict | None):
             raise ValueError("The value of `approve` is the arguments to change, such as {amount: 50}")
         return self
 
 
-class Call(Part):
+class Call(_CaseModel):
     tool: Text
     args: Arguments = {}
     approvals: list[Approval] = []
     sent: Arguments | None = None
-    """The arguments, if a repair or a person changed them. Older cases have a policy's values here too."""
+    """The arguments, if a repair or a person changed them. Older cases also hold a policy's values here."""
     replaced: list[str] = []
-    """The arguments for which a policy gave the tool other values."""
+    """The names of the arguments whose values a policy replaced."""
     data_scope: dict[str, list[JsonValue]] = {}
     result: JsonValue = None
     error: Error | None = None
     may_have_happened: bool = False
-    """Its error may have come after its effect."""
+    """Whether the call may have taken effect before it failed."""
     untrusted: str | None = None
-    """A mark that the tool itself put on this result."""
+    """The taint that the tool itself put on this result."""
 
     @property
     def refusal(self) -> str | None:
@@ -83,23 +83,23 @@ class Call(Part):
         return self
 
 
-class Tokens(Part):
+class Tokens(_CaseModel):
     input: Count = 0
     output: Count = 0
 
 
-class Turn(Part):
+class Turn(_CaseModel):
     summary: str | None = None
-    """What the context strategy had written just before it."""
+    """The summary that the context strategy wrote just before this turn."""
     forgets: list[Text] = []
-    """The start of each earlier line that the model does not see, from this turn on."""
+    """The start of each earlier line that leaves the model's context at this turn."""
     text: str = ""
     cut_short: bool = False
     calls: list[Call] = []
     tokens: Tokens = Tokens()
 
 
-class Task(Part):
+class Task(_CaseModel):
     agent: Text
     turns: list[Turn] = []
     error: Error | None = None
@@ -109,22 +109,22 @@ class Task(Part):
         return (call for turn in self.turns for call in turn.calls)
 
 
-class OfferedTool(Part):
+class OfferedTool(_CaseModel):
     description: str = ""
     parameters: dict[str, JsonValue] = {}
 
 
-class Prompt(Part):
+class Prompt(_CaseModel):
     """What an agent's model is sent, apart from the messages."""
 
     instructions: str = ""
     tools: dict[str, OfferedTool] = {}
     reply_schema: dict[str, JsonValue] | None = None
     masked: bool = False
-    """It sees placeholders for sensitive values."""
+    """Whether the model sees placeholders instead of sensitive values."""
 
 
-class PastCall(Part):
+class PastCall(_CaseModel):
     id: str = ""
     tool: Text
     args: Arguments = {}
@@ -132,53 +132,53 @@ class PastCall(Part):
     failed: bool = False
 
 
-class PastMessage(Part):
+class PastMessage(_CaseModel):
     role: Literal["user", "assistant"]
     text: str = ""
     calls: list[PastCall] = []
 
     @model_validator(mode="after")
-    def _says_something(self) -> Self:
+    def _is_not_empty(self) -> Self:
         if self.role == "user" and (self.calls or not self.text):
             raise ValueError("A user's message has a text, and no calls")
         return self
 
 
-class KeptFile(Part):
+class KeptFile(_CaseModel):
     id: Annotated[str, Field(pattern=f"^{FILE_ID.pattern}$")]
     name: Text
     size: Annotated[int, Field(ge=0, le=512 * 2**20)] = 0
     is_input: bool = False
     base64: Annotated[str, Field(pattern=_BASE64)] | None = None
-    """Without it, the file holds zeros."""
+    """The file's content. If it is absent, the replayed file holds zeros."""
 
 
-class Expectation(Part):
+class Expectation(_CaseModel):
     answer: JsonValue = None
     error: str | None = None
     """The code with which the run fails."""
     mentions: list[Text] = []
-    """What a live model's answer must hold. If there are any, they are scored in place of `answer`."""
+    """Phrases that a live model's answer must contain. If given, they are scored instead of `answer`."""
     prompt_tokens: Count | None = None
-    """The most that a replay may send its model, over all turns, by Triga's own estimate."""
+    """The most tokens that a replay may send its model over all turns, by Triga's own estimate."""
 
     @model_validator(mode="after")
-    def _has_one_ending(self) -> Self:
+    def _has_one_outcome(self) -> Self:
         if self.error and self.answer is not None:
             raise ValueError("Expect an answer or an error, not both")
         return self
 
 
-class Case(Part):
+class Case(_CaseModel):
     triga_case: Literal[1]
     recorded: dict[str, str] = {}
-    """Where it came from, for its reader."""
+    """The run that the case was made from. It is informational only."""
     entry: Text
     user: Name = "local"
     tenant: Name = "local"
     scopes: Annotated[list[Scope], Field(max_length=1000)] = []
     summary: str | None = None
-    """What stands for the part of the session before `history`."""
+    """The summary of the part of the session before `history`."""
     history: list[PastMessage] = []
     goal: Annotated[Text, Field(max_length=MAX_GOAL)]
     input: JsonValue = None
@@ -189,10 +189,10 @@ class Case(Part):
     expect: Expectation
     tasks: Annotated[dict[str, Task], Field(min_length=1)]
     prompts: dict[str, Prompt] = {}
-    """By agent. A Planner's or an Inspector's has its role in brackets."""
+    """The prompts by agent. A Planner's or an Inspector's name is followed by its role in parentheses."""
 
     def to_dict(self) -> dict[str, JsonValue]:
         plain = self.model_dump(mode="json", exclude_defaults=True)
-        if self.limits:  # one that a request set to the usual value may still lower the app's
+        if self.limits:  # a limit that is set to its default value may still lower the app's
             plain["limits"] = self.limits.model_dump(exclude_unset=True)
         return plain

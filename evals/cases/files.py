@@ -1,4 +1,4 @@
-"""Cases as YAML files. Values are read as JSON has them, so `no`, `12:30` and `2026-03-01` stay text."""
+"""Reads and writes cases as YAML. Scalars follow JSON, so `no`, `12:30` and `2026-03-01` stay text."""
 
 import math
 import re
@@ -20,25 +20,26 @@ _SCALARS = {
     "int": "-?(?:0|[1-9][0-9]*)",
     "float": r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?",
 }
-_QuickestLoader: Any = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+_BaseLoader: Any = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
-class _Loader(_QuickestLoader):
+class _Loader(_BaseLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         for key, value in node.value:
             if not isinstance(key.value, str):
-                raise _fault("a key must be text", key)
+                raise _yaml_error("a key must be text", key)
             if key.value in mapping:
-                raise _fault(f"{key.value!r:.80} is given twice", key)
+                raise _yaml_error(f"{key.value!r:.80} is given twice", key)
             mapping[key.value] = self.construct_object(value, deep=deep)
         return mapping
 
     def construct_finite(self, node: yaml.ScalarNode) -> float:
-        if math.isinf(number := float(node.value)):
-            raise _fault(f"{node.value:.20} is too large for a number; quote it if it is text", node)
+        number = float(node.value)
+        if math.isinf(number):
+            raise _yaml_error(f"{node.value:.20} is too large for a number; quote it if it is text", node)
         return number
 
 
@@ -53,9 +54,9 @@ class _Dumper(yaml.SafeDumper):
 
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_finite)
 _Dumper.add_representer(str, _Dumper.represent_str)
-for _kind, _form in _SCALARS.items():
-    for _side in (_Loader, _Dumper):
-        _side.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(rf"(?:{_form})\Z"), None)
+for _kind, _pattern in _SCALARS.items():
+    for _class in (_Loader, _Dumper):
+        _class.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(rf"(?:{_pattern})\Z"), None)
 
 
 def read_cases(where: Path) -> dict[Path, Case]:
@@ -63,7 +64,7 @@ def read_cases(where: Path) -> dict[Path, Case]:
 
 
 def case_paths(where: Path) -> list[Path]:
-    """Of a folder, at any depth, or of one file."""
+    """Returns the case files under a folder, at any depth, or the one file that `where` names."""
     if not where.exists():
         raise RequestError(f"There is no {where}. `triga eval add APP RUN --to {where}` makes a first case.")
     found = (path for path in where.rglob("*") if path.suffix.lower() in _SUFFIXES and path.is_file())
@@ -87,16 +88,16 @@ def read_case(path: Path) -> Case:
 
 def write_case(case: Case, path: Path) -> None:
     text = yaml.dump(case.to_dict(), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
-    draft = path.with_name(f".{path.name}")
+    temporary = path.with_name(f".{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8")
-        _parse(draft)  # it may be past a limit
-        draft.replace(path)
+        temporary.write_text(text, encoding="utf-8")
+        _parse(temporary)  # checks that the file is within the size and nesting limits
+        temporary.replace(path)
     except OSError as error:
         raise RequestError(f"{path} cannot be written: {error.strerror}.") from None
     except RequestError:
-        draft.unlink()
+        temporary.unlink()
         raise
 
 
@@ -108,33 +109,32 @@ def _parse(path: Path) -> Any:
         _check_shape(content)
         return yaml.load(content, _Loader)
     except OSError as error:
-        fault = f"It cannot be read: {error.strerror}"
+        problem = f"It cannot be read: {error.strerror}"
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        shown = path.read_text(encoding="utf-8", errors="replace").split("\n")[line - 1 : line]
-        fault = f"line {line}: {', '.join(filter(None, [error.context, error.problem]))}"
-        fault += f", in {shown[0][:80]!r}" if shown else ""  # which spells out a tab or an odd space
+        source = path.read_text(encoding="utf-8", errors="replace").split("\n")[line - 1 : line]
+        problem = f"line {line}: {', '.join(filter(None, [error.context, error.problem]))}"
+        problem += f", in {source[0][:80]!r}" if source else ""  # repr reveals tabs and unusual spaces
     except yaml.YAMLError:
-        fault = "It is not UTF-8 text, or holds a control character. Save it as UTF-8"
+        problem = "It is not UTF-8 text, or holds a control character. Save it as UTF-8"
     except ValueError as error:
-        fault = f"A value cannot be read: {error!s:.200}"
-    raise RequestError(f"{path}: {fault}.", code="bad_case")
+        problem = f"A value cannot be read: {error!s:.200}"
+    raise RequestError(f"{path}: {problem}.", code="bad_case")
 
 
 def _check_shape(content: bytes) -> None:
-    """Before anything is built, since aliases multiply and the C parser recurses."""
+    """Rejects aliases, tags and deep nesting before loading, as aliases expand and libyaml recurses."""
     depth = 0
     for event in yaml.parse(content, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > _MAX_NESTING:
-            raise _fault(f"it is nested more than {_MAX_NESTING} deep", event)
+            raise _yaml_error(f"it is nested more than {_MAX_NESTING} deep", event)
         if getattr(event, "tag", None):
-            raise _fault("a case takes no tag; quote text that starts with !", event)
+            raise _yaml_error("a case takes no tag; quote text that starts with !", event)
         if isinstance(event, yaml.AliasEvent):
-            raise _fault(
-                "a case takes no alias; write the value out, or quote text that starts with *", event
-            )
+            problem = "a case takes no alias; write the value out, or quote text that starts with *"
+            raise _yaml_error(problem, event)
 
 
-def _fault(problem: str, place: Any) -> yaml.MarkedYAMLError:
+def _yaml_error(problem: str, place: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)

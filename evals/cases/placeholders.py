@@ -1,4 +1,4 @@
-"""Redacts a case so that it still replays: a value has one stand-in throughout, of its own form and type."""
+"""Redacts a case so that it still replays: each value gets one placeholder of the same form and type."""
 
 import itertools
 import re
@@ -13,7 +13,7 @@ _CONTENT = {
     *("user", "goal", "input", "summary", "text", "args", "sent", "data_scope", "value", "result"),
     *("message", "untrusted", "answer", "name", "instruction", "expects"),
 }
-_SHORTEST = 4  # a shorter value is hidden in its field, but not looked for elsewhere
+_MIN_SWEPT_LENGTH = 4  # a shorter value is hidden in its field, but not looked for elsewhere
 _PREFIX = re.compile(r"[A-Z]{2,4}(?=[-_]?\d)")
 _PARTS = re.compile(r"(\\u[0-9a-fA-F]{4}|\\.|[^\W_])|(.)", re.DOTALL)
 
@@ -22,51 +22,50 @@ def redacted(case: Case, redaction: Redaction, keep: Collection[str]) -> Case:
     plain, placeholders, contents = case.to_dict(), _Placeholders(keep), []
     _map_content(plain, contents.append)
     known = list(dict.fromkeys(redaction.secrets_in(contents)))
-    hidden = _map_content(
-        plain, lambda value: _typed_like(value, redaction.value(value, known, placeholders))
-    )
+    hidden = _map_content(plain, lambda old: _typed_like(old, redaction.value(old, known, placeholders)))
     return Case.model_validate(_map_content(hidden, placeholders.sweeper()))
 
 
 class _Placeholders:
     def __init__(self, keep: Collection[str]) -> None:
         self._keep = keep
-        self._made: dict[str, str] = {}
+        self._by_value: dict[str, str] = {}
         self._numbers = itertools.count(1)
 
     def __call__(self, kind: str, found: str) -> str:
         if found in self._keep:
             return found
-        if found not in self._made:
-            made = (_of_the_form(kind, found, str(number)) for number in self._numbers)
-            self._made[found] = next(each for each in made if each != found)
-        return self._made[found]
+        if found not in self._by_value:
+            made = (_placeholder_like(kind, found, str(number)) for number in self._numbers)
+            self._by_value[found] = next(each for each in made if each != found)
+        return self._by_value[found]
 
     def sweeper(self) -> Callable[[Any], Any]:
-        """Replaces what was found also where it stands in a form that no detector tells."""
-        made = set(self._made.values())
-        values = sorted((v for v in self._made if len(v) >= _SHORTEST and v not in made), key=len)[::-1]
-        pattern = re.compile("|".join(map(re.escape, values)) or "(?!)")
+        """Returns a function that also replaces the found values wherever no detector recognised them."""
+        made = set(self._by_value.values())
+        values = [value for value in self._by_value if len(value) >= _MIN_SWEPT_LENGTH and value not in made]
+        pattern = re.compile("|".join(map(re.escape, sorted(values, key=len, reverse=True))) or "(?!)")
 
         def sweep(value: Any) -> Any:
             if isinstance(value, dict):
                 return {sweep(name): sweep(item) for name, item in value.items()}
             if isinstance(value, list):
                 return list(map(sweep, value))
-            return pattern.sub(lambda found: self._made[found[0]], value) if isinstance(value, str) else value
+            return pattern.sub(lambda m: self._by_value[m[0]], value) if isinstance(value, str) else value
 
         return sweep
 
 
-def _of_the_form(kind: str, found: str, number: str) -> str:
-    """Validators and policies look at a mail's domain, at a prefix such as `EMP-`, and at lengths."""
+def _placeholder_like(kind: str, found: str, number: str) -> str:
+    """Keeps what validators and policies check: a mail's domain, a prefix such as `EMP-`, and the length."""
     if kind == "email":
         return f"person{number}@{found.rpartition('@')[2]}"
-    start = prefix.end() if kind in ("iban", "redacted") and (prefix := _PREFIX.match(found)) else 0
+    prefix = _PREFIX.match(found) if kind in ("iban", "redacted") else None
+    start = prefix.end() if prefix else 0
     digits = list(f"0{number}" if len(found) - start > len(number) + 2 else number)
 
     def hide(character: str) -> str:
-        if len(character) == 2:  # an escape, in text that is JSON
+        if len(character) == 2:  # a JSON escape sequence
             return character
         return digits.pop() if digits else "9" if character.isdigit() else "x"
 

@@ -1,4 +1,4 @@
-"""Reads a journal into the tasks of a case. A golden run and its replay are read alike. It has no I/O."""
+"""Folds a journal into the tasks of a case, for both the original run and its replay. It has no I/O."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, assert_never
@@ -15,7 +15,7 @@ Reveal = Callable[[str], dict[str, Any]]
 
 
 def tasks_in(journal: Sequence[AnyEvent], reveal: Reveal | None = None) -> dict[str, Task]:
-    """Without `reveal`, a call has only the names of the arguments that were replaced."""
+    """Returns the tasks by ID. Without `reveal`, a call records only the names of its replaced arguments."""
     readers: dict[str, _TaskReader] = {}
     for event in journal:
         if isinstance(event, ev.TaskCreated):
@@ -31,7 +31,7 @@ class _TaskReader:
         self._reveal = reveal
         self._calls: dict[str, Call] = {}
         self._open_approvals = OpenApprovals()
-        self._answered_from_outside: set[str] = set()
+        self._external_calls: set[str] = set()
         self._summary: str | None = None
         self._taint: str | None = None
 
@@ -50,11 +50,11 @@ class _TaskReader:
                 self._add_turn(event.data)
             case ev.CallRewritten() | ev.DecisionOpened() | ev.DecisionClosed():
                 if isinstance(event, ev.DecisionOpened) and event.data["kind"] != "approval":
-                    self._answered_from_outside.add(event.data.get("call", ""))
+                    self._external_calls.add(event.data.get("call", ""))
                 if answer := self._open_approvals.apply(event):
                     self._add_approval(answer)
             case ev.ToolStarted():
-                self._answered_from_outside.add(event.data["call"])
+                self._external_calls.add(event.data["call"])
             case ev.ToolRequested():
                 if call := self._calls.get(event.data["call"]):
                     self._add_request(call, event.data)
@@ -64,10 +64,8 @@ class _TaskReader:
                 elif "result" in event.data:  # a person has replied in the model's place
                     self._add_turn({"text": event.data["result"]})
             case ev.TaskFinished():
-                is_cancelled = event.data["status"] == "cancelled"
-                self.task.error = (
-                    Error(code="cancelled") if is_cancelled else Error.of(event.data.get("error"))
-                )
+                cancelled = event.data["status"] == "cancelled"
+                self.task.error = Error(code="cancelled") if cancelled else Error.of(event.data.get("error"))
             case (
                 ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskCreated() | ev.TaskQueued()
                 | ev.TaskStarted() | ev.TaskParked() | ev.TaskPostponed() | ev.TaskFannedOut()
@@ -80,7 +78,7 @@ class _TaskReader:
                 assert_never(event)
 
     def _as_sent(self, call: Call, args: Any, replaced: Sequence[str], sealed: str | None) -> Any:
-        """Returns the arguments with what policies put in, or else notes in the call which they replaced."""
+        """Returns the arguments with the policies' values, or if those stay sealed, records their names."""
         if sealed and self._reveal:
             return args | self._reveal(sealed)
         call.replaced = list(replaced)
@@ -109,7 +107,7 @@ class _TaskReader:
         self._summary = None
 
     def _with_replay_ids(self, tool: str, args: Any) -> Any:
-        """A session gives each run's calls IDs of their own, and a replay has no session."""
+        """Renumbers a reference to a result, since a session changes call IDs and a replay has no session."""
         if tool == READ_RESULT.name and isinstance(args, dict) and str(args.get("result")) in self._calls:
             return args | {"result": f"call{list(self._calls).index(args['result']) + 1:05}"}
         return args
@@ -127,9 +125,9 @@ class _TaskReader:
         call.approvals.append(approval)
 
     def _finish(self, call: Call, outcome: ev.CallOutcome, taint: str | None) -> None:
-        """What the app works out, such as a sub-agent's answer or a declared mark, a replay must too."""
+        """Records only what came from outside. A replay must derive sub-agent answers and declared taints."""
         call.error = Error.of(outcome.get("error"))
-        if outcome["call"] in self._answered_from_outside:
+        if outcome["call"] in self._external_calls:
             call.result = outcome.get("result")
             call.may_have_happened = outcome.get("error", {}).get("may_have_happened", False)
             call.untrusted = None if taint == f"a result of {call.tool}" else taint

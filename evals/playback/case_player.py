@@ -1,8 +1,9 @@
-"""One performance of a case: it speaks for model, tools and people, and notes what it is shown."""
+"""Plays back a case's recorded model replies, tool results and human decisions for one run."""
 
 import asyncio
+import functools
 from collections import defaultdict
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, replace
 from typing import Any
 
 from ...control_plane.versions.blueprint import Blueprint
@@ -18,35 +19,37 @@ from ..cases.case import NO_RECORDING, Approval, Call, Case, Task
 from ..cases.history import history_in
 from .matching import Recordings, identity_of
 
-_OF_THE_MODEL = ("model_", "rate_limited", "breaker_open", "script_ended", "task_timeout")
+_MODEL_ERROR_CODES = ("model_", "rate_limited", "breaker_open", "script_ended", "task_timeout")
 _WAIT_FOR_STOP = 10  # seconds
 
 
 class CasePlayer:
+    """Answers one run's requests from its case, and records what the model is sent."""
+
     def __init__(self, case: Case, blueprint: Blueprint, seal: Seal) -> None:
         self.case = case
         self._seal = seal
         calls = (call for task in case.tasks.values() for call in task.calls)
         self.reveal = None if any(call.replaced for call in calls) else self._revealed
-        """A case that names no replaced argument is held against what its tools are really sent."""
+        """Set if the case names no replaced argument, and so is compared with what tools really receive."""
         self.history = history_in(case)
         self.requests: defaultdict[str, dict[int, Request]] = defaultdict(dict)
-        """What the model was sent, by task and turn."""
+        """The requests to the model, by task and turn."""
         self.prompt_tokens = 0
-        self._blueprint = blueprint
+        self._identity = functools.partial(identity_of, blueprint)
         self._results = Recordings[Call]()
         self._approvals = Recordings[Approval]()
         for id, task in case.tasks.items():
             for call in task.calls:
                 if not call.refusal:
                     self._results.add(id, self._identity(task.agent, call.tool, call.final_args), call)
-                own = call.args
+                edited = call.args
                 for approval in call.approvals:
                     shown = call.args if approval.args is None else approval.args
-                    for identity in {self._identity(task.agent, call.tool, args) for args in (shown, own)}:
+                    for identity in {self._identity(task.agent, call.tool, args) for args in (shown, edited)}:
                         self._approvals.add(id, identity, approval)
-                    if isinstance(own, dict) and isinstance(approval.value, dict):
-                        own = own | approval.value
+                    if isinstance(edited, dict) and isinstance(approval.value, dict):
+                        edited = edited | approval.value
 
     def outcome_of(self, claim: ClaimedCall) -> Call | None:
         args = claim.args | (self.reveal(claim.sealed) if self.reveal and claim.sealed else {})
@@ -56,8 +59,8 @@ class CasePlayer:
         task = decision.task or ""
         identity = self._identity(decision.agent or "", decision.tool or "", decision.args)
         if decision.kind == "question":
-            asked = self._results.take(task, identity)
-            return "reply", asked.result if asked else "The case has no recorded reply to this question."
+            call = self._results.take(task, identity)
+            return "reply", call.result if call else "The case has no recorded reply to this question."
         if decision.kind != "approval":
             return "fail", None
         given = self._approvals.take(task, identity)
@@ -73,74 +76,56 @@ class CasePlayer:
             return Reply(model=model, text=next(filter(None, reversed(summaries)), "(None was recorded.)"))
         self.requests[request.task][request.turn] = request
         if request.turn > len(task.turns):
-            raise await _why_there_is_no_reply(task, request)
+            raise await _missing_reply_error(task, request)
         turn = task.turns[request.turn - 1]
         calls = [ToolCall(name=call.tool, arguments=call.args) for call in turn.calls]
         tokens = Tokens(**dict(turn.tokens))
         return Reply(model=model, text=turn.text, calls=calls, tokens=tokens, cut_short=turn.cut_short)
 
     def _revealed(self, sealed: str) -> Changes:
-        """They may be quoted in a report, so they lose each secret that the case does not hold itself."""
-        secrets = secrets_added(self.case.to_dict(), changes := self._seal.open(sealed) or {})
-        return hide(changes, secrets)
-
-    def _identity(self, agent: str, tool: str, args: Any) -> str:
-        return identity_of(self._blueprint, agent, tool, args)
+        """Opens sealed arguments for a report, hiding each secret that the case does not already hold."""
+        changes = self._seal.open(sealed) or {}
+        return hide(changes, secrets_added(self.case.to_dict(), changes))
 
 
-async def _why_there_is_no_reply(task: Task, request: Request) -> ModelError:
-    if task.error and task.error.code.startswith(_OF_THE_MODEL):
+async def _missing_reply_error(task: Task, request: Request) -> ModelError:
+    if task.error and task.error.code.startswith(_MODEL_ERROR_CODES):
         return ModelError(task.error.message, code=task.error.code)
-    if task.error and task.error.code == "cancelled":  # another task stopped the run, and should again
+    if task.error and task.error.code == "cancelled":  # wait for another task to stop the run again
         await asyncio.sleep(_WAIT_FOR_STOP)
-    told = request.messages[-1].text
-    return ModelError(
-        f"The case has no reply {request.turn}. It was last told: {told:.300}", code=NO_RECORDING
-    )
+    last = request.messages[-1].text
+    message = f"The case has no reply {request.turn}. It was last told: {last:.300}"
+    return ModelError(message, code=NO_RECORDING)
 
 
-@dataclass(frozen=True, eq=False)
 class RecordedModel:
-    """Has the window and the prices of the model that it stands for, and needs neither key nor server."""
+    """Replies from a case, with the window and prices of the real model. It needs no key or server."""
 
-    take: CasePlayer = field(repr=False)
-    like: ModelSource
-    address: str
-    """Its own for each task, so that no recorded failure opens a breaker for another."""
     rates = None, None
 
-    @property
-    def name(self) -> str:
-        return self.like.name
+    def __init__(self, player: CasePlayer, real: ModelSource, address: str) -> None:
+        self._player, self._real = player, real
+        self.name, self.instructions, self.max_tokens = real.name, real.instructions, real.max_tokens
+        self.address = address
+        """Unique to the task, so that a recorded failure cannot open another task's circuit breaker."""
 
     @property
     def window(self) -> int:
-        return self.like.window
-
-    @property
-    def instructions(self) -> str:
-        return self.like.instructions
-
-    @property
-    def max_tokens(self) -> int | None:
-        return self.like.max_tokens
+        return self._real.window
 
     def cost_of(self, tokens: Tokens) -> float | None:
-        return self.like.cost_of(tokens)
+        return self._real.cost_of(tokens)
 
-    def check(self) -> None:
-        """It needs no key."""
+    def check(self) -> None: ...
 
     def connect(self) -> "RecordedModel":
         return self
 
-    async def probe(self) -> None:
-        """It is always well."""
+    async def probe(self) -> None: ...
 
-    async def aclose(self) -> None:
-        """It holds no connection."""
+    async def aclose(self) -> None: ...
 
     async def complete(self, request: Request, sink: TextSink) -> Reply:
         if self.instructions:
             request = replace(request, instructions=f"{request.instructions}\n\n{self.instructions}".lstrip())
-        return await self.take.reply_to(request, self.name)
+        return await self._player.reply_to(request, self.name)

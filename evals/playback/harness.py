@@ -1,4 +1,4 @@
-"""A store and workers in this process, on data that is thrown away, on which many cases run at once."""
+"""Runs many cases at once, on a temporary store and with the workers in this process."""
 
 import asyncio
 import base64
@@ -38,27 +38,29 @@ T = TypeVar("T")
 
 _CAPACITY = 2000  # tasks or calls that one worker holds at once
 _LEASE = 60  # seconds
-# Tells the roles that there is a past, and so which tasks look back. The take has the real one.
+# Submitted so that the tasks which get a history can be recognised. The case player supplies the real one.
 _PLACEHOLDER_HISTORY = [Said(role="user", text="(The case's history.)")]
 
 
 @dataclass(frozen=True)
 class CaseRun:
-    take: CasePlayer
+    """A finished run of a case."""
+
+    player: CasePlayer
     run: RunView
     journal: list[AnyEvent]
-    old_ids: dict[str, str]
-    """For each file, the ID that it has in the case."""
+    case_ids: dict[str, str]
+    """Maps each file's ID in this run to its ID in the case."""
 
-    def as_in_the_case(self, value: Any) -> Any:
-        return _with_ids(value, self.old_ids)
+    def with_case_ids(self, value: Any) -> Any:
+        return _with_ids(value, self.case_ids)
 
     def tasks(self) -> dict[str, Task]:
-        renamed = (e.model_copy(update={"data": self.as_in_the_case(e.data)}) for e in self.journal)
-        return tasks_in(list(renamed) if self.old_ids else self.journal, self.take.reveal)
+        renamed = (e.model_copy(update={"data": self.with_case_ids(e.data)}) for e in self.journal)
+        return tasks_in(list(renamed) if self.case_ids else self.journal, self.player.reveal)
 
     def gaps(self) -> dict[str, str]:
-        """By the ID of the replan that they led to."""
+        """Returns the gaps that the Inspector found, by the ID of the replanning task that they caused."""
         created = (event.data for event in self.journal if isinstance(event, ev.TaskCreated))
         return {spec["id"]: spec.get("instruction", "") for spec in created if spec["role"] == "plan"}
 
@@ -70,16 +72,16 @@ class CaseRun:
 def run_cases(
     blueprint: Blueprint,
     cases: Sequence[Case],
-    judge: Callable[[Case, CaseRun | Failure], T],
+    evaluate: Callable[[Case, CaseRun | Failure], T],
     *,
     live: bool = False,
     parallel: int = 32,
 ) -> list[T]:
-    """`judge` gets a `Failure` for a case whose goal the app refuses."""
+    """Runs the cases and returns what `evaluate` makes of each. It gets a `Failure` if a goal is refused."""
     blueprint = replay_blueprint(blueprint)
     if live:
         check_start(blueprint)
-    elif blueprint.model is None:  # it gets its model on the command line, and a replay needs none
+    elif blueprint.model is None:  # the app expects `--model`, but a replay needs none
         blueprint.model = Chain((ScriptedModel(),))
     with (
         tempfile.TemporaryDirectory(prefix="triga-eval-") as data,
@@ -87,7 +89,7 @@ def run_cases(
     ):
         harness = _Harness(blueprint, stack, live)
         try:
-            return stack.thread.call(harness.run(cases, judge, parallel))
+            return stack.thread.call(harness.run(cases, evaluate, parallel))
         finally:
             stack.thread.call(harness.close())
 
@@ -96,7 +98,7 @@ class _Harness:
     def __init__(self, blueprint: Blueprint, stack: Stack, live: bool) -> None:
         self._blueprint, self._store = blueprint, stack.store
         self._service = Service(self._store, self._blueprint, stack.settings)
-        # A worker may claim a run's first task before its submitter has heard the run's ID.
+        # A worker may claim a run's first task before its submitter has received the run's ID.
         self._players: defaultdict[str, asyncio.Future[CasePlayer]] = defaultdict(asyncio.Future)
         groups = [replace(group, capacity=_CAPACITY) for group in worker_groups_of(blueprint)]
         if live:
@@ -111,27 +113,27 @@ class _Harness:
         self._context.run(scratch.set, stack.folder.scratch)
 
     async def run(
-        self, cases: Sequence[Case], judge: Callable[[Case, CaseRun | Failure], T], parallel: int
+        self, cases: Sequence[Case], evaluate: Callable[[Case, CaseRun | Failure], T], parallel: int
     ) -> list[T]:
         for worker in self._workers:
             self._running.append(await asyncio.create_task(worker.start(), context=self._context))
-        room = asyncio.Semaphore(parallel)
+        slots = asyncio.Semaphore(parallel)
 
-        async def one(case: Case) -> T:
-            async with room:
-                return judge(case, await self._run_case(case))
+        async def run_one(case: Case) -> T:
+            async with slots:
+                return evaluate(case, await self._run_case(case))
 
-        async def every_one() -> list[T]:
-            return await asyncio.gather(*map(one, cases))
+        async def run_all() -> list[T]:
+            return await asyncio.gather(*map(run_one, cases))
 
-        performing, timers = asyncio.create_task(every_one()), asyncio.create_task(self._fire_timers())
+        all_cases, timers = asyncio.create_task(run_all()), asyncio.create_task(self._fire_timers())
         try:
-            # Nobody would replace a worker that has died, so its error ends the whole.
-            ended, _ = await asyncio.wait([performing, timers, *self._running], return_when="FIRST_COMPLETED")
+            # No supervisor would replace a dead worker, so its error ends all the cases.
+            ended, _ = await asyncio.wait([all_cases, timers, *self._running], return_when="FIRST_COMPLETED")
             ended.pop().result()
-            return performing.result()
+            return all_cases.result()
         finally:
-            performing.cancel()
+            all_cases.cancel()
             timers.cancel()
 
     async def close(self) -> None:
@@ -154,21 +156,21 @@ class _Harness:
         new_ids = await asyncio.to_thread(self._save_files, case, user) if case.files else {}
         if new_ids:
             case = Case.model_validate(_with_ids(case.to_dict(), new_ids))
-        take = CasePlayer(case, self._blueprint, await Seal.under(self._store.secret))
+        player = CasePlayer(case, self._blueprint, await Seal.under(self._store.secret))
         service = self._service.acting_for(user)
         try:
             run = await service.submit(_request_of(case))
         except RequestError as error:
             return Failure(code=error.code, message=error.message)
-        self._players[run.id].set_result(take)
+        self._players[run.id].set_result(player)
         while (run := await service.get(run.id, wait=60)).status not in ENDED:
             for decision in run.waiting_on:
-                await self._store.control.decide(run.id, decision.id, *take.answer_to(decision), "the case")
+                await self._store.control.decide(run.id, decision.id, *player.answer_to(decision), "the case")
         journal = await self._store.reader.journal(run.id)
-        return CaseRun(take, run, journal, {new: old for old, new in new_ids.items()})
+        return CaseRun(player, run, journal, {new: old for old, new in new_ids.items()})
 
     def _save_files(self, case: Case, user: Identity) -> dict[str, str]:
-        """Under new IDs, since a case may be run several times at once."""
+        """Saves the case's files and returns their new IDs, since a case may run several times at once."""
         files, new_ids = self._store.files.of(user), {}
         for file in case.files:
             content = bytes(file.size) if file.base64 is None else base64.b64decode(file.base64)
@@ -177,11 +179,10 @@ class _Harness:
 
 
 def _request_of(case: Case) -> RunRequest:
-    same = {name: getattr(case, name) for name in ("goal", "entry", "input", "plan", "limits", "untrusted")}
+    fields = {name: getattr(case, name) for name in ("goal", "entry", "input", "plan", "limits", "untrusted")}
     files = [file.id for file in case.files if file.is_input]
-    return RunRequest(
-        **same, files=files, history=_PLACEHOLDER_HISTORY if case.history or case.summary else []
-    )
+    history = _PLACEHOLDER_HISTORY if case.history or case.summary else []
+    return RunRequest(**fields, files=files, history=history)
 
 
 def _with_ids(value: Any, ids: dict[str, str]) -> Any:

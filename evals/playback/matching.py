@@ -1,4 +1,4 @@
-"""Finds what a case recorded for a call, by what the call is and not by when it comes."""
+"""Matches a call to its recording by tool and arguments, regardless of order."""
 
 from collections import defaultdict
 from typing import Any, Generic, TypeVar
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def identity_of(blueprint: Blueprint, agent: str, tool: str, args: Any) -> str:
-    """The same however the arguments are spelled. A question or a sub-agent's task is free text."""
+    """Returns a call's normalised identity. Questions and sub-agent tasks are free text, so match by name."""
     callee = blueprint.agents[agent].tools.get(tool) if agent in blueprint.agents else None
     if callee and (not isinstance(callee, Tool) or callee.function is ask_user):
         return tool
@@ -20,15 +20,21 @@ def identity_of(blueprint: Blueprint, agent: str, tool: str, args: Any) -> str:
 
 
 class Recordings(Generic[T]):
+    """Queues of recorded values, by call identity and task."""
+
     def __init__(self) -> None:
-        self._found: defaultdict[str, defaultdict[str, list[T]]] = defaultdict(lambda: defaultdict(list))
+        self._queues: defaultdict[str, defaultdict[str, list[T]]] = defaultdict(lambda: defaultdict(list))
 
     def add(self, task: str, identity: str, recording: T) -> None:
-        self._found[identity][task].append(recording)
+        self._queues[identity][task].append(recording)
 
     def take(self, task: str, identity: str) -> T | None:
-        """The task's own, or else any task's, since a live Planner names its own. The last one repeats."""
-        if not (by_task := self._found.get(identity)):
+        """Pops the task's next recording, or another task's, since a live Planner chooses its own task IDs.
+
+        The last recording is never removed, so it also answers any further calls.
+        """
+        by_task = self._queues.get(identity)
+        if not by_task:
             return None
         left = by_task.get(task) or next(iter(by_task.values()))
         return left.pop(0) if len(left) > 1 else left[0]

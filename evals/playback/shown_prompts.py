@@ -1,7 +1,8 @@
-"""What a replay's model was shown: its prompts, and which earlier lines it could no longer see."""
+"""Extracts what a replay's model was shown: its prompts, and the earlier lines that it no longer saw."""
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,8 +16,8 @@ from ...runtime.schema.runs import TaskSpec
 from ..cases.case import OfferedTool, Prompt
 from .harness import CaseRun
 
-# What Triga itself says in a role's instructions, in this release or in any whose cases are still replayed.
-_TRIGAS_WORDS = re.compile(
+# Matches Triga's own part of a role's instructions, in every release whose cases are still replayed.
+_BUILT_IN_TEXT = re.compile(
     r"\AYou are the Planner\..*?\n(The agents|Your tools):|\AYou are the Inspector\..*?(\n\n|\Z)"
     r"| \(tools: [^\n]*\)$|^    (tool \w|It has no tools)[^\n]*|^Today is \w+, [\d-]+ \(UTC\)\.$",
     re.DOTALL | re.MULTILINE,
@@ -29,25 +30,27 @@ class ShownContext:
     text: str
     """All the messages of one turn."""
     unseen: list[str]
-    """The lines of the goal, the history and the task's earlier messages that are not among them."""
+    """The lines of the goal, the history and the task's earlier messages that are missing from `text`."""
 
 
-def apps_words(instructions: str) -> str:
+def app_instructions(instructions: str) -> str:
     """Returns the instructions without Triga's own, so that neither an upgrade nor the date fails a case."""
-    return re.sub(r"\n{3,}", "\n\n", _TRIGAS_WORDS.sub("", instructions)).strip()
+    return re.sub(r"\n{3,}", "\n\n", _BUILT_IN_TEXT.sub("", instructions)).strip()
 
 
 def sentences_in(text: str) -> list[str]:
-    return [sentence for part in _SENTENCE_END.split(text) if (sentence := " ".join(part.split()))]
+    return [" ".join(part.split()) for part in _SENTENCE_END.split(text) if part.strip()]
 
 
 class PromptReader:
+    """Reads each agent's redacted prompt from the first requests of a run."""
+
     def __init__(self, redaction: Redaction) -> None:
         self._masked = redaction.towards_model
         self._redacted = functools.cache(redaction.text)
 
     def prompts_in(self, case_run: CaseRun) -> dict[str, Prompt]:
-        firsts = (turns[1] for turns in case_run.take.requests.values() if 1 in turns)
+        firsts = (turns[1] for turns in case_run.player.requests.values() if 1 in turns)
         by_name = {r.agent if r.role == "execute" else f"{r.agent} ({r.role})": r for r in firsts}
         return {name: self._prompt(request) for name, request in by_name.items()}
 
@@ -57,50 +60,44 @@ class PromptReader:
             for tool in request.tools
             if tool.name != READ_RESULT.name
         }
-        instructions = self._redacted(apps_words(request.instructions))
+        instructions = self._redacted(app_instructions(request.instructions))
         schema = request.output_schema
         return Prompt(instructions=instructions, tools=tools, reply_schema=schema, masked=self._masked)
 
 
 def shown_contexts_in(case_run: CaseRun) -> dict[str, dict[int, ShownContext]]:
-    """By task and turn."""
-    events: dict[str | None, list[AnyEvent]] = {}
+    """Returns the context that the model was shown, by task and turn."""
+    events: defaultdict[str | None, list[AnyEvent]] = defaultdict(list)
     for event in case_run.journal:
-        events.setdefault(event.data["id"] if isinstance(event, ev.TaskCreated) else event.task, []).append(
-            event
-        )
-    return {
-        task: dict(_contexts(case_run, events[task], requests))
-        for task, requests in case_run.take.requests.items()
-    }
+        events[event.data["id"] if isinstance(event, ev.TaskCreated) else event.task].append(event)
+    requests = case_run.player.requests
+    return {task: dict(_contexts(case_run, events[task], requests[task])) for task in requests}
 
 
 def _contexts(
     case_run: CaseRun, events: Sequence[AnyEvent], requests: dict[int, Request]
 ) -> Iterator[tuple[int, ShownContext]]:
-    """What a task should see is worked out from the case and the journal, not by the code under test."""
-    spec, take = TaskSpec.model_validate(events[0].data), case_run.take
-    said = [] if spec.parent else [take.case.goal]
+    """Derives what a task should see from the case and the journal, independently of the code under test."""
+    spec, player = TaskSpec.model_validate(events[0].data), case_run.player
+    expected = [] if spec.parent else [player.case.goal]
     if spec.role != "execute" or not spec.instruction:
-        said += [
-            take.history.summary or "",
-            *(text for _, entry in take.history.entries for text in _texts(entry)),
-        ]
+        expected.append(player.history.summary or "")
+        expected += [text for _, entry in player.history.entries for text in _texts(entry)]
     conversation, turn = Conversation(events), 1
     for entry in [*conversation.entries, None]:
         if not isinstance(entry, UserMessage):
             if request := requests.get(turn):
-                yield turn, _context(case_run, said, request)
+                yield turn, _context(case_run, expected, request)
             turn += 1
-        said += _texts(entry) if entry else []
+        expected += _texts(entry) if entry else []
 
 
-def _context(case_run: CaseRun, said: list[str], request: Request) -> ShownContext:
+def _context(case_run: CaseRun, expected: list[str], request: Request) -> ShownContext:
     shown = {message.text for message in request.messages}
     text = "\n".join(message.text for message in request.messages)
-    lines = (line.strip() for each in said if each not in shown for line in each.splitlines())
+    lines = (line.strip() for each in expected if each not in shown for line in each.splitlines())
     unseen = [line for line in dict.fromkeys(lines) if line not in text]
-    return ShownContext(*case_run.as_in_the_case([text, unseen]))
+    return ShownContext(*case_run.with_case_ids([text, unseen]))
 
 
 def _texts(entry: Entry) -> list[str]:

@@ -1,4 +1,4 @@
-"""The real roles and pools of an app, with each run's take in place of its tools, and perhaps its models."""
+"""Lets an app's real workers use a case's recordings in place of its tools, and optionally its models."""
 
 import copy
 import functools
@@ -20,18 +20,18 @@ from ..cases.case import NO_RECORDING, Call
 from .case_player import CasePlayer, RecordedModel
 
 PlayerOf = Callable[[str], Awaitable[CasePlayer]]
-"""By the ID of its run."""
+"""Returns the case player of a run, given the run's ID."""
 
 
 def replay_blueprint(blueprint: Blueprint) -> Blueprint:
     """Returns a copy of the app in which no case can depend on another, and no pool opens a connection."""
-    alone = copy.copy(blueprint)
-    alone.entries = {name: copy.copy(entry) for name, entry in blueprint.entries.items()}
-    for entry in alone.entries.values():
+    isolated = copy.copy(blueprint)
+    isolated.entries = {name: copy.copy(entry) for name, entry in blueprint.entries.items()}
+    for entry in isolated.entries.values():
         entry.rate = None
-    alone.policies = replace(blueprint.policies, quotas={})
-    alone.pools = {name: Pool(name, concurrency=DEFAULT_POOL.concurrency) for name in blueprint.pools}
-    return alone
+    isolated.policies = replace(blueprint.policies, quotas={})
+    isolated.pools = {name: Pool(name, concurrency=DEFAULT_POOL.concurrency) for name in blueprint.pools}
+    return isolated
 
 
 class RecordedSubstitutes:
@@ -41,39 +41,37 @@ class RecordedSubstitutes:
         self.new_call_job: NewCallJob = functools.partial(_RecordedCall, player_of)
         self._player_of = player_of
         self._live = live
-        self._unrated = functools.cache(_unrated)
+        self._without_rates = functools.cache(_without_rates)
         redaction = replace(blueprint.policies.redaction, towards_model=False)
         self._unmasked = replace(blueprint.policies, redaction=redaction)
 
     async def adapt(self, claim: ClaimedTask, config: TaskConfig) -> TaskConfig:
-        take, models = await self._player_of(claim.run_id), config.models
-        prompt = (
-            replace(config.prompt, history=take.history) if config.prompt.history.entries else config.prompt
-        )
-        config = replace(config, agent=self._unrated(config.agent), prompt=prompt)
-        if self._live:  # nobody is there to reply in a model's place
-            return replace(
-                config, models=replace(models, chain=replace(models.chain, ends_with_person=False))
-            )
+        player, models = await self._player_of(claim.run_id), config.models
+        config = replace(config, agent=self._without_rates(config.agent))
+        if config.prompt.history.entries:
+            config = replace(config, prompt=replace(config.prompt, history=player.history))
+        if self._live:  # no person is there to reply in a model's place
+            chain = replace(models.chain, ends_with_person=False)
+            return replace(config, models=replace(models, chain=chain))
 
         def recorded(chain: Chain) -> Chain:
-            return Chain(tuple(RecordedModel(take, model, claim.item) for model in chain.models))
+            return Chain(tuple(RecordedModel(player, model, claim.item) for model in chain.models))
 
         models = TaskModels(recorded(models.chain), models.summariser and recorded(models.summariser))
         return replace(config, models=models, rules=replace(config.rules, policies=self._unmasked))
 
 
-def _unrated(agent: Agent) -> Agent:
-    unrated = copy.copy(agent)
-    unrated.tools = {
+def _without_rates(agent: Agent) -> Agent:
+    copied = copy.copy(agent)
+    copied.tools = {
         name: replace(callee, rate=None) if isinstance(callee, Tool) else callee
         for name, callee in agent.tools.items()
     }
-    return unrated
+    return copied
 
 
 class _RecordedCall(ToolCallJob):
-    """Its arguments are checked and bound as ever. Neither the tool nor its reconcile hook is called."""
+    """Validates and binds arguments as usual, but calls neither the tool nor its reconcile hook."""
 
     def __init__(self, player_of: PlayerOf, *args: Any) -> None:
         super().__init__(*args)
@@ -81,14 +79,14 @@ class _RecordedCall(ToolCallJob):
         self._recorded: Call | None = None
 
     async def run(self) -> None:
-        claim = self._claim
-        take = await self._player_of(claim.run_id)
-        self._recorded = take.outcome_of(claim)
+        player = await self._player_of(self._claim.run_id)
+        self._recorded = player.outcome_of(self._claim)
         self._function = self._answer
         await super().run()
 
     async def _answer(self, /, **_: Any) -> Any:
-        if not (call := self._recorded):
+        call = self._recorded
+        if not call:
             message = f"{self._tool.name} was not run: the case has no recorded result for these arguments."
             raise ToolError(message, code=NO_RECORDING)
         self._taint.add(call.untrusted)

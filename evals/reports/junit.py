@@ -1,4 +1,4 @@
-"""Results as JUnit XML, for a CI server."""
+"""Writes results as JUnit XML, for a CI server."""
 
 import re
 from collections.abc import Sequence
@@ -15,18 +15,18 @@ def junit_xml(results: Sequence[Result | Scorecard]) -> str:
     suite = SubElement(root, "testsuite", name="triga", tests=str(len(results)), failures=str(failures))
     for result in results:
         if isinstance(result, Result):
-            seconds, notes = result.seconds, result.prompt_changes
-            kind, fault = result.difference.kind if result.difference else "", str(result.difference)
+            seconds, output = result.seconds, result.prompt_changes
+            kind, message = result.difference.kind if result.difference else "", str(result.difference)
         else:
             measures = measures_of(result.trials)
-            seconds, notes = measures["seconds"], [f"{n} {shown(n, value)}" for n, value in measures.items()]
-            kind, fault = "score", " ".join(result.faults())
+            seconds, output = measures["seconds"], [f"{n} {shown(n, value)}" for n, value in measures.items()]
+            kind, message = "score", " ".join(result.faults())
         names = {"classname": result.path.parent.as_posix(), "name": result.path.stem}
         case = SubElement(suite, "testcase", names, time=f"{seconds:.3f}")
         if not result.passed:
-            SubElement(case, "failure", type=kind, message=fault).text = f"{result.path}: {fault}"
-        if notes:
-            SubElement(case, "system-out").text = "\n".join(notes)
+            SubElement(case, "failure", type=kind, message=message).text = f"{result.path}: {message}"
+        if output:
+            SubElement(case, "system-out").text = "\n".join(output)
     indent(root)
     text = _NOT_IN_XML.sub("\ufffd", tostring(root, encoding="unicode"))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'

@@ -1,4 +1,4 @@
-"""Two sets of scorecards side by side, as one HTML page that loads nothing and runs no script."""
+"""Renders two sets of scorecards side by side, as one HTML page that loads nothing and runs no script."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,17 +9,17 @@ from ...tools.results import to_text
 from ..scoring import COSTS, Scorecard, measures_of, shown
 
 Sides = Mapping[str, Sequence[Scorecard]]
-"""Two, by name, of the same cases."""
+"""Two sets of scorecards for the same cases, by name."""
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_LONGEST_ANSWER = 4000
+_CSP = "default-src 'none'; style-src 'unsafe-inline'"
+_MAX_TEXT = 4000
 
 
 def summary_rows(sides: Sides) -> Iterator[tuple[str, str, str, str, str]]:
-    """A measure, its two values, the change, and whether that is "better", "worse" or neither."""
+    """Yields each measure with its two values, the change, and a verdict: `better`, `worse` or empty."""
     passed = [sum(card.passed for card in cards) for cards in sides.values()]
-    of = len(next(iter(sides.values())))
-    yield "passed", f"{passed[0]} of {of}", f"{passed[1]} of {of}", *_change("passed", *passed)
+    total = len(next(iter(sides.values())))
+    yield "passed", f"{passed[0]} of {total}", f"{passed[1]} of {total}", *_change("passed", *passed)
     old, new = (measures_of([t for card in cards for t in card.trials]) for cards in sides.values())
     for name in old:
         yield name, shown(name, old[name]), shown(name, new[name]), *_change(name, old[name], new[name])
@@ -44,7 +44,7 @@ def comparison_page(sides: Sides, note: str = "") -> str:
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<meta http-equiv="Content-Security-Policy" content="{_CSP}">
 <title>{names[0]} and {names[1]}</title>
 <style>{(files("triga.evals.reports") / "page.css").read_text()}</style></head>
 <body><h1>{names[0]} <span class="dim">and</span> {names[1]}</h1>
@@ -71,20 +71,20 @@ def _case(names: Sequence[str], old: Scorecard, new: Scorecard) -> str:
 def _side(name: str, card: Scorecard) -> str:
     worst = card.worst
     figures = "".join(
-        f"<li class='{'worse' * (measure in card.too_low)}'><span class='dim'>{escape(measure)}</span> "
-        f"{shown(measure, value)}</li>"
+        f"<li class='{'worse' if measure in card.too_low else ''}'>"
+        f"<span class='dim'>{escape(measure)}</span> {shown(measure, value)}</li>"
         for measure, value in measures_of(card.trials).items()
     )
-    said = f"Failed with {worst.error.code}. {worst.error.message}" if worst.error else worst.answer
+    outcome = f"Failed with {worst.error.code}. {worst.error.message}" if worst.error else worst.answer
     calls = {"Did not call": worst.missing, "Also called": worst.unexpected}
     path = "".join(
         f"<p>{how} <code>{_text(call)}</code></p>" for how, each in calls.items() for call in each[:20]
     )
-    which = " <span class='dim'>(means, and its worst trial)</span>" * (len(card.trials) > 1)
-    answer = f"<blockquote>{_text(said)}</blockquote>"
+    which = " <span class='dim'>(means, and its worst trial)</span>" if len(card.trials) > 1 else ""
+    answer = f"<blockquote>{_text(outcome)}</blockquote>"
     return f"<section><h3>{name}{which}</h3><ul>{figures}</ul>{answer}{path}</section>"
 
 
 def _text(value: object) -> str:
     text = to_text(value)
-    return escape(text[:_LONGEST_ANSWER] + "…" * (len(text) > _LONGEST_ANSWER))
+    return escape(text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…")
