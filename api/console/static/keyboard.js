@@ -1,6 +1,6 @@
 import { h } from "./lib/dom.js";
 import { dialog } from "./lib/forms.js";
-import { link } from "./lib/place.js";
+import { link } from "./lib/router.js";
 
 export function listenToKeys(views, signal) {
   let previous = null;

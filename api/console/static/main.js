@@ -1,10 +1,10 @@
-// Finds out who is there, lays out the page, and shows the view that the URL names.
+// Identifies the user, lays out the page, and shows the view that the URL names.
 
 import { get, token } from "./lib/api.js";
 import { fill, h, patch } from "./lib/dom.js";
 import { icon } from "./lib/icons.js";
-import { empty, iconButton, loading } from "./lib/parts.js";
-import { here, link } from "./lib/place.js";
+import { empty, iconButton, loading } from "./lib/components.js";
+import { currentRoute, link } from "./lib/router.js";
 import { poll, throttled } from "./lib/timing.js";
 import { listenToKeys, showKeys } from "./keyboard.js";
 import { auditView } from "./views/audit.js";
@@ -15,21 +15,21 @@ import { runView } from "./views/run/page.js";
 import { runsView } from "./views/runs.js";
 import { signInView } from "./views/sign-in.js";
 
-/** A view takes `{me, id, query, signal}` and gives an element. The signal aborts when it is left. */
+/** A view takes `{me, id, query, signal}` and returns an element. The signal aborts when the user leaves it. */
 const VIEWS = [
-  { name: "runs", title: "Runs", show: (place) => (place.id ? runView(place) : runsView(place)) },
+  { name: "runs", title: "Runs", show: (context) => (context.id ? runView(context) : runsView(context)) },
   { name: "chat", title: "Chat", show: chatView },
   { name: "inbox", title: "Inbox", show: inboxView },
   { name: "operations", title: "Operations", show: operationsView, needs: "records.read" },
   { name: "audit", title: "Audit", show: auditView, needs: "records.read" },
 ];
-const MOST_COUNTED = 99;
+const MAX_COUNT = 99;
 
-let visit = new AbortController();
+let sessionAbort = new AbortController();
 
 async function start() {
-  visit.abort();
-  const { signal } = (visit = new AbortController());
+  sessionAbort.abort();
+  const { signal } = (sessionAbort = new AbortController());
   try {
     const me = await get("me");
     me.has = (scope) => me.scopes.includes(scope) || me.scopes.includes("*");
@@ -45,26 +45,26 @@ async function start() {
 
 function layOut(me, signal) {
   const views = VIEWS.filter((view) => !view.needs || me.may[view.needs]);
-  const [main, waiting] = [h("main", { tabindex: -1 }), h("span.tally")];
+  const [main, waiting] = [h("main", { tabindex: -1 }), h("span.counter")];
   const links = views.map(({ name, title }) =>
     h("a", { href: link(name), title }, icon(name), h("span", title), name === "inbox" && waiting),
   );
   const skip = h("button.skip", { onclick: () => main.focus() }, "Skip to the content");
   const brand = h("div.brand", h("img", { src: "icon.svg", alt: "" }), h("span", "Triga"));
-  fill(document.body, skip, h("aside.rail", brand, h("nav", links), account(me, views)), main);
+  fill(document.body, skip, h("aside.sidebar", brand, h("nav", links), account(me, views)), main);
 
-  let stay = new AbortController();
+  let viewAbort = new AbortController();
   async function show() {
-    stay.abort();
-    stay = new AbortController();
-    const place = { ...here(), me, signal: AbortSignal.any([signal, stay.signal]) };
-    const view = VIEWS.find(({ name }) => name === (place.view || "runs"));
+    viewAbort.abort();
+    viewAbort = new AbortController();
+    const context = { ...currentRoute(), me, signal: AbortSignal.any([signal, viewAbort.signal]) };
+    const view = VIEWS.find(({ name }) => name === (context.view || "runs"));
     views.forEach((each, n) => (links[n].ariaCurrent = each === view ? "page" : null));
     document.title = `${view?.title ?? "Not found"} · Triga`;
     for (const open of document.querySelectorAll("dialog")) open.close();
     fill(main, loading());
-    const content = await contentOf(view, place).catch((error) => cannotShow(error, show));
-    if (place.signal.aborted) return;
+    const content = await contentOf(view, context).catch((error) => cannotShow(error, show));
+    if (context.signal.aborted) return;
     fill(main, content);
     (main.querySelector("[data-focus]") ?? main).focus();
   }
@@ -75,13 +75,13 @@ function layOut(me, signal) {
   show();
 }
 
-async function contentOf(view, place) {
+async function contentOf(view, context) {
   if (!view) return empty("search", "There is no such page", "Choose one from the menu.");
-  if (!view.needs || place.me.may[view.needs]) return view.show(place);
+  if (!view.needs || context.me.may[view.needs]) return view.show(context);
   return empty(
     "lock",
     "This page is for operators",
-    `It needs the scope “operator”, which ${place.me.user} does not have.`,
+    `It needs the scope “operator”, which ${context.me.user} does not have.`,
   );
 }
 
@@ -91,13 +91,13 @@ function cannotShow(error, retry) {
 }
 
 function countDecisions(element, signal) {
-  const show = (n) => patch(element, n > MOST_COUNTED ? `${MOST_COUNTED}+` : n || "");
-  const ask = throttled(500, signal, async () => {
-    const page = await get("decisions", { limit: MOST_COUNTED + 1 }, signal).catch(() => null);
+  const show = (n) => patch(element, n > MAX_COUNT ? `${MAX_COUNT}+` : n || "");
+  const refresh = throttled(500, signal, async () => {
+    const page = await get("decisions", { limit: MAX_COUNT + 1 }, signal).catch(() => null);
     if (page) show(page.items.length);
   });
-  addEventListener("decisions", ask, { signal });
-  poll(30_000, signal, ask);
+  addEventListener("decisions", refresh, { signal });
+  poll(30_000, signal, refresh);
 }
 
 function account(me, views) {
@@ -107,7 +107,11 @@ function account(me, views) {
   };
   return h(
     "footer",
-    h("div.who", h("span.avatar", [...me.user][0]), h("div", h("b.cut", me.user), h("small.cut", me.tenant))),
+    h(
+      "div.who",
+      h("span.avatar", [...me.user][0]),
+      h("div", h("b.truncate", me.user), h("small.truncate", me.tenant)),
+    ),
     h(
       "div.actions",
       iconButton("theme", "Switch between light and dark", switchTheme),

@@ -1,4 +1,4 @@
-// The /v1 routes. Their URLs are relative, since the API may be mounted under a prefix.
+// The client for the /v1 routes. Their URLs are relative, since the API may be mounted under a prefix.
 
 import { h } from "./dom.js";
 import { sleep } from "./timing.js";
@@ -18,8 +18,8 @@ export class ApiError extends Error {
     this.status = status;
   }
 
-  /** Whether asking again could help. */
-  get isPassing() {
+  /** Whether a retry could succeed. */
+  get isTransient() {
     return this.status === 0 || this.status >= 500;
   }
 }
@@ -29,7 +29,7 @@ export function path(parts, ...values) {
   return String.raw({ raw: parts }, ...values.map(encodeURIComponent));
 }
 
-/** Keeps the digits of an integer that is too large for a number: an approver must see the true one. */
+/** Parses JSON, keeping every digit of an unsafe integer, since an approver must see the exact value. */
 export function parse(text) {
   if (!JSON.rawJSON || !/[\s:,[]-?\d{16}/.test(text)) return JSON.parse(text);
   return JSON.parse(text, (_, value, { source }) =>
@@ -41,7 +41,10 @@ async function send(method, route, { query = {}, json, body, headers = {}, signa
   const url = new URL(route, ROOT);
   for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, value);
   if (token.get()) headers.Authorization = `Bearer ${token.get()}`;
-  if (json) [headers["Content-Type"], body] = ["application/json", JSON.stringify(json)];
+  if (json) {
+    headers["Content-Type"] = "application/json";
+    body = JSON.stringify(json);
+  }
   const response = await fetch(url, { method, headers, body, signal }).catch(unreachable);
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({}));
@@ -68,7 +71,7 @@ export function randomId() {
 
 let unconfirmed = null;
 
-/** Uploads the files and submits the goal. Sent again after a lost answer, it gives the same run. */
+/** Uploads the files and submits the goal. Resubmitting after a lost response returns the same run. */
 export async function submit(fields, files) {
   const content = JSON.stringify([fields, files.map((file) => [file.name, file.size, file.lastModified])]);
   if (unconfirmed?.content !== content) unconfirmed = { content, key: randomId() };
@@ -87,20 +90,20 @@ function upload(file) {
 
 export async function download(file) {
   const content = await (await send("GET", path`files/${file.id}`)).blob();
-  // Without its own type, so that a page that a tool wrote can never open under this origin.
+  // The media type is dropped, so that a page that a tool wrote can never open under this origin.
   const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
   h("a", { href, download: file.name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-/** Gives each batch of a run's events once, through any outage, until the run ends. */
-export async function follow(runId, signal, { onEvents, onTrouble }) {
+/** Passes each batch of a run's events to `onEvents` once, reconnecting as needed, until the run ends. */
+export async function follow(runId, signal, { onEvents, onError }) {
   let [last, hasEnded] = [0, false];
   while (!signal.aborted) {
     try {
       const options = { query: { deltas: true }, headers: { "Last-Event-ID": last }, signal };
       const response = await send("GET", path`runs/${runId}/events`, options);
-      onTrouble(null);
+      onError(null);
       for await (const events of batchesOf(response)) {
         last = events.findLast((event) => event.seq)?.seq ?? last;
         hasEnded ||= events.some((event) => event.type === "run.finished");
@@ -109,8 +112,8 @@ export async function follow(runId, signal, { onEvents, onTrouble }) {
       if (hasEnded) return;
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
-      if (!signal.aborted) onTrouble(error);
-      if (!error.isPassing) return;
+      if (!signal.aborted) onError(error);
+      if (!error.isTransient) return;
     }
     await sleep(1000, signal);
   }

@@ -28,12 +28,12 @@ function nodesOf(children) {
     .map((child) => (child instanceof Node ? child : document.createTextNode(child)));
 }
 
-/** Replaces the children. */
+/** Replaces the children of `parent`. */
 export function fill(parent, ...children) {
   parent.replaceChildren(...nodesOf(children));
 }
 
-/** Makes the children look like these, in place, so that focus, selection and a click under way survive. */
+/** Updates the children of `parent` in place, so that focus, selection and a click in progress survive. */
 export function patch(parent, ...children) {
   const wanted = nodesOf(children);
   const present = [...parent.childNodes];
@@ -49,7 +49,7 @@ function morph(old, node) {
   }
   for (const name of new Set([...old.getAttributeNames(), ...node.getAttributeNames()])) {
     const value = node.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue; // the reader opens and shuts details
+    if (name === "open" || value === old.getAttribute(name)) continue; // the user controls `open`
     if (value === null) old.removeAttribute(name);
     else if (name === "style") old.style.cssText = node.style.cssText;
     else old.setAttribute(name, value);
@@ -58,7 +58,7 @@ function morph(old, node) {
   patch(old, [...node.childNodes]);
 }
 
-/** Keeps one element for each ID, and never touches it again: for forms that someone may be typing in. */
+/** Returns a list renderer that builds each ID's element only once, since someone may be typing in it. */
 export function keyed(parent, build) {
   const shown = new Map();
   return (items) => {

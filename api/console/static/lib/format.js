@@ -1,4 +1,4 @@
-// Numbers and times as people read them.
+// Formats numbers, money and times for display.
 
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
@@ -9,9 +9,9 @@ const UNITS = Object.entries({ day: 86_400_000, hour: 3_600_000, minute: 60_000 
 export const number = (n) => NUMBER.format(n);
 export const compact = (n) => (n < 10_000 ? number(n) : COMPACT.format(n));
 export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
-export const moment = (time) => MOMENT.format(new Date(time));
+export const dateTime = (time) => MOMENT.format(new Date(time));
 export const clip = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
-export const words = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
+export const humanize = (name) => name.charAt(0).toUpperCase() + name.slice(1).replaceAll("_", " ");
 
 export function money(usd, unpricedCalls = 0) {
   if (unpricedCalls) return usd ? `${money(usd)} + ?` : "unknown";

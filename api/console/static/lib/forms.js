@@ -1,23 +1,23 @@
 import { fill, h } from "./dom.js";
-import { notice } from "./parts.js";
+import { notice } from "./components.js";
 
 export function field(label, control, hint) {
   return h("div.field", h("label", h("span", label), control), hint && h("small.muted", hint));
 }
 
-/** It cannot be sent twice at once, and shows why `act` failed. `act` gets the values and the button pressed. */
+/** Builds a form that calls `act(values, button)`, blocks a double submit, and shows any error. */
 export function form(act, ...content) {
-  const trouble = h("div.trouble");
-  const element = h("form", trouble, content);
+  const errorBox = h("div.errors");
+  const element = h("form", errorBox, content);
   element.onsubmit = async (event) => {
     event.preventDefault();
     if (element.ariaBusy === "true") return;
     element.ariaBusy = "true";
     try {
       await act(Object.fromEntries(new FormData(element)), event.submitter);
-      fill(trouble);
+      fill(errorBox);
     } catch (error) {
-      fill(trouble, notice("failed", error.message));
+      fill(errorBox, notice("failed", error.message));
     } finally {
       element.ariaBusy = "false";
     }
@@ -25,7 +25,7 @@ export function form(act, ...content) {
   return element;
 }
 
-/** A modal form, which closes once `act` has succeeded. */
+/** Opens a modal form, which closes once `act` has succeeded. */
 export function dialog(title, content, buttons = [], act = () => {}) {
   const close = () => element.close();
   const footer = h("footer.actions", h("button", { type: "button", onclick: close }, "Close"), buttons);

@@ -1,4 +1,4 @@
-// Work that repeats, and that stops when its view is left.
+// Polling and throttling, which stop when their view's signal aborts.
 
 export function sleep(ms, signal) {
   return new Promise((resolve) => {
@@ -12,7 +12,7 @@ export function sleep(ms, signal) {
   });
 }
 
-/** Does the work now, and then again after each pause while the tab is in sight. */
+/** Runs `work` now, and then every `ms` while the tab is visible. */
 export async function poll(ms, signal, work) {
   for (let isFirst = true; !signal.aborted; isFirst = false) {
     if (isFirst || !document.hidden) await work();
@@ -20,7 +20,7 @@ export async function poll(ms, signal, work) {
   }
 }
 
-/** However often it is asked, the work runs one at a time, with a pause between, and always after the last ask. */
+/** Returns a trigger for `work`. Runs never overlap, are `ms` apart, and one always follows the last call. */
 export function throttled(ms, signal, work) {
   let isDue = false;
   let isBusy = false;

@@ -2,32 +2,32 @@
 
 import { download } from "./api.js";
 import { h } from "./dom.js";
-import { bytes, count, words } from "./format.js";
+import { bytes, count, humanize } from "./format.js";
 import { icon } from "./icons.js";
-import { facts, toast } from "./parts.js";
+import { detailList, toast } from "./components.js";
 
-const LONGEST = 20_000;
-const MOST_COLOURED = 5000;
+const MAX_LENGTH = 20_000;
+const MAX_HIGHLIGHTED = 5000;
 const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.e+-]*|true|false|null)/;
-const UNSEEN = /(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+const INVISIBLE = /(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
 
-let shownWhole = null; // so that a redraw does not cut it again
+let shownWhole = null; // the text that the user expanded, so that a redraw does not truncate it again
 
 export const isRecord = (value) => value != null && Object.getPrototypeOf(value) === Object.prototype;
 
-/** Spells out characters that are invisible, or that reorder their neighbours. */
-export function unmasked(text) {
+/** Escapes characters that are invisible, or that reorder their neighbours. */
+export function escapeInvisible(text) {
   const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return text.replace(UNSEEN, (found) => found.split("").map(escape).join(""));
+  return text.replace(INVISIBLE, (found) => found.split("").map(escape).join(""));
 }
 
-/** Text as it is, and any other value as JSON. Unless it must be `whole`, a long one is cut. */
+/** Renders text verbatim and any other value as JSON. A long value is truncated unless `whole` is set. */
 export function code(value, { whole = false } = {}) {
   const isText = typeof value === "string";
-  const text = isText ? value : unmasked(JSON.stringify(value ?? null, null, 2));
-  const block = h("pre.code", isText || text.length > MOST_COLOURED ? text : coloured(text));
-  if (whole || text.length <= LONGEST || text === shownWhole) return block;
-  block.textContent = text.slice(0, LONGEST);
+  const text = isText ? value : escapeInvisible(JSON.stringify(value ?? null, null, 2));
+  const block = h("pre.code", isText || text.length > MAX_HIGHLIGHTED ? text : coloured(text));
+  if (whole || text.length <= MAX_LENGTH || text === shownWhole) return block;
+  block.textContent = text.slice(0, MAX_LENGTH);
   const showAll = ({ currentTarget }) => {
     currentTarget.previousSibling.textContent = shownWhole = text;
     currentTarget.remove();
@@ -40,7 +40,7 @@ function coloured(json) {
   return json.split(JSON_TOKEN).map((part, n) => (n % 2 ? h(`span.${kindOf(part)}`, part) : part));
 }
 
-/** The little of Markdown that answers need. It makes no links or images, which could carry data away. */
+/** Renders a small subset of Markdown. It has no links or images, which could exfiltrate data. */
 export function prose(text) {
   const blocks = text.split(/^```.*\n?/m).map((part, n) => (n % 2 ? code(part.trimEnd()) : paragraphs(part)));
   return h("div.prose", blocks);
@@ -68,14 +68,14 @@ function inline(text) {
   return text.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((part, n) => (n % 2 ? styled(part) : part));
 }
 
-/** A run's or a task's output, for a reader who does not think in JSON. */
+/** Renders a run's or a task's output as prose and labelled fields rather than raw JSON. */
 export function answer(value, isNested = false) {
   if (typeof value === "string") return prose(value);
   if (isFile(value)) return fileButton(value);
   if (typeof value === "number" || typeof value === "boolean") return String(value);
   if (!isRecord(value) || isNested || Object.keys(value).length > 30) return code(value);
-  const pairs = Object.entries(value).map(([name, inner]) => [words(name), answer(inner, true)]);
-  return facts(Object.fromEntries(pairs), "stacked");
+  const pairs = Object.entries(value).map(([name, inner]) => [humanize(name), answer(inner, true)]);
+  return detailList(Object.fromEntries(pairs), "stacked");
 }
 
 function isFile(value) {
@@ -92,13 +92,13 @@ export function filesIn(value) {
 
 export function fileButton(file) {
   const onclick = () => download(file).catch((error) => toast(error.message));
-  const name = unmasked(file.name);
+  const name = escapeInvisible(file.name);
   const properties = { type: "button", "aria-label": `Download ${name}`, onclick };
   return h(
     "button.file",
     properties,
     icon("file"),
-    h("span.cut", name),
+    h("span.truncate", name),
     h("small", bytes(file.size)),
     icon("download"),
   );

@@ -1,30 +1,34 @@
 import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { clip, count, duration, moment, words } from "../lib/format.js";
+import { clip, count, duration, dateTime, humanize } from "../lib/format.js";
 import { dialog, form } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
-import { badge, empty, facts, heading, loading, notice, select, table } from "../lib/parts.js";
-import { link, remember } from "../lib/place.js";
-import { code, unmasked } from "../lib/values.js";
+import { badge, empty, detailList, heading, loading, notice, select, table } from "../lib/components.js";
+import { link, replaceUrl } from "../lib/router.js";
+import { code, escapeInvisible } from "../lib/values.js";
 
 const KINDS = ["call", "denial", "decision", "action"];
 const GOOD = ["succeeded", "allowed", "approve", "reply", "happened", "resume", "retry", "continue"];
 const COLUMNS = [
-  ["Time", (row) => moment(row.at), "muted"],
+  ["Time", (row) => dateTime(row.at), "muted"],
   ["Kind", (row) => h("span.tag", row.kind)],
   ["User", (row) => row.user],
   ["Agent", (row) => row.agent],
   [
     "Action",
     (row) =>
-      h("button.plain.covers.mono", { onclick: () => showRow(row), "data-stop": true }, clip(row.action, 40)),
+      h(
+        "button.plain.row-link.mono",
+        { onclick: () => showRow(row), "data-stop": true },
+        clip(row.action, 40),
+      ),
   ],
   ["Outcome", outcomeOf],
   [
     "Arguments",
     (row) =>
       Object.keys(row.args ?? {}).length > 0 &&
-      h("span.cut.mono.muted", unmasked(clip(JSON.stringify(row.args), 200))),
+      h("span.truncate.mono.muted", escapeInvisible(clip(JSON.stringify(row.args), 200))),
     "wide",
   ],
 ];
@@ -32,16 +36,16 @@ const COLUMNS = [
 function outcomeOf({ outcome }) {
   return badge(
     GOOD.includes(outcome) ? "succeeded" : outcome === "asked" ? "waiting" : "failed",
-    words(outcome),
+    humanize(outcome),
   );
 }
 
-/** It never polls, since each search leaves a row of its own. */
+/** The audit page. It never polls, since each search adds an audit row. */
 export function auditView({ query, signal }) {
-  const [results, verdict] = [h("section.card", loading()), h("div.trouble")];
+  const [results, verdict] = [h("section.card", loading()), h("div.errors")];
 
   async function search(filters, earlier = [], after = null) {
-    remember("audit", filters);
+    replaceUrl("audit", filters);
     const times = { since: dayStart(filters.since, 0), until: dayStart(filters.until, 1) };
     const page = await get("audit", { ...filters, ...times, after }, signal);
     const rows = [...earlier, ...page.items];
@@ -57,12 +61,12 @@ export function auditView({ query, signal }) {
 
   async function verify() {
     const { intact, rows, fault, last_hash } = await get("audit/verify", {}, signal);
-    const sound = [
+    const intactMessage = [
       `The chain is intact: ${count(rows, "row")}. Its last hash is `,
       h("code", last_hash),
       ".",
     ];
-    fill(verdict, intact ? notice("succeeded", sound) : notice("failed", fault));
+    fill(verdict, intact ? notice("succeeded", intactMessage) : notice("failed", fault));
   }
 
   search(query).catch((error) => fill(results, notice("failed", error.message)));
@@ -80,7 +84,7 @@ export function auditView({ query, signal }) {
 function filterBar(query) {
   const input = (name, label, type = "text") =>
     h("input", { name, type, value: query[name], placeholder: label, "aria-label": label, title: label });
-  const kinds = [["", "Any kind"], ...KINDS.map((kind) => [kind, words(kind)])];
+  const kinds = [["", "Any kind"], ...KINDS.map((kind) => [kind, humanize(kind)])];
   return h(
     "div.filters.two-lines",
     input("text", "Search arguments and reasons", "search"),
@@ -90,7 +94,7 @@ function filterBar(query) {
     input("until", "To", "date"),
     h("button.primary", "Search"),
     h("hr"),
-    ["user", "tenant", "agent", "action", "outcome"].map((name) => input(name, words(name))),
+    ["user", "tenant", "agent", "action", "outcome"].map((name) => input(name, humanize(name))),
     input("run_id", "Run ID"),
   );
 }
@@ -103,8 +107,8 @@ function dayStart(day, daysLater) {
 }
 
 function showRow(row) {
-  const about = facts({
-    Time: moment(row.at),
+  const about = detailList({
+    Time: dateTime(row.at),
     Action: row.action,
     Outcome: outcomeOf(row),
     Reason: row.reason,

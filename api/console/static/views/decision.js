@@ -1,12 +1,12 @@
-// One thing that waits for a person: what will run, why it is asked, and the answers.
+// The card of one decision: what will run, why a person is asked, and the possible answers.
 
 import { parse, path, post } from "../lib/api.js";
 import { h, keyed } from "../lib/dom.js";
-import { words } from "../lib/format.js";
+import { humanize } from "../lib/format.js";
 import { dialog, field, form } from "../lib/forms.js";
-import { badge, notice, when } from "../lib/parts.js";
-import { here, link } from "../lib/place.js";
-import { code, isRecord, unmasked } from "../lib/values.js";
+import { badge, notice, timeAgo } from "../lib/components.js";
+import { currentRoute, link } from "../lib/router.js";
+import { code, isRecord, escapeInvisible } from "../lib/values.js";
 
 const KINDS = {
   approval: {
@@ -28,7 +28,7 @@ const LABELS = {
   fail: "Fail the run",
 };
 const NOTES = { approval: "Reason, if you deny it", unknown_outcome: "Its result, if it happened" };
-const SETTLING = 600; // ms
+const CLICK_GUARD = 600; // ms
 
 /** Returns the function that shows these decisions in `parent`. */
 export function decisionList(parent, me, onAnswered) {
@@ -40,21 +40,25 @@ export function decisionList(parent, me, onAnswered) {
     if (ids === known) return;
     dispatchEvent(new Event("decisions"));
     // A card may have moved under the pointer. A click that was meant for another must not approve it.
-    if (known) parent.animate({ pointerEvents: ["none", "none"] }, SETTLING);
+    if (known) parent.animate({ pointerEvents: ["none", "none"] }, CLICK_GUARD);
     known = ids;
   };
 }
 
 function decisionCard(decision, me, onAnswered) {
-  const kind = KINDS[decision.kind] ?? { title: () => words(decision.kind) };
+  const kind = KINDS[decision.kind] ?? { title: () => humanize(decision.kind) };
   const answer = async (answer, value) => {
     await post(path`decisions/${decision.id}`, { answer, value });
     onAnswered();
   };
-  const canOpen = me.can("run.read", decision) && here().id !== decision.run_id;
+  const canOpen = me.can("run.read", decision) && currentRoute().id !== decision.run_id;
   const run = canOpen && h("a", { href: link(`runs/${decision.run_id}`) }, "Open the run");
   const about = [`For ${decision.user}`, decision.agent && `by ${decision.agent}`].filter(Boolean).join(", ");
-  const why = h("section", kind.call && h("h4", "Why it is asked"), h("p.reason", unmasked(decision.reason)));
+  const why = h(
+    "section",
+    kind.call && h("h4", "Why it is asked"),
+    h("p.reason", escapeInvisible(decision.reason)),
+  );
   const call =
     kind.call &&
     h(
@@ -63,21 +67,17 @@ function decisionCard(decision, me, onAnswered) {
       code(decision.args ?? {}, { whole: true }),
       decision.idempotency_key && h("small.muted", "Idempotency key ", h("code", decision.idempotency_key)),
     );
-  const expiry = decision.kind === "version" ? [] : ["Expires ", when(decision.expires_at), ". "];
+  const expiry = decision.kind === "version" ? [] : ["Expires ", timeAgo(decision.expires_at), ". "];
   return h(
     "article.card.decision",
-    { tabindex: -1, "data-stop": true, "aria-label": words(decision.kind) },
-    h("header", h("h3", kind.title(decision)), badge("waiting", words(decision.kind))),
-    h(
-      "div.columns",
-      call,
-      h("div", why, h("p.muted.about", `${about}. `, ...expiry, run)),
-    ),
+    { tabindex: -1, "data-stop": true, "aria-label": humanize(decision.kind) },
+    h("header", h("h3", kind.title(decision)), badge("waiting", humanize(decision.kind))),
+    h("div.columns", call, h("div", why, h("p.muted.about", `${about}. `, ...expiry, run))),
     isForMe(decision, me) ? answers(decision, me, answer) : notice("queued", whoAnswers(decision)),
   );
 }
 
-/** The service decides. This only spares a reader buttons that would be refused. */
+/** Hides buttons that the service would refuse. The service still enforces the rules. */
 function isForMe(decision, me) {
   const maySettle = me.can("decision.settle", decision);
   if (decision.tool === "ask_person") return maySettle;
@@ -108,7 +108,7 @@ function answers(decision, me, answer) {
   // Enter in the note must not press the first button, which approves.
   if (label) note.onkeydown = (event) => event.key !== "Enter";
   const buttons = decision.answers.map((value, n) =>
-    h("button", { value, class: n ? "" : "primary" }, LABELS[value] ?? words(value)),
+    h("button", { value, class: n ? "" : "primary" }, LABELS[value] ?? humanize(value)),
   );
   const edit =
     decision.kind === "approval" &&
@@ -120,7 +120,7 @@ function answers(decision, me, answer) {
 }
 
 function editArguments({ tool, args }, answer) {
-  const text = h("textarea.mono", { name: "args", rows: 10 }, unmasked(JSON.stringify(args, null, 2)));
+  const text = h("textarea.mono", { name: "args", rows: 10 }, escapeInvisible(JSON.stringify(args, null, 2)));
   const content = field("Arguments", text, "They are checked, and meet every policy again.");
   dialog(`Change the call of ${tool}`, content, h("button.primary", "Approve with changes"), (values) => {
     const edited = parse(values.args);

@@ -1,6 +1,6 @@
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { empty, heading, live, toast } from "../lib/parts.js";
+import { empty, heading, live, toast } from "../lib/components.js";
 import { decisionList } from "./decision.js";
 
 const SHOWN = 100;

@@ -1,10 +1,10 @@
 import { get, parse, submit } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { compact, money, number, runTime, tokensOf, words } from "../lib/format.js";
+import { compact, money, number, runTime, tokensOf, humanize } from "../lib/format.js";
 import { dialog, field } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
-import { badge, empty, heading, live, select, table, when } from "../lib/parts.js";
-import { link, remember } from "../lib/place.js";
+import { badge, empty, heading, live, select, table, timeAgo } from "../lib/components.js";
+import { link, replaceUrl } from "../lib/router.js";
 
 const STATUSES = ["queued", "running", "waiting", "succeeded", "failed", "cancelled"];
 const COLUMNS = [
@@ -12,7 +12,7 @@ const COLUMNS = [
   ["Goal", goalOf, "wide"],
   ["Entry", (run) => h("span.tag", run.entry)],
   ["User", (run) => h("span", { title: `Tenant ${run.tenant}` }, run.user)],
-  ["Started", (run) => when(run.created_at), "muted"],
+  ["Started", (run) => timeAgo(run.created_at), "muted"],
   ["Duration", runTime, "figure"],
   ["Tool calls", (run) => number(run.usage.tool_calls), "figure"],
   ["Tokens", (run) => compact(tokensOf(run.usage)), "figure"],
@@ -21,8 +21,8 @@ const COLUMNS = [
 
 function goalOf(run) {
   return [
-    h("a.cut.covers", { href: link(`runs/${run.id}`), "data-stop": true }, run.title || run.id),
-    h("small.cut.mono", [run.id, run.label, run.error?.code].filter(Boolean).join(" · ")),
+    h("a.truncate.row-link", { href: link(`runs/${run.id}`), "data-stop": true }, run.title || run.id),
+    h("small.truncate.mono", [run.id, run.label, run.error?.code].filter(Boolean).join(" · ")),
   ];
 }
 
@@ -59,7 +59,7 @@ export function runsView({ me, query, signal }) {
   function onFilter(given) {
     filters = given;
     cursors.length = 0;
-    remember("runs", filters);
+    replaceUrl("runs", filters);
     reload();
   }
 
@@ -81,14 +81,14 @@ function filterBar(me, query, onFilter) {
   const text = (name, label, type = "text") =>
     h("input", { name, type, value: query[name], placeholder: label, "aria-label": label, maxlength: 255 });
   const choice = (name, options) =>
-    select({ name, "aria-label": words(name) }, [["", `Any ${name}`], ...options], query[name]);
+    select({ name, "aria-label": humanize(name) }, [["", `Any ${name}`], ...options], query[name]);
   const bar = h(
     "form.filters",
     { role: "search", onsubmit: (event) => event.preventDefault() },
     text("text", "Search by goal, run ID or trace ID", "search"),
     choice(
       "status",
-      STATUSES.map((status) => [status, words(status)]),
+      STATUSES.map((status) => [status, humanize(status)]),
     ),
     choice(
       "entry",

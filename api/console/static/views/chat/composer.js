@@ -1,9 +1,9 @@
 import { fill, h } from "../../lib/dom.js";
 import { form } from "../../lib/forms.js";
 import { icon } from "../../lib/icons.js";
-import { iconButton, select, toast } from "../../lib/parts.js";
+import { iconButton, select, toast } from "../../lib/components.js";
 
-/** Where a message is written. While a turn is under way, it offers to stop it instead of sending. */
+/** Builds the message box. While a turn is running, a Stop button replaces Send. */
 export function composer(entries, entry, { send, stop }) {
   let files = [];
   const text = h("textarea", {
@@ -24,18 +24,18 @@ export function composer(entries, entry, { send, stop }) {
   const onStop = () => stop().catch((error) => toast(error.message));
   const stopButton = h("button", { type: "button", hidden: true, onclick: onStop }, icon("stop"), "Stop");
 
-  function keep(kept) {
-    files = kept;
+  function setFiles(newFiles) {
+    files = newFiles;
     const remove = (file) =>
-      iconButton("close", `Remove ${file.name}`, () => keep(files.filter((each) => each !== file)));
+      iconButton("close", `Remove ${file.name}`, () => setFiles(files.filter((each) => each !== file)));
     fill(
       chips,
-      files.map((file) => h("span.file", icon("file"), h("span.cut", file.name), remove(file))),
+      files.map((file) => h("span.file", icon("file"), h("span.truncate", file.name), remove(file))),
     );
   }
 
   function attach(more) {
-    keep([...files, ...more]);
+    setFiles([...files, ...more]);
     picker.value = "";
   }
 
@@ -43,7 +43,7 @@ export function composer(entries, entry, { send, stop }) {
     if (!goal.trim() || sendButton.hidden) return;
     await send(goal, entry, files);
     if (text.value === goal) text.value = "";
-    keep([]);
+    setFiles([]);
   }
 
   const agents = select(

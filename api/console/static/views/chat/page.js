@@ -1,11 +1,11 @@
-// A conversation is a session, and each of its turns is a run.
+// The chat page. A conversation is a session, and each of its turns is a run.
 
 import { get, path, post, randomId, submit } from "../../lib/api.js";
-import { hasEnded } from "../../lib/board.js";
+import { hasEnded } from "../../lib/run-state.js";
 import { fill, h } from "../../lib/dom.js";
 import { icon } from "../../lib/icons.js";
-import { empty, live, when } from "../../lib/parts.js";
-import { link, remember } from "../../lib/place.js";
+import { empty, live, timeAgo } from "../../lib/components.js";
+import { link, replaceUrl } from "../../lib/router.js";
 import { composer } from "./composer.js";
 import { turn } from "./turn.js";
 
@@ -17,7 +17,7 @@ export async function chatView({ me, id, signal }) {
     return empty("lock", "There is no agent for you", "Each one needs a scope that you do not have.");
   const session = id ?? `chat-${randomId()}`;
   const own = { user: me.user, tenant: me.tenant };
-  const past = id ? await get("runs", { ...own, session, limit: TURNS_SHOWN }, signal) : { items: [] };
+  const earlierRuns = id ? await get("runs", { ...own, session, limit: TURNS_SHOWN }, signal) : { items: [] };
   const thread = h("div.thread", { role: "log", "aria-label": "Conversation" });
   const welcome = empty(
     "chat",
@@ -28,11 +28,11 @@ export async function chatView({ me, id, signal }) {
   const reloadList = live(list, { every: 30_000, signal }, () => conversations(own, session, signal));
   let latest = null;
 
-  const input = composer(me.entries, past.items[0]?.entry, {
+  const input = composer(me.entries, earlierRuns.items[0]?.entry, {
     async send(goal, entry, files) {
       const run = await submit({ goal, entry, session }, files);
       if (signal.aborted) return;
-      remember(`chat/${session}`);
+      replaceUrl(`chat/${session}`);
       add(run);
       reloadList();
       thread.parentNode.scrollTop = 0;
@@ -49,16 +49,16 @@ export async function chatView({ me, id, signal }) {
 
   fill(
     thread,
-    past.next && h("p.muted", `The last ${TURNS_SHOWN} turns. Earlier ones are under Runs.`),
+    earlierRuns.next && h("p.muted", `The last ${TURNS_SHOWN} turns. Earlier ones are under Runs.`),
     welcome,
   );
-  past.items.toReversed().forEach(add);
+  earlierRuns.items.toReversed().forEach(add);
   const restart = () => (location.hash === link("chat") ? input.focus() : (location.hash = link("chat")));
   const fresh = h("button", { onclick: restart, "aria-keyshortcuts": "n" }, icon("plus"), "New conversation");
   return h(
     "div.chat",
     h("aside.conversations", fresh, list),
-    h("section.talk", h("div.scroller", thread), input.element),
+    h("section.chat-main", h("div.scroller", thread), input.element),
   );
 }
 
@@ -77,6 +77,6 @@ async function conversations(own, current, signal) {
       "aria-current": session === current,
       "data-stop": true,
     };
-    return h("a", properties, h("span.cut", runs.at(-1).title), h("small", when(runs[0].created_at)));
+    return h("a", properties, h("span.truncate", runs.at(-1).title), h("small", timeAgo(runs[0].created_at)));
   });
 }

@@ -1,10 +1,10 @@
-// One message, and the work and the answer that follow it.
+// One chat turn: the user's message, the run's progress and its answer.
 
-import { draftOf, hasEnded } from "../../lib/board.js";
+import { draftOf, hasEnded } from "../../lib/run-state.js";
 import { h, patch } from "../../lib/dom.js";
-import { count, runTime, words } from "../../lib/format.js";
-import { mark, notice } from "../../lib/parts.js";
-import { link } from "../../lib/place.js";
+import { count, runTime, humanize } from "../../lib/format.js";
+import { statusIcon, notice } from "../../lib/components.js";
+import { link } from "../../lib/router.js";
 import { answer, fileButton, filesIn, prose } from "../../lib/values.js";
 import { watchRun } from "../../lib/watch.js";
 import { decisionList } from "../decision.js";
@@ -13,7 +13,7 @@ const STEPS_SHOWN = 6;
 const FILES_SHOWN = 20;
 
 export function turn(run, me, signal, onStatus) {
-  const [asked, reply, decisions, footer] = [
+  const [question, reply, decisions, footer] = [
     h("div.asked"),
     h("div.reply"),
     h("div.stack"),
@@ -22,18 +22,18 @@ export function turn(run, me, signal, onStatus) {
   const state = watchRun(run, signal, draw);
   const showDecisions = decisionList(decisions, me, state.refresh);
 
-  function draw({ run, board, trouble }) {
-    const { goal = run.title, files = [] } = board.request ?? {};
-    const status = board.ending?.status ?? run.status;
-    patch(asked, h("p", goal), h("div.files", files.filter((file) => !file.earlier).map(fileButton)));
+  function draw({ run, runState, loadError }) {
+    const { goal = run.title, files = [] } = runState.request ?? {};
+    const status = runState.result?.status ?? run.status;
+    patch(question, h("p", goal), h("div.files", files.filter((file) => !file.earlier).map(fileButton)));
     patch(
       reply,
-      h("div.progress", progress(board)),
-      h("div.said", outcome(board, status)),
-      trouble && notice("failed", trouble.message),
+      h("div.progress", progress(runState)),
+      h("div.said", outcome(runState, status)),
+      loadError && notice("failed", loadError.message),
     );
     showDecisions(run.waiting_on);
-    const notes = [run.entry, runTime(run), board.isScripted && "scripted model"].filter(Boolean);
+    const notes = [run.entry, runTime(run), runState.isScripted && "scripted model"].filter(Boolean);
     patch(
       footer,
       hasEnded(status) && [`${notes.join(" · ")} · `, h("a", { href: link(`runs/${run.id}`) }, "Details")],
@@ -41,41 +41,47 @@ export function turn(run, me, signal, onStatus) {
     onStatus(status);
   }
 
-  return h("article.turn", asked, reply, decisions, footer);
+  return h("article.turn", question, reply, decisions, footer);
 }
 
-function progress(board) {
-  const calls = [...board.tasks.values()].flatMap((task) => task.steps.filter(({ kind }) => kind === "tool"));
+function progress(runState) {
+  const calls = [...runState.tasks.values()].flatMap((task) =>
+    task.steps.filter(({ kind }) => kind === "tool"),
+  );
   calls.sort((a, b) => a.start - b.start);
   const line = ({ name, status, data }) =>
-    h("div.doing", mark(status), words(name), h("span.cut.muted", data.message));
+    h("div.activity", statusIcon(status), humanize(name), h("span.truncate.muted", data.message));
   const earlier = calls.length - STEPS_SHOWN;
   return [
-    earlier > 0 && h("div.doing.muted", count(earlier, "earlier step")),
+    earlier > 0 && h("div.activity.muted", count(earlier, "earlier step")),
     calls.slice(-STEPS_SHOWN).map(line),
   ];
 }
 
-function outcome(board, status) {
-  const { output, error } = board.ending ?? {};
-  if (board.ending && status === "succeeded") {
-    const known = new Set(filesIn([output, board.request.files]).map(({ id }) => id));
-    const made = filesIn(output).length ? [] : [...board.files.values()].filter(({ id }) => !known.has(id));
+function outcome(runState, status) {
+  const { output, error } = runState.result ?? {};
+  if (runState.result && status === "succeeded") {
+    const known = new Set(filesIn([output, runState.request.files]).map(({ id }) => id));
+    const made = filesIn(output).length
+      ? []
+      : [...runState.files.values()].filter(({ id }) => !known.has(id));
     return [answer(output), h("div.files", made.slice(-FILES_SHOWN).map(fileButton))];
   }
-  const said = prose(textSoFar(board));
-  if (board.ending)
-    return [said, status === "cancelled" ? h("p.muted", "Stopped.") : notice("failed", error?.message)];
-  if (status === "waiting") return said;
-  const done = board.roots.filter((task) => hasEnded(task.status)).length;
-  const doing =
-    board.roots.length > 1 ? `Working: ${done} of ${count(board.roots.length, "task")} done` : "Working…";
-  return [said, h("div.doing.muted", mark("running"), doing)];
+  const partial = prose(textSoFar(runState));
+  if (runState.result)
+    return [partial, status === "cancelled" ? h("p.muted", "Stopped.") : notice("failed", error?.message)];
+  if (status === "waiting") return partial;
+  const done = runState.roots.filter((task) => hasEnded(task.status)).length;
+  const activity =
+    runState.roots.length > 1
+      ? `Working: ${done} of ${count(runState.roots.length, "task")} done`
+      : "Working…";
+  return [partial, h("div.activity.muted", statusIcon("running"), activity)];
 }
 
-/** Only of a task whose words are the answer. The others write for each other. */
-function textSoFar(board) {
-  const task = board.roots.findLast(({ answers, role }) => answers === "whole" && role === "execute");
+/** Returns the text so far of the task that writes the final answer. Other tasks' text is internal. */
+function textSoFar(runState) {
+  const task = runState.roots.findLast(({ answers, role }) => answers === "whole" && role === "execute");
   if (!task) return "";
   return draftOf(task) || (task.steps.findLast(({ type }) => type === "model.replied")?.data.text ?? "");
 }

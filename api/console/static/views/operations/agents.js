@@ -1,7 +1,7 @@
 import { h } from "../../lib/dom.js";
 import { compact, duration, money, number, tokensOf } from "../../lib/format.js";
-import { empty, select, table } from "../../lib/parts.js";
-import { link } from "../../lib/place.js";
+import { empty, select, table } from "../../lib/components.js";
+import { link } from "../../lib/router.js";
 
 const PERIODS = [
   ["1", "Today (UTC)"],
@@ -73,6 +73,11 @@ function toolMix({ tools, tool_calls: calls }) {
     .map(([, n]) => h("i", { style: { width: `${(100 * n) / calls}%` } }));
   return (
     calls > 0 &&
-    h("div.mix", { title: shares.join("\n") }, h("span.meter", parts), h("small.cut", shares.join(" · ")))
+    h(
+      "div.mix",
+      { title: shares.join("\n") },
+      h("span.meter", parts),
+      h("small.truncate", shares.join(" · ")),
+    )
   );
 }

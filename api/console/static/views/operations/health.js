@@ -1,16 +1,22 @@
 import { h } from "../../lib/dom.js";
-import { duration, number, words } from "../../lib/format.js";
+import { duration, number, humanize } from "../../lib/format.js";
 import { icon } from "../../lib/icons.js";
-import { badge, facts, mark, notice, table, when } from "../../lib/parts.js";
-import { link } from "../../lib/place.js";
+import { badge, detailList, statusIcon, notice, table, timeAgo } from "../../lib/components.js";
+import { link } from "../../lib/router.js";
 
 const SILENT_TOO_LONG = 10; // seconds
-const allWell = (text) => h("p.all-well", mark("succeeded"), text);
+const okMessage = (text) => h("p.all-well", statusIcon("succeeded"), text);
 
 export const summary = {
   title: "Summary",
   async draw({ status }) {
-    const { pools, open_breakers, deploy_error, supervisor_silent_for: silence, dashboard_url } = await status();
+    const {
+      pools,
+      open_breakers,
+      deploy_error,
+      supervisor_silent_for: silence,
+      dashboard_url,
+    } = await status();
     const sum = (name) => number(pools.reduce((total, pool) => total + pool[name], 0));
     const ray = { href: dashboard_url, target: "_blank", rel: "noreferrer" };
     const figures = {
@@ -22,7 +28,7 @@ export const summary = {
       Ray: /^https?:/.test(dashboard_url) && h("a", ray, "Dashboard ", icon("external")),
     };
     return [
-      facts(figures, "tiles"),
+      detailList(figures, "tiles"),
       deploy_error && notice("failed", `The last deploy failed. ${deploy_error}`),
       silence > SILENT_TOO_LONG &&
         notice("failed", `The supervisor has been silent for ${duration(1000 * silence)}.`),
@@ -37,11 +43,11 @@ export const breakers = {
   async draw({ status }) {
     const open = (await status()).open_breakers;
     const columns = [
-      ["Model", ({ address }) => h("span.cut.mono", { title: address }, address), "wide"],
+      ["Model", ({ address }) => h("span.truncate.mono", { title: address }, address), "wide"],
       ["Tenant", ({ tenant }) => tenant],
       ["State", () => badge("failed", "Open")],
     ];
-    return open.length ? table(columns, open) : allWell("No breaker is open.");
+    return open.length ? table(columns, open) : okMessage("No breaker is open.");
   },
 };
 
@@ -55,7 +61,7 @@ export const versions = {
     const workers = ["Workers", (each) => number(each.workers), "figure"];
     const ofVersions = [
       ["Version", ({ version }) => h("span.mono", version), "wide"],
-      ["State", ({ state }) => badge(tones[state] ?? "queued", words(state))],
+      ["State", ({ state }) => badge(tones[state] ?? "queued", humanize(state))],
       ["Runs", ({ runs }) => number(runs), "figure"],
       workers,
     ];
@@ -64,7 +70,9 @@ export const versions = {
       ["CPUs", ({ resources }) => number(resources.CPU ?? 0), "figure"],
       workers,
     ];
-    const faults = versions.filter(({ error }) => error).map((v) => notice("failed", `${v.version}: ${v.error}`));
+    const faults = versions
+      .filter(({ error }) => error)
+      .map((v) => notice("failed", `${v.version}: ${v.error}`));
     return [table(ofVersions, versions), ...faults, nodes.length > 0 && table(ofNodes, nodes)];
   },
 };
@@ -77,12 +85,16 @@ export const alerts = {
   async draw({ get }) {
     const { items } = await get("alerts", { limit: 10 });
     const message = ({ message, run_id }) =>
-      h(run_id ? "a.cut" : "span.cut", { title: message, href: run_id && link(`runs/${run_id}`) }, message);
+      h(
+        run_id ? "a.truncate" : "span.truncate",
+        { title: message, href: run_id && link(`runs/${run_id}`) },
+        message,
+      );
     const columns = [
       ["Kind", ({ kind }) => h("span.tag", kind)],
       ["Message", message, "wide"],
-      ["When", ({ at }) => when(at), "muted"],
+      ["When", ({ at }) => timeAgo(at), "muted"],
     ];
-    return items.length ? table(columns, items) : allWell("No alert has been raised.");
+    return items.length ? table(columns, items) : okMessage("No alert has been raised.");
   },
 };

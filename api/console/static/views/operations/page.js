@@ -1,6 +1,6 @@
 import { get } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
-import { heading, live } from "../../lib/parts.js";
+import { heading, live } from "../../lib/components.js";
 import { agents } from "./agents.js";
 import { alerts, breakers, summary, versions } from "./health.js";
 import { pools } from "./pools.js";
@@ -15,16 +15,16 @@ import { rollout } from "./rollout.js";
  * `half` as wide, and have `controls(options, reload)` in its header, which keep their state in `options`.
  */
 const PANELS = [summary, rollout, pools, agents, breakers, alerts, rates, versions];
-const OF_ONE_TENANT = [agents, alerts];
+const TENANT_PANELS = [agents, alerts];
 
 export function operationsView({ me, signal }) {
-  const isWhole = me.may["installation.read"];
-  let asked = null;
-  const status = () => (asked ??= get("status", {}, signal).finally(() => (asked = null)));
+  const isAdmin = me.may["installation.read"];
+  let pendingStatus = null;
+  const status = () => (pendingStatus ??= get("status", {}, signal).finally(() => (pendingStatus = null)));
   const reloads = [];
   const reload = () => reloads.forEach((each) => each());
 
-  const panels = isWhole ? PANELS : OF_ONE_TENANT;
+  const panels = isAdmin ? PANELS : TENANT_PANELS;
   const cards = panels.map(({ title, about, half, every = 3000, controls, draw }) => {
     const options = {};
     const header =
@@ -40,7 +40,7 @@ export function operationsView({ me, signal }) {
   });
   return h(
     "div.page",
-    heading("Operations", `${isWhole ? "The whole installation" : `The tenant ${me.tenant}`}, as it is now.`),
+    heading("Operations", `${isAdmin ? "The whole installation" : `The tenant ${me.tenant}`}, as it is now.`),
     h("div.panels", cards),
   );
 }

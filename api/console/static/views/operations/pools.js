@@ -2,7 +2,7 @@ import { path, request } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { clip, duration, number } from "../../lib/format.js";
 import { dialog, field } from "../../lib/forms.js";
-import { badge, meter, table } from "../../lib/parts.js";
+import { badge, meter, table } from "../../lib/components.js";
 
 export const pools = {
   title: "Pools and queues",
@@ -29,7 +29,7 @@ export const pools = {
 };
 
 function stateOf({ error, pending, workers, queued, running }) {
-  if (error) return [badge("failed", "Cannot start"), h("small.cut", { title: error }, clip(error, 60))];
+  if (error) return [badge("failed", "Cannot start"), h("small.truncate", { title: error }, clip(error, 60))];
   if (pending) return badge("running", `Starting ${pending}`);
   if (!workers) return badge("failed", "No workers");
   if (queued) return badge("waiting", "Backlog");

@@ -2,7 +2,7 @@ import { path, request } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { number } from "../../lib/format.js";
 import { dialog, field } from "../../lib/forms.js";
-import { badge, table } from "../../lib/parts.js";
+import { badge, table } from "../../lib/components.js";
 
 export const rates = {
   title: "Rates",
@@ -18,7 +18,7 @@ export const rates = {
         "Change",
       );
     const columns = [
-      ["Name", ({ name }) => h("span.cut.mono", { title: name }, name), "wide"],
+      ["Name", ({ name }) => h("span.truncate.mono", { title: name }, name), "wide"],
       ["Rate", inForce],
       ["Waiting", ({ waiting }) => number(waiting), "figure"],
       ["", button, "figure"],

@@ -1,8 +1,8 @@
 import { post } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
-import { clip, count, money, number, words } from "../../lib/format.js";
+import { clip, count, money, number, humanize } from "../../lib/format.js";
 import { dialog, field } from "../../lib/forms.js";
-import { badge, facts, notice, table, when } from "../../lib/parts.js";
+import { badge, detailList, notice, table, timeAgo } from "../../lib/components.js";
 
 const STATES = { active: "running", promoted: "succeeded", rolled_back: "failed" };
 const NAMES = {
@@ -29,28 +29,28 @@ export const rollout = {
   title: "Rollout",
   about: "A candidate takes its audience's goals, and is rolled back if it does worse than its baseline.",
   async draw({ get, reload }) {
-    const found = await get("rollout");
-    if (!found) return h("p.all-well", "There has been no rollout.");
-    const { state, reason, version, baseline, started_at, ended_at } = found;
+    const current = await get("rollout");
+    if (!current) return h("p.all-well", "There has been no rollout.");
+    const { state, reason, version, baseline, started_at, ended_at } = current;
     const runsOf = (name, { runs }) => [h("span.mono", name), ` · ${count(runs, "run")}`];
     const figures = {
-      State: badge(STATES[state], words(state)),
-      Baseline: runsOf(baseline, found.baseline_runs),
-      Candidate: runsOf(version, found.candidate_runs),
-      Audience: clip(inWords(found.audience), 200),
-      Began: when(started_at),
-      Ended: ended_at && when(ended_at),
+      State: badge(STATES[state], humanize(state)),
+      Baseline: runsOf(baseline, current.baseline_runs),
+      Candidate: runsOf(version, current.candidate_runs),
+      Audience: clip(inWords(current.audience), 200),
+      Began: timeAgo(started_at),
+      Ended: ended_at && timeAgo(ended_at),
     };
-    const button = (text, open) => h("button.small", { onclick: () => open(found, reload) }, text);
+    const button = (text, open) => h("button.small", { onclick: () => open(current, reload) }, text);
     const buttons = [button("Widen", widen), button("Promote", promote), button("Roll back", rollBack)];
     return [
       h(
         "div.rollout",
-        facts(figures, "strip"),
+        detailList(figures, "strip"),
         state === "active" && h("div.actions", buttons),
         reason && notice(STATES[state], reason),
       ),
-      table(COLUMNS, found.measures),
+      table(COLUMNS, current.measures),
     ];
   },
 };
@@ -71,16 +71,16 @@ function inWords({ percent, users, scopes, tenants }) {
   return (percent ? [`${percent}% of sessions`, ...parts] : parts).join(", ");
 }
 
-/** It names the version, so that a dialog that was left open cannot act on a later rollout. */
-function ask(verb, { version }, reload, content, bodyOf = () => ({})) {
+/** Confirms an action. The request names the version, so a stale dialog cannot act on a later rollout. */
+function confirmAction(verb, { version }, reload, content, bodyOf = () => ({})) {
   dialog(`${verb} ${version}`, content, [h("button.primary", verb)], async (values) => {
     await post(`rollout/${verb.toLowerCase().replace(" ", "")}`, { version, ...bodyOf(values) });
     reload();
   });
 }
 
-function widen(found, reload) {
-  const now = found.audience.percent;
+function widen(current, reload) {
+  const now = current.audience.percent;
   const percent = h("input", {
     name: "percent",
     type: "number",
@@ -97,17 +97,22 @@ function widen(found, reload) {
     field("Add tenants", list("tenants")),
   ];
   const names = (text) => text.split(",").flatMap((name) => name.trim() || []);
-  ask("Widen", found, reload, content, ({ percent, users, scopes, tenants }) => ({
+  confirmAction("Widen", current, reload, content, ({ percent, users, scopes, tenants }) => ({
     audience: { percent: +percent, users: names(users), scopes: names(scopes), tenants: names(tenants) },
   }));
 }
 
-function promote(found, reload) {
-  ask("Promote", found, reload, h("p", "It takes every new goal, and is no longer compared or rolled back."));
+function promote(current, reload) {
+  confirmAction(
+    "Promote",
+    current,
+    reload,
+    h("p", "It takes every new goal, and is no longer compared or rolled back."),
+  );
 }
 
-function rollBack(found, reload) {
+function rollBack(current, reload) {
   const input = h("input", { name: "reason", maxlength: 1000 });
   const content = field("Reason", input, "It takes no more goals, and finishes those that it has.");
-  ask("Roll back", found, reload, content, ({ reason }) => ({ reason }));
+  confirmAction("Roll back", current, reload, content, ({ reason }) => ({ reason }));
 }

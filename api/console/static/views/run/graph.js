@@ -1,7 +1,7 @@
-import { gapsOf, hasEnded, tally } from "../../lib/board.js";
+import { gapsOf, hasEnded, countByStatus } from "../../lib/run-state.js";
 import { h, patch } from "../../lib/dom.js";
 import { count, number } from "../../lib/format.js";
-import { loading, mark, meter } from "../../lib/parts.js";
+import { loading, statusIcon, meter } from "../../lib/components.js";
 import { layOut } from "./layout.js";
 import { taskTime } from "./task.js";
 
@@ -11,13 +11,13 @@ const MARGIN = 22;
 
 export function graphTab({ choice, choose, signal }) {
   const element = h("div.graph", { role: "group", "aria-label": "Graph of tasks" });
-  let [board, layout, laidOut] = [null, null, 0];
+  let [runState, layout, laidOut] = [null, null, 0];
 
   function draw(latest) {
-    board = latest;
-    if (!board.tasks.size) return patch(element, loading());
-    if (laidOut !== board.tasks.size) [layout, laidOut] = [layOut(board), board.tasks.size];
-    const { nodeWidth, width, height } = place(layout.levels, element.clientWidth);
+    runState = latest;
+    if (!runState.tasks.size) return patch(element, loading());
+    if (laidOut !== runState.tasks.size) [layout, laidOut] = [layOut(runState), runState.tasks.size];
+    const { nodeWidth, width, height } = positionNodes(layout.levels, element.clientWidth);
     const nodes = layout.levels.flat().map((node) => nodeButton(node, nodeWidth, choice, choose));
     const edges = h(
       "svg.edges",
@@ -27,12 +27,12 @@ export function graphTab({ choice, choose, signal }) {
     patch(element, h("div.canvas", { style: { width: `${width}px`, height: `${height}px` } }, edges, nodes));
   }
 
-  addEventListener("resize", () => element.isConnected && draw(board), { signal });
+  addEventListener("resize", () => element.isConnected && draw(runState), { signal });
   return { element, draw };
 }
 
-/** Gives each node the `x` of its middle and the `y` of its top. */
-function place(levels, room) {
+/** Sets each node's `x` (its centre) and `y` (its top), and returns the graph's dimensions. */
+function positionNodes(levels, room) {
   const most = Math.max(...levels.map((level) => level.length));
   const fitting = Math.floor((room - 2 * MARGIN + GAP.across) / most) - GAP.across;
   const nodeWidth = Math.min(NODE.widest, Math.max(NODE.narrowest, fitting));
@@ -75,7 +75,7 @@ function cross(from, to, y) {
 }
 
 function statusOf(tasks) {
-  const counts = tally(tasks);
+  const counts = countByStatus(tasks);
   return ["running", "waiting", "queued", "pending", "failed", "cancelled", "succeeded", "skipped"].find(
     (each) => counts[each],
   );
@@ -103,14 +103,14 @@ function nodeButton({ id, tasks, x, y }, width, choice, choose) {
   return h(
     "button.node",
     properties,
-    h("span.line", mark(status), h("b.cut", isGroup ? count(tasks.length, "task") : id)),
+    h("span.line", statusIcon(status), h("b.truncate", isGroup ? count(tasks.length, "task") : id)),
     h(
       "span.line",
-      h("small.cut", agents),
+      h("small.truncate", agents),
       gaps
         ? h("small.toned", { "data-status": "waiting" }, count(gaps, "gap"))
         : h("small", total ? `${number(ended)} of ${number(total)}` : taskTime(task)),
     ),
-    total > 0 && meter(Object.entries(tally(members)), total),
+    total > 0 && meter(Object.entries(countByStatus(members)), total),
   );
 }

@@ -1,17 +1,17 @@
-// Arranges a run's tasks in levels, each below all that it follows. It touches no element.
+// Arranges a run's tasks in levels, each below its predecessors. It does not touch the DOM.
 
-const WIDEST = 6;
+const MAX_NODES_PER_LEVEL = 6;
 
 /**
- * Gives `levels` of nodes, and `edges` as pairs of nodes. A node has an `id` and its `tasks`: one, or
- * several where a level is too wide to read. A map's items are no nodes; their parent stands for them.
+ * Returns `levels` of nodes, and `edges` as pairs of nodes. A node has an `id` and its `tasks`: one, or
+ * several where a level is too wide to read. A map's items are represented by their parent's node.
  */
-export function layOut(board) {
+export function layOut(runState) {
   const withSubAgents = (task) => [
     task,
     ...task.children.filter((child) => !child.is_item).flatMap(withSubAgents),
   ];
-  const tasks = board.roots.flatMap(withSubAgents);
+  const tasks = runState.roots.flatMap(withSubAgents);
   const before = predecessors(tasks);
   const depths = new Map();
   const depthOf = (task) => {
@@ -30,7 +30,7 @@ export function layOut(board) {
   return { levels, edges };
 }
 
-/** Moves each node towards those that it follows, so that fewer edges cross. */
+/** Moves each node towards its predecessors, so that fewer edges cross. */
 function untangle(levels, edges) {
   const into = Map.groupBy(edges, ([, to]) => to);
   const offsets = new Map();
@@ -44,7 +44,7 @@ function untangle(levels, edges) {
   }
 }
 
-/** A round runs from its Planner, through its tasks by their needs, to its Inspector. The next follows it. */
+/** Maps each task to its predecessors. Rounds run in order: Planner, tasks by their needs, then Inspector. */
 function predecessors(tasks) {
   const byId = new Map(tasks.map((task) => [task.id, task]));
   const before = new Map(tasks.map((task) => [task, task.parent ? [byId.get(task.parent)] : []]));
@@ -69,6 +69,8 @@ function predecessors(tasks) {
 
 function nodesOf(level) {
   const groupings = [(task) => task.id, (task) => task.agent, () => ""];
-  const groups = groupings.map((keyOf) => Map.groupBy(level, keyOf)).find(({ size }) => size <= WIDEST);
+  const groups = groupings
+    .map((keyOf) => Map.groupBy(level, keyOf))
+    .find(({ size }) => size <= MAX_NODES_PER_LEVEL);
   return [...groups.values()].map((tasks) => ({ id: tasks[0].id, tasks }));
 }

@@ -1,23 +1,23 @@
-import { hasEnded } from "../../lib/board.js";
+import { hasEnded } from "../../lib/run-state.js";
 import { h } from "../../lib/dom.js";
-import { moment, number } from "../../lib/format.js";
-import { facts, failure, notice } from "../../lib/parts.js";
-import { link } from "../../lib/place.js";
+import { dateTime, number } from "../../lib/format.js";
+import { detailList, failure, notice } from "../../lib/components.js";
+import { link } from "../../lib/router.js";
 import { answer, code, fileButton } from "../../lib/values.js";
 
-const MOST_FILES = 200;
+const MAX_FILES = 200;
 
 export function part(title, ...content) {
   return h("section.part", { "data-key": title, "aria-label": title }, h("h4", title), content);
 }
 
-export function overview({ run, board }, me) {
-  const files = [...board.files.values()];
-  const isWhole = me.owns(run) || me.has("*");
-  const { goal = run.title, input } = board.request ?? {};
-  const details = facts({
+export function overview({ run, runState }, me) {
+  const files = [...runState.files.values()];
+  const isUnredacted = me.owns(run) || me.has("*");
+  const { goal = run.title, input } = runState.request ?? {};
+  const details = detailList({
     User: `${run.user} (${run.tenant})`,
-    Submitted: moment(run.created_at),
+    Submitted: dateTime(run.created_at),
     Session:
       run.session &&
       (me.owns(run) ? h("a", { href: link(`chat/${run.session}`) }, run.session) : run.session),
@@ -30,7 +30,7 @@ export function overview({ run, board }, me) {
     "div.panel",
     { "data-key": "overview" },
     h("header", h("h2", "Overview")),
-    !isWhole &&
+    !isUnredacted &&
       notice("queued", `This run is ${run.user}'s, so you see it redacted, and cannot open its files.`),
     run.untrusted && notice("waiting", `It was shown untrusted content: ${run.untrusted}.`),
     part("Goal", goal.length > 1000 ? code(goal) : h("p.reason", goal), input != null && code(input)),
@@ -41,12 +41,16 @@ export function overview({ run, board }, me) {
       part(
         "Files",
         files
-          .slice(-MOST_FILES)
+          .slice(-MAX_FILES)
           .map((file) =>
-            h("div.sourced", fileButton(file), h("small.cut", file.task ? `from ${file.task}` : "given")),
+            h(
+              "div.sourced",
+              fileButton(file),
+              h("small.truncate", file.task ? `from ${file.task}` : "given"),
+            ),
           ),
-        files.length > MOST_FILES &&
-          h("p.muted", `The last ${MOST_FILES} of ${number(files.length)}. Each task has its own.`),
+        files.length > MAX_FILES &&
+          h("p.muted", `The last ${MAX_FILES} of ${number(files.length)}. Each task has its own.`),
       ),
     part("Details", details),
   );

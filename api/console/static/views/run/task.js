@@ -1,14 +1,14 @@
-// All that one task was told, said and did.
+// The side panel of one task: its instruction, steps and output.
 
-import { draftOf, resultOf } from "../../lib/board.js";
+import { draftOf, resultOf } from "../../lib/run-state.js";
 import { h } from "../../lib/dom.js";
-import { clip, count, duration, money, number, words } from "../../lib/format.js";
+import { clip, count, duration, money, number, humanize } from "../../lib/format.js";
 import { icon } from "../../lib/icons.js";
-import { badge, facts, failure, iconButton, mark, notice } from "../../lib/parts.js";
+import { badge, detailList, failure, iconButton, statusIcon, notice } from "../../lib/components.js";
 import { answer, code, fileButton, filesIn } from "../../lib/values.js";
 import { part } from "./overview.js";
 
-const MOST_LINKS = 12;
+const MAX_LINKS = 12;
 
 export function taskTime({ start, end }) {
   return start ? duration((end ?? Date.now()) - start) : "";
@@ -19,10 +19,10 @@ export function taskPanel(task, state, choice, choose) {
     ids.length > 0 &&
     h(
       "span.tags",
-      ids.slice(0, MOST_LINKS).map((id) => h("button.tag", { onclick: () => choose({ task: id }) }, id)),
-      ids.length > MOST_LINKS && `and ${number(ids.length - MOST_LINKS)} more`,
+      ids.slice(0, MAX_LINKS).map((id) => h("button.tag", { onclick: () => choose({ task: id }) }, id)),
+      ids.length > MAX_LINKS && `and ${number(ids.length - MAX_LINKS)} more`,
     );
-  const about = facts({
+  const about = detailList({
     Agent: task.agent,
     Duration: taskTime(task),
     Tokens: `${number(task.inputTokens)} in, ${number(task.outputTokens)} out`,
@@ -38,7 +38,7 @@ export function taskPanel(task, state, choice, choose) {
     { "data-key": `task ${task.id}` },
     h(
       "header",
-      h("h2.cut", task.id),
+      h("h2.truncate", task.id),
       badge(task.status),
       iconButton("close", "Close the task", () => choose({ task: null })),
     ),
@@ -62,9 +62,9 @@ function stepOf(step, isChosen) {
   const summary = h(
     "summary",
     h("span.kind", { "data-kind": kind }, icon(kind)),
-    h("b.cut", kind === "tool" || kind === "model" ? name : words(name)),
-    kind === "message" ? h("small.cut", clip(data.text, 100)) : h("small", figures),
-    status && mark(status),
+    h("b.truncate", kind === "tool" || kind === "model" ? name : humanize(name)),
+    kind === "message" ? h("small.truncate", clip(data.text, 100)) : h("small", figures),
+    status && statusIcon(status),
   );
   const properties = { open: isChosen || kind !== "message", "aria-current": isChosen, "data-key": isChosen };
   return h(

@@ -1,19 +1,19 @@
-import { tally } from "../../lib/board.js";
+import { countByStatus } from "../../lib/run-state.js";
 import { h, patch } from "../../lib/dom.js";
-import { compact, count, number, words } from "../../lib/format.js";
-import { mark } from "../../lib/parts.js";
-import { virtualRows } from "../../lib/rows.js";
+import { compact, count, number, humanize } from "../../lib/format.js";
+import { statusIcon } from "../../lib/components.js";
+import { virtualRows } from "../../lib/virtual-rows.js";
 import { taskTime } from "./task.js";
 
 export function tasksTab({ choice, choose, signal }) {
-  let [board, status, only] = [null, null, choice.only];
-  const [chips, nothing] = [h("div.actions"), h("div.trouble")];
+  let [runState, status, only] = [null, null, choice.only];
+  const [chips, nothing] = [h("div.actions"), h("div.errors")];
   const label = "Find a task";
   const search = h("input", {
     type: "search",
     placeholder: label,
     "aria-label": label,
-    oninput: () => draw(board),
+    oninput: () => draw(runState),
   });
   const rows = virtualRows("Tasks", signal, {
     draw: cells,
@@ -25,18 +25,18 @@ export function tasksTab({ choice, choose, signal }) {
   function chip(isOn, change, ...content) {
     const onclick = () => {
       change();
-      draw(board);
+      draw(runState);
     };
     return h("button.small", { "aria-pressed": isOn, onclick }, content);
   }
 
   function draw(latest) {
-    board = latest;
+    runState = latest;
     const text = search.value.trim().toLowerCase();
     const mentions = (task) =>
       [task.id, task.agent, task.instruction].some((each) => each?.toLowerCase().includes(text));
-    const found = (only ?? [...board.tasks.values()]).filter((task) => !text || mentions(task));
-    const counts = Object.entries(tally(found)).filter(([name, n]) => n || name === status);
+    const found = (only ?? [...runState.tasks.values()]).filter((task) => !text || mentions(task));
+    const counts = Object.entries(countByStatus(found)).filter(([name, n]) => n || name === status);
     const shown = status ? found.filter((task) => task.status === status) : found;
     patch(
       chips,
@@ -45,8 +45,8 @@ export function tasksTab({ choice, choose, signal }) {
         chip(
           name === status,
           () => (status = name === status ? null : name),
-          mark(name),
-          `${words(name)} ${number(n)}`,
+          statusIcon(name),
+          `${humanize(name)} ${number(n)}`,
         ),
       ),
     );
@@ -60,10 +60,10 @@ export function tasksTab({ choice, choose, signal }) {
 function cells(task) {
   const tokens = task.inputTokens + task.outputTokens;
   return [
-    mark(task.status),
-    h("b.cut", task.id),
-    h("span.cut", task.agent),
-    h("span.cut.muted", (task.error?.message ?? task.tool ?? task.instruction)?.slice(0, 200)),
+    statusIcon(task.status),
+    h("b.truncate", task.id),
+    h("span.truncate", task.agent),
+    h("span.truncate.muted", (task.error?.message ?? task.tool ?? task.instruction)?.slice(0, 200)),
     h("small.figure", tokens > 0 && `${compact(tokens)} tokens`),
     h("small.figure", taskTime(task)),
   ];

@@ -1,27 +1,27 @@
 // The waterfall: each task, with its model calls, tool calls and decisions, against one time axis.
 
 import { h, patch } from "../../lib/dom.js";
-import { count, duration, words } from "../../lib/format.js";
+import { count, duration, humanize } from "../../lib/format.js";
 import { icon } from "../../lib/icons.js";
-import { mark } from "../../lib/parts.js";
-import { virtualRows } from "../../lib/rows.js";
+import { statusIcon } from "../../lib/components.js";
+import { virtualRows } from "../../lib/virtual-rows.js";
 
-const MOST_UNFOLDED = 30;
+const MAX_UNFOLDED = 30;
 
 export function traceTab({ choice, choose, signal }) {
   const axis = h("div.axis");
   const unfolded = new Map();
-  let board = null;
+  let runState = null;
   let now = 0;
 
   const isOpen = (task) =>
-    unfolded.get(task) ?? (!task.is_item && !task.items && board.roots.length <= MOST_UNFOLDED);
+    unfolded.get(task) ?? (!task.is_item && !task.items && runState.roots.length <= MAX_UNFOLDED);
   const fold = (task, open) => {
     unfolded.set(task, open);
-    draw(board);
+    draw(runState);
   };
   const rows = virtualRows("Trace", signal, {
-    draw: (row) => [label(row, row.task && isOpen(row.task), fold), bar(row, board.start, now)],
+    draw: (row) => [label(row, row.task && isOpen(row.task), fold), bar(row, runState.start, now)],
     isChosen: ({ task, step }) => (choice.step ? step === choice.step : !step && task.id === choice.task),
     choose: ({ task, step }) => choose({ task: task?.id, step }),
     onKey: (key, { task }) => task && /^Arrow/.test(key) && fold(task, key === "ArrowRight"),
@@ -38,11 +38,11 @@ export function traceTab({ choice, choose, signal }) {
   }
 
   function draw(latest) {
-    board = latest;
-    now = Math.max(board.latest, board.ending ? 0 : Date.now());
-    const ticks = [0, 1, 2, 3].map((n) => h("span", n ? duration(((now - board.start) * n) / 4) : "0"));
-    patch(axis, h("span", "Task or step"), h("div", board.start && ticks), h("span", "Duration"));
-    rows.show(collect(board, null, 0, []));
+    runState = latest;
+    now = Math.max(runState.latest, runState.result ? 0 : Date.now());
+    const ticks = [0, 1, 2, 3].map((n) => h("span", n ? duration(((now - runState.start) * n) / 4) : "0"));
+    patch(axis, h("span", "Task or step"), h("div", runState.start && ticks), h("span", "Duration"));
+    rows.show(collect(runState, null, 0, []));
   }
 
   return { element: h("div.listing", axis, rows.element), draw };
@@ -51,13 +51,13 @@ export function traceTab({ choice, choose, signal }) {
 function label({ task, step, depth }, isOpen, fold) {
   const style = { paddingLeft: `${8 + depth * 18}px` };
   if (step) {
-    const name = step.kind === "tool" || step.kind === "model" ? step.name : words(step.name);
+    const name = step.kind === "tool" || step.kind === "model" ? step.name : humanize(step.name);
     return h(
       "span.label",
       { style },
       h("span.fold"),
       h("span.kind", { "data-kind": step.kind }, icon(step.kind)),
-      h("span.cut", name),
+      h("span.truncate", name),
     );
   }
   const toggle = {
@@ -73,9 +73,9 @@ function label({ task, step, depth }, isOpen, fold) {
     "span.label",
     { style },
     h("button.fold", toggle, icon("chevron")),
-    mark(task.status),
-    h("b.cut", task.id),
-    h("small.cut", about),
+    statusIcon(task.status),
+    h("b.truncate", task.id),
+    h("small.truncate", about),
   );
 }
 

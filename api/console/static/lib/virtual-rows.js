@@ -1,9 +1,9 @@
 import { h, patch } from "./dom.js";
 
 const HEIGHT = 32;
-const SPARE = 8;
+const OVERSCAN = 8;
 
-/** A list of any length, of which only the rows in sight exist. The arrow keys move through it. */
+/** Builds a list of any length that renders only its visible rows. The arrow keys move through it. */
 export function virtualRows(label, signal, { draw, isChosen, choose, onKey }) {
   let items = [];
   const [sheet, slice] = [h("div.sheet"), h("div")];
@@ -12,8 +12,8 @@ export function virtualRows(label, signal, { draw, isChosen, choose, onKey }) {
 
   function render() {
     sheet.style.height = `${items.length * HEIGHT}px`;
-    const first = Math.max(0, Math.floor(element.scrollTop / HEIGHT) - SPARE);
-    const shown = items.slice(first, first + Math.ceil(element.clientHeight / HEIGHT) + 2 * SPARE);
+    const first = Math.max(0, Math.floor(element.scrollTop / HEIGHT) - OVERSCAN);
+    const shown = items.slice(first, first + Math.ceil(element.clientHeight / HEIGHT) + 2 * OVERSCAN);
     slice.style.transform = `translateY(${first * HEIGHT}px)`;
     patch(
       slice,
@@ -23,9 +23,9 @@ export function virtualRows(label, signal, { draw, isChosen, choose, onKey }) {
   }
 
   function row(item, n) {
-    const place = { id: `row-${n}`, "aria-posinset": n + 1, "aria-setsize": items.length };
+    const position = { id: `row-${n}`, "aria-posinset": n + 1, "aria-setsize": items.length };
     const properties = {
-      ...place,
+      ...position,
       role: "option",
       "aria-selected": isChosen(item),
       onclick: () => choose(item),

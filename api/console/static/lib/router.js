@@ -1,6 +1,6 @@
-// Where the reader is. It is all in the URL's fragment, so any view can be linked to.
+// Client-side routing. The whole route is in the URL's fragment, so any view can be linked to.
 
-export function here() {
+export function currentRoute() {
   const [route, query] = location.hash.replace(/^#\/?/, "").split("?");
   const [view, id] = route.split("/");
   return { view, id, query: Object.fromEntries(new URLSearchParams(query)) };
@@ -12,6 +12,6 @@ export function link(route, query = {}) {
 }
 
 /** Changes the URL without leaving the view. */
-export function remember(route, query) {
+export function replaceUrl(route, query) {
   history.replaceState(null, "", link(route, query));
 }

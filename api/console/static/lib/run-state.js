@@ -1,4 +1,4 @@
-// A run, folded from its events. Tasks move as they do in runtime/schema/run_state.py.
+// The state of a run, built from its events. It mirrors runtime/schema/run_state.py.
 
 import { parse } from "./api.js";
 import { filesIn } from "./values.js";
@@ -9,16 +9,16 @@ export const hasEnded = (status) => ["succeeded", "failed", "cancelled", "skippe
  * A task's `steps` are what happened in it, in order. Each has a `kind` (message, model, tool, decision or
  * warning), a `name`, a `status`, a `start`, an `end` once it has one, and its events' `data`.
  */
-export class Board {
+export class RunState {
   request = null;
   tasks = new Map();
   roots = [];
-  steps = []; // those of the run itself
+  steps = []; // steps that belong to the run and not to a task
   files = new Map();
   isScripted = false;
   start = null;
   latest = null;
-  ending = null;
+  result = null;
   #open = new Map();
 
   apply({ type, task: id, at, data, seq }) {
@@ -27,13 +27,13 @@ export class Board {
     this.start ??= time;
     if (seq) this.latest = time;
     if (type === "run.submitted") this.request = data;
-    else if (type === "run.finished") this.ending = data;
+    else if (type === "run.finished") this.result = data;
     else if (type === "task.created") this.#create(data);
-    else if (type.startsWith("decision.")) this.#decide(task, type, time, data);
+    else if (type.startsWith("decision.")) this.#applyDecision(task, type, time, data);
     else if (type === "alert.raised") (task ?? this).steps.push(warning(data.kind, data.message, time));
-    else if (task && type.startsWith("tool.")) this.#moveCall(task, type, time, data);
-    else if (task && type.startsWith("task.")) this.#moveTask(task, type, time, data);
-    else if (task) this.#converse(task, type, time, data);
+    else if (task && type.startsWith("tool.")) this.#applyToolEvent(task, type, time, data);
+    else if (task && type.startsWith("task.")) this.#applyTaskEvent(task, type, time, data);
+    else if (task) this.#applyMessage(task, type, time, data);
     for (const file of filesIn(data.files ?? data.output ?? resultOf(data))) {
       if (!this.files.has(file.id)) this.files.set(file.id, { ...file, task: id });
     }
@@ -47,10 +47,10 @@ export class Board {
     for (const id of spec.supersedes ?? []) if (this.tasks.has(id)) this.tasks.get(id).superseded = true;
   }
 
-  #moveTask(task, type, time, data) {
+  #applyTaskEvent(task, type, time, data) {
     if (type === "task.queued") task.status = "queued";
     else if (type === "task.parked")
-      task.status = task.items ? "running" : "waiting"; // its items are at work
+      task.status = task.items ? "running" : "waiting"; // a map is running while its items are
     else if (type === "task.spread") task.items += data.items;
     else if (type === "task.marked") task.steps.push(warning("untrusted", data.source, time));
     else if (type === "task.postponed") task.steps.push(warning("postponed", data.error.message, time));
@@ -67,8 +67,8 @@ export class Board {
     }
   }
 
-  #converse(task, type, time, data) {
-    if (type === "text.delta") return write(task, data);
+  #applyMessage(task, type, time, data) {
+    if (type === "text.delta") return applyDelta(task, data);
     if (type === "message.added")
       return task.steps.push({ kind: "message", name: "Message", start: time, data });
     if (!["model.replied", "model.failed", "context.compacted"].includes(type)) return;
@@ -83,7 +83,7 @@ export class Board {
     this.isScripted ||= data.model === "scripted";
   }
 
-  #moveCall(task, type, time, data) {
+  #applyToolEvent(task, type, time, data) {
     const key = `${task.id}/${data.call}`;
     if (!this.#open.has(key)) {
       this.#open.set(key, { kind: "tool", name: data.tool, status: "queued", start: time, data: {} });
@@ -98,7 +98,7 @@ export class Board {
     }
   }
 
-  #decide(task, type, time, data) {
+  #applyDecision(task, type, time, data) {
     if (type === "decision.opened") {
       this.#open.set(data.decision, {
         kind: "decision",
@@ -124,8 +124,8 @@ function warning(name, text, time) {
   return { kind: "warning", name, status: "waiting", start: time, end: time, data: { text } };
 }
 
-/** Deltas are not ordered against other events, and a late reader misses some. */
-function write(task, { attempt, turn, offset, text }) {
+/** Adds a delta to the task's draft. Deltas are unordered against other events, and some may be missed. */
+function applyDelta(task, { attempt, turn, offset, text }) {
   const replies = task.steps.filter((step) => step.type === "model.replied").length;
   if (hasEnded(task.status) || turn <= replies) return;
   const key = `${attempt}/${turn}`;
@@ -136,7 +136,7 @@ function write(task, { attempt, turn, offset, text }) {
 
 export const draftOf = (task) => task.draft?.points.join("") ?? "";
 
-/** A tool's result is the text that the model is told, which is mostly JSON. */
+/** Returns a tool's result, parsed if it is JSON. Events carry it as the text that the model saw. */
 export function resultOf({ result }) {
   if (typeof result !== "string" || !/^[[{]/.test(result)) return result;
   try {
@@ -146,13 +146,14 @@ export function resultOf({ result }) {
   }
 }
 
+/** Returns the gaps that an Inspector's task reported, if any. */
 export function gapsOf({ role, output }) {
   return role === "inspect" && Array.isArray(output?.gaps) && Object.keys(output).length === 1
     ? output.gaps
     : [];
 }
 
-export function tally(tasks) {
+export function countByStatus(tasks) {
   const counts = {
     succeeded: 0,
     failed: 0,

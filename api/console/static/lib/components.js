@@ -1,19 +1,19 @@
-// The pieces that the views share.
+// The UI components that the views share.
 
 import { h, patch } from "./dom.js";
-import { moment, relative, words } from "./format.js";
+import { dateTime, relative, humanize } from "./format.js";
 import { icon } from "./icons.js";
 import { poll, throttled } from "./timing.js";
 
-export function badge(status, text = words(status)) {
+export function badge(status, text = humanize(status)) {
   return h("span.badge", { "data-status": status }, icon(status), text);
 }
 
-export function mark(status) {
-  return h("span.mark", { "data-status": status, role: "img", "aria-label": status }, icon(status));
+export function statusIcon(status) {
+  return h("span.status-icon", { "data-status": status, role: "img", "aria-label": status }, icon(status));
 }
 
-export const when = (time) => h("time", { datetime: time, title: moment(time) }, relative(time));
+export const timeAgo = (time) => h("time", { datetime: time, title: dateTime(time) }, relative(time));
 
 export function iconButton(name, label, onclick) {
   return h("button.quiet.square", { type: "button", "aria-label": label, title: label, onclick }, icon(name));
@@ -33,10 +33,10 @@ export function notice(status, ...content) {
 }
 
 export const failure = (error) => notice("failed", h("code", error.code), " ", error.message);
-export const loading = () => h("div.empty", { role: "status" }, mark("running"), h("p", "Loading…"));
+export const loading = () => h("div.empty", { role: "status" }, statusIcon("running"), h("p", "Loading…"));
 
-/** Label and value pairs. Those without a value are left out. */
-export function facts(pairs, style = "listed") {
+/** Builds a list of labels and values, omitting those that have no value. */
+export function detailList(pairs, style = "listed") {
   const given = Object.entries(pairs).filter(([, value]) => value || value === 0);
   return h(
     `dl.facts.${style}`,
@@ -44,7 +44,7 @@ export function facts(pairs, style = "listed") {
   );
 }
 
-/** Each column is `[title, cell, classes]`. A row is keyed by `keyOf`, so that a click never lands on its successor. */
+/** Builds a table of `[title, cell, classes]` columns. Rows are keyed, so a click never hits a replacement. */
 export function table(columns, rows, keyOf = (row) => row.id ?? row.name) {
   const cells = (row) => columns.map(([, cell, classes]) => h("td", { class: classes }, cell(row)));
   const titles = columns.map(([title, , classes]) => h("th", { class: classes, scope: "col" }, title));
@@ -52,7 +52,7 @@ export function table(columns, rows, keyOf = (row) => row.id ?? row.name) {
   return h("div.scrolls", h("table", h("thead", h("tr", titles)), h("tbody", body)));
 }
 
-/** A bar of `[status, amount]` parts. */
+/** Builds a stacked bar of `[status, amount]` parts. */
 export function meter(parts, total) {
   const part = ([status, amount]) =>
     amount > 0 && h("i", { "data-status": status, style: { width: `${(100 * amount) / total}%` } });
@@ -70,20 +70,20 @@ export function toast(message) {
 }
 
 /**
- * Keeps showing what `load` gives, and returns a function that reloads it at once.
- * When loading fails, what was last seen stays, under the error.
+ * Polls `load` and shows its result in `parent`, and returns a function that reloads it at once.
+ * When loading fails, the last content stays, below the error.
  */
 export function live(parent, { every, signal }, load) {
-  const [trouble, content] = [h("div.trouble"), h("div", loading())];
+  const [errorBox, content] = [h("div.errors"), h("div", loading())];
   let hasLoaded = false;
-  parent.append(trouble, content);
+  parent.append(errorBox, content);
   const reload = throttled(50, signal, async () => {
     try {
       patch(content, await load());
-      patch(trouble);
+      patch(errorBox);
       hasLoaded = true;
     } catch (error) {
-      patch(trouble, notice("failed", error.message, error.isPassing && " Trying again…"));
+      patch(errorBox, notice("failed", error.message, error.isTransient && " Trying again…"));
       if (!hasLoaded) patch(content);
     }
   });
