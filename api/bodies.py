@@ -1,7 +1,8 @@
-"""The bodies of requests and responses that are the API's own."""
+"""The request bodies, response bodies and parameter types that only the API uses."""
 
-from typing import Self
+from typing import Annotated, Self
 
+from fastapi import Header, Query
 from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
 from ..control_plane.requests import MAX_GOAL, AnyJson
@@ -9,6 +10,10 @@ from ..runtime.schema.admin import AuditKind
 from ..tools.identity import Name, Scope
 
 MAX_WORKERS = 2000
+CURSOR_HELP = "The `next` value of the previous page."
+
+PageSize = Annotated[int, Query(ge=1, le=1000)]
+IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 
 
 class Answer(BaseModel, extra="forbid"):
@@ -17,13 +22,13 @@ class Answer(BaseModel, extra="forbid"):
 
 
 class Resumption(BaseModel, extra="forbid"):
-    text: str | None = Field(default=None, max_length=MAX_GOAL, description="What the model is to be told.")
+    text: str | None = Field(default=None, max_length=MAX_GOAL, description="A message for the run's model.")
 
 
 class ForkRequest(BaseModel, extra="forbid"):
-    at: int = Field(ge=1, lt=2**31, description="The number of the last event that is taken over.")
-    model: Name | None = Field(default=None, description="It stands in for every model of the app.")
-    version: Name | None = Field(default=None, description="One that is served. By default, the current one.")
+    at: int = Field(ge=1, lt=2**31, description="The number of the last event that the fork inherits.")
+    model: Name | None = Field(default=None, description="Replaces every model of the app.")
+    version: Name | None = Field(default=None, description="A served version. By default, the current.")
     result: AnyJson = Field(default=None, description="Replaces the result of the tool call at that event.")
 
 
@@ -31,7 +36,7 @@ class KeyRequest(BaseModel, extra="forbid"):
     user: Name
     tenant: Name | None = Field(default=None, description="By default an operator's own, or else `default`.")
     scopes: list[Scope] = Field(default=[], max_length=1000)
-    days: float | None = Field(default=None, gt=0, le=36_500, description="How long it is valid.")
+    days: float | None = Field(default=None, gt=0, le=36_500, description="Days until the key expires.")
 
 
 class RateRequest(BaseModel, extra="forbid"):
@@ -46,10 +51,10 @@ class AuditQuery(BaseModel, extra="forbid"):
     action: Name | None = None
     outcome: Name | None = None
     run_id: Name | None = None
-    text: Name | None = Field(default=None, description="Within the arguments or the reason.")
+    text: Name | None = Field(default=None, description="Text to find in the arguments or the reason.")
     since: AwareDatetime | None = None
     until: AwareDatetime | None = None
-    after: int | None = Field(default=None, ge=1, lt=2**53, description="The `next` of the page before.")
+    after: int | None = Field(default=None, ge=1, lt=2**53, description=CURSOR_HELP)
     limit: int = Field(default=100, ge=1, le=1000)
 
 
@@ -58,7 +63,7 @@ class Deleted(BaseModel):
 
 
 class ScaleRequest(BaseModel, extra="forbid"):
-    workers: int = Field(ge=1, le=MAX_WORKERS, description="The number, or with `max_workers` the least.")
+    workers: int = Field(ge=1, le=MAX_WORKERS, description="The count, or with `max_workers` the minimum.")
     max_workers: int | None = Field(default=None, le=MAX_WORKERS, description="Turns autoscaling on.")
 
     @model_validator(mode="after")
@@ -69,7 +74,7 @@ class ScaleRequest(BaseModel, extra="forbid"):
 
 
 class Problem(BaseModel):
-    """RFC 9457, with a `code` for programs."""
+    """An error response as in RFC 9457, with a machine-readable `code`."""
 
     title: str
     status: int

@@ -1,4 +1,4 @@
-"""Listing and answering what waits for a person."""
+"""Lists and answers decisions: the approvals, questions and pauses that wait for a person."""
 
 import asyncio
 import functools
@@ -19,55 +19,56 @@ from .service import Service
 
 
 async def list_decisions(service: Service, after: str | None, limit: int) -> Page[Decision]:
+    """Returns the decisions that the caller may see. Other people's are redacted, and the read is audited."""
     caller = service.caller
     tenant = await service.tenant_for(access.SETTLE)
-    page = await service.ask(
-        service.store.lister.decisions(after, limit, tenant, lambda each: visibility.may_see(caller, each))
-    )
+    is_visible = functools.partial(visibility.may_see, caller)
+    page = await service.call_store(service.store.lister.decisions(after, limit, tenant, is_visible))
     others = [
         n
         for n, each in enumerate(page.items)
-        if not (access.owns(caller, each) or visibility.is_asked(caller, each))
+        if not (access.owns(caller, each) or visibility.is_addressee(caller, each))
     ]
     if others:
-        await service.note("decision.list")
-        redaction = await service.ask(service.store.audit.redaction())
+        await service.audit("decision.list")
+        redaction = await service.call_store(service.store.audit.redaction())
         for n in others:
             page.items[n] = await asyncio.to_thread(visibility.redacted, page.items[n], redaction, set())
     return page
 
 
 async def decide(service: Service, decision_id: str, answer: str, value: Any) -> RunView:
+    """Answers a decision. One that the caller may not see is reported as not found."""
     caller, reader, run_id = service.caller, service.store.reader, decision_id.partition(".")[0]
     unknown = NotFound(f"There is no decision {decision_id!r:.80}. `triga decide` lists the open ones.")
     try:
-        run = await service.ask(reader.run(run_id))
+        run = await service.call_store(reader.run(run_id))
     except NotFound:
         raise unknown from None
     if decision := next((each for each in run.waiting_on if each.id == decision_id), None):
         if not visibility.may_see(caller, decision):
             raise unknown
         await _check_answer(service, decision, answer, value, run)
-        if await service.ask(service.store.control.decide(run_id, decision_id, answer, value, caller.user)):
-            run = await service.ask(reader.run(run_id))
+        deciding = service.store.control.decide(run_id, decision_id, answer, value, caller.user)
+        if await service.call_store(deciding):
+            run = await service.call_store(reader.run(run_id))
             return run if access.READ_UNREDACTED.allows(caller, run) else visibility.for_approver(caller, run)
-    approver = answer_given = None
-    for event in await service.ask(reader.journal(run_id)):
+    approver = answer_given = None  # the decision is not open, so the journal tells whether it ever was
+    for event in await service.call_store(reader.journal(run_id)):
         if isinstance(event, ev.DecisionOpened) and event.data["decision"] == decision_id:
             approver = event.data.get("approver")
         elif isinstance(event, ev.DecisionClosed) and event.data["decision"] == decision_id:
             answer_given = event.data["answer"]
     is_approver = approver and access.ANSWER.allows(caller, run, approver)
     if answer_given and (access.READ_RUN.allows(caller, run) or is_approver):
-        message = f"That decision is closed already, as {answer_given!r}."
-        raise Conflict(message, code="decision_closed")
+        raise Conflict(f"That decision is closed already, as {answer_given!r}.", code="decision_closed")
     raise unknown
 
 
 async def _check_answer(service: Service, decision: Decision, answer: str, value: Any, run: RunView) -> None:
     if why := _why_forbidden(service.caller, decision, answer, value):
         about = {"run_id": decision.run_id, "tenant": decision.tenant}
-        await service.note("decision.answer", {"decision": decision.id}, kind="denial", **about)
+        await service.audit("decision.answer", {"decision": decision.id}, kind="denial", **about)
         raise Forbidden(why)
     if answer == "reply" and value in (None, ""):
         raise RequestError("A reply needs a value: the text of the reply.")
@@ -93,7 +94,7 @@ def _why_forbidden(caller: Identity, decision: Decision, answer: str, value: Any
 
 
 async def _check_can_continue(service: Service, run: RunView) -> None:
-    target = await service.ask(service.store.releases.target())
+    target = await service.call_store(service.store.releases.target())
     release = await _release_of(service, target.visitor or target.current or "")
     if release and all(entry.name != run.entry for entry in release.catalogue.entries):
         raise RequestError(
@@ -103,7 +104,7 @@ async def _check_can_continue(service: Service, run: RunView) -> None:
 
 
 async def _check_edit(service: Service, decision: Decision, changes: dict[str, Any], version: str) -> None:
-    """The task checks them too. Here, the approver can still mend them."""
+    """Validates edited arguments while the approver can still fix them. The task validates them again."""
     app, agent, name = service.blueprint, decision.agent or "", decision.tool or ""
     files = service.store.files.of(Identity(user=decision.user, tenant=decision.tenant))
     if app and app.version == version:
@@ -117,12 +118,12 @@ async def _check_edit(service: Service, decision: Decision, changes: dict[str, A
         schema = ((release and release.arguments) or {}).get(agent, {}).get(name)
         if schema is None:
             return
-        # Only the changes are judged, since a type's own validator may take more than its schema says.
+        # Only the changes are checked, since a type's own validator may accept more than its schema does.
         signature = SchemaSignature(Offer(name=name, shown=schema | {"required": []}), lambda _: None)
         names = signature.names
         check = functools.partial(signature.repair_and_bind, changes, files)
-    if strays := changes.keys() - set(names):
-        raise RequestError(f"{name} has no argument {min(strays)!r:.80}. It has: {', '.join(names)}.")
+    if unknown_names := changes.keys() - set(names):
+        raise RequestError(f"{name} has no argument {min(unknown_names)!r:.80}. It has: {', '.join(names)}.")
     try:
         await asyncio.to_thread(check)
     except ToolError as error:
@@ -130,5 +131,5 @@ async def _check_edit(service: Service, decision: Decision, changes: dict[str, A
 
 
 async def _release_of(service: Service, version: str) -> Release | None:
-    body = await service.ask(service.store.releases.release(version))
+    body = await service.call_store(service.store.releases.release(version))
     return Release.model_validate_json(body) if body else None

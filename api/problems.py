@@ -1,52 +1,57 @@
-"""Every refusal, as `application/problem+json`."""
+"""Turns every error into an `application/problem+json` response, and limits the size of request bodies."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from .. import errors
 from ..control_plane.requests import MAX_BODY
-from ..errors import (
-    Conflict,
-    Forbidden,
-    NotFound,
-    Overloaded,
-    RequestError,
-    RunError,
-    TrigaError,
-    Unavailable,
-    explain_faults,
-)
+from ..errors import DefinitionError, RequestError, TrigaError, explain, explain_faults
 from .bodies import Problem
 
 MAX_UPLOAD = 512 * 2**20
 _MEDIA_TYPE = "application/problem+json"
 _STATUSES = (
-    (RunError, 424),  # not a 5xx, which a chat client would answer by starting the run again
-    (Forbidden, 403),
-    (Overloaded, 429),
-    (NotFound, 404),
-    (Conflict, 409),
+    (errors.RunError, 424),  # not a 5xx, which a chat client would answer by starting the run again
+    (errors.Forbidden, 403),
+    (errors.Overloaded, 429),
+    (errors.NotFound, 404),
+    (errors.Conflict, 409),
     (RequestError, 422),
-    (Unavailable, 503),
+    (errors.Unavailable, 503),
     (TrigaError, 500),
 )
-_CODES = {404: "not_found", 405: "method_not_allowed", 413: "too_large"}  # of what FastAPI refuses
+_CODES = {404: "not_found", 405: "method_not_allowed", 413: "too_large"}  # for FastAPI's own errors
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
-    429: {"Retry-After": str(Overloaded.retry_after)},
+    429: {"Retry-After": str(errors.Overloaded.retry_after)},
     503: {"Retry-After": "1"},
 }
 
 
-def answer_with_problems(api: FastAPI) -> None:
+def add_error_handlers(api: FastAPI) -> None:
     for kind in (TrigaError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _handle)
     api.add_middleware(_SizeLimit)
+
+
+@contextmanager
+def as_bad_request(prefix: str = "") -> Iterator[None]:
+    """Re-raises a failure to parse the caller's input as a `RequestError`."""
+    try:
+        yield
+    except ValidationError as error:
+        raise RequestError(prefix + explain(error)) from None
+    except DefinitionError as error:
+        raise RequestError(prefix + error.message) from None
 
 
 def documented_problems() -> dict[int | str, dict[str, Any]]:
@@ -71,7 +76,7 @@ async def _handle(request: Request, error: Exception) -> Response:
             return _problem(422, "bad_request", _explain_request(request, error))
         case HTTPException(status_code=400) if isinstance(error.__cause__, ValueError | RecursionError):
             why = "is nested too deeply" if isinstance(error.__cause__, RecursionError) else "cannot be read"
-            return _problem(422, "bad_request", f"The body {why}. {_expected(request)}")
+            return _problem(422, "bad_request", f"The body {why}. {_format_hint(request)}")
         case HTTPException():
             code = _CODES.get(error.status_code, "bad_request")
             hint = " The routes are listed at /openapi.json." if error.status_code in (404, 405) else ""
@@ -79,7 +84,7 @@ async def _handle(request: Request, error: Exception) -> Response:
     return _problem(500, "internal_error", "Triga failed to answer. The service's log has the cause.")
 
 
-def _expected(request: Request) -> str:
+def _format_hint(request: Request) -> str:
     if _is_upload(request.scope):
         return "Send multipart/form-data, with the file in a part named `file`."
     return "Send one JSON object in UTF-8, with Content-Type: application/json."
@@ -94,24 +99,23 @@ def _explain_request(request: Request, error: RequestValidationError) -> str:
     if first["type"] == "json_invalid":
         return f"The body is not valid JSON: {first['ctx']['error']}, at character {first['loc'][-1]}."
     if first["loc"] == ("body",) or _is_upload(request.scope):
-        return f"The body has the wrong form. {_expected(request)}"
+        return f"The body has the wrong form. {_format_hint(request)}"
     return explain_faults([fault | {"loc": fault["loc"][1:]} for fault in error.errors()[:10]])
 
 
 def _problem(status: int, code: str, detail: str, headers: Any = None) -> Response:
     detail = detail.encode(errors="replace").decode()  # it may quote half of a surrogate pair
-    return _Refusal(
-        Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code), headers
-    )
+    problem = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code)
+    return _ProblemResponse(problem, headers)
 
 
-class _Refusal(Response):
+class _ProblemResponse(Response):
     def __init__(self, problem: Problem, headers: Any) -> None:
         self._problem, self._given_headers = problem, headers
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         problem, body = self._problem, self._problem.model_dump()
-        if "/v1/chat/" in scope["path"] or "/v1/models" in scope["path"]:  # where OpenAI's clients look
+        if "/v1/chat/" in scope["path"] or "/v1/models" in scope["path"]:  # OpenAI's clients read `error`
             body["error"] = {"message": problem.detail, "type": problem.code, "code": problem.code}
         await JSONResponse(body, problem.status, self._given_headers, _MEDIA_TYPE)(scope, receive, send)
 

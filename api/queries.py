@@ -1,6 +1,6 @@
-"""Refuses a query that its route would ignore a part of, such as a misspelt filter."""
+"""Rejects query parameters that a route would silently ignore, such as a misspelt filter."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, get_origin
 
 from fastapi.dependencies.models import Dependant
@@ -11,20 +11,22 @@ from ..errors import RequestError
 
 
 async def check_query(connection: HTTPConnection) -> None:
-    """A dependency of every route. One that FastAPI does not describe takes no parameter."""
-    if not (query := connection.query_params):
+    """Rejects unknown and repeated parameters. A route that FastAPI does not describe accepts none."""
+    query = connection.query_params
+    if not query:
         return
     dependant = getattr(connection.scope.get("route"), "dependant", None)
     known = dict(_parameters_of(dependant)) if dependant else {}
     for name in query:
         if name not in known:
-            raise RequestError(f"This route has no query parameter {name!r:.80}. {_offered(known)}")
+            hint = f"It has: {', '.join(sorted(known))}." if known else "It takes none."
+            raise RequestError(f"This route has no query parameter {name!r:.80}. {hint}")
         if len(query.getlist(name)) > 1 and get_origin(known[name]) is not list:
             raise RequestError(f"The query parameter {name!r} takes one value. Give it once.")
 
 
 def _parameters_of(dependant: Dependant) -> Iterator[tuple[str, Any]]:
-    """The name and type of each."""
+    """Yields the name and type of each query parameter of a route and of its dependencies."""
     for parameter in dependant.query_params:
         kind = parameter.field_info.annotation
         if get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel):
@@ -33,7 +35,3 @@ def _parameters_of(dependant: Dependant) -> Iterator[tuple[str, Any]]:
             yield parameter.alias, kind
     for dependency in dependant.dependencies:
         yield from _parameters_of(dependency)
-
-
-def _offered(known: Mapping[str, Any]) -> str:
-    return f"It has: {', '.join(sorted(known))}." if known else "It takes none."

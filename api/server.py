@@ -12,7 +12,7 @@ from .sockets import listen_on, url_of
 
 class LocalServer:
     def __init__(self, api: FastAPI, host: str = "127.0.0.1", port: int = 0, *, shared: bool = False) -> None:
-        """Callers can connect at once. Must be made on the loop that is to serve them."""
+        """Starts serving on the running event loop. The port accepts connections as soon as this returns."""
         self._socket = listen_on(host, port, shared=shared)
         self.url = url_of(self._socket)
         config = uvicorn.Config(
@@ -27,7 +27,7 @@ class LocalServer:
         self._serving = asyncio.create_task(self._server.serve([self._socket]))
 
     async def aclose(self) -> None:
-        """Drops its callers at once. Uvicorn's own shutdown would wait for every open stream."""
+        """Stops serving and drops every connection. Uvicorn's own shutdown would wait for open streams."""
         self._serving.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await self._serving

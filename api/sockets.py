@@ -9,7 +9,7 @@ from ..errors import Unavailable
 
 
 def listen_on(host: str, port: int, *, shared: bool = False) -> socket.socket:
-    """The kernel spreads connections over all that listen on a `shared` port."""
+    """Opens a listening socket. The kernel balances connections among all listeners on a `shared` port."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=4096, reuse_port=shared)

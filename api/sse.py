@@ -1,4 +1,4 @@
-"""A run as Server-Sent Events."""
+"""Streams a run's events as Server-Sent Events."""
 
 import json
 from collections.abc import AsyncGenerator, Callable
@@ -15,35 +15,36 @@ KEEP_ALIVE = ":\n\n"
 
 
 class EventStream(StreamingResponse):
+    """An SSE response that calls `on_disconnect` if it closes before its last frame."""
+
     media_type = "text/event-stream"
 
-    def __init__(self, frames: AsyncGenerator[str], if_cut: Callable[[], None] | None = None) -> None:
-        """`if_cut` is called if the stream closes before its frames have ended."""
+    def __init__(self, frames: AsyncGenerator[str], on_disconnect: Callable[[], None] | None = None) -> None:
         self._frames = frames
-        self._if_cut = if_cut
-        super().__init__(self._to_the_end(), headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+        self._on_disconnect = on_disconnect
+        super().__init__(self._relay(), headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             async with aclosing(self._frames):
                 await super().__call__(scope, receive, send)
         finally:
-            if self._if_cut:
-                self._if_cut()
+            if self._on_disconnect:
+                self._on_disconnect()
 
-    async def _to_the_end(self) -> AsyncGenerator[str]:
+    async def _relay(self) -> AsyncGenerator[str]:
         async for frame in self._frames:
             yield frame
-        self._if_cut = None
+        self._on_disconnect = None
 
 
 def frame(data: Any) -> str:
-    # ASCII, since some readers split lines at U+2028 and its like.
+    # The JSON is ASCII, since some readers split lines at U+2028 and its like.
     return f"data: {json.dumps(data)}\n\n"
 
 
 async def numbered_frames(batches: AsyncGenerator[list[AnyEvent]]) -> AsyncGenerator[str]:
-    """It ends when the reader's credentials do. A client then connects again, and is told why."""
+    """Yields SSE frames until the caller's credentials lapse. The client then reconnects and learns why."""
     with suppress(Forbidden):
         async with aclosing(batches):
             async for batch in batches:

@@ -1,4 +1,4 @@
-"""One page of a run's tasks, folded from no more of its journal than that takes."""
+"""Builds one page of a run's tasks, reading no more of the journal than that page needs."""
 
 from ..runtime.schema import events as ev
 from ..runtime.schema.run_state import RunState
@@ -7,7 +7,7 @@ from ..runtime.store.runs.reader import RunReader
 
 
 async def page_of_tasks(reader: RunReader, run_id: str, after: int, limit: int) -> Page[TaskView]:
-    """The tasks that were created after the event `after`. A task has no event before its creation."""
+    """Returns the tasks created after event `after`. Earlier events cannot concern them, and are not read."""
     run_state, last, has_more = RunState(), after, False
     while batch := await reader.events(run_id, after):
         after += len(batch)
@@ -16,11 +16,12 @@ async def page_of_tasks(reader: RunReader, run_id: str, after: int, limit: int) 
                 if event.task in run_state.tasks:
                     run_state.apply(event)
                 continue
-            on_page = [id for id in event.data.get("supersedes", ()) if id in run_state.tasks]
-            for id in on_page:
-                run_state.tasks[id].superseded = True
+            for task_id in event.data.get("supersedes", ()):
+                if task_id in run_state.tasks:
+                    run_state.tasks[task_id].superseded = True
             if len(run_state.tasks) < limit:
-                _add(run_state, event)
+                task = TaskView(**event.data, created_at=event.at)
+                run_state.tasks[task.id] = task
                 last = event.seq or last
             else:
                 has_more = True
@@ -29,12 +30,7 @@ async def page_of_tasks(reader: RunReader, run_id: str, after: int, limit: int) 
     return Page(items=list(run_state.tasks.values()), next=str(last) if has_more else None)
 
 
-def _add(run_state: RunState, created: ev.TaskCreated) -> None:
-    task = TaskView(**created.data, created_at=created.at)
-    run_state.tasks[task.id] = task
-
-
 def _is_final(task: TaskView) -> bool:
-    """No later event changes it. Only a plan's own tasks can be superseded."""
+    """Returns whether no later event can change the task. A top-level task can always be superseded."""
     has_ended = task.status in ("succeeded", "failed") and all(call.finished_at for call in task.calls)
     return bool(task.parent) and has_ended

@@ -1,4 +1,4 @@
-"""Applies the access table to decisions, and shows a run to someone who is not its user. It has no I/O."""
+"""Decides who may see and answer a decision, and redacts runs for other viewers. It does no I/O."""
 
 from typing import Any, TypeVar
 
@@ -19,8 +19,8 @@ _CONTENT = {
 }
 
 
-def is_asked(caller: Identity, decision: Decision) -> bool:
-    """Whether the decision is addressed to the caller, who then sees it unredacted."""
+def is_addressee(caller: Identity, decision: Decision) -> bool:
+    """Returns whether the decision is addressed to the caller, who then sees it unredacted."""
     if decision.is_in_models_place:
         return access.GIVE_RESULT.allows(caller, decision) and access.READ_UNREDACTED.allows(caller, decision)
     if access.owns(caller, decision) and not decision.self_approval:
@@ -29,21 +29,21 @@ def is_asked(caller: Identity, decision: Decision) -> bool:
 
 
 def may_answer(caller: Identity, decision: Decision, answer: str | None = None) -> bool:
-    """An operator may also clear what is stuck, but never spend another's approval again."""
+    """Allows the addressee. An operator may also clear a stuck run, but never reuse another's approval."""
     is_stuck = decision.kind in ("unknown_outcome", "paused", "version") or decision.is_in_models_place
     spends_approval = answer == "retry" and decision.approver
-    return is_asked(caller, decision) or (
+    return is_addressee(caller, decision) or (
         is_stuck and not spends_approval and access.SETTLE.allows(caller, decision)
     )
 
 
 def action_for_value(decision: Decision, answer: str) -> Action | None:
-    """Returns the action that it takes, beyond answering, to give a value with this answer."""
+    """Returns the extra action that a caller must be allowed in order to give a value with this answer."""
     if answer == "happened" or decision.is_in_models_place:
         return access.GIVE_RESULT
-    if answer == "resume":  # the model takes the text for its user's
+    if answer == "resume":  # the model reads the text as a message from the run's user
         return access.SUBMIT
-    if answer == "approve" and not decision.editable:  # its user would choose a call, as by a plan
+    if answer == "approve" and not decision.editable:  # an edit chooses a call, as giving a plan does
         return access.GIVE_PLAN
     return None
 
@@ -53,20 +53,20 @@ def may_see(caller: Identity, decision: Decision) -> bool:
 
 
 def for_approver(caller: Identity, run: RunView) -> RunView:
-    """An approver learns how the run stands, and nothing of what it holds."""
-    waiting_on = [decision for decision in run.waiting_on if is_asked(caller, decision)]
+    """Returns the run as an approver sees it: its status, without its content."""
+    waiting_on = [decision for decision in run.waiting_on if is_addressee(caller, decision)]
     hidden = {"title": "", "output": None, "error": None, "session": None, "untrusted": None}
     return run.model_copy(update=hidden | {"waiting_on": waiting_on})
 
 
 def redacted(view: M, redaction: Redaction, known: set[str]) -> M:
-    """For an operator, who is not its owner."""
+    """Returns a copy of `view` with its content redacted, for an operator who does not own it."""
 
-    def shown(name: str, value: Any) -> Any:
+    def redact_field(name: str, value: Any) -> Any:
         if isinstance(value, BaseModel):
             return redacted(value, redaction, known)
         if name in _CONTENT:
             return redaction.value(value, known)
-        return [shown(name, item) for item in value] if isinstance(value, list) else value
+        return [redact_field(name, item) for item in value] if isinstance(value, list) else value
 
-    return view.model_copy(update={name: shown(name, value) for name, value in view})
+    return view.model_copy(update={name: redact_field(name, value) for name, value in view})

@@ -1,4 +1,4 @@
-"""Finds out who sent a request."""
+"""Authenticates a request by the owner's token, an API key, an OIDC token or the app's own function."""
 
 import asyncio
 import logging
@@ -17,47 +17,45 @@ from .oidc import Oidc, Verifier
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 10
+_AUTH_FUNCTION_TIMEOUT = 10  # seconds
 
 
 class Authenticator:
     def __init__(self, service: Service, *, is_private: bool) -> None:
-        """A private API takes only the owner's token and the keys that the owner has made.
+        """A private API accepts only the owner's token and the API keys that the owner has made.
 
-        An app's own ways may rely on a gateway in front, which such an API does not have.
+        The app's own auth methods may rely on a gateway in front, which a private API does not have.
         """
         self._service = service
-        ways = ["keys"] if is_private or not service.blueprint else service.blueprint.auth
-        providers = [way for way in ways if isinstance(way, Oidc)]
-        self._ways = [Verifier(way, providers) if isinstance(way, Oidc) else way for way in ways]
-        self.is_open = not ways
-        """Whether a caller with no credentials is the local user."""
+        methods = ["keys"] if is_private or not service.blueprint else service.blueprint.auth
+        providers = [method for method in methods if isinstance(method, Oidc)]
+        self._methods = [Verifier(each, providers) if isinstance(each, Oidc) else each for each in methods]
+        self.is_open = not methods
+        """True if the app has no auth, so that a caller without credentials is the local user."""
 
     def owner_in(self, request: Request) -> Identity | None:
-        """Returns whom the data folder's owner acts as, if the request bears their token."""
+        """Returns the identity that the data folder's owner acts as, if the request has the owner's token."""
         token = _token_in(request)
         return identity_in(self._service.store.secret("owner"), token) if token else None
 
     async def identify(self, request: Request) -> Identity:
-        """Tries the app's ways in order."""
+        """Tries the app's auth methods in order, and raises `Forbidden` if none identifies the caller."""
         token = _token_in(request)
-        for way in self._ways:
-            if way == "keys":
-                found = token and await self._service.ask(self._service.store.api_keys.identify(token))
-            elif isinstance(way, Verifier):
-                found = token and await way.identify(token)
+        for method in self._methods:
+            if method == "keys":
+                found = token and await self._service.call_store(self._service.store.api_keys.identify(token))
+            elif isinstance(method, Verifier):
+                found = token and await method.identify(token)
             else:
-                found = await _ask_the_app(way, request)
+                found = await _call_auth_function(method, request)
             if found:
                 return found
-        said = "The credentials are not valid" if token else "This service needs credentials"
-        raise Forbidden(
-            f"{said}. Send `Authorization: Bearer TOKEN`, or set TRIGA_TOKEN. `triga keys create` makes one.",
-            code="unauthorized",
-        )
+        problem = "The credentials are not valid" if token else "This service needs credentials"
+        fix = "Send `Authorization: Bearer TOKEN`, or set TRIGA_TOKEN. `triga keys create` makes one."
+        raise Forbidden(f"{problem}. {fix}", code="unauthorized")
 
     async def confirm(self, request: Request, caller: Identity) -> None:
-        """Raises unless the request's credentials still give all that they gave when it began."""
+        """Raises unless the request's credentials still grant everything that they granted when it began."""
         now = await self.identify(request)
         if (now.tenant, now.user) != (caller.tenant, caller.user) or not all(map(now.has, caller.scopes)):
             raise Forbidden("The caller's rights have changed. Connect again.", code="unauthorized")
@@ -68,12 +66,12 @@ def _token_in(request: Request) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
-async def _ask_the_app(function: Any, request: Request) -> Identity | None:
-    # Its error may quote what the caller sent, which is often a token of no telling form.
+async def _call_auth_function(function: Any, request: Request) -> Identity | None:
+    # The function's error may quote a token from the request, which no secret pattern would recognise.
     sent = [*request.headers.items(), *request.query_params.items()]
     with hiding(value for name, value in sent if is_credential(name, value)):
         try:
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_AUTH_FUNCTION_TIMEOUT):
                 found = await consult(function, request)
             if not isinstance(found, Identity | None):
                 raise TypeError(f"auth must return an Identity or None, not {type(found).__name__}")

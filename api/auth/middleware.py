@@ -1,4 +1,4 @@
-"""Lets a request reach its route only if the access table allows it, and before any of its body is read."""
+"""Authenticates and authorizes each request against the access table, before any of its body is read."""
 
 import functools
 import time
@@ -17,7 +17,7 @@ from ...tools.identity import LOCAL
 from ..problems import problem_for
 from ..service import Service
 from .authentication import Authenticator
-from .origins import check_is_from_this_machine, check_is_no_foreign_page
+from .origins import check_is_from_this_machine, check_is_not_cross_site
 from .route_access import NEED_CREDENTIALS, PUBLIC, ROUTES
 
 _SERVICE, _ADMITTED_AT = "triga.service", "triga.admitted_at"
@@ -46,15 +46,15 @@ class AccessMiddleware:
         request = _handshake_of(scope) if is_socket else Request(scope)
         if self._authenticator.is_open:
             check_is_from_this_machine(request)
-        check_is_no_foreign_page(request, self._service.settings, is_socket=is_socket)
+        check_is_not_cross_site(request, self._service.settings, is_socket=is_socket)
         route = self._route_of(scope)
         if route in PUBLIC:
             return
         service = await self._service_for(request, route)
-        if route:  # otherwise the router answers that there is none
+        if route:  # otherwise the router responds with 404 or 405
             if route not in ROUTES:
                 raise Forbidden(f"{route} has no entry in the access table, so nobody may call it.")
-            await service.demand(ROUTES[route], route)
+            await service.require(ROUTES[route], route)
         scope[_SERVICE], scope[_ADMITTED_AT] = service, time.monotonic()
 
     def _route_of(self, scope: Scope) -> str | None:
@@ -86,22 +86,25 @@ def service_in(scope: Scope) -> Service:
 
 
 def _handshake_of(scope: Scope) -> Request:
-    """A browser cannot give a WebSocket a header, so its token comes as the subprotocol `bearer.TOKEN`."""
+    """Returns a WebSocket's handshake as a request, with any subprotocol `bearer.TOKEN` as its bearer token.
+
+    A browser cannot set headers on a WebSocket.
+    """
     offered = (each for each in scope.get("subprotocols", ()) if each.startswith("bearer."))
     given = [(b"authorization", f"Bearer {each.partition('.')[2]}".encode()) for each in offered]
     return Request({**scope, "type": "http", "method": "GET", "headers": [*scope["headers"], *given]})
 
 
 class _Bearer(HTTPBearer):
-    """It also puts the scheme into the OpenAPI document."""
+    """Provides a route's `Service`. As an `HTTPBearer`, it also adds the scheme to the OpenAPI document."""
 
     async def __call__(self, request: HTTPConnection) -> Any:
         service = service_in(request.scope)
-        # A body can be held back until after its sender's key is revoked.
+        # A sender could delay its body until after its key is revoked, so a slow request is checked again.
         if time.monotonic() - request.scope[_ADMITTED_AT] > _SLOW_BODY:
             await service.confirm_caller()
         return service
 
 
 Served = Annotated[Service, Depends(_Bearer(scheme_name="bearer"))]
-"""The service, acting for whoever has called."""
+"""The type of a route's parameter that receives the service, acting for the authenticated caller."""

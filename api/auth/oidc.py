@@ -1,4 +1,4 @@
-"""`Oidc`: callers who bear a JWT from an OpenID Connect provider."""
+"""Authenticates callers who present a JWT from an OpenID Connect provider."""
 
 import asyncio
 import logging
@@ -17,22 +17,22 @@ from ..sockets import is_loopback
 
 log = logging.getLogger(__name__)
 
-# Never a shared secret: a provider's public key could be passed off as one.
+# No HMAC algorithm is allowed: a forger could use the provider's public key as the shared secret.
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 _KEYS_FRESH_FOR = 300.0
-_ASK_AT_MOST_EVERY = 5.0  # or made-up key IDs would turn every request into one to the provider
+_ASK_AT_MOST_EVERY = 5.0  # seconds; otherwise each made-up key ID would cause a request to the provider
 _LEEWAY = 30
 
 
 @dataclass(frozen=True)
 class Oidc:
-    """Its keys are found through `issuer`'s discovery document.
+    """An OpenID Connect provider whose tokens the API accepts. Its keys are discovered from `issuer`.
 
     Args:
-        audience: What a token's `aud` must name.
-        tenant: The one tenant of all its users. It then cannot grant the installation's scope.
-        tenant_claim: Where a token names its user's tenant. With neither, that is "default".
-        scopes_claim: A list, or a string of scopes with spaces between.
+        audience: The value that a token's `aud` claim must contain.
+        tenant: The tenant of all the provider's users. The provider then cannot grant `triga:admin`.
+        tenant_claim: The claim that names the user's tenant. With neither option, the tenant is "default".
+        scopes_claim: The claim that holds the scopes, as a list or a space-separated string.
     """
 
     issuer: str
@@ -44,7 +44,7 @@ class Oidc:
     scopes_claim: str = "scope"
 
     def __post_init__(self) -> None:
-        if not _is_safe(self.issuer):
+        if not _is_secure_url(self.issuer):
             raise DefinitionError(f"Oidc: issuer must be an https URL, not {self.issuer!r:.80}.")
         if not isinstance(self.audience, str) or not self.audience:
             raise DefinitionError("Oidc: audience must name this service, as the provider's tokens do.")
@@ -53,10 +53,10 @@ class Oidc:
 
 
 def check_providers(providers: Sequence[Oidc]) -> None:
-    """Two providers may each have a user "1001", so no tenant may have users of both."""
+    """Rejects providers that could share a tenant, since each may have a different user named "1001"."""
     for one, other in combinations(providers, 2):
-        may_meet = _tenant_of(one) == _tenant_of(other) or not (one.tenant or other.tenant)
-        if one.issuer != other.issuer and may_meet:
+        may_share_tenant = _tenant_of(one) == _tenant_of(other) or not (one.tenant or other.tenant)
+        if one.issuer != other.issuer and may_share_tenant:
             raise DefinitionError(
                 f"App: the users of {one.issuer} and {other.issuer} could be taken for each other. Give one "
                 'a tenant of its own, as in Oidc(..., tenant="customers"). The other keeps its stored data.'
@@ -64,17 +64,18 @@ def check_providers(providers: Sequence[Oidc]) -> None:
 
 
 class Verifier:
+    """Verifies the tokens of `oidc`, one of the app's `providers`, and caches its signing keys."""
+
     def __init__(self, oidc: Oidc, providers: Sequence[Oidc]) -> None:
-        """`providers` are all of the app's."""
         self._oidc = oidc
         others = (_tenant_of(each) for each in providers if each.issuer != oidc.issuer)
         self._foreign_tenants = {LOCAL.tenant, *others}
         self._keys: dict[str | None, Any] = {}
-        self._asked_at = self._fetched_at = -math.inf
+        self._tried_at = self._fetched_at = -math.inf
         self._fetching = asyncio.Lock()
 
     async def identify(self, token: str) -> Identity | None:
-        """None if the token is not this provider's. Raises `Forbidden` if it is, and does not hold."""
+        """Returns None for another issuer's token. Raises `Forbidden` for an invalid one of this issuer."""
         import jwt  # slow to import, and every worker imports the app
 
         oidc = self._oidc
@@ -96,7 +97,7 @@ class Verifier:
         oidc = self._oidc
         given = claims.get(oidc.scopes_claim) or []
         try:
-            # A group's name may hold spaces. It is then no scope, and no reason to turn its member away.
+            # A group name with spaces is not a valid scope. It is skipped, and the token is still accepted.
             scopes = [s for s in (given.split() if isinstance(given, str) else given) if _is_grantable(s)]
             tenant = _tenant_of(oidc) or claims[oidc.tenant_claim or ""]
             scopes = [scope for scope in scopes if scope != ADMIN or not oidc.tenant]
@@ -112,9 +113,9 @@ class Verifier:
         is_stale = time.monotonic() - self._fetched_at > _KEYS_FRESH_FOR
         if key_id not in self._keys or (is_stale and not self._fetching.locked()):
             async with self._fetching:
-                if time.monotonic() - self._asked_at > _ASK_AT_MOST_EVERY:
+                if time.monotonic() - self._tried_at > _ASK_AT_MOST_EVERY:
                     await self._fetch()
-                    self._asked_at = time.monotonic()
+                    self._tried_at = time.monotonic()
         if not self._keys:
             raise Unavailable("The identity provider's keys cannot be fetched.", code="auth_unavailable")
         if key_id not in self._keys:
@@ -124,7 +125,7 @@ class Verifier:
         return self._keys[key_id]
 
     async def _fetch(self) -> None:
-        """While the provider is away, the keys that it last gave stay in use."""
+        """Fetches the provider's signing keys. If that fails, the previous keys stay in use."""
         import httpx
         import jwt
 
@@ -133,19 +134,21 @@ class Verifier:
             async with httpx.AsyncClient(timeout=5, trust_env=issuer.startswith("https")) as client:
                 where = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
                 document = (await client.get(where)).raise_for_status().json()
-                if document["issuer"] != issuer or not _is_safe(document["jwks_uri"]):
+                if document["issuer"] != issuer or not _is_secure_url(document["jwks_uri"]):
                     raise ValueError("its discovery document names another issuer, or keys without https")
                 listed = (await client.get(document["jwks_uri"])).raise_for_status().json()
             keys = [key for key in jwt.PyJWKSet.from_dict(listed).keys if key.public_key_use in (None, "sig")]
         except (httpx.HTTPError, jwt.PyJWTError, ValueError, LookupError, TypeError) as error:
             log.warning("The keys of %s cannot be fetched: %s", issuer, error)
             return
-        self._keys = {key.key_id: key.key for key in keys} | ({None: keys[0].key} if len(keys) == 1 else {})
+        self._keys = {key.key_id: key.key for key in keys}
+        if len(keys) == 1:  # a token then need not name its key
+            self._keys[None] = keys[0].key
         self._fetched_at = time.monotonic()
 
 
 def _tenant_of(oidc: Oidc) -> str | None:
-    """Returns None if each token names its own."""
+    """Returns the provider's fixed tenant, or None if each token names its own."""
     return None if oidc.tenant_claim else oidc.tenant or DEFAULT_TENANT
 
 
@@ -154,15 +157,14 @@ def _is_tenant(name: Any) -> bool:
 
 
 def _is_grantable(scope: Any) -> bool:
-    """Some providers grant whatever scope a client asks for, so none may stand for all."""
+    """Accepts any valid scope but the wildcard, since some providers grant whatever a client asks for."""
     return isinstance(scope, str) and scope != EVERY_SCOPE and bool(SCOPE.fullmatch(scope))
 
 
-def _is_safe(url: Any) -> bool:
+def _is_secure_url(url: Any) -> bool:
     try:
         parts = urlsplit(url)
-        return bool(parts.hostname) and (
-            parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
-        )
+        is_local_http = parts.scheme == "http" and is_loopback(parts.hostname)
+        return bool(parts.hostname) and (parts.scheme == "https" or is_local_http)
     except (ValueError, AttributeError):
         return False

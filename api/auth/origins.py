@@ -1,4 +1,4 @@
-"""Refuses a request that a foreign page made a browser send, or that a proxy passed off as a local one."""
+"""Rejects cross-site browser requests (CSRF), and proxied requests that only appear to be local."""
 
 from urllib.parse import urlsplit
 
@@ -8,18 +8,18 @@ from ...errors import Forbidden
 from ...runtime.settings import Settings
 from ..sockets import is_loopback
 
-_OF_PROXIES = ("forwarded", "via", "x-forwarded", "x-original-", "x-envoy-", "x-real-ip", "x-client-ip")
-_OF_NETWORKS = ("cf-connecting-ip", "true-client-ip", "fastly-client-ip", "fly-client-ip")
+_PROXY_HEADERS = ("forwarded", "via", "x-forwarded", "x-original-", "x-envoy-", "x-real-ip", "x-client-ip")
+_CDN_HEADERS = ("cf-connecting-ip", "true-client-ip", "fastly-client-ip", "fly-client-ip")
 
 
 def check_is_from_this_machine(request: Request) -> None:
-    """A web page can make a browser call loopback, and by DNS rebinding read the answer."""
+    """Rejects all but direct local requests. A web page can reach loopback, and by DNS rebinding read it."""
     host, origin = request.headers.get("host", ""), request.headers.get("origin")
     try:
         is_own = is_loopback(urlsplit(f"//{host}").hostname) and origin in (None, f"http://{host}")
     except ValueError:
         is_own = False
-    is_relayed = any(name.startswith(_OF_PROXIES + _OF_NETWORKS) for name in request.headers)
+    is_relayed = any(name.startswith(_PROXY_HEADERS + _CDN_HEADERS) for name in request.headers)
     # Serve's proxy may listen on any address, whatever Triga would allow.
     if is_relayed or not (is_own and request.client and is_loopback(request.client.host)):
         raise Forbidden(
@@ -29,15 +29,16 @@ def check_is_from_this_machine(request: Request) -> None:
         )
 
 
-def check_is_no_foreign_page(request: Request, settings: Settings, *, is_socket: bool) -> None:
-    """A browser adds its user's cookies to a form or a WebSocket of any page, and asks nobody first.
+def check_is_not_cross_site(request: Request, settings: Settings, *, is_socket: bool) -> None:
+    """Rejects a write or a WebSocket from another site's page, unless only a bearer token authenticates it.
 
-    It does ask before it sends a page's own Authorization header, which a WebSocket cannot have.
+    A browser attaches cookies to any page's form or WebSocket without a CORS preflight. It does preflight
+    a page's own Authorization header, which a WebSocket cannot have.
     """
-    acts = request.method not in ("GET", "HEAD") or "cancel_on_disconnect" in request.query_params
+    changes_state = request.method not in ("GET", "HEAD") or "cancel_on_disconnect" in request.query_params
     has_token = request.headers.get("authorization", "").lower().startswith("bearer ")
-    is_vouched_for = has_token and not (is_socket and request.cookies)
-    if (acts or is_socket) and not is_vouched_for and _is_foreign(request, settings):
+    is_token_only = has_token and not (is_socket and request.cookies)
+    if (changes_state or is_socket) and not is_token_only and _is_cross_site(request, settings):
         raise Forbidden(
             "Another site's page may act only by a bearer token, and open a WebSocket only with no cookie. "
             "If the page is yours, add its origin to TRIGA_ALLOWED_ORIGINS.",
@@ -45,13 +46,13 @@ def check_is_no_foreign_page(request: Request, settings: Settings, *, is_socket:
         )
 
 
-def _is_foreign(request: Request, settings: Settings) -> bool:
-    """Over plain HTTP a browser sends no Sec-Fetch-Site, and with a GET no Origin."""
+def _is_cross_site(request: Request, settings: Settings) -> bool:
+    """Uses Sec-Fetch-Site, Origin or Referer: plain HTTP lacks the first, and a GET lacks the second."""
     headers = request.headers
     page = _origin_of(headers.get("origin") or headers.get("referer", ""))
     if page and page in map(_origin_of, [settings.public_url, *settings.allowed_origins.split(",")]):
         return False
-    if site := headers.get("sec-fetch-site"):  # it holds also where a proxy has rewritten Host
+    if site := headers.get("sec-fetch-site"):  # reliable even if a proxy has rewritten Host
         return site not in ("same-origin", "none")
     return bool(page) and page.partition("://")[2] != headers.get("host", "").lower()
 

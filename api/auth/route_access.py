@@ -1,4 +1,4 @@
-"""The action of the access table that each route stands for. A route that is not listed here is refused."""
+"""Maps each route to its action in the access table. A route that is not listed here is refused."""
 
 from ...runtime import access
 from ...runtime.access import Action
@@ -10,7 +10,7 @@ PUBLIC = {
     "GET /docs",
     "GET /docs/oauth2-redirect",
     "GET /console",
-    # These pages hold no data, and ask for it with credentials.
+    # These static pages hold no data. They fetch it with credentials.
     "ANY /console",
     "ANY /static-offline-docs",
 }
@@ -67,4 +67,4 @@ ROUTES: dict[str, Action] = {
 }
 
 NEED_CREDENTIALS = {"POST /v1/keys", "POST /v1/deployments"}
-"""Even without auth. Any user of the machine could otherwise run code as the service's, or keep a way in."""
+"""Routes that need credentials even without auth, or any local user could run code or mint a lasting key."""

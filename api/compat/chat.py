@@ -1,4 +1,4 @@
-"""Each entry as a model, for any client of OpenAI's Chat Completions."""
+"""An OpenAI-compatible Chat Completions API, in which each entry of the app is a model."""
 
 import asyncio
 import math
@@ -16,6 +16,7 @@ from ...runtime.schema.runs import ENDED, RunView
 from ...runtime.store.redis.attempts import Attempt
 from ...tools.identity import Identity, own_key
 from ..auth.middleware import Served
+from ..bodies import IdempotencyKey
 from ..service import Service
 from ..sse import KEEP_ALIVE, EventStream, frame
 from . import run_answers
@@ -23,10 +24,10 @@ from .chat_bodies import ChatRequest
 from .chat_text import Narration
 
 
-def add_chat_routes(api: FastAPI) -> None:
+def add_routes(api: FastAPI) -> None:
     @api.get("/v1/models", tags=["chat"])
     async def list_models(service: Served) -> dict[str, Any]:
-        """The entries that the caller may use."""
+        """Lists the entries that the caller may use, as models."""
         return {"object": "list", "data": [_as_model(entry) for entry in await service.entries()]}
 
     @api.get("/v1/models/{name}", tags=["chat"])
@@ -40,40 +41,41 @@ def add_chat_routes(api: FastAPI) -> None:
         service: Served,
         request: Request,
         body: ChatRequest,
-        idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+        idempotency_key: IdempotencyKey = None,
         traceparent: Annotated[str | None, Header()] = None,
         retries: Annotated[int | None, Header(alias="X-Stainless-Retry-Count", ge=0, le=10**6)] = None,
     ) -> Response:
-        """The last message is the goal. Without an `Idempotency-Key`, a disconnect stops the run.
+        """Runs the last message as a goal. Without an `Idempotency-Key`, a disconnect cancels the run.
 
         A request that is marked as a retry, as OpenAI's clients mark theirs, joins its first attempt's run.
         """
-        entry, asked = await _entry(service, body.model), body.as_run_request()
-        attempt = None if idempotency_key else await _begin_attempt(service, asked, retries or 0)
-        if decision := run_answers.decision_named_in(asked.history[-1].text) if asked.history else None:
-            run = await run_answers.take_up(service, decision, asked.goal)
+        entry, run_request = await _entry(service, body.model), body.as_run_request()
+        attempt = None if idempotency_key else await _begin_attempt(service, run_request, retries or 0)
+        history = run_request.history
+        decision = run_answers.decision_named_in(history[-1].text) if history else None
+        if decision:
+            run = await run_answers.rejoin(service, decision, run_request.goal)
         else:
             key = attempt.key if attempt else idempotency_key
-            run = await service.submit(asked, key=key, traceparent=traceparent, origin="chat")
-        # A client that counts its retries makes none once it has the headers, which a stream sends at once.
-        may_retry = retries is not None and not body.stream
-        if_cut = None if idempotency_key else lambda: service.abandon(run.id, attempt if may_retry else None)
+            run = await service.submit(run_request, key=key, traceparent=traceparent, origin="chat")
+        # A client that counts retries stops retrying once it has the headers, which a stream sends at once.
+        retriable = attempt if retries is not None and not body.stream else None
+        on_disconnect = None if idempotency_key else lambda: service.abandon(run.id, retriable)
         if body.stream:
             speaker = entry.name if entry.answers_in_text and not entry.team else None
             narration = Narration(speaker, after_decision=decision)
-            return EventStream(
-                _chunks(service, run, narration, bool(body.stream_options.include_usage)), if_cut
-            )
-        if ended := await _unless_cut(request, service, run):
+            chunks = _chunks(service, run, narration, bool(body.stream_options.include_usage))
+            return EventStream(chunks, on_disconnect)
+        if ended := await _wait_unless_disconnected(request, service, run):
             return JSONResponse(_completion(ended, service.caller))
-        if if_cut:
-            if_cut()
-        return Response(status_code=499)  # nobody reads it
+        if on_disconnect:
+            on_disconnect()
+        return Response(status_code=499)  # the client has gone, so nobody reads this
 
 
-async def _begin_attempt(service: Service, asked: RunRequest, number: int) -> Attempt:
-    request = own_key(service.caller, asked.model_dump_json())
-    return await service.ask(service.store.attempts.begin(request, number))
+async def _begin_attempt(service: Service, run_request: RunRequest, number: int) -> Attempt:
+    request = own_key(service.caller, run_request.model_dump_json())
+    return await service.call_store(service.store.attempts.begin(request, number))
 
 
 async def _entry(service: Service, name: str) -> EntryInfo:
@@ -89,32 +91,30 @@ def _as_model(entry: EntryInfo) -> dict[str, Any]:
     return {"id": entry.name, "object": "model", "created": 0, "owned_by": "triga"}
 
 
-async def _unless_cut(request: Request, service: Service, run: RunView) -> RunView | None:
-    waiting, cut = (
-        asyncio.create_task(service.get(run.id, wait=math.inf)),
-        asyncio.ensure_future(request.receive()),
-    )
+async def _wait_unless_disconnected(request: Request, service: Service, run: RunView) -> RunView | None:
+    waiting = asyncio.create_task(service.get(run.id, wait=math.inf))
+    disconnect = asyncio.ensure_future(request.receive())
     try:
-        await asyncio.wait([waiting, cut], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([waiting, disconnect], return_when=asyncio.FIRST_COMPLETED)
         return waiting.result() if waiting.done() else None
     finally:
         waiting.cancel()
-        cut.cancel()
+        disconnect.cancel()
 
 
 def _completion(run: RunView, caller: Identity) -> dict[str, Any]:
     message = {"role": "assistant", "content": _answer(run, caller), "refusal": None}
     choice = {"index": 0, "message": message, "finish_reason": "stop", "logprobs": None}
-    return _head(run, "chat.completion") | {"choices": [choice], "usage": _usage(run)}
+    return _envelope(run, "chat.completion") | {"choices": [choice], "usage": _usage(run)}
 
 
 async def _chunks(
     service: Service, run: RunView, narration: Narration, with_usage: bool
 ) -> AsyncGenerator[str]:
-    head = _head(run, "chat.completion.chunk")
+    envelope = _envelope(run, "chat.completion.chunk")
 
     def chunk(finish_reason: str | None = None, **delta: str) -> str:
-        return frame(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
+        return frame(envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]})
 
     yield chunk(role="assistant", content="")
     try:
@@ -126,7 +126,7 @@ async def _chunks(
         last = chunk(content=narration.close(_answer(run, service.caller))) + chunk("stop")
     except TrigaError as error:
         last = frame({"error": {"message": error.message, "type": error.code, "code": error.code}})
-    usage = frame(head | {"choices": [], "usage": _usage(run)}) if with_usage else ""
+    usage = frame(envelope | {"choices": [], "usage": _usage(run)}) if with_usage else ""
     yield f"{last}{usage}data: [DONE]\n\n"
 
 
@@ -136,7 +136,7 @@ def _answer(run: RunView, caller: Identity) -> str:
     return run_answers.answer_of(run, caller)
 
 
-def _head(run: RunView, kind: str) -> dict[str, Any]:
+def _envelope(run: RunView, kind: str) -> dict[str, Any]:
     return {"id": run.id, "object": kind, "created": int(run.created_at.timestamp()), "model": run.entry}
 
 

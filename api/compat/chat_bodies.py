@@ -1,11 +1,12 @@
-"""What Triga reads of a Chat Completions request. The app chooses its own models' settings and tools."""
+"""The parts of a Chat Completions request that Triga reads. The app sets its own model options and tools."""
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field
 
 from ...control_plane.requests import RunRequest
-from ...errors import RequestError, explain
+from ...errors import RequestError
+from ..problems import as_bad_request
 
 
 class ChatPart(BaseModel):
@@ -29,7 +30,7 @@ class ChatMessage(BaseModel):
 
     @property
     def text(self) -> str:
-        """A chat may have begun with another model, which had tools or could see images."""
+        """The message as plain text. A chat begun with another model may hold tool results or images."""
         text = "\n".join(
             part.text if part.type == "text" else f"[A part of the type {part.type!r:.40} is left out.]"
             for part in self.parts
@@ -48,11 +49,11 @@ class ChatRequest(BaseModel):
     stream_options: Annotated[StreamOptions, BeforeValidator(lambda given: given or {})] = StreamOptions()
     n: Literal[1] | None = None
     tool_choice: Literal["auto", "none"] | None = Field(
-        default=None, description="No tool of yours is called."
+        default=None, description="Your tools are never called."
     )
 
     def as_run_request(self) -> RunRequest:
-        """A caller's system message counts as the user's words, and so cannot outrank the agent's own."""
+        """Converts the chat. A system message becomes a user message, so it cannot outrank the agent's."""
         *earlier, last = self.messages
         if last.role != "user":
             raise RequestError("The last message must be the user's: it is the goal.")
@@ -66,9 +67,6 @@ class ChatRequest(BaseModel):
             if message.text.strip()
         ]
         untrusted = any(message.is_tool_result for message in earlier)
-        try:
-            return RunRequest.model_validate(
-                {"goal": last.text, "entry": self.model, "history": history, "untrusted": untrusted}
-            )
-        except ValidationError as error:
-            raise RequestError(explain(error)) from None
+        fields = {"goal": last.text, "entry": self.model, "history": history, "untrusted": untrusted}
+        with as_bad_request():
+            return RunRequest.model_validate(fields)

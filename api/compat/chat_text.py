@@ -1,16 +1,18 @@
-"""An agent's words as a text that only grows, which is all that a chat client can be sent. It has no I/O."""
+"""Turns an agent's events into append-only text, which is all that a chat stream can carry."""
 
 from ...runtime.schema import events as ev
 from ...runtime.schema.events import AnyEvent
 
 
 class Narration:
-    """Deltas come in no order against replies, and may take text back. What was said stays, and a blank
-    line sets off whatever follows it.
+    """Computes the text to append to a chat stream for each event.
+
+    Deltas are not ordered relative to replies, and may retract text. Sent text cannot be retracted, so
+    text that does not continue it starts a new passage after a blank line.
     """
 
     def __init__(self, task: str | None, *, after_decision: str | None = None) -> None:
-        """It tells the words of `task`, if of any. Those before `after_decision` have been told."""
+        """Streams the text of `task`, if any. What precedes `after_decision` went in an earlier response."""
         self._task = task
         self._silent_until = after_decision
         self._drafts: dict[int, str] = {}
@@ -19,7 +21,7 @@ class Narration:
         self._is_passage_over = False
 
     def feed(self, event: AnyEvent) -> str:
-        said = ""
+        appended = ""
         if isinstance(event, ev.DecisionOpened) and event.data["decision"] == self._silent_until:
             self._silent_until = None
         if event.task != self._task:
@@ -29,16 +31,17 @@ class Narration:
             if event.data["offset"] <= len(draft):  # after a gap, the reply will bring the rest
                 self._drafts[event.data["turn"]] = draft[: event.data["offset"]] + event.data["text"]
         elif isinstance(event, ev.ModelReplied):
-            said = self._say(event.data.get("text", ""))
+            appended = self._advance_to(event.data.get("text", ""))
             self._drafts.pop(self._turn, None)
             self._turn, self._is_passage_over = self._turn + 1, True
-        return said + self._say(self._drafts.get(self._turn, ""))
+        return appended + self._advance_to(self._drafts.get(self._turn, ""))
 
     def close(self, answer: str) -> str:
         self._silent_until, self._is_passage_over = None, answer != self._passage
-        return self._say(answer)
+        return self._advance_to(answer)
 
-    def _say(self, text: str) -> str:
+    def _advance_to(self, text: str) -> str:
+        """Returns what to append so that the stream ends with `text`."""
         passage = "" if self._is_passage_over else self._passage
         if self._silent_until or passage.startswith(text):
             return ""

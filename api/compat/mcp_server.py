@@ -1,4 +1,4 @@
-"""Each entry as a tool of an MCP server. It keeps no session, so any replica can answer any request."""
+"""An MCP server in which each entry is a tool. It keeps no session, so any replica can serve any request."""
 
 import asyncio
 import math
@@ -9,18 +9,20 @@ from typing import Any
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from ...control_plane.requests import MAX_BODY, RunRequest
-from ...errors import RequestError, TrigaError, explain
+from ...errors import RequestError, TrigaError
 from ...runtime.schema import events as ev
 from ...runtime.schema.runs import RunView
+from ..problems import as_bad_request
 from ..service import Service
 from . import run_answers
 
 _VERSION = version("triga")
+_RESULT_FIELDS = {"id", "trace_id", "status", "output", "error"}
 
 
 class _Arguments(BaseModel, extra="forbid"):
@@ -49,58 +51,49 @@ class McpEndpoint:
 
     async def _list(self, context: ServerRequestContext[Any], params: Any) -> types.ListToolsResult:
         schema = _Arguments.model_json_schema() | {"title": "Goal"}
-        return types.ListToolsResult(
-            tools=[
-                types.Tool(
-                    name=entry.name,
-                    description=entry.description or f"Gives a goal to {entry.name}, and returns its answer.",
-                    input_schema=schema,
-                )
-                for entry in await self._service.entries()
-            ]
-        )
+        tools = []
+        for entry in await self._service.entries():
+            description = entry.description or f"Gives a goal to {entry.name}, and returns its answer."
+            tools.append(types.Tool(name=entry.name, description=description, input_schema=schema))
+        return types.ListToolsResult(tools=tools)
 
     async def _call(
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
-            key = self._key_of(params)
-            run = await self._see_out(context, await self._begin(params, key), may_retry=key is not None)
+            key = self._idempotency_key(params)
+            run = await self._wait(context, await self._start_run(params, key), may_retry=key is not None)
         except TrigaError as error:
             return types.CallToolResult(content=[types.TextContent(text=error.message)], is_error=True)
         return types.CallToolResult(
             content=[types.TextContent(text=run_answers.answer_of(run, self._service.caller))],
-            structured_content=run.model_dump(
-                mode="json", include={"id", "trace_id", "status", "output", "error"}
-            ),
+            structured_content=run.model_dump(mode="json", include=_RESULT_FIELDS),
             is_error=run.error is not None,
         )
 
-    def _key_of(self, params: types.CallToolRequestParams) -> str | None:
-        """MCP itself cannot mark a retry: each client counts its requests' IDs from the same start."""
+    def _idempotency_key(self, params: types.CallToolRequestParams) -> str | None:
+        """Returns the call's idempotency key. MCP's request IDs cannot serve, as clients reuse them."""
         key = (params.meta or {}).get("idempotency_key", self._header_key)
         if key is not None and not (isinstance(key, str) and 0 < len(key) <= 255):
             raise RequestError("An idempotency key is a text of 1 to 255 characters.")
         return key
 
-    async def _begin(self, params: types.CallToolRequestParams, key: str | None) -> RunView:
-        try:
+    async def _start_run(self, params: types.CallToolRequestParams, key: str | None) -> RunView:
+        with as_bad_request():
             given = _Arguments.model_validate(params.arguments or {})
             request = RunRequest(goal=given.goal, entry=params.name, session=given.session or None)
-        except ValidationError as error:
-            raise RequestError(explain(error)) from None
         if given.waiting:
-            return await run_answers.take_up(self._service, given.waiting, given.goal)
+            return await run_answers.rejoin(self._service, given.waiting, given.goal)
         traceparent = (params.meta or {}).get("traceparent", "")
         return await self._service.submit(request, key=key, traceparent=str(traceparent), origin="mcp")
 
-    async def _see_out(self, context: ServerRequestContext[Any], run: RunView, *, may_retry: bool) -> RunView:
+    async def _wait(self, context: ServerRequestContext[Any], run: RunView, *, may_retry: bool) -> RunView:
+        """Reports progress until the run ends or waits. A disconnect cancels the run, unless `may_retry`."""
         try:
             async with aclosing(run_answers.follow(self._service, run)) as batches:
                 async for batch in batches:
-                    if started := [
-                        event for event in batch if isinstance(event, ev.TaskStarted | ev.ToolStarted)
-                    ]:
+                    started = [each for each in batch if isinstance(each, ev.TaskStarted | ev.ToolStarted)]
+                    if started:
                         what = started[-1].data.get("tool") or started[-1].task
                         await context.session.report_progress(started[-1].seq or 0, message=what)
             return await self._service.get(run.id, wait=math.inf)

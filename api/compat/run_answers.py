@@ -1,4 +1,4 @@
-"""A run as one answer, for callers that know nothing of runs: chat clients and MCP clients."""
+"""Presents a run as a single answer, for chat and MCP clients, which know nothing of runs."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -12,11 +12,9 @@ from ...tools.results import to_text
 from .. import decisions, visibility
 from ..service import Service
 
-_WAITING = "[Waiting: {}]"
-
 
 async def follow(service: Service, run: RunView, *, deltas: bool = False) -> AsyncGenerator[list[AnyEvent]]:
-    """The run's events from its start, until it ends or waits for a person."""
+    """Yields the run's events from its start, until it ends or waits for a person."""
     undecided: set[str] = set()
     async with aclosing(service.events(run, 0, deltas=deltas)) as batches:
         async for batch in batches:
@@ -28,28 +26,28 @@ async def follow(service: Service, run: RunView, *, deltas: bool = False) -> Asy
                 return
 
 
-async def take_up(service: Service, decision_id: str, reply: str) -> RunView:
-    """Goes back to a run that waited. Only a question is answered here: an approval takes its own route."""
+async def rejoin(service: Service, decision_id: str, reply: str) -> RunView:
+    """Returns to a waiting run, and answers its question. An approval must use the decisions route."""
     run = await service.get(decision_id.partition(".")[0])
     decision = next((each for each in run.waiting_on if each.id == decision_id), None)
-    if decision and decision.kind == "question" and visibility.is_asked(service.caller, decision):
+    if decision and decision.kind == "question" and visibility.is_addressee(service.caller, decision):
         return await decisions.decide(service, decision_id, "reply", reply)
     return run
 
 
 def decision_named_in(answer: str) -> str | None:
+    """Returns the ID in the `[Waiting: ID]` marker at the end of an earlier answer, if it has one."""
     found = WAITING_AT_END.search(answer[-200:])
     return found and found[1]
 
 
 def answer_of(run: RunView, caller: Identity) -> str:
-    """Its output, why it has none, or what it waits for."""
+    """Returns the run's output as text, or else its error, or else what it waits for."""
     if run.status in ENDED or not run.waiting_on:
         return run.error.message if run.error else to_text(run.output)
     for decision in run.waiting_on:
-        if decision.kind == "question" and visibility.is_asked(caller, decision):
-            return f"{decision.reason}\n\n{_WAITING.format(decision.id)}"
+        if decision.kind == "question" and visibility.is_addressee(caller, decision):
+            return f"{decision.reason}\n\n[Waiting: {decision.id}]"
     decision = run.waiting_on[0]
     why = "No model can answer." if decision.is_in_models_place else decision.reason
-    said = f"{why}\n\n{TO_THE_INBOX}"
-    return f"{said}\n\n{_WAITING.format(decision.id)}"
+    return f"{why}\n\n{TO_THE_INBOX}\n\n[Waiting: {decision.id}]"

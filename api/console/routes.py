@@ -1,4 +1,4 @@
-"""The console's pages. They hold no data: the browser asks the /v1 routes for it."""
+"""Serves the console's static files. They hold no data: the browser fetches it from the /v1 routes."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ _POLICY = (
     *(f"{kind}-src 'self'" for kind in ("script", "style", "img", "connect")),
     "base-uri 'none'",
     "form-action 'none'",
-    "frame-ancestors 'none'",  # or another site could lay its own button over Approve
+    "frame-ancestors 'none'",  # against clickjacking of the Approve button
     "require-trusted-types-for 'script'",
     "trusted-types 'none'",
 )
@@ -31,9 +31,9 @@ class _Pages(StaticFiles):
         return response
 
 
-def add_console_routes(api: FastAPI) -> None:
+def add_routes(api: FastAPI) -> None:
     @api.get("/console", include_in_schema=False)
     async def open_console() -> Response:
-        return RedirectResponse("console/")  # relative, so that it holds under any prefix or proxy
+        return RedirectResponse("console/")  # relative, so that it works under any prefix or proxy
 
     api.mount("/console", _Pages(directory=Path(__file__).with_name("static"), html=True))

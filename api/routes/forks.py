@@ -1,13 +1,12 @@
-"""Forking a run: a new one that goes on from any of its events."""
+"""The route that forks a run: it starts a new run that continues from any event of the old one."""
 
 from collections.abc import Sequence
-from typing import Annotated
 
-from fastapi import FastAPI, Header
+from fastapi import FastAPI
 
 from ...collaboration.plans import plan_given_in
 from ...control_plane.requests import RunRequest
-from ...errors import Conflict, DefinitionError, Forbidden, RequestError
+from ...errors import Conflict, Forbidden, RequestError
 from ...runtime import access
 from ...runtime.models.model import Model
 from ...runtime.schema.commands import Submission
@@ -16,45 +15,48 @@ from ...runtime.schema.run_state import CallEvent
 from ...runtime.schema.runs import Fork, RunView
 from ...tools.identity import Identity
 from ..auth.middleware import Served
-from ..bodies import ForkRequest
+from ..bodies import ForkRequest, IdempotencyKey
+from ..problems import as_bad_request
 from ..service import Service
 
 
-def add_fork_route(api: FastAPI) -> None:
+def add_routes(api: FastAPI) -> None:
     @api.post("/v1/runs/{run_id}/fork", status_code=202, tags=["runs"])
     async def fork_run(
-        service: Served,
-        run_id: str,
-        body: ForkRequest,
-        idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+        service: Served, run_id: str, body: ForkRequest, idempotency_key: IdempotencyKey = None
     ) -> RunView:
-        """All up to event `at` is taken over. A later write takes that run's result, or is asked about."""
+        """Starts a new run that inherits this run's events up to number `at`.
+
+        A write that this run also made keeps its result and is not sent again. A new write needs approval.
+        """
         run = await service.get(run_id)
         if not access.FORK.allows(service.caller, run):
             raise Forbidden("A run is forked only by its own user.")
         for name in body.model_fields_set:
             if name == "result" or getattr(body, name):  # null is a result like any other
-                await service.demand(access.FORK_FIELDS[name], "run.fork")
-        journal = await service.ask(service.store.reader.journal(run_id), is_slow=True)
-        first = Submission.of(journal)
-        fork = await _checked_fork(service, run, first, journal, body)
-        await service.note("run.fork", body.model_dump(exclude_unset=True), run_id=run_id, tenant=run.tenant)
-        if not access.owns(service.caller, run):  # its files and memories are that user's
-            service = service.acting_for(Identity(**first.model_dump(include=set(Identity.model_fields))))
-        return await service.submit(
-            _request_like(first, journal), key=idempotency_key, origin="fork", fork=fork, version=body.version
-        )
+                await service.require(access.FORK_FIELDS[name], "run.fork")
+        journal = await service.call_store(service.store.reader.journal(run_id), is_slow=True)
+        submission = Submission.of(journal)
+        fork = await _checked_fork(service, run, submission, journal, body)
+        await service.audit("run.fork", body.model_dump(exclude_unset=True), run_id=run_id, tenant=run.tenant)
+        if not access.owns(service.caller, run):  # the fork uses the files and memories of the run's user
+            owner = Identity(**submission.model_dump(include=set(Identity.model_fields)))
+            service = service.acting_for(owner)
+        goal = _original_request(submission, journal)
+        return await service.submit(goal, key=idempotency_key, origin="fork", fork=fork, version=body.version)
 
 
 async def _checked_fork(
-    service: Service, run: RunView, first: Submission, journal: Sequence[AnyEvent], body: ForkRequest
+    service: Service, run: RunView, submission: Submission, journal: Sequence[AnyEvent], body: ForkRequest
 ) -> Fork:
-    _check_model(body.model)
+    if body.model and ":" in body.model:  # a name without a provider can only be one of the app's models
+        with as_bad_request():
+            Model(body.model)
     if body.at > len(journal):
         raise RequestError(f"{run.id} has {len(journal)} events. `triga fork {run.id}` lists its steps.")
-    if first.fork and any(event.data.get("inherited") for event in journal[body.at :]):
+    if submission.fork and any(event.data.get("inherited") for event in journal[body.at :]):
         raise RequestError(
-            f"By event {body.at}, this fork was still taking over. Fork {first.fork.run_id} instead."
+            f"By event {body.at}, this fork was still taking over. Fork {submission.fork.run_id} instead."
         )
     replaces, point = "result" in body.model_fields_set, journal[body.at - 1]
     if replaces and not isinstance(point, CallEvent):
@@ -62,12 +64,13 @@ async def _checked_fork(
     fork = Fork(
         run_id=run.id,
         at=body.at,
-        session=first.fork.session if first.fork else first.session,
-        model=body.model or (first.fork and first.fork.model),
+        session=submission.fork.session if submission.fork else submission.session,
+        model=body.model or (submission.fork and submission.fork.model),
         replaces_result=replaces,
         result=body.result,
     )
-    if request := (await service.ask(service.store.fork_prefixes.read(fork), is_slow=True)).unsettled_write():
+    prefix = await service.call_store(service.store.fork_prefixes.read(fork), is_slow=True)
+    if request := prefix.unsettled_write():
         raise Conflict(
             f"It is not known whether the call of {request.data['tool']} at event {request.seq} happened. "
             "Wait for it, decide it, or fork at that event with a result.",
@@ -76,15 +79,7 @@ async def _checked_fork(
     return fork
 
 
-def _check_model(name: str | None) -> None:
-    try:
-        if name and ":" in name:  # any other can only be one of the app's own
-            Model(name)
-    except DefinitionError as error:
-        raise RequestError(error.message) from None
-
-
-def _request_like(first: Submission, journal: Sequence[AnyEvent]) -> RunRequest:
-    same = first.model_dump(include={"goal", "entry", "input", "limits", "label", "history"})
-    given = {"files": [file["id"] for file in first.files], "untrusted": bool(first.untrusted)}
+def _original_request(submission: Submission, journal: Sequence[AnyEvent]) -> RunRequest:
+    same = submission.model_dump(include={"goal", "entry", "input", "limits", "label", "history"})
+    given = {"files": [file["id"] for file in submission.files], "untrusted": bool(submission.untrusted)}
     return RunRequest.model_validate(same | given | {"plan": plan_given_in(journal)})

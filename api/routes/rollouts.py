@@ -1,6 +1,6 @@
-"""The routes that show and steer a staged release."""
+"""The routes that show and control a staged rollout."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import FastAPI
 from pydantic import BaseModel, Field
@@ -15,51 +15,51 @@ from ..service import Service
 
 
 class RolloutRequest(BaseModel, extra="forbid"):
-    version: Name | None = Field(default=None, description="If given, it must be the candidate.")
+    version: Name | None = Field(default=None, description="Fail unless this version is the candidate.")
 
 
 class WidenRequest(RolloutRequest):
-    audience: Audience = Field(description="Its names are added, and its percent replaces a lower one.")
+    audience: Audience = Field(description="Names to add, and a percent that replaces a lower one.")
 
 
 class RollbackRequest(RolloutRequest):
     reason: str | None = Field(default=None, max_length=1000)
 
 
-def add_rollout_routes(api: FastAPI) -> None:
+def add_routes(api: FastAPI) -> None:
     @api.get("/v1/rollout", tags=["operations"])
     async def get_rollout(service: Served) -> RolloutView | None:
-        """The one that is under way, or else the last. Null if there has been none."""
-        rollout = await service.ask(service.store.releases.rollout())
+        """Returns the active rollout, or else the last one. Returns null if there has been none."""
+        rollout = await service.call_store(service.store.releases.rollout())
         return rollout and _view(rollout)
 
     @api.post("/v1/rollout/widen", tags=["operations"])
     async def widen_rollout(service: Served, body: WidenRequest) -> RolloutView:
-        """Sessions that have begun stay on their version."""
-        rollout = await _under_way(service, body)
+        """Widens the candidate's audience. Existing sessions stay on their version."""
+        rollout = await _active_rollout(service, body)
         staging = Staging(audience=rollout.audience.widened(body.audience), thresholds=rollout.thresholds)
         added = body.audience.model_dump(exclude_defaults=True)
-        await service.note("rollout.widen", {"version": rollout.version} | added)
-        return await _steer(service, "widen", rollout, staging=staging)
+        await service.audit("rollout.widen", {"version": rollout.version} | added)
+        return await _change(service, "widen", rollout, staging=staging)
 
     @api.post("/v1/rollout/promote", tags=["operations"])
     async def promote_rollout(service: Served, body: RolloutRequest | None = None) -> RolloutView:
-        """The candidate becomes the current version."""
-        rollout = await _under_way(service, body)
-        await service.note("rollout.promote", {"version": rollout.version})
-        return await _steer(service, "promote", rollout)
+        """Makes the candidate the current version."""
+        rollout = await _active_rollout(service, body)
+        await service.audit("rollout.promote", {"version": rollout.version})
+        return await _change(service, "promote", rollout)
 
     @api.post("/v1/rollout/rollback", tags=["operations"])
     async def roll_back(service: Served, body: RollbackRequest | None = None) -> RolloutView:
-        """The candidate takes no more goals, and finishes those that it has."""
-        rollout = await _under_way(service, body)
-        reason = (body and body.reason) or f"{service.caller.user} asked for it."
-        await service.note("rollout.rollback", {"version": rollout.version, "reason": reason})
-        return await _steer(service, "roll_back", rollout, reason=reason)
+        """Rolls the candidate back. It gets no new runs, and finishes those that it has."""
+        rollout = await _active_rollout(service, body)
+        reason = body.reason if body and body.reason else f"{service.caller.user} asked for it."
+        await service.audit("rollout.rollback", {"version": rollout.version, "reason": reason})
+        return await _change(service, "roll_back", rollout, reason=reason)
 
 
-async def _under_way(service: Service, body: RolloutRequest | None) -> Rollout:
-    rollout = await service.ask(service.store.releases.rollout())
+async def _active_rollout(service: Service, body: RolloutRequest | None) -> Rollout:
+    rollout = await service.call_store(service.store.releases.rollout())
     if not rollout or rollout.state != "active":
         last = f"Version {rollout.version} was {rollout.state.replace('_', ' ')}. " if rollout else ""
         raise Conflict(
@@ -73,18 +73,13 @@ async def _under_way(service: Service, body: RolloutRequest | None) -> Rollout:
     return rollout
 
 
-async def _steer(
-    service: Service,
-    action: Literal["widen", "promote", "roll_back"],
-    rollout: Rollout,
-    *,
-    staging: Staging | None = None,
-    reason: str | None = None,
+async def _change(
+    service: Service, action: Literal["widen", "promote", "roll_back"], rollout: Rollout, **details: Any
 ) -> RolloutView:
     releases = service.store.releases
-    if not await service.ask(releases.change_rollout(action, rollout, staging=staging, reason=reason)):
+    if not await service.call_store(releases.change_rollout(action, rollout, **details)):
         raise Conflict("The rollout has just changed. Look at it, and ask again.", code="rollout_changed")
-    return _view(await service.ask(releases.rollout()) or rollout)
+    return _view(await service.call_store(releases.rollout()) or rollout)
 
 
 def _view(rollout: Rollout) -> RolloutView:

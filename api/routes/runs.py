@@ -1,15 +1,17 @@
-"""The routes of runs, decisions and files. Each route only translates; `Service` does the work."""
+"""The routes for runs, decisions and files. They only translate HTTP; `Service` does the work."""
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import FastAPI, Header, Query, Request, Response, UploadFile
 from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from ...control_plane.requests import RunRequest
-from ...errors import Conflict, RequestError
+from ...errors import Conflict, RequestError, TrigaError
 from ...runtime.access import TABLE, USE_DATA, Whose
 from ...runtime.schema.runs import Decision, Page, RunStatus, RunSummary, RunView, TaskView
 from ...runtime.schema.status import CallerView
@@ -18,51 +20,48 @@ from ...tools.identity import Name
 from ...tools.taint import Taint
 from .. import decisions
 from ..auth.middleware import Served
-from ..bodies import Answer, Resumption
+from ..bodies import CURSOR_HELP, Answer, IdempotencyKey, PageSize, Resumption
+from ..service import Service
 from ..sse import EventStream, numbered_frames
-from .submit_response import Accepted
 
 Wait = Annotated[float, Query(ge=0, le=3600)]
-PageSize = Annotated[int, Query(ge=1, le=1000)]
-Cursor = Annotated[
-    str | None, Query(pattern=r"^run_[0-9a-f.]{24,60}$", description="The `next` of the page before.")
-]
+Cursor = Annotated[str | None, Query(pattern=r"^run_[0-9a-f.]{24,60}$", description=CURSOR_HELP)]
 
 
-def add_run_routes(api: FastAPI) -> None:
-    for add_routes in (_runs, _lists, _steering, _files):
-        add_routes(api)
+def add_routes(api: FastAPI) -> None:
+    for add in (_add_submit_and_read, _add_lists, _add_controls, _add_files):
+        add(api)
 
 
-def _runs(api: FastAPI) -> None:
+def _add_submit_and_read(api: FastAPI) -> None:
     @api.post("/v1/runs", status_code=202, response_model=RunView, tags=["runs"])
     async def submit_run(
         service: Served,
         request: RunRequest,
-        idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+        idempotency_key: IdempotencyKey = None,
         traceparent: Annotated[str | None, Header()] = None,
         wait: Wait = 0,
     ) -> Response:
-        """Accepts a goal. For 24 hours, the same `Idempotency-Key` gives the same run.
+        """Submits a goal. For 24 hours, the same `Idempotency-Key` returns the same run.
 
-        With `wait`, the headers come at once, and the body as it would from `GET /v1/runs/{id}?wait=`.
+        With `wait`, the headers are sent at once, and the body follows as from `GET /v1/runs/{id}?wait=`.
         """
         run = await service.submit(request, key=idempotency_key, traceparent=traceparent)
-        return Accepted(service, run, wait)
+        return _SubmitResponse(service, run, wait)
 
     @api.get("/v1/runs/{run_id}", tags=["runs"])
     async def get_run(service: Served, run_id: str, wait: Wait = 0) -> RunView:
-        """With `wait`, answers when the run ends or waits for a person, or after that many seconds."""
+        """Returns a run. With `wait`, blocks for up to that many seconds, until it ends or needs a person."""
         return await service.get(run_id, wait)
 
     @api.get("/v1/runs/{run_id}/tasks", tags=["runs"])
     async def list_tasks(
         service: Served,
         run_id: str,
-        after: Annotated[int, Query(ge=0, lt=2**31, description="The `next` of the page before.")] = 0,
+        after: Annotated[int, Query(ge=0, lt=2**31, description=CURSOR_HELP)] = 0,
         limit: PageSize = 1000,
     ) -> Page[TaskView]:
-        """The tasks so far, oldest first, each with its tool calls and its result."""
+        """Lists the run's tasks so far, oldest first, each with its tool calls and its result."""
         return await service.tasks(run_id, after, limit)
 
     @api.get("/v1/runs/{run_id}/events", response_class=EventStream, status_code=200, tags=["runs"])
@@ -73,16 +72,16 @@ def _runs(api: FastAPI) -> None:
         deltas: bool = False,
         cancel_on_disconnect: bool = False,
     ) -> Response:
-        """Ends with the run. `deltas` adds `text.delta` events, which have no `id` and are not replayed."""
+        """Streams events until the run ends. `deltas` adds `text.delta`, which has no `id` and no replay."""
         run = await service.get(run_id)
         frames = numbered_frames(service.events(run, last_event_id, deltas=deltas))
         return EventStream(frames, (lambda: service.abandon(run_id)) if cancel_on_disconnect else None)
 
 
-def _lists(api: FastAPI) -> None:
+def _add_lists(api: FastAPI) -> None:
     @api.get("/v1/me", tags=["runs"])
     async def get_caller(service: Served) -> CallerView:
-        """Who the credentials say is calling, and the entries that are open to them."""
+        """Returns the caller's identity, permissions and the entries that they may use."""
         caller, entries = service.caller, [entry.name for entry in await service.entries()]
         may = {action.name: action.reach(caller).name.lower() for action in TABLE if action.reach(caller)}
         return CallerView(
@@ -99,29 +98,29 @@ def _lists(api: FastAPI) -> None:
         tenant: Name | None = None,
         session: Name | None = None,
         label: Name | None = None,
-        text: Annotated[Name | None, Query(description="Within the title, the ID or the trace ID.")] = None,
+        text: Annotated[Name | None, Query(description="Text to find in the title, ID or trace ID.")] = None,
         limit: PageSize = 50,
     ) -> Page[RunSummary]:
-        """Newest first."""
+        """Lists the runs that match every filter, newest first."""
         given = {"entry": entry, "user": user, "tenant": tenant, "session": session, "label": label}
         fields = {name: value for name, value in given.items() if value}
         return await service.runs(after, status, limit, text or "", **fields)
 
 
-def _steering(api: FastAPI) -> None:
+def _add_controls(api: FastAPI) -> None:
     @api.post("/v1/runs/{run_id}/cancel", tags=["runs"])
     async def cancel_run(service: Served, run_id: str) -> RunView:
-        """Stops the run and all below it."""
+        """Cancels the run, with its tasks, sub-agents and tool calls."""
         return await service.cancel(run_id)
 
     @api.post("/v1/runs/{run_id}/pause", tags=["runs"])
     async def pause_run(service: Served, run_id: str) -> RunView:
-        """Calls in flight finish, and nothing new starts."""
+        """Pauses the run. Calls in flight finish, and nothing new starts."""
         return await service.pause_or_resume(run_id, "pause")
 
     @api.post("/v1/runs/{run_id}/resume", tags=["runs"])
     async def resume_run(service: Served, run_id: str, body: Resumption | None = None) -> RunView:
-        """With a `text`, the run must be paused, and its model is given that text."""
+        """Resumes the run. A `text` is passed to its model, and is accepted only if the run is paused."""
         if not (body and body.text):
             return await service.pause_or_resume(run_id, "resume")
         pause = next((each for each in (await service.get(run_id)).waiting_on if each.kind == "paused"), None)
@@ -131,7 +130,7 @@ def _steering(api: FastAPI) -> None:
 
     @api.get("/v1/decisions", tags=["decisions"])
     async def list_decisions(service: Served, after: Cursor = None, limit: PageSize = 100) -> Page[Decision]:
-        """What waits for a person: in the caller's runs, or for the caller to answer."""
+        """Lists the open decisions that are in the caller's runs or that the caller may answer."""
         return await decisions.list_decisions(service, after, limit)
 
     @api.post("/v1/decisions/{decision_id}", tags=["decisions"])
@@ -140,12 +139,15 @@ def _steering(api: FastAPI) -> None:
         return await decisions.decide(service, decision_id, body.answer, body.value)
 
 
-def _files(api: FastAPI) -> None:
+def _add_files(api: FastAPI) -> None:
     @api.post("/v1/files", status_code=201, tags=["files"])
     async def upload_file(
         service: Served, request: Request, file: UploadFile, untrusted: bool | None = None
     ) -> File:
-        """It marks the calls that read it, unless `untrusted` is false. If true, it marks whole runs too."""
+        """Uploads a file. By default, a call that reads it is marked as untrusted.
+
+        `untrusted=false` trusts the file. `untrusted=true` also marks every run that is given it.
+        """
         if len((await request.form()).multi_items()) > 1:
             raise RequestError("Send one part, named `file`. Give `untrusted` in the query.")
         name = (file.filename or "").replace("%22", '"')  # as browsers and httpx send a quote
@@ -158,15 +160,33 @@ def _files(api: FastAPI) -> None:
         sees_all = USE_DATA.reach(service.caller) is Whose.ALL
         file = (files if sees_all else files.of(service.caller)).get(file_id)
         name = quote(file.name)
+        filename = f'filename="{name}"' if name == file.name else f"filename*=utf-8''{name}"
         headers = {
-            # A browser must save it, never show it: a tool may have written a page with a script.
-            "Content-Disposition": "attachment; "
-            + (f'filename="{name}"' if name == file.name else f"filename*=utf-8''{name}"),
+            # A browser must save the file, never render it: a tool may have written a page with a script.
+            "Content-Disposition": f"attachment; {filename}",
             "X-Content-Type-Options": "nosniff",
             "Content-Security-Policy": "sandbox",
             "Content-Length": str(file.size),
         }
         return StreamingResponse(_chunks_of(file), headers=headers, media_type=file.media_type)
+
+
+class _SubmitResponse(Response):
+    """A 202 whose headers name the run at once, and whose body may wait for the run to end."""
+
+    def __init__(self, service: Service, run: RunView, wait: float) -> None:
+        super().__init__(status_code=202)
+        self._service, self._run, self._wait = service, run, wait
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        run = self._run
+        location = f"{scope.get('root_path', '')}/v1/runs/{run.id}"
+        headers = [(b"content-type", b"application/json"), (b"location", location.encode())]
+        await send({"type": "http.response.start", "status": self.status_code, "headers": headers})
+        if self._wait:
+            with suppress(TrigaError):  # the 202 is already sent, so return the run as it was accepted
+                run = await self._service.get(run.id, self._wait)
+        await send({"type": "http.response.body", "body": run.model_dump_json().encode()})
 
 
 def _chunks_of(file: File) -> Iterator[bytes]:

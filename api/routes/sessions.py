@@ -1,6 +1,7 @@
-"""Reading and deleting sessions."""
+"""The routes that read and delete sessions."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated
 
 from fastapi import FastAPI, Path
@@ -14,7 +15,7 @@ from ...runtime.store.runs.reader import BATCH, no_such_session
 from ...tools.identity import own_key
 from ..auth.middleware import Served
 from ..service import Service
-from .deletion import carry_out
+from .deletion import delete_and_scrub
 
 SessionId = Annotated[str, Path(pattern=SESSION_ID)]
 
@@ -22,54 +23,48 @@ SessionId = Annotated[str, Path(pattern=SESSION_ID)]
 class Sessions:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._history = service.store.reader
+        self._reader = service.store.reader
 
     async def read(self, session_id: str) -> SessionView:
-        run_ids = await self._runs(session_id)
+        run_ids = await self._run_ids(session_id)
         messages: list[MessageView] = []
         for start in range(0, len(run_ids), BATCH):
-            journals = await self._service.ask(self._history.journals(run_ids[start : start + BATCH]))
+            journals = await self._service.call_store(self._reader.journals(run_ids[start : start + BATCH]))
             for run_id, journal in journals.items():
-                messages += _views(run_id, exchange_in(run_id, journal))
+                messages += _message_views(run_id, exchange_in(run_id, journal))
         return SessionView(id=session_id, runs=run_ids, messages=messages)
 
     async def delete(self, session_id: str) -> None:
         service = self._service
-        await carry_out(service, service.store.deletion.delete_session(service.caller, session_id))
+        await delete_and_scrub(service, service.store.deletion.delete_session(service.caller, session_id))
 
-    async def _runs(self, session_id: str) -> list[str]:
+    async def _run_ids(self, session_id: str) -> list[str]:
         session = own_key(self._service.caller, session_id)
-        live = await self._service.ask(self._history.unarchived_runs_of(session))
-        ended = await self._service.ask(self._history.ended_runs_of(session))
-        if not (
-            run_ids := list(dict.fromkeys([*(run.id for run in ended), *sorted(run.id for run in live)]))
-        ):
+        live = await self._service.call_store(self._reader.unarchived_runs_of(session))
+        ended = await self._service.call_store(self._reader.ended_runs_of(session))
+        run_ids = list(dict.fromkeys([*(run.id for run in ended), *sorted(run.id for run in live)]))
+        if not run_ids:
             raise no_such_session(session_id)
         return run_ids
 
 
-def _views(run_id: str, conversation: Conversation) -> Iterator[MessageView]:
-    turns = conversation.turns
+def _message_views(run_id: str, conversation: Conversation) -> Iterator[MessageView]:
+    view, turns = partial(MessageView, run_id=run_id), conversation.turns
     unanswered = {call.id for call in turns[-1].unanswered} if turns else set()
     for message in conversation.history():
         if isinstance(message, Reply):
             calls = [{"id": call.id, "tool": call.name, "args": call.arguments} for call in message.calls]
-            yield MessageView(
-                run_id=run_id, role="assistant", text=message.text, calls=calls, cut_short=message.cut_short
-            )
-        elif isinstance(message, ToolResult):
-            if message.call.id not in unanswered:
-                yield MessageView(
-                    run_id=run_id, role="tool", text=message.text, call=message.call.id, failed=message.failed
-                )
-        else:
-            yield MessageView(run_id=run_id, role="user", text=message.text)
+            yield view(role="assistant", text=message.text, calls=calls, cut_short=message.cut_short)
+        elif not isinstance(message, ToolResult):
+            yield view(role="user", text=message.text)
+        elif message.call.id not in unanswered:
+            yield view(role="tool", text=message.text, call=message.call.id, failed=message.failed)
 
 
-def add_session_routes(api: FastAPI) -> None:
+def add_routes(api: FastAPI) -> None:
     @api.get("/v1/sessions/{session_id}", tags=["sessions"])
     async def get_session(service: Served, session_id: SessionId) -> SessionView:
-        """Every message, whole, whatever a context strategy has shown the model."""
+        """Returns every message of the session in full, even those that were compacted for the model."""
         return await Sessions(service).read(session_id)
 
     @api.delete("/v1/sessions/{session_id}", status_code=204, tags=["sessions"])

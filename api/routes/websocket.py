@@ -1,18 +1,19 @@
-"""A run's events over a WebSocket, which also takes a cancel and decisions."""
+"""Streams a run's events over a WebSocket, which also accepts `cancel` and `decide` commands."""
 
 import asyncio
 from contextlib import aclosing
 from typing import Annotated, Any, Literal
 
 from fastapi import FastAPI, Query, WebSocket, WebSocketDisconnect
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter
 from starlette.status import WS_1008_POLICY_VIOLATION
 
-from ...errors import Forbidden, RequestError, TrigaError, explain
+from ...errors import Forbidden, TrigaError
 from ...runtime.schema.runs import RunView
 from .. import decisions
 from ..auth.middleware import Served
 from ..bodies import Answer
+from ..problems import as_bad_request
 from ..service import Service
 
 _PROTOCOL = "triga"
@@ -27,12 +28,10 @@ class _Decide(Answer, extra="forbid"):
     decision: str
 
 
-_ORDER: TypeAdapter[_Cancel | _Decide] = TypeAdapter(
-    Annotated[_Cancel | _Decide, Field(discriminator="type")]
-)
+_COMMAND = TypeAdapter[_Cancel | _Decide](Annotated[_Cancel | _Decide, Field(discriminator="type")])
 
 
-def add_socket_route(api: FastAPI) -> None:
+def add_routes(api: FastAPI) -> None:
     @api.websocket("/v1/runs/{run_id}/socket")
     async def follow_run(
         socket: WebSocket,
@@ -44,7 +43,8 @@ def add_socket_route(api: FastAPI) -> None:
     ) -> None:
         run = await service.get(run_id)
         await socket.accept(_PROTOCOL if _PROTOCOL in socket.scope.get("subprotocols", ()) else None)
-        if not await _RunSocket(socket, service, run).hold(after, deltas) and cancel_on_disconnect:
+        disconnected = await _RunSocket(socket, service, run).serve(after, deltas)
+        if disconnected and cancel_on_disconnect:
             service.abandon(run_id)
 
 
@@ -53,52 +53,48 @@ class _RunSocket:
         self._socket = socket
         self._service = service
         self._run = run
-        self._obeying = asyncio.Lock()
+        self._executing = asyncio.Lock()
 
-    async def hold(self, after: int, deltas: bool) -> bool:
-        """Returns whether the caller stayed until the service closed it."""
+    async def serve(self, after: int, deltas: bool) -> bool:
+        """Serves the socket until it closes. Returns whether the client was the one to disconnect."""
+        disconnected = False
         try:
             async with asyncio.TaskGroup() as group:
-                listening = group.create_task(self._listen())
-                await self._tell(after, deltas)
-                async with self._obeying:  # the order that ended the run is still owed its answer
+                listening = group.create_task(self._receive_commands())
+                await self._send_events(after, deltas)
+                async with self._executing:  # lets the command that ended the run send its reply
                     listening.cancel()
             await self._socket.close()
         except* WebSocketDisconnect:
-            has_lasted = False
+            disconnected = True
         except* Forbidden:
             await self._socket.close(WS_1008_POLICY_VIOLATION, "The credentials no longer hold.")
-            has_lasted = True
-        else:
-            has_lasted = True
-        return has_lasted
+        return disconnected
 
-    async def _tell(self, after: int, deltas: bool) -> None:
+    async def _send_events(self, after: int, deltas: bool) -> None:
         async with aclosing(self._service.events(self._run, after, deltas=deltas)) as batches:
             async for batch in batches:
                 for event in batch:
                     await self._socket.send_text(event.model_dump_json())
 
-    async def _listen(self) -> None:
-        """Each message gets one answer, in order."""
+    async def _receive_commands(self) -> None:
+        """Executes the client's commands in order, and replies once to each."""
         while (message := await self._socket.receive())["type"] == "websocket.receive":
-            async with self._obeying:
+            async with self._executing:
                 answer: dict[str, Any] = {"type": "accepted"}
                 try:
-                    await self._obey(message.get("text") or message.get("bytes") or "")
+                    await self._execute(message.get("text") or message.get("bytes") or "")
                 except TrigaError as error:
                     answer = {"type": "refused", "code": error.code, "detail": error.message}
                 await self._socket.send_json(answer)
         raise WebSocketDisconnect
 
-    async def _obey(self, message: str | bytes) -> None:
-        try:
-            order = _ORDER.validate_json(message)
-        except ValidationError as error:
-            raise RequestError(explain(error)) from None
+    async def _execute(self, message: str | bytes) -> None:
+        with as_bad_request():
+            command = _COMMAND.validate_json(message)
         service = self._service
         await service.confirm_caller()
-        if isinstance(order, _Cancel):
+        if isinstance(command, _Cancel):
             await service.cancel(self._run.id)
         else:
-            await decisions.decide(service, order.decision, order.answer, order.value)
+            await decisions.decide(service, command.decision, command.answer, command.value)
