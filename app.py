@@ -1,4 +1,4 @@
-"""`App`: the front door."""
+"""`App`, which defines an application and starts it."""
 
 import asyncio
 import contextlib
@@ -33,12 +33,12 @@ class App:
     """Agents and teams, with the model, pools and policies that they share. The first entry is the default.
 
     Args:
-        auth: How the API tells who calls: "keys", an `Oidc`, a function from the request to an `Identity`
+        auth: How callers authenticate: "keys", an `Oidc`, a function from the request to an `Identity`
             or None, or a list of those. Without it, the service stays on loopback.
-        interceptors: Functions that are shown each `Call`, in this order, and return a `Verdict` or None.
-        quotas: A `Quota` for each tenant's name, and for "*".
-        strict: A call of a tool that the agent does not have fails the run.
-        triggers: Each `Schedule` and `GoalStream`. They are at work only while the app is served.
+        interceptors: Functions that receive each `Call`, in this order, and return a `Verdict` or None.
+        quotas: A `Quota` for each tenant by name. That of "*" is every tenant's default.
+        strict: Whether the run fails when a model calls a tool that its agent does not have.
+        triggers: `Schedule`s and `GoalStream`s, which are active only while the app is served.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class App:
         )
         modules = _defining_modules(sys._getframe(1))
         self._blueprint = Blueprint(
-            entries, as_chain(model), pools, limits, policies, _ways_of(auth), triggers, modules
+            entries, as_chain(model), pools, limits, policies, _auth_methods(auth), triggers, modules
         )
         self._module = modules[0]
 
@@ -71,7 +71,7 @@ class App:
         executors: int | None = None,
         inline: bool = False,
     ) -> Iterator["Client"]:
-        """Runs a local stack for as long as the block lasts. With `inline`, it has no Ray."""
+        """Runs a local stack during the `with` block, and yields its client. `inline` runs it without Ray."""
         # Imported here, so that defining an app stays cheap in every worker that imports it.
         from .runtime.settings import read_settings
         from .stack.local import start_stack
@@ -108,21 +108,21 @@ class App:
         with self.start(inline=inline) as client:
             run = client.submit(goal, **options)
             try:
-                client._call(run._run._see_out())
+                client._call(run._run._wait_and_save_events())
             except KeyboardInterrupt:
                 run.cancel()
                 raise
             return run
 
     async def arun(self, goal: str, *, inline: bool = False, **options: Any) -> "AsyncRun":
-        """`run`, without blocking the event loop. Cancelling it cancels the run."""
+        """Works like `run`, without blocking the event loop. Cancelling it cancels the run."""
         exits = contextlib.ExitStack()
         starting = asyncio.ensure_future(asyncio.to_thread(exits.enter_context, self.start(inline=inline)))
         try:
             client = await asyncio.shield(starting)
             run = await asyncio.to_thread(client.submit, goal, **options)
             try:
-                await asyncio.wrap_future(client._thread.submit(run._run._see_out()))
+                await asyncio.wrap_future(client._thread.submit(run._run._wait_and_save_events()))
             except asyncio.CancelledError:
                 await asyncio.to_thread(run.cancel)
                 raise
@@ -132,7 +132,7 @@ class App:
             await asyncio.to_thread(exits.close)
 
     def _address(self) -> str | None:
-        """Where a worker can import this app, unless that would run the user's script again."""
+        """Returns the `module:name` that workers can import this app by, unless that would rerun a script."""
         module = sys.modules.get(self._module)
         if module is None or self._module == "__main__" or not getattr(module, "__spec__", None):
             return None
@@ -140,20 +140,21 @@ class App:
 
 
 def _defining_modules(caller: FrameType) -> list[str]:
-    """The module that called `App`, and the one whose top level led to that, as by calling a factory."""
+    """Returns the module that called `App`, and the one whose top level led to that, as via a factory."""
     top = caller
     while top.f_code.co_name != "<module>" and top.f_back:
         top = top.f_back
     return [frame.f_globals.get("__name__", "__main__") for frame in (caller, top)]
 
 
-def _ways_of(auth: Auth | Sequence[Auth] | None) -> list[Any]:
+def _auth_methods(auth: Auth | Sequence[Auth] | None) -> list[Any]:
     if auth is None:
         return []
-    ways: list[Any] = list(auth) if isinstance(auth, list | tuple) else [auth]
-    if not ways or not all(way == "keys" or isinstance(way, Oidc) or takes_one_argument(way) for way in ways):
+    methods: list[Any] = list(auth) if isinstance(auth, list | tuple) else [auth]
+    is_valid = (each == "keys" or isinstance(each, Oidc) or takes_one_argument(each) for each in methods)
+    if not methods or not all(is_valid):
         raise DefinitionError(
             'App: auth must be "keys", an Oidc, a function of the request, or a list of one or more of those.'
         )
-    check_providers([way for way in ways if isinstance(way, Oidc)])
-    return ways
+    check_providers([each for each in methods if isinstance(each, Oidc)])
+    return methods

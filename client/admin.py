@@ -1,9 +1,8 @@
-"""`client.admin`: the routes that need the operator scope."""
+"""`client.admin`: the client's methods for the routes that need the operator scope."""
 
-import functools
 from collections.abc import Callable, Coroutine, Sequence
 from datetime import date, datetime
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 from ..runtime.schema.admin import (
     Alert,
@@ -17,10 +16,8 @@ from ..runtime.schema.admin import (
 )
 from ..runtime.schema.runs import Page
 from ..runtime.schema.status import PoolView, RolloutView, ScheduleView, StatusView
+from .blocking import blocking
 from .connection import Connection, query_of
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class AsyncAdmin:
@@ -30,7 +27,7 @@ class AsyncAdmin:
     async def create_key(
         self, user: str, *, tenant: str | None = None, scopes: Sequence[str] = (), days: float | None = None
     ) -> NewApiKey:
-        """`days` is how long it is valid; by default, until it is revoked."""
+        """Creates an API key that is valid for `days` days, or by default until it is revoked."""
         body = {"user": user, "tenant": tenant, "scopes": scopes, "days": days}
         return await self._connection.fetch(NewApiKey, "POST", "keys", json=body)
 
@@ -38,12 +35,12 @@ class AsyncAdmin:
         return (await self._connection.fetch(Page[ApiKey], "GET", "keys")).items
 
     async def revoke_key(self, key_id: str) -> None:
-        async with self._connection.stream("DELETE", "keys", key_id):
-            pass
+        await self._connection.delete("keys", key_id)
 
     async def audit(self, *, limit: int = 100, **filters: str | int | datetime | None) -> list[AuditRow]:
-        """Newest first. The filters are those of `GET /v1/audit`."""
-        return await self._connection.collect("audit", Page[AuditRow], query_of(**filters), limit)
+        """Searches the audit log, newest first. The filters are those of `GET /v1/audit`."""
+        query = query_of(**filters)
+        return await self._connection.paginate(Page[AuditRow], "audit", limit=limit, query=query)
 
     async def verify_audit(self) -> AuditCheck:
         return await self._connection.fetch(AuditCheck, "GET", "audit", "verify", timeout=3600)
@@ -63,14 +60,14 @@ class AsyncAdmin:
         return (await self._connection.fetch(Page[RateView], "GET", "rates")).items
 
     async def set_rate(self, name: str, rate: str | None) -> RateView:
-        """None goes back to what the app declares."""
+        """Overrides a rate limit. None restores the one that the app declares."""
         path = "rates", *name.split("/")
         if rate is None:
             return await self._connection.fetch(RateView, "DELETE", *path)
         return await self._connection.fetch(RateView, "PUT", *path, json={"rate": rate})
 
     async def alerts(self, *, limit: int = 100) -> list[Alert]:
-        """Newest first."""
+        """Lists alerts, newest first."""
         return (await self._connection.fetch(Page[Alert], "GET", "alerts", params={"limit": limit})).items
 
     async def status(self) -> StatusView:
@@ -80,14 +77,14 @@ class AsyncAdmin:
         return (await self._connection.fetch(Page[ScheduleView], "GET", "schedules")).items
 
     async def scale(self, name: str, workers: int | None, *, max_workers: int | None = None) -> PoolView:
-        """`name` is "executors", "planners", "inspectors" or a tool pool's. None goes back to the default."""
+        """Scales "executors", "planners", "inspectors" or a tool pool. None restores the default count."""
         if workers is None:
             return await self._connection.fetch(PoolView, "DELETE", "pools", name)
         body = {"workers": workers, "max_workers": max_workers}
         return await self._connection.fetch(PoolView, "PUT", "pools", name, json=body)
 
     async def rollout(self) -> RolloutView | None:
-        """The one that is under way, or else the last."""
+        """Returns the active rollout, or else the last one."""
         kind: Any = RolloutView | None
         return await self._connection.fetch(kind, "GET", "rollout")
 
@@ -100,49 +97,38 @@ class AsyncAdmin:
         tenants: Sequence[str] = (),
         version: str | None = None,
     ) -> RolloutView:
-        """Adds to the audience. With `version`, this and the next two act only if that is the candidate."""
+        """Widens the audience. Like promote and roll back, it fails if `version` is not the candidate."""
         audience = {"percent": percent, "users": users, "scopes": scopes, "tenants": tenants}
         body = {"audience": audience, "version": version}
         return await self._connection.fetch(RolloutView, "POST", "rollout", "widen", json=body)
 
     async def promote_rollout(self, *, version: str | None = None) -> RolloutView:
-        return await self._connection.fetch(
-            RolloutView, "POST", "rollout", "promote", json={"version": version}
-        )
+        body = {"version": version}
+        return await self._connection.fetch(RolloutView, "POST", "rollout", "promote", json=body)
 
     async def roll_back(self, reason: str | None = None, *, version: str | None = None) -> RolloutView:
         body = {"reason": reason, "version": version}
         return await self._connection.fetch(RolloutView, "POST", "rollout", "rollback", json=body)
 
 
-def _blocking(
-    method: Callable[Concatenate[AsyncAdmin, P], Coroutine[Any, Any, T]],
-) -> "Callable[Concatenate[Admin, P], T]":
-    def call(admin: "Admin", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return admin._call(method(admin._admin, *args, **kwargs))
-
-    functools.update_wrapper(call, method)
-    return call
-
-
 class Admin:
     def __init__(self, admin: AsyncAdmin, call: Callable[[Coroutine[Any, Any, Any]], Any]) -> None:
-        self._admin = admin
+        self._client = admin
         self._call = call
 
-    create_key = _blocking(AsyncAdmin.create_key)
-    api_keys = _blocking(AsyncAdmin.api_keys)
-    revoke_key = _blocking(AsyncAdmin.revoke_key)
-    audit = _blocking(AsyncAdmin.audit)
-    verify_audit = _blocking(AsyncAdmin.verify_audit)
-    usage = _blocking(AsyncAdmin.usage)
-    rates = _blocking(AsyncAdmin.rates)
-    set_rate = _blocking(AsyncAdmin.set_rate)
-    alerts = _blocking(AsyncAdmin.alerts)
-    status = _blocking(AsyncAdmin.status)
-    schedules = _blocking(AsyncAdmin.schedules)
-    scale = _blocking(AsyncAdmin.scale)
-    rollout = _blocking(AsyncAdmin.rollout)
-    widen_rollout = _blocking(AsyncAdmin.widen_rollout)
-    promote_rollout = _blocking(AsyncAdmin.promote_rollout)
-    roll_back = _blocking(AsyncAdmin.roll_back)
+    create_key = blocking(AsyncAdmin.create_key)
+    api_keys = blocking(AsyncAdmin.api_keys)
+    revoke_key = blocking(AsyncAdmin.revoke_key)
+    audit = blocking(AsyncAdmin.audit)
+    verify_audit = blocking(AsyncAdmin.verify_audit)
+    usage = blocking(AsyncAdmin.usage)
+    rates = blocking(AsyncAdmin.rates)
+    set_rate = blocking(AsyncAdmin.set_rate)
+    alerts = blocking(AsyncAdmin.alerts)
+    status = blocking(AsyncAdmin.status)
+    schedules = blocking(AsyncAdmin.schedules)
+    scale = blocking(AsyncAdmin.scale)
+    rollout = blocking(AsyncAdmin.rollout)
+    widen_rollout = blocking(AsyncAdmin.widen_rollout)
+    promote_rollout = blocking(AsyncAdmin.promote_rollout)
+    roll_back = blocking(AsyncAdmin.roll_back)

@@ -1,4 +1,4 @@
-"""`AsyncClient` and `AsyncRun`. They import neither Ray nor the app."""
+"""`AsyncClient` and `AsyncRun`. This module imports neither Ray nor the user's app."""
 
 import asyncio
 import json
@@ -34,16 +34,14 @@ from ..tools.files import File
 from .admin import AsyncAdmin
 from .connection import DEFAULT_URL, LONG_POLL, Connection, header_value, query_of
 
-OUTAGE_PATIENCE = 60.0
-"""Seconds for which `wait` and `events` keep trying a service that has stopped answering."""
-
-_JSON = {"Content-Type": "application/json"}
+_OUTAGE_TIMEOUT = 60.0
+"""Seconds for which `wait` and `events` keep retrying a service that has stopped responding."""
 
 FileSource = File | str | os.PathLike[str]
 
 
 class BaseRun:
-    """A run as it was when last heard of."""
+    """The fields of a run, as of the last response from the service."""
 
     def __init__(self, view: RunView, load_output: Callable[[RunView], Any]) -> None:
         self._view = view
@@ -78,7 +76,7 @@ class BaseRun:
 
     @property
     def output(self) -> Any:
-        """Raises `RunError` unless the run has succeeded."""
+        """The run's result. Reading it raises `RunError` unless the run has succeeded."""
         if self.status == "succeeded":
             return self._load_output(self._view)
         if self.status in ENDED and self.error:
@@ -87,7 +85,7 @@ class BaseRun:
         raise RunError(f"Run {self.id} is {self.status}, and has no output yet. {why}")
 
     def to_dict(self) -> dict[str, Any]:
-        """The run as the HTTP API gives it."""
+        """Returns the run in the JSON form of the HTTP API."""
         return self._view.model_dump(mode="json")
 
 
@@ -96,31 +94,29 @@ class AsyncRun(BaseRun):
         super().__init__(view, client._load_output)
         self._client = client
         self._connection = client._connection
-        self._kept: list[Event] | None = None
+        self._saved_events: list[Event] | None = None
 
     async def wait(self, timeout: float | None = None) -> Self:
-        """Returns when the run ends or waits for a person, or as it stands after `timeout` seconds."""
-        give_up, outage = time.monotonic() + (math.inf if timeout is None else timeout), _Outage()
-        while self.status not in ENDED and self._kept is None:
-            wait = min(LONG_POLL, max(0, give_up - time.monotonic()))
+        """Waits until the run ends or needs a person, or for at most `timeout` seconds."""
+        deadline, outage = time.monotonic() + (math.inf if timeout is None else timeout), _Outage()
+        while self.status not in ENDED and self._saved_events is None:
+            params = {"wait": min(LONG_POLL, max(0, deadline - time.monotonic()))}
             try:
-                self._view = await self._connection.fetch(
-                    RunView, "GET", "runs", self.id, params={"wait": wait}
-                )
+                self._view = await self._connection.fetch(RunView, "GET", "runs", self.id, params=params)
             except Unavailable as error:
-                await outage.sit_out(error, give_up)
+                await outage.wait_to_retry(error, deadline)
                 continue
             outage = _Outage()
-            if self.status == "waiting" or time.monotonic() >= give_up:
+            if self.status == "waiting" or time.monotonic() >= deadline:
                 break
         return self
 
     async def events(
         self, after: int = 0, *, deltas: bool = False, cancel_on_disconnect: bool = False
     ) -> AsyncGenerator[Event]:
-        """Each event after the given number, once and in order, until the run ends."""
-        if self._kept is not None:
-            for event in self._kept[after:]:
+        """Yields each event after number `after`, once and in order, until the run ends."""
+        if self._saved_events is not None:
+            for event in self._saved_events[after:]:
                 yield event
             return
         options, outage = {"deltas": deltas, "cancel_on_disconnect": cancel_on_disconnect}, _Outage()
@@ -135,61 +131,64 @@ class AsyncRun(BaseRun):
                         if frame.data:
                             event = Event(**frame.json())
                             if event.type == "run.finished":
-                                await self.wait(0)  # first, since many a caller stops reading here
+                                await self.wait(0)  # refresh first: callers often stop at this event
                                 saw_end = True
                             after = event.seq or after
                             yield event
-                if had_ended and after == began_after:  # the caller asked for what lies past the end
+                if had_ended and after == began_after:  # `after` is at or past the run's last event
                     return
                 await self.wait(0)
             except Unavailable as error:
-                await outage.sit_out(error)
+                await outage.wait_to_retry(error)
 
     async def tasks(self) -> list[TaskView]:
-        if self._kept is not None:
-            return list(RunState(map(typed, self._kept)).tasks.values())
-        return await self._connection.collect(("runs", self.id, "tasks"), Page[TaskView], {})
+        if self._saved_events is not None:
+            return list(RunState(map(typed, self._saved_events)).tasks.values())
+        return await self._connection.paginate(Page[TaskView], "runs", self.id, "tasks")
 
     async def cancel(self) -> Self:
-        return await self._steer("cancel")
+        return await self._control("cancel")
 
     async def fork(
         self, at: int, *, model: str | None = None, version: str | None = None, result: Any = ...
     ) -> "AsyncRun":
-        """A new run that goes on from event `at`. `result` replaces that of the tool call there."""
-        body = {"at": at, "model": model, "version": version} | ({} if result is ... else {"result": result})
-        options = {"content": _as_json(body), "headers": _JSON}
-        return AsyncRun(
-            self._client, await self._connection.fetch(RunView, "POST", "runs", self.id, "fork", **options)
-        )
+        """Starts a new run that continues from event `at`. `result` replaces that event's tool result."""
+        body: dict[str, Any] = {"at": at, "model": model, "version": version}
+        if result is not ...:
+            body["result"] = result
+        view = await self._connection.fetch(RunView, "POST", "runs", self.id, "fork", **_json_request(body))
+        return AsyncRun(self._client, view)
 
     async def pause(self) -> Self:
-        return await self._steer("pause")
+        return await self._control("pause")
 
     async def resume(self, text: str | None = None) -> Self:
-        """The run's model is given `text`, if there is one."""
-        request = {"content": _as_json({"text": text}), "headers": _JSON} if text else {}
-        return await self._steer("resume", **request)
+        """Resumes a paused run, and passes any `text` to its model."""
+        request = _json_request({"text": text}) if text else {}
+        return await self._control("resume", **request)
 
-    async def _see_out(self) -> None:
-        """Waits, and then keeps the journal so far, for a run whose stack is about to stop."""
+    async def _wait_and_save_events(self) -> None:
+        """Waits, then saves the events so far, so that they can be read after the stack has stopped."""
         await self.wait()
-        kept = []
+        saved = []
         async with aclosing(self.events()) as events:
             open_decisions = {decision.id for decision in self.waiting_on if self.status == "waiting"}
             async for event in events:
-                kept.append(event)
-                if open_decisions and not (open_decisions := open_decisions - {event.data.get("decision")}):
+                saved.append(event)
+                if open_decisions == {event.data.get("decision")}:  # a waiting run's stream never ends
                     break
-        self._kept = kept
+                open_decisions.discard(event.data.get("decision", ""))
+        self._saved_events = saved
 
-    async def _steer(self, action: str, **request: Any) -> Self:
+    async def _control(self, action: str, **request: Any) -> Self:
         if self.status not in ENDED or action != "cancel":
             self._view = await self._connection.fetch(RunView, "POST", "runs", self.id, action, **request)
         return self
 
 
 class AsyncClient:
+    """Submits goals to a Triga service, and reads and controls their runs, from async code."""
+
     def __init__(self, url: str | None = None, *, token: str | None = None) -> None:
         """`url` defaults to `TRIGA_URL`, then to where `triga serve` listens; `token` to `TRIGA_TOKEN`."""
         self.url = url or os.environ.get("TRIGA_URL") or DEFAULT_URL
@@ -224,11 +223,11 @@ class AsyncClient:
         idempotency_key: str | None = None,
         wait: float = 0,
     ) -> AsyncRun:
-        """Returns once the goal is safely stored, and then `wait(timeout=wait)` has returned.
+        """Submits a goal, and returns once it is stored. With `wait`, it then waits as `Run.wait` does.
 
         Each of `files` is a `File`, or a path to upload.
         """
-        headers = dict(_JSON)
+        headers = {}
         if idempotency_key:
             headers["Idempotency-Key"] = header_value("idempotency_key", idempotency_key)
         if isinstance(files, File | str | os.PathLike):
@@ -237,7 +236,7 @@ class AsyncClient:
             (file if isinstance(file, File) else await self.upload(file, untrusted=untrusted)).id
             for file in files
         ]
-        asked = limits.model_dump(exclude_unset=True) if isinstance(limits, Limits) else limits
+        limit_values = limits.model_dump(exclude_unset=True) if isinstance(limits, Limits) else limits
         body = {
             "goal": goal,
             "entry": entry,
@@ -245,20 +244,21 @@ class AsyncClient:
             "files": file_ids,
             "session": session,
             "plan": plan,
-            "limits": asked,
+            "limits": limit_values,
             "label": label,
             "untrusted": bool(untrusted),
             "history": history,
             "webhook": webhook,
         }
-        give_up, request = time.monotonic() + wait, {"content": _as_json(body), "headers": headers}
+        deadline, request = time.monotonic() + wait, _json_request(body, **headers)
         run = AsyncRun(self, await self._post_goal(request, min(wait, LONG_POLL)))
-        if run.status != "waiting" and (left := give_up - time.monotonic()) > 0:
+        left = deadline - time.monotonic()
+        if run.status != "waiting" and left > 0:
             await run.wait(left)
         return run
 
     async def _post_goal(self, request: dict[str, Any], wait: float) -> RunView:
-        """The headers name the run, so a service that dies during the wait costs neither it nor its ID."""
+        """Posts the goal. If the service dies during the wait, the Location header still finds the run."""
         connection, run_id = self._connection, None
         try:
             async with connection.stream("POST", "runs", params={"wait": wait}, **request) as response:
@@ -272,10 +272,10 @@ class AsyncClient:
             try:
                 return await connection.fetch(RunView, "GET", "runs", run_id)
             except Unavailable as error:
-                await outage.sit_out(error)
+                await outage.wait_to_retry(error)
 
     async def run(self, goal: str, **options: Any) -> AsyncRun:
-        """Submits, with the options of `submit`, and returns when the run ends or waits for a person."""
+        """Submits a goal with the options of `submit`, and waits until the run ends or needs a person."""
         return await self.submit(goal, wait=math.inf, **options)
 
     async def get(self, run_id: str) -> AsyncRun:
@@ -293,71 +293,61 @@ class AsyncClient:
         text: str | None = None,
         limit: int = 50,
     ) -> list[RunSummary]:
-        """The newest runs that pass every filter. `text` is within the title, the ID or the trace ID."""
+        """Lists the newest runs that match every filter. `text` searches the title, ID and trace ID."""
         query = query_of(
             status=status, entry=entry, user=user, tenant=tenant, session=session, label=label, text=text
         )
-        return await self._connection.collect("runs", Page[RunSummary], query, limit)
+        return await self._connection.paginate(Page[RunSummary], "runs", limit=limit, query=query)
 
     async def decisions(self, *, limit: int = 1000) -> list[Decision]:
-        return await self._connection.collect("decisions", Page[Decision], {}, limit)
+        return await self._connection.paginate(Page[Decision], "decisions", limit=limit)
 
     async def decide(self, decision: Decision | str, answer: str, value: Any = None) -> AsyncRun:
         decision_id = decision.id if isinstance(decision, Decision) else decision
-        request = {"content": _as_json({"answer": answer, "value": value}), "headers": _JSON}
-        return AsyncRun(
-            self, await self._connection.fetch(RunView, "POST", "decisions", decision_id, **request)
-        )
+        request = _json_request({"answer": answer, "value": value})
+        view = await self._connection.fetch(RunView, "POST", "decisions", decision_id, **request)
+        return AsyncRun(self, view)
 
     async def session(self, session_id: str) -> SessionView:
         return await self._connection.fetch(SessionView, "GET", "sessions", session_id)
 
     async def delete_session(self, session_id: str) -> None:
-        """Deletes it with its runs, their forks and the files that only they used."""
-        async with self._connection.stream("DELETE", "sessions", session_id):
-            pass
+        """Deletes a session with its runs, their forks and the files that only they used."""
+        await self._connection.delete("sessions", session_id)
 
     async def delete_run(self, run: BaseRun | RunSummary | str) -> None:
         """Deletes a run that has ended, with its forks and the files that only they used."""
-        async with self._connection.stream("DELETE", "runs", run if isinstance(run, str) else run.id):
-            pass
+        await self._connection.delete("runs", run if isinstance(run, str) else run.id)
 
     async def delete_file(self, file: File | dict[str, Any] | str) -> None:
-        """Takes a file as `download` does."""
-        async with self._connection.stream("DELETE", "files", _id_of(file)):
-            pass
+        """Deletes a file, given in any form that `download` accepts."""
+        await self._connection.delete("files", _id_of(file))
 
     async def memories(self, *, limit: int = 10_000) -> list[Fact]:
-        """What long-term memory holds for the caller, newest first."""
-        return await self._connection.collect("memories", Page[Fact], {}, limit)
+        """Lists the caller's facts in long-term memory, newest first."""
+        return await self._connection.paginate(Page[Fact], "memories", limit=limit)
 
     async def delete_memory(self, memory: Fact | str) -> None:
-        async with self._connection.stream(
-            "DELETE", "memories", memory.id if isinstance(memory, Fact) else memory
-        ):
-            pass
+        await self._connection.delete("memories", memory.id if isinstance(memory, Fact) else memory)
 
     async def delete_all_memories(self) -> int:
-        """Returns how many there were."""
-        return (await self._connection.fetch(dict[str, int], "DELETE", "memories", params={"all": True}))[
-            "deleted"
-        ]
+        """Deletes all of the caller's facts, and returns how many there were."""
+        response = await self._connection.fetch(dict[str, int], "DELETE", "memories", params={"all": True})
+        return response["deleted"]
 
     async def upload(self, path: str | os.PathLike[str], *, untrusted: bool | None = None) -> File:
-        """A tool that reads the file marks its task as untrusted, unless `untrusted` is False."""
+        """Uploads a file. A tool that reads it taints its task, unless `untrusted` is False."""
         try:
             content = Path(path).open("rb")  # noqa: SIM115
         except OSError as error:
             raise RequestError(f"The file {os.fspath(path)} cannot be read: {error.strerror}.") from None
         with content:
             name = os.fsencode(Path(path).name).decode(errors="replace")
-            query = {} if untrusted is None else {"untrusted": untrusted}
-            return await self._connection.fetch(
-                File, "POST", "files", files={"file": (name, content)}, params=query
-            )
+            request = {"files": {"file": (name, content)}, "params": query_of(untrusted=untrusted)}
+            return await self._connection.fetch(File, "POST", "files", **request)
 
     async def download(self, file: File | dict[str, Any] | str) -> bytes:
-        """Takes a `File`, its form in a run's output, or its ID."""
+        """Returns a file's content, given a `File`, its JSON form in a run's output, or its ID."""
         async with self._connection.stream("GET", "files", _id_of(file)) as response:
             return await response.aread()
 
@@ -366,9 +356,9 @@ class _Outage:
     def __init__(self) -> None:
         self._since: float | None = None
 
-    async def sit_out(self, error: Unavailable, give_up: float = math.inf) -> None:
+    async def wait_to_retry(self, error: Unavailable, deadline: float = math.inf) -> None:
         self._since = self._since or time.monotonic()
-        if time.monotonic() >= min(give_up, self._since + OUTAGE_PATIENCE):
+        if time.monotonic() >= min(deadline, self._since + _OUTAGE_TIMEOUT):
             raise error
         await asyncio.sleep(0.25)
 
@@ -377,8 +367,10 @@ def _id_of(file: File | dict[str, Any] | str) -> str:
     return file.id if isinstance(file, File) else file["id"] if isinstance(file, dict) else file
 
 
-def _as_json(body: dict[str, Any]) -> bytes:
+def _json_request(body: dict[str, Any], **headers: str) -> dict[str, Any]:
+    """Returns the httpx options that send `body` as JSON."""
     try:
-        return json.dumps(to_jsonable_python(body), ensure_ascii=False, allow_nan=False).encode()
+        content = json.dumps(to_jsonable_python(body), ensure_ascii=False, allow_nan=False).encode()
     except ValueError as error:
         raise RequestError(f"The request cannot be sent as JSON: {error}") from None
+    return {"content": content, "headers": {"Content-Type": "application/json", **headers}}

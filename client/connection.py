@@ -1,4 +1,4 @@
-"""The clients' side of HTTP: requests, and problems turned back into Triga's errors."""
+"""The clients' HTTP layer. It sends requests, and turns problem responses back into Triga's errors."""
 
 import asyncio
 import contextlib
@@ -21,12 +21,12 @@ T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 LONG_POLL = 30.0
-_POSTED_AT_ONCE = 100  # until each has its headers: thousands that connected together would time out
+_POSTED_AT_ONCE = 100  # POSTs that await their headers. Thousands that connected together would time out.
 _LARGEST_PAGE = 1000
-_KINDS = {401: Forbidden, 403: Forbidden, 404: NotFound, 409: Conflict, 429: Overloaded}
+_ERRORS_BY_STATUS = {401: Forbidden, 403: Forbidden, 404: NotFound, 409: Conflict, 429: Overloaded}
 _adapter = functools.cache(TypeAdapter)
 
-# Held here until they are closed, or the garbage collector could reach one first and complain.
+# Pools are referenced here until closed, or the garbage collector could warn of an unclosed one first.
 _open_pools: dict[httpx.AsyncClient, asyncio.AbstractEventLoop] = {}
 
 
@@ -36,24 +36,24 @@ class _Pool:
     lifetime: AsyncGenerator[None]
     posting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_POSTED_AT_ONCE))
     uploading: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_POSTED_AT_ONCE))
-    """An upload has its headers only once all of it is sent, so uploads take turns apart from the rest."""
+    """Uploads have their own limit, since an upload gets its headers only after all of it is sent."""
 
 
 class Connection:
-    """It has a pool of sockets for each event loop that uses it, and need not be closed."""
+    """Sends requests to one service. It keeps a socket pool per event loop, and need not be closed."""
 
     def __init__(self, url: str, token: str | None) -> None:
         given = _checked_url(url)
         # A proxy in front may want a password. The transport refuses one that is still in the URL.
         self._url = given.copy_with(userinfo=b"")
         self._auth = (given.username, given.password) if given.userinfo and not token else None
-        self._where = f"{self._url.scheme}://{self._url.netloc.decode()}"
+        self._origin = f"{self._url.scheme}://{self._url.netloc.decode()}"
         self._proxy = proxy_for(self._url)
         self._headers = {"Authorization": f"Bearer {header_value('The token', token)}"} if token else None
         self._pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
         self._is_closed = False
         self.on_read: Callable[[Any], Awaitable[None]] | None = None
-        """Is shown each answer before the caller gets it."""
+        """A hook that is awaited with each parsed response before the caller gets it."""
 
     async def fetch(self, kind: type[T], method: str, *path: str, **options: Any) -> T:
         async with self.stream(method, *path, **options) as response:
@@ -62,41 +62,42 @@ class Connection:
     async def read(self, kind: type[T], response: httpx.Response) -> T:
         await response.aread()
         try:
-            answer: Any = _adapter(kind).validate_python(response.json())
+            parsed: Any = _adapter(kind).validate_python(response.json())
         except ValueError:
-            raise Unavailable(f"What answers at {self._where} is not Triga. Correct the URL.") from None
+            raise Unavailable(f"What answers at {self._origin} is not Triga. Correct the URL.") from None
         if self.on_read:
-            await self.on_read(answer)
-        return answer
+            await self.on_read(parsed)
+        return parsed
 
-    async def collect(
-        self, route: str | tuple[str, ...], kind: type[Any], query: dict[str, Any], limit: float = math.inf
+    async def delete(self, *path: str) -> None:
+        async with self.stream("DELETE", *path):
+            pass
+
+    async def paginate(
+        self, kind: type[Any], *path: str, limit: float = math.inf, query: dict[str, Any] | None = None
     ) -> list[Any]:
-        """The first items of a list, over as many pages as it takes."""
-        path = (route,) if isinstance(route, str) else route
-        items: list[Any] = []
+        """Returns up to `limit` items of a list route, fetching as many pages as that takes."""
+        params, items = dict(query or {}), []
         while len(items) < limit:
-            page = await self.fetch(
-                kind, "GET", *path, params=query | {"limit": min(_LARGEST_PAGE, limit - len(items))}
-            )
+            params["limit"] = min(_LARGEST_PAGE, limit - len(items))
+            page = await self.fetch(kind, "GET", *path, params=params)
             items += page.items
             if not page.next:
                 break
-            query = query | {"after": page.next}
+            params["after"] = page.next
         return items
 
     @contextlib.asynccontextmanager
     async def stream(self, method: str, *path: str, **options: Any) -> AsyncIterator[httpx.Response]:
-        if strays := [part for part in path if "/" in part or not part.strip(".")]:
-            raise NotFound(f"Nothing has the id {strays[0]!r:.80}.")
+        if bad_ids := [part for part in path if "/" in part or not part.strip(".")]:
+            raise NotFound(f"Nothing has the id {bad_ids[0]!r:.80}.")
         route = "/v1/" + "/".join(quote(part, safe="", errors="replace") for part in path)
         try:
             pool = await self._pool()
-            turns = pool.uploading if "files" in options else pool.posting
-            async with turns if method == "POST" else contextlib.nullcontext():
-                response = await pool.client.send(
-                    pool.client.build_request(method, route, **options), stream=True
-                )
+            semaphore = pool.uploading if "files" in options else pool.posting
+            async with semaphore if method == "POST" else contextlib.nullcontext():
+                request = pool.client.build_request(method, route, **options)
+                response = await pool.client.send(request, stream=True)
             async with contextlib.aclosing(response):
                 if not response.is_success:
                     await response.aread()
@@ -104,7 +105,7 @@ class Connection:
                 yield response
         except httpx.TransportError as error:
             raise Unavailable(
-                f"Triga does not answer at {self._where}. Run `triga serve APP`, or correct the URL.",
+                f"Triga does not answer at {self._origin}. Run `triga serve APP`, or correct the URL.",
                 code="service_unreachable",
             ) from error
 
@@ -140,18 +141,18 @@ class Connection:
         status = response.status_code
         if not response.headers.get("content-type", "").startswith("application/problem+json"):
             if status in (401, 403):
-                message = f"{self._where} refused the credentials ({status}). Correct the token or the URL."
+                message = f"{self._origin} refused the credentials ({status}). Correct the token or the URL."
                 return Forbidden(message, code="unauthorized")
             return Unavailable(
-                f"{self._where} answered {status}, and not as Triga does. Is it still starting?"
+                f"{self._origin} answered {status}, and not as Triga does. Is it still starting?"
             )
         problem = response.json()
-        kind = Unavailable if status >= 500 else _KINDS.get(status, RequestError)
+        kind = Unavailable if status >= 500 else _ERRORS_BY_STATUS.get(status, RequestError)
         return kind(problem.get("detail", ""), code=problem.get("code"))
 
 
 async def _lifetime(pool: httpx.AsyncClient) -> AsyncGenerator[None]:
-    """An event loop closes a generator when it is dropped, and when the loop itself ends."""
+    """Closes the pool when the event loop finalizes this generator: once it is dropped, or the loop ends."""
     _open_pools[pool] = asyncio.get_running_loop()
     try:
         yield
@@ -161,12 +162,13 @@ async def _lifetime(pool: httpx.AsyncClient) -> AsyncGenerator[None]:
 
 
 async def close_pools() -> None:
-    """Closes every pool on the running loop, for a loop that is never ended."""
+    """Closes every pool on the running loop, for a loop that never shuts down."""
     loop = asyncio.get_running_loop()
-    await asyncio.gather(*(pool.aclose() for pool, home in list(_open_pools.items()) if home is loop))
+    await asyncio.gather(*(pool.aclose() for pool, owner in list(_open_pools.items()) if owner is loop))
 
 
 def query_of(**given: Any) -> dict[str, Any]:
+    """Returns the arguments as query parameters, without those that are None."""
     return {
         name: value.isoformat() if isinstance(value, date) else value
         for name, value in given.items()
