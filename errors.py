@@ -12,7 +12,7 @@ from .secrecy.masking import without_secrets
 class TrigaError(Exception):
     """The base of every error that Triga raises. The message names the cause and the fix.
 
-    It often quotes another exception, so it loses any secret here, wherever it is then stored or sent.
+    Messages often quote other exceptions, so secrets are masked here, before one can be stored or sent.
     """
 
     code = "error"
@@ -98,16 +98,16 @@ class RunError(TrigaError):
 
 
 def explain(error: ValidationError) -> str:
-    """One line that names each wrong field, what was expected and what came."""
+    """Returns one line that names each invalid field, what was expected and what was given."""
     return explain_faults(error.errors(include_url=False)[:10])
 
 
 def explain_faults(found: Iterable[Mapping[str, Any]]) -> str:
     faults = []
     for fault in found:
-        place = ".".join(str(part) for part in fault["loc"])[:200]
+        location = ".".join(str(part) for part in fault["loc"])[:200]
         text = fault["msg"].removeprefix("Value error, ")
         if fault["type"] not in ("missing", "extra_forbidden", "value_error", "json_invalid"):
             text += f" (got {reprlib.repr(fault['input']):.80})"
-        faults.append(f"{place}: {text}" if place else text)
+        faults.append(f"{location}: {text}" if location else text)
     return "; ".join(faults)

@@ -1,4 +1,4 @@
-"""The Ray Serve entrypoint: the API as a deployment. Wiring only."""
+"""The Ray Serve entrypoint, which wires up the API and the supervisor as deployments."""
 
 # Its imports are absolute so that Serve can load it as a top-level module. Pyright cannot follow them
 # to a package that is the root of its repository.
@@ -43,15 +43,17 @@ _QUIET = LoggingConfig(log_level=logging.WARNING, enable_access_log=False)
 )
 @serve.ingress()
 class Api:
-    async def __init__(self, launch: LaunchConfig, *beside: Any) -> None:  # pyright: ignore[reportGeneralTypeIssues]
+    """One replica of the HTTP API. `dependencies` only makes Serve deploy those alongside it."""
+
+    async def __init__(self, launch: LaunchConfig, *dependencies: Any) -> None:  # pyright: ignore[reportGeneralTypeIssues]
         assert launch.package
         launch.prepare_process()
         store = Store(launch.address)
         blueprint = await asyncio.to_thread(launch.package.open, store.blobs)
         blueprint.hold_keys()
         self._api = build_api(Service(store, blueprint, launch.settings, follows_deploys=True))
-        # The replica takes the port itself. Serve's proxy costs more CPU than the runs that it lets in,
-        # and Serve's direct ingress cannot be relied on to take its port again after a kill.
+        # The replica binds the port itself. Serve's proxy costs more CPU than the runs that it forwards,
+        # and Serve's direct ingress cannot be relied on to bind its port again after a kill.
         self._server = launch.listen and LocalServer(self._api, *launch.listen, shared=True)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
@@ -69,9 +71,9 @@ class SupervisorHost:
 
     async def __init__(self, launch: LaunchConfig) -> None:  # pyright: ignore[reportGeneralTypeIssues]
         self._supervisor = start_supervisor(launch)
-        if refusal := await self._supervisor.started.remote():
+        if error := await self._supervisor.started.remote():
             end_actors()
-            raise refusal
+            raise error
 
     async def __del__(self) -> None:
         with contextlib.suppress(RayActorError):  # a successor has replaced it, and has the workers now
@@ -80,12 +82,12 @@ class SupervisorHost:
 
 
 def app(arguments: dict[str, str]) -> Any:
-    """For `serve run serve_app:app app=APP`, and for KubeRay. Settings come from the TRIGA_* variables."""
+    """Builds the application for `serve run serve_app:app app=APP` or KubeRay, from TRIGA_* settings."""
     if not (address := arguments.get("app") or os.environ.get("TRIGA_APP")):
         raise DefinitionError("Name the app: `serve run serve_app:app app=shop.py`, or set TRIGA_APP.")
     blueprint = load_blueprint(address)
     launch = prepare(blueprint, address, read_settings(), listen=None)
-    # By their package's name, since a replica could not import this file as `serve_app`.
+    # The deployments come from the package, since a replica could not import this file as `serve_app`.
     deployments: Any = importlib.import_module("triga.serve_app")
     return deployments.api_for(launch).bind(launch, deployments.SupervisorHost.bind(launch))
 
@@ -97,6 +99,7 @@ def api_for(launch: LaunchConfig) -> Any:
 
 
 def open_port(launch: LaunchConfig) -> None:
+    """Deploys the API of a local stack, without Serve's proxy."""
     logging.getLogger("ray.serve").disabled = True  # it would announce the proxy's address
     serve.start(proxy_location="Disabled", logging_config=_QUIET)
     serve.run(api_for(launch).bind(launch), name=_NAME, route_prefix=None)

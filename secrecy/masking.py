@@ -1,4 +1,4 @@
-"""Takes secrets out of what an exception says: those that have a telling form, and those that are known."""
+"""Masks secrets in error messages and tool results: those that match a pattern, and those known by value."""
 
 import base64
 import contextlib
@@ -15,47 +15,48 @@ from urllib.parse import quote, quote_plus, unquote
 from .patterns import is_credential, looks_random, secret_spans, words_of
 
 HIDDEN = "[credential]"
-_SHORTEST = 4
-_MOST_REMEMBERED = 2000  # a token that is made anew for each call must not fill the memory
+_MIN_SECRET_LENGTH = 4
+_MAX_REMEMBERED = 2000  # bounds memory when a new token is made for each call
 _PARTS = re.compile(r"(?:://[^:/]*:|=)([^@;,&=\s]{8,})")
-_ENCODED = re.compile(r"""(?<![^\s"'&?])(?=[^\s"'&?%]*+%[0-9A-Fa-f]{2})[^\s"'&?]++""")
-_LONGEST_REPORT = 4000
-_OPENS_AS_AN_ERROR = re.compile(
+_URL_ENCODED = re.compile(r"""(?<![^\s"'&?])(?=[^\s"'&?%]*+%[0-9A-Fa-f]{2})[^\s"'&?]++""")
+_MAX_ERROR_LENGTH = 4000
+_STARTS_LIKE_ERROR = re.compile(
     r"(?:error|exception|failed|failure)(?: occurred)?[:(]"
     r"|^\W*(?:error|failed to|could not|couldn't|unable to)\b"
     r"|^traceback|retries exceeded|(?:client|server) error|for url",
     re.IGNORECASE,
 )
-_NAMES_AN_ERROR = re.compile(r"(?i)(?:errors?|err|exception|traceback)(?:_?(?:message|msg|details?))?$")
+_ERROR_FIELD = re.compile(r"(?i)(?:errors?|err|exception|traceback)(?:_?(?:message|msg|details?))?$")
 _MAY_HOLD_AN_ERROR = re.compile(
     r'err|exception|fail|traceback|could|unable|url|retries|"(?:ok|success)": false'
 )
 _LETTER_BY_DIGIT = re.compile(r"[A-Za-z]\d|\d[A-Za-z]")
-_IN_A_SECRETS_NAME = re.compile("key|token|secret|pass|credential|webhook")
+_SECRET_NAME_HINT = re.compile("key|token|secret|pass|credential|webhook")
 
-_remembered: tuple[str, ...] = ()  # replaced and never changed, since other threads read it
-_of_this_call: ContextVar[tuple[str, ...]] = ContextVar("secrets_of_this_call", default=())
+_remembered: tuple[str, ...] = ()  # replaced, never mutated, since other threads read it
+_call_secrets: ContextVar[tuple[str, ...]] = ContextVar("secrets_of_this_call", default=())
 
 
 def without_secrets(text: str) -> str:
-    """Ordinary data stays, such as an email address or an order number, so that the text is still of use."""
-    known = _longest_first([*_of_this_call.get(), *_remembered, *_forms_in_environment()])
+    """Masks the secrets in `text`. Ordinary data, such as an email address, stays to keep the text useful."""
+    known = _longest_first([*_call_secrets.get(), *_remembered, *_forms_in_environment()])
 
     def cleaned(text: str, decodings: int) -> str:
         def decoded(word: re.Match[str]) -> str:
-            clean = cleaned(plain := unquote(word[0]), decodings - 1)
+            plain = unquote(word[0])
+            clean = cleaned(plain, decodings - 1)
             return word[0] if clean == plain else clean
 
         text = without_secret_forms(_without(text, known))
-        return _ENCODED.sub(decoded, text) if decodings and "%" in text else text
+        return _URL_ENCODED.sub(decoded, text) if decodings and "%" in text else text
 
     return cleaned(text, 2)
 
 
 def result_without_secrets(result: Any, text: str) -> Any:
-    """A result is data, and loses only known secrets, unless it reports an error that its tool has caught.
+    """Masks known secrets in a tool's result, and pattern matches too where it reports a caught error.
 
-    `text` is the result as a model would be shown it.
+    `text` is the result as the model would see it.
     """
     if _MAY_HOLD_AN_ERROR.search(text.lower()):
         result = _with_errors_cleaned(result)
@@ -75,17 +76,17 @@ def _with_errors_cleaned(value: Any, *, is_error: bool = False) -> Any:
         }
     if isinstance(value, list):
         return [_with_errors_cleaned(item, is_error=is_error) for item in value]
-    if isinstance(value, str) and len(value) <= _LONGEST_REPORT:
-        return without_secrets(value) if is_error or _OPENS_AS_AN_ERROR.search(value, 0, 120) else value
+    if isinstance(value, str) and len(value) <= _MAX_ERROR_LENGTH:
+        return without_secrets(value) if is_error or _STARTS_LIKE_ERROR.search(value, 0, 120) else value
     return value
 
 
 def _holds_the_error(name: str, has_failed: bool) -> bool:
-    return bool(_NAMES_AN_ERROR.search(name)) or (has_failed and name in ("message", "detail", "reason"))
+    return bool(_ERROR_FIELD.search(name)) or (has_failed and name in ("message", "detail", "reason"))
 
 
 def without_secret_forms(text: str) -> str:
-    """Takes out only what any process would, whatever secrets it knows."""
+    """Masks only pattern matches, so that the result is the same in every process."""
     parts, done = [], 0
     for start, end in sorted(secret_spans(text)):
         if start >= done:
@@ -95,34 +96,36 @@ def without_secret_forms(text: str) -> str:
 
 
 def remember(secret: str) -> None:
-    """From now on, no error and no log record of this process holds it."""
+    """Masks `secret` in every later error and log record of this process."""
     global _remembered
-    _remembered = tuple(dict.fromkeys([*forms_of(secret), *_remembered]))[:_MOST_REMEMBERED]
+    _remembered = tuple(dict.fromkeys([*forms_of(secret), *_remembered]))[:_MAX_REMEMBERED]
 
 
 @contextlib.contextmanager
 def hiding(secrets: Iterable[str]) -> Iterator[None]:
-    """The same, for errors and records that are made within, also by the tasks and threads started there."""
-    before = _of_this_call.set((*_of_this_call.get(), *(form for each in secrets for form in forms_of(each))))
+    """Masks `secrets` in the errors and log records made in this block, or in tasks and threads it starts."""
+    before = _call_secrets.set((*_call_secrets.get(), *(form for each in secrets for form in forms_of(each))))
     try:
         yield
     finally:
-        _of_this_call.reset(before)
+        _call_secrets.reset(before)
 
 
 def forms_of(secret: str) -> list[str]:
     """Returns the secret and its parts, in each form in which a server is likely to repeat them."""
     scheme, _, token = secret.partition(" ")
-    parts = [secret, *_PARTS.findall(secret), *([token] if len(token) >= 6 else [])]
+    parts = [secret, *_PARTS.findall(secret)]
+    if len(token) >= 6:
+        parts.append(token)
     if scheme.lower() == "basic":
         with contextlib.suppress(ValueError):
             user, _, password = base64.b64decode(token).decode().partition(":")
             parts.append(password or user)
-    return [form for part in parts if len(part) >= _SHORTEST for form in _spellings(part)]
+    return [form for part in parts if len(part) >= _MIN_SECRET_LENGTH for form in _encodings(part)]
 
 
 def hide(value: Any, forms: Iterable[str]) -> Any:
-    """Returns JSON, text or bytes without any of these forms."""
+    """Returns a JSON value, text or bytes with each of `forms` masked."""
     known = _longest_first(forms)
 
     def walk(value: Any) -> Any:
@@ -142,7 +145,7 @@ def hide(value: Any, forms: Iterable[str]) -> Any:
 def _without(text: str, known: list[str]) -> str:
     for form in known:
         if form in text:
-            # A password such as "test" must not be struck from every word that holds it.
+            # A password such as "test" must not be masked inside every word that contains it.
             edge = r"\b" if form.isalnum() and len(form) < (12 if form.isalpha() else 6) else ""
             text = re.sub(f"{edge}{re.escape(form)}{edge}", HIDDEN, text, flags=re.ASCII)
     return text
@@ -152,11 +155,11 @@ def _longest_first(forms: Iterable[str]) -> list[str]:
     return sorted(set(forms), key=len, reverse=True)
 
 
-def _spellings(secret: str) -> set[str]:
+def _encodings(secret: str) -> set[str]:
     raw = secret.encode(errors="replace")
     encoded = {quote(raw), quote(raw, safe=""), quote_plus(raw)}
     encoded |= {re.sub("%..", lambda escape: escape[0].lower(), each) for each in encoded}
-    # Within a longer text, such as "user:password", its groups of three bytes may begin at any of these.
+    # Inside a longer text, such as "user:password", base64's three-byte groups may start at any offset.
     groups = (raw[start : len(raw) - (len(raw) - start) % 3] for start in range(3))
     encoded |= {base64.b64encode(each).decode() for each in (raw, *groups) if len(each) >= 9}
     escaped = {json.dumps(secret)[1:-1], repr(secret)[1:-1], secret.replace("/", "\\/"), html.escape(secret)}
@@ -178,7 +181,7 @@ def _forms_in_variable(name: str, value: str) -> tuple[str, ...]:
         secrets += re.findall(r"://[^:/]*:([^/]+)@", value)
     if words.endswith("headers"):
         secrets += _PARTS.findall(value)
-    if is_credential(name, value) or (_IN_A_SECRETS_NAME.search(words) and looks_random(value)):
+    if is_credential(name, value) or (_SECRET_NAME_HINT.search(words) and looks_random(value)):
         secrets.append(value)
     secrets += map(unquote, list(secrets))
     return tuple(form for secret in secrets if len(secret) >= 8 for form in forms_of(secret))

@@ -1,4 +1,4 @@
-"""Tells a secret by its name or by its form. Each pattern runs in linear time."""
+"""Recognises secrets by their name or their format. Each pattern runs in linear time."""
 
 import functools
 import re
@@ -13,7 +13,7 @@ _SECRET_NAME = re.compile(
     r"(_value|_header|_string)?$"
 )
 # These also name ordinary things, so the value decides.
-_DOUBTFUL_NAME = re.compile(r"(^|_)(key|sig|signature|hmac|auth|pass|pw|sid|appid|session|session_?id)$")
+_AMBIGUOUS_NAME = re.compile(r"(^|_)(key|sig|signature|hmac|auth|pass|pw|sid|appid|session|session_?id)$")
 _ORDINARY_KEY = re.compile(
     r"(idempotency|sort|partition|primary|foreign|cache|object|project|issue|row|range|public|routing)_key$"
 )
@@ -22,9 +22,9 @@ _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _TOKEN = re.compile(r"[\w+/=.~%-]{8,}", re.ASCII)
 _LETTER_MEETS_DIGIT = re.compile(r"[A-Za-z](?=\d)|\d(?=[A-Za-z])")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_NO_VALUE = re.compile(r"[\W_]*|.{1,2}|none|null|true|false|required|missing|invalid|expired|denied", re.I)
+_PLACEHOLDER = re.compile(r"[\W_]*|.{1,2}|none|null|true|false|required|missing|invalid|expired|denied", re.I)
 
-_SHAPES = re.compile(
+_KNOWN_FORMATS = re.compile(
     r"-----BEGIN [A-Z0-9 ]{1,40}-----(?s:.*?)(?:-----END [A-Z0-9 ]{1,40}-----|\Z)"
     r"|(?<![\w-])(?:"
     r"(?:sk|rk|gsk|xai|glpat|xox[a-z]|xapp|gh[pousr]|github_pat|hf|npm|pypi|shp[a-z]{2}|whsec|trgo?)[-_]"
@@ -82,7 +82,7 @@ def names_a_secret(name: str) -> bool:
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Returns whether the name says so, or suggests it of a value that is no word, file name or phrase."""
+    """Returns whether `name` denotes a secret, or might and `value` is not a word, file name or phrase."""
     if names_a_secret(name):
         return True
     if _may_name_a_secret(name) and _NEVER_DATA.search(words_of(name)):
@@ -94,13 +94,15 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def looks_random(value: str) -> bool:
-    """An order number or a date changes between letters and digits once or twice, and a key often."""
+    """Detects a key by how often it alternates letters and digits. A date or order number does so rarely."""
     return len(value) >= 12 and bool(_TOKEN.fullmatch(value)) and len(_LETTER_MEETS_DIGIT.findall(value)) >= 3
 
 
 def secret_spans(text: str) -> Iterator[Span]:
-    """They come in no order, and may overlap."""
-    yield from (found.span() for pattern in (_SHAPES, _USER_AND_PASSWORD) for found in pattern.finditer(text))
+    """Yields the span of each secret in `text`. The spans are unordered and may overlap."""
+    yield from (
+        found.span() for pattern in (_KNOWN_FORMATS, _USER_AND_PASSWORD) for found in pattern.finditer(text)
+    )
     yield from (found.span(1) for found in _SCHEME.finditer(text) if not _is_a_word(found[1]))
     yield from (found.span(found.lastindex or 0) for found in _IN_A_LOGIN.finditer(text))
     for found in _IN_PROSE.finditer(text):
@@ -111,23 +113,31 @@ def secret_spans(text: str) -> Iterator[Span]:
             yield found.span(found.lastindex or 0)
     done = 0
     for found in _NAMED.finditer(text):
-        if found.start() >= done and (span := _named_secret(text, found)):
+        span = _named_secret(text, found) if found.start() >= done else None
+        if span:
             done = span[1]
             yield span
 
 
 def _named_secret(text: str, named: re.Match[str]) -> Span | None:
+    """Returns the span of the value after a name, as in `password=...`, if that value is a secret."""
     name, start, sign = named["name"] or named["header"] or named["option"], named.end(), named["sign"] or ""
     words, is_in_query = words_of(name), sign == "=" and text.endswith(("?", "&", "&amp;"), 0, named.start())
-    is_doubtful = _may_name_a_secret(name) or (is_in_query and words == "code")
-    is_sure = names_a_secret(name) or (is_doubtful and words != "code" and (is_in_query or words[:2] == "x_"))
-    if not (is_sure or is_doubtful):
+    is_ambiguous = _may_name_a_secret(name) or (is_in_query and words == "code")
+    is_sure = names_a_secret(name) or (
+        is_ambiguous and words != "code" and (is_in_query or words[:2] == "x_")
+    )
+    if not (is_sure or is_ambiguous):
         return None
-    if words.endswith("authorization") and (login := _LOGIN.match(text, start)):
-        return None if login[1] in ("TOKEN", "KEY") else login.span()  # those stand in instructions
-    if words.endswith("cookie") and (cookies := _COOKIES.match(text, start)):
+    login = words.endswith("authorization") and _LOGIN.match(text, start)
+    if login:
+        return None if login[1] in ("TOKEN", "KEY") else login.span()  # placeholders in instructions
+    cookies = words.endswith("cookie") and _COOKIES.match(text, start)
+    if cookies:
         return cookies.span()
-    if not (found := _VALUE.match(text, start)) or _NO_VALUE.fullmatch(value := found[found.lastindex or 0]):
+    found = _VALUE.match(text, start)
+    value = found[found.lastindex or 0] if found else ""
+    if not found or _PLACEHOLDER.fullmatch(value):
         return None
     if not is_sure:
         is_sure = looks_random(value) and not _UUID.fullmatch(value)
@@ -138,7 +148,8 @@ def _named_secret(text: str, named: re.Match[str]) -> Span | None:
 
 
 def _may_name_a_secret(name: str) -> bool:
-    return bool(_DOUBTFUL_NAME.search(words := words_of(name))) and not _ORDINARY_KEY.search(words)
+    words = words_of(name)
+    return bool(_AMBIGUOUS_NAME.search(words)) and not _ORDINARY_KEY.search(words)
 
 
 def _is_a_word(value: str) -> bool:

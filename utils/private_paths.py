@@ -1,6 +1,6 @@
-"""Keeps what Triga stores from the machine's other users, whatever the umask.
+"""Makes Triga's files private to their owner, whatever the umask.
 
-Modes are set path by path. The umask also holds for the user's tools, and a folder may hold the user's files.
+Modes are set per path: a umask would also affect the user's tools, and a folder may hold the user's files.
 """
 
 import contextlib
@@ -13,16 +13,16 @@ log = logging.getLogger(__name__)
 
 
 def make_file(path: Path) -> None:
-    """One that exists is never opened: to close it would release the locks that SQLite has on it."""
+    """Creates a private file. An existing one is never opened, since closing it drops SQLite's locks."""
     with contextlib.suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)
     restrict(path)
 
 
 def restrict(path: Path) -> None:
-    """Takes every right from the group and from others. The path need not exist."""
+    """Removes all permissions of the group and of others. The path need not exist."""
     try:
-        if _is_open(path):
+        if _is_shared(path):
             path.chmod(stat.S_IMODE(path.stat().st_mode) & ~0o077)
     except FileNotFoundError:
         pass
@@ -31,13 +31,13 @@ def restrict(path: Path) -> None:
 
 
 def restrict_entries(folder: Path, own: re.Pattern[str]) -> None:
-    """Restricts a folder whose entries all have Triga's `own` names, or else those entries alone."""
-    if folder.is_dir() and _is_open(folder):
+    """Restricts the folder if all its entries match `own`, Triga's names, and otherwise those that do."""
+    if folder.is_dir() and _is_shared(folder):
         entries = list(folder.iterdir())
         owned = [entry for entry in entries if own.fullmatch(entry.name)]
         for path in [folder] if len(owned) == len(entries) else owned:
             restrict(path)
 
 
-def _is_open(path: Path) -> bool:
+def _is_shared(path: Path) -> bool:
     return bool(path.stat().st_mode & 0o077)

@@ -1,4 +1,4 @@
-"""Processes on this machine: knowing for sure that one is dead, and making it so."""
+"""Checks and kills local processes, safely against the reuse of PIDs."""
 
 import contextlib
 import os
@@ -8,25 +8,25 @@ from collections.abc import Iterable
 import psutil
 
 MARK = "TRIGA_STACK"
-"""A variable in the environment of every process of a local stack, whose value names that stack."""
-_WORKER = "TRIGA_STARTED_BY"
+"""The environment variable that tags every process of a local stack. Its value names the stack."""
+_PARENT_VARIABLE = "TRIGA_STARTED_BY"
 
 
 def birth_of(pid: int) -> str | None:
-    """With the PID, names one process for all time. None if it is dead."""
+    """Returns a process's start time, which with its PID identifies it uniquely, or None if it is dead."""
     try:
         process = psutil.Process(pid)
         # A process whose main thread has ended is listed as a zombie while its other threads still run.
         if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1:
             return None
-        # Counted from boot on Linux, so that setting the clock cannot make the living look dead.
+        # Counted from boot on Linux, so that setting the clock cannot make a live process look dead.
         return f"{process.create_time() - (psutil.boot_time() if psutil.LINUX else 0):.2f}"
     except (psutil.NoSuchProcess, psutil.AccessDenied):
         return None
 
 
-def is_alive(pid: int, born: str) -> bool:
-    return birth_of(pid) == born
+def is_alive(pid: int, started_at: str) -> bool:
+    return birth_of(pid) == started_at
 
 
 def is_frozen(pid: int) -> bool:
@@ -35,39 +35,39 @@ def is_frozen(pid: int) -> bool:
     return False
 
 
-def kill_tree(pid: int, born: str) -> None:
+def kill_tree(pid: int, started_at: str) -> None:
     """Kills a process and whatever it started, even in another process group."""
-    if pid != os.getpid() and is_alive(pid, born):
+    if pid != os.getpid() and is_alive(pid, started_at):
         with contextlib.suppress(psutil.NoSuchProcess):
             process = psutil.Process(pid)
-            process.suspend()  # so that it starts no more
+            process.suspend()  # so that it starts no more children
             _kill([*process.children(recursive=True), process])
 
 
-def kill_marked(mark: str, name: str = MARK, patience: float = 10) -> None:
-    """Kills every other process of a stack, and returns once they are dead."""
-    give_up = time.monotonic() + patience
-    while found := [p for p in psutil.process_iter() if _has_mark(p, name, mark)]:
+def kill_marked(tag: str, variable: str = MARK, timeout: float = 10) -> None:
+    """Kills every other process whose environment sets `variable` to `tag`, and waits for them to die."""
+    deadline = time.monotonic() + timeout
+    while found := [p for p in psutil.process_iter() if _has_tag(p, variable, tag)]:
         _kill(found)
-        if time.monotonic() >= give_up:
+        if time.monotonic() >= deadline:
             return
-        while any(birth_of(process.pid) for process in found) and time.monotonic() < give_up:
+        while any(birth_of(process.pid) for process in found) and time.monotonic() < deadline:
             time.sleep(0.02)
 
 
 def mark_descendants() -> None:
-    """Lets `kill_orphans` find whatever this process starts, once no parent leads to it."""
-    os.environ[_WORKER] = f"{os.getpid()}:{birth_of(os.getpid())}"
+    """Tags the processes that this one starts, so that `kill_orphans` can find them after it has died."""
+    os.environ[_PARENT_VARIABLE] = f"{os.getpid()}:{birth_of(os.getpid())}"
 
 
-def kill_orphans(pid: int, born: str) -> None:
-    """Kills what a dead process had started, and waits a moment at most for it to die."""
-    kill_marked(f"{pid}:{born}", _WORKER, patience=0.5)
+def kill_orphans(pid: int, started_at: str) -> None:
+    """Kills the processes that a dead process had started, and waits briefly for them to die."""
+    kill_marked(f"{pid}:{started_at}", _PARENT_VARIABLE, timeout=0.5)
 
 
-def _has_mark(process: psutil.Process, name: str, mark: str) -> bool:
+def _has_tag(process: psutil.Process, variable: str, tag: str) -> bool:
     try:
-        return process.pid != os.getpid() and process.environ().get(name) == mark
+        return process.pid != os.getpid() and process.environ().get(variable) == tag
     except (psutil.Error, OSError):
         return False
 

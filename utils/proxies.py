@@ -10,7 +10,7 @@ from ..errors import DefinitionError
 
 
 def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
-    """The proxy that the environment names. No proxy can reach this machine's own servers."""
+    """Returns the proxy for `url`. Loopback gets none, since a proxy could not reach it."""
     local = url.host == "localhost"
     with suppress(ValueError):
         local = ipaddress.ip_address(url.host).is_loopback

@@ -1,4 +1,4 @@
-"""Threads that never keep the process alive, since the code on them may hang for good."""
+"""Runs code on daemon threads, which never keep the process alive even if that code hangs forever."""
 
 import asyncio
 import contextlib
@@ -16,87 +16,87 @@ import uvloop
 T = TypeVar("T")
 
 MOST_THREADS = 32
-_HEED_SIGNALS_EVERY = 0.2  # seconds
+_SIGNAL_CHECK_INTERVAL = 0.2  # seconds
 
 
 def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> asyncio.Future[T]:
-    """Like `asyncio.to_thread`, on a thread of its own: a hung call starves no other."""
+    """Works like `asyncio.to_thread`, but on a new thread, so that a hung call starves no other."""
     return asyncio.wrap_future(start_thread(function, *args, **kwargs))
 
 
 async def consult(function: Callable[..., Any], *args: Any) -> Any:
-    """Calls a function of the user's, sync or async. A sync one may block, so it gets a thread.
+    """Calls a user's function, sync or async. A sync one may block, so it gets a thread.
 
     A thread that hangs cannot be stopped, so one function has at most `MOST_THREADS`. Further calls wait
     for one of those, and a call that is cancelled while it waits is never made.
     """
     if inspect.iscoroutinefunction(function):
-        said = function(*args)
+        result = function(*args)
     else:
-        said = await asyncio.wrap_future(_lanes.submit(function, args))
-    return await said if inspect.isawaitable(said) else said
+        result = await asyncio.wrap_future(_pool.submit(function, args))
+    return await result if inspect.isawaitable(result) else result
 
 
 def start_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
     call = functools.partial(contextvars.copy_context().run, function, *args, **kwargs)
-    threading.Thread(target=_settle, args=(outcome, call), daemon=True).start()
-    return outcome
+    threading.Thread(target=_run_into, args=(future, call), daemon=True).start()
+    return future
 
 
-def _settle(outcome: Future[T], call: Callable[[], T]) -> None:
+def _run_into(future: Future[T], call: Callable[[], T]) -> None:
     try:
-        outcome.set_result(call())
+        future.set_result(call())
     except StopIteration as error:  # a future cannot carry this one
-        outcome.set_exception(RuntimeError(repr(error)))
+        future.set_exception(RuntimeError(repr(error)))
     except BaseException as error:
-        outcome.set_exception(error)
+        future.set_exception(error)
 
 
 @dataclass
-class _Lane:
+class _CallQueue:
     threads: int = 0
     waiting: dict[Future[Any], Callable[[], Any]] = field(default_factory=dict)
 
 
-class _Lanes:
-    """Each function's calls, in order. `ThreadPoolExecutor` would keep the process alive for a hung one."""
+class _PerFunctionPool:
+    """Runs each function's calls in order. A hung call in a `ThreadPoolExecutor` would block the exit."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._by_function: dict[int, _Lane] = {}
+        self._by_function: dict[int, _CallQueue] = {}
 
     def submit(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Future[Any]:
-        outcome: Future[Any] = Future()
+        future: Future[Any] = Future()
         with self._lock:
-            lane = self._by_function.setdefault(id(function), _Lane())
-            if lane.threads < MOST_THREADS:
-                threading.Thread(target=self._work, args=(function, lane), daemon=True).start()
-                lane.threads += 1
-            lane.waiting[outcome] = functools.partial(contextvars.copy_context().run, function, *args)
-        outcome.add_done_callback(lambda _: self._forget(lane, outcome))
-        return outcome
+            queue = self._by_function.setdefault(id(function), _CallQueue())
+            if queue.threads < MOST_THREADS:
+                threading.Thread(target=self._work, args=(function, queue), daemon=True).start()
+                queue.threads += 1
+            queue.waiting[future] = functools.partial(contextvars.copy_context().run, function, *args)
+        future.add_done_callback(lambda _: self._forget(queue, future))
+        return future
 
-    def _forget(self, lane: _Lane, outcome: Future[Any]) -> None:
+    def _forget(self, queue: _CallQueue, future: Future[Any]) -> None:
         with self._lock:
-            lane.waiting.pop(outcome, None)
+            queue.waiting.pop(future, None)
 
-    def _work(self, function: Callable[..., Any], lane: _Lane) -> None:
+    def _work(self, function: Callable[..., Any], queue: _CallQueue) -> None:
         while True:
             with self._lock:
-                if not lane.waiting:
-                    lane.threads -= 1
-                    if not lane.threads:
+                if not queue.waiting:
+                    queue.threads -= 1
+                    if not queue.threads:
                         del self._by_function[id(function)]
                     return
-                outcome = next(iter(lane.waiting))
-                call = lane.waiting.pop(outcome)
-            if outcome.set_running_or_notify_cancel():
-                _settle(outcome, call)
+                future = next(iter(queue.waiting))
+                call = queue.waiting.pop(future)
+            if future.set_running_or_notify_cancel():
+                _run_into(future, call)
 
 
-_lanes = _Lanes()
+_pool = _PerFunctionPool()
 
 
 class LoopThread:
@@ -104,7 +104,7 @@ class LoopThread:
 
     def __init__(self, name: str) -> None:
         self.loop = uvloop.new_event_loop()
-        self._thread = threading.Thread(target=self._spin, name=name, daemon=True)
+        self._thread = threading.Thread(target=self._run_loop, name=name, daemon=True)
         self._thread.start()
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
@@ -113,10 +113,10 @@ class LoopThread:
     def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         future = self.submit(coroutine)
         try:
-            # A signal that arrives just before an endless wait would not be heard until the wait ends.
+            # A signal that arrives just before an endless wait would not be handled until the wait ends.
             while not future.done():
                 with contextlib.suppress(TimeoutError):
-                    future.exception(_HEED_SIGNALS_EVERY)
+                    future.exception(_SIGNAL_CHECK_INTERVAL)
             return future.result()
         finally:
             future.cancel()  # after Ctrl-C, nobody is waiting for it
@@ -127,6 +127,6 @@ class LoopThread:
         if timeout:
             self._thread.join(timeout)
 
-    def _spin(self) -> None:
+    def _run_loop(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             runner.get_loop().run_forever()
