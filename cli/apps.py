@@ -1,14 +1,14 @@
-"""The app that a command was given."""
+"""Loads and checks the app that a command names."""
 
 from ..control_plane.shipping.loading import load_blueprint
 from ..control_plane.versions.blueprint import Blueprint
 from ..runtime.models.chain import as_chain
-from .terminal import claim_stdout, say_model_is_scripted
+from .render.terminal import log_scripted_model, reserve_stdout
 
 
 def load_app(address: str, model: str | None) -> Blueprint:
-    claim_stdout()  # before the app can print
-    override = as_chain(model)
+    reserve_stdout()  # before the app can print
+    override = as_chain(model)  # first, so that a bad --model is refused before the app's code runs
     blueprint = load_blueprint(address)
     blueprint.override = override
     return blueprint
@@ -17,4 +17,4 @@ def load_app(address: str, model: str | None) -> Blueprint:
 def check_models(blueprint: Blueprint) -> None:
     blueprint.check_models()
     if any(model.name == "scripted" for model in blueprint.models()):
-        say_model_is_scripted()
+        log_scripted_model()

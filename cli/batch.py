@@ -1,4 +1,4 @@
-"""`triga submit --batch`: many goals, a few at a time, with their progress on disk."""
+"""Runs the goals of `triga submit --batch` a few at a time, and saves its progress so that it can resume."""
 
 import asyncio
 import contextlib
@@ -20,27 +20,26 @@ from ..errors import Forbidden, NotFound, Overloaded, RequestError, Unavailable
 from ..runtime.schema.runs import ENDED
 from ..utils.private_paths import make_file
 from .batch_files import Row, read_batch
-from .outcome import FAILED, SUCCEEDED, WAITING
-from .places import Search
-from .terminal import answer, as_cell, console, say
+from .render.outcome import FAILED, SUCCEEDED, WAITING
+from .render.terminal import console, csv_cell, echo, log
+from .targets import Locator
 
 _COLUMNS = ["line", "goal", "status", "output", "error", "run_id"]
-_OUTAGE_TRIES = 60
-_OF_EVERY_ROW = ("unknown_entry", "webhook_not_allowed")
+_MAX_ATTEMPTS = 60
+_BATCH_WIDE_ERRORS = ("unknown_entry", "webhook_not_allowed")
 
 
-class Ledger:
-    """What has become of each row, appended as it happens. A row is known by its content, not its place."""
+class ProgressLog:
+    """An append-only file of each row's latest status, with the batch's ID and options under "batch"."""
 
-    def __init__(self, path: Path, terms: dict[str, Any]) -> None:
-        self.known: dict[str, dict[str, Any]] = {}
+    def __init__(self, path: Path, options: dict[str, Any]) -> None:
+        self.records: dict[str, dict[str, Any]] = {}
         for line in path.read_bytes().splitlines() if path.exists() else ():
-            with contextlib.suppress(ValueError):  # a kill may have cut it short
-                self.known |= json.loads(line)
-        has_begun = len(self.known) > 1
-        if has_begun and (
-            changed := [name for name in terms if terms[name] != self.known["batch"].get(name)]
-        ):
+            with contextlib.suppress(ValueError):  # a kill may have left a partial line
+                self.records |= json.loads(line)
+        has_begun = len(self.records) > 1
+        begun_with = self.records["batch"] if has_begun else options
+        if changed := [name for name in options if options[name] != begun_with.get(name)]:
             raise RequestError(
                 f"This batch was begun with another {changed[0]}. Give the same to go on, or other --results "
                 "to run every row again."
@@ -48,63 +47,68 @@ class Ledger:
         make_file(path)
         self._file = path.open("a", encoding="utf-8")
         self._file.write("\n")
-        if not has_begun:  # its ID stays, since a goal may have been accepted just before a kill
-            self.note("batch", terms | {"id": self.known.get("batch", {}).get("id") or secrets.token_hex(8)})
+        if not has_begun:  # an existing ID is kept, since a goal may have been accepted just before a kill
+            batch_id = self.records.get("batch", {}).get("id") or secrets.token_hex(8)
+            self.record("batch", options | {"id": batch_id})
 
-    def note(self, key: str, facts: dict[str, Any]) -> None:
-        self.known[key] = facts
-        print(json.dumps({key: facts}), file=self._file, flush=True)
+    def record(self, key: str, fields: dict[str, Any]) -> None:
+        self.records[key] = fields
+        print(json.dumps({key: fields}), file=self._file, flush=True)
 
     def close(self) -> None:
         self._file.close()
 
 
 def submit_batch(
-    search: Search,
+    locator: Locator,
     source: Path,
     template: str | None,
     results: Path | None,
     parallel: int,
     options: dict[str, Any],
 ) -> int:
+    """Runs every row that has not ended yet, writes the results file and returns the exit code."""
     rows = dict(_keyed(read_batch(source, template)))
     results = results or source.with_name(f"{source.stem}.results.jsonl")
-    progress = results.with_name(f"{results.name}.progress")
+    progress_path = results.with_name(f"{results.name}.progress")
     if results.suffix.lower() not in (".csv", ".jsonl"):
         raise RequestError(f"--results is a .jsonl or a .csv file, not {results.name!r:.80}.")
-    if results.exists() and not progress.exists():
+    if results.exists() and not progress_path.exists():
         raise RequestError(
             f"{results} exists, and is not of a batch that can go on. Name another with --results."
         )
     with contextlib.ExitStack() as exits:
-        place = exits.enter_context(search.service())
+        target = exits.enter_context(locator.service())
         try:
-            exits.enter_context(FileLock(f"{progress}.lock", timeout=0))
-            ledger = exits.enter_context(contextlib.closing(Ledger(progress, options | {"goal": template})))
+            exits.enter_context(FileLock(f"{progress_path}.lock", timeout=0))
+            progress = ProgressLog(progress_path, options | {"goal": template})
         except Timeout:
             raise RequestError(f"Another command is writing {results}.") from None
         except OSError as error:
             raise RequestError(
                 f"{results} cannot be written: {error.strerror}. Name another with --results."
             ) from None
-        exits.callback(_write_results, results, rows, ledger)
-        client = AsyncClient(place.client.url, token=place.client._client._token)
+        exits.callback(progress.close)
+        exits.callback(_write_results, results, rows, progress)
+        client = AsyncClient(target.client.url, token=target.client._client._token)
         try:
-            with _bar(len(rows)) as advance:
-                asyncio.run(_work_through(client, rows, ledger, parallel, options, advance))
+            with _progress_bar(len(rows)) as advance:
+                asyncio.run(_run_rows(client, rows, progress, parallel, options, advance))
         except (KeyboardInterrupt, Unavailable):
-            say("Its runs go on. The same command takes the batch up again.")
+            log("Its runs go on. The same command takes the batch up again.")
             raise
-    counts = Counter(ledger.known[key]["status"] for key in rows)
-    answer(
-        f"{', '.join(f'{number} {status}' for status, number in sorted(counts.items()))}. Results: {results}"
-    )
+    counts = Counter(progress.records[key]["status"] for key in rows)
+    tally = ", ".join(f"{number} {status}" for status, number in sorted(counts.items()))
+    echo(f"{tally}. Results: {results}")
     if counts["waiting"]:
-        say("`triga decide` lists what waits for a person. The same command then collects those results.")
-    return FAILED if counts.keys() - {"succeeded", "waiting"} else WAITING if counts["waiting"] else SUCCEEDED
+        log("`triga decide` lists what waits for a person. The same command then collects those results.")
+    if counts.keys() - {"succeeded", "waiting"}:
+        return FAILED
+    return WAITING if counts["waiting"] else SUCCEEDED
 
 
 def _keyed(rows: list[Row]) -> Iterator[tuple[str, Row]]:
+    """Keys each row by its content, not its position, so that the file can be edited between attempts."""
     seen: Counter[str] = Counter()
     for row in rows:
         digest = hashlib.sha256(json.dumps([row.goal, row.input], sort_keys=True).encode()).hexdigest()[:24]
@@ -112,97 +116,88 @@ def _keyed(rows: list[Row]) -> Iterator[tuple[str, Row]]:
         yield f"{digest}-{seen[digest]}", row
 
 
-async def _work_through(
+async def _run_rows(
     client: AsyncClient,
     rows: dict[str, Row],
-    ledger: Ledger,
+    progress: ProgressLog,
     parallel: int,
     options: dict[str, Any],
     advance: Callable[[], None],
 ) -> None:
     left = iter(rows.items())
 
-    async def keep_busy() -> None:
+    async def worker() -> None:
         for key, row in left:
-            if ledger.known.get(key, {}).get("status") not in ENDED:
-                ledger.note(key, await _see_through(client, key, row, ledger, options))
+            if progress.records.get(key, {}).get("status") not in ENDED:
+                progress.record(key, await _run_row(client, key, row, progress, options))
             advance()
 
     async with client:
-        await asyncio.gather(*(keep_busy() for _ in range(parallel)))
+        await asyncio.gather(*(worker() for _ in range(parallel)))
 
 
-async def _see_through(
-    client: AsyncClient, key: str, row: Row, ledger: Ledger, options: dict[str, Any]
+async def _run_row(
+    client: AsyncClient, key: str, row: Row, progress: ProgressLog, options: dict[str, Any]
 ) -> dict[str, Any]:
-    run_id = ledger.known.get(key, {}).get("run_id")
+    run_id = progress.records.get(key, {}).get("run_id")
     try:
-        run = await (
-            client.get(run_id)
-            if run_id
-            else _submit(client, f"{ledger.known['batch']['id']}-{key}", row, options)
-        )
+        idempotency_key = f"{progress.records['batch']['id']}-{key}"
+        run = await (client.get(run_id) if run_id else _submit(client, idempotency_key, row, options))
     except RequestError as error:
-        if isinstance(error, Forbidden) or error.code in _OF_EVERY_ROW:
+        if isinstance(error, Forbidden) or error.code in _BATCH_WIDE_ERRORS:
             raise
         status = "lost" if isinstance(error, NotFound) else "refused"
         return {"status": status, "error": error.message, "run_id": run_id}
-    ledger.note(key, {"status": "running", "run_id": run.id})
+    progress.record(key, {"status": "running", "run_id": run.id})
     await run.wait()
-    output = run.to_dict()["output"]
-    return {
-        "status": run.status,
-        "output": output,
-        "error": run.error and run.error.message,
-        "run_id": run.id,
-    }
+    message = run.error.message if run.error else None
+    return {"status": run.status, "output": run.to_dict()["output"], "error": message, "run_id": run.id}
 
 
 async def _submit(client: AsyncClient, key: str, row: Row, options: dict[str, Any]) -> Any:
-    """The key makes it safe to repeat, here and after a kill."""
-    outage = 0
+    """Submits a row, with retries. The idempotency key makes a repeat safe, also after a kill."""
+    attempts = 0
     while True:
         try:
             return await client.submit(row.goal, input=row.input, idempotency_key=key, **options)
         except Overloaded as error:
             await asyncio.sleep(error.retry_after)
         except Unavailable:
-            if (outage := outage + 1) == _OUTAGE_TRIES:
+            attempts += 1
+            if attempts == _MAX_ATTEMPTS:
                 raise
             await asyncio.sleep(1)
 
 
 @contextlib.contextmanager
-def _bar(total: int) -> Iterator[Callable[[], None]]:
-    """In a pipe, it is a line for each tenth."""
+def _progress_bar(total: int) -> Iterator[Callable[[], None]]:
+    """Yields a function that advances the bar. In a pipe, it prints a line for each tenth instead."""
     is_live = console.file.isatty()
-    with Progress(
-        BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), console=console, disable=not is_live
-    ) as bar:
+    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=console, disable=not is_live) as bar:
         task = bar.add_task("", total=total)
 
         def advance() -> None:
             bar.advance(task)
-            if not is_live and (done := int(bar.tasks[0].completed)) % max(1, total // 10) == 0:
-                say(f"{done} of {total}")
+            done = int(bar.tasks[0].completed)
+            if not is_live and done % max(1, total // 10) == 0:
+                log(f"{done} of {total}")
 
         yield advance
 
 
-def _write_results(path: Path, rows: dict[str, Row], ledger: Ledger) -> None:
-    """In the order of the input."""
+def _write_results(path: Path, rows: dict[str, Row], progress: ProgressLog) -> None:
+    """Replaces the results file atomically, with the rows in the order of the input."""
     draft, as_csv = path.with_name(f".{path.name}"), path.suffix.lower() == ".csv"
-    with draft.open("w", encoding="utf-8-sig" if as_csv else "utf-8", errors="replace", newline="") as target:
-        table = csv.writer(target)
+    with draft.open("w", encoding="utf-8-sig" if as_csv else "utf-8", errors="replace", newline="") as file:
+        table = csv.writer(file)
         if as_csv:
             table.writerow(_COLUMNS)
         for key, row in rows.items():
-            facts = {"line": row.line, "goal": row.goal, "status": "not submitted"} | ledger.known.get(
-                key, {}
-            )
-            record = {name: facts.get(name) for name in _COLUMNS}
+            record = dict.fromkeys(_COLUMNS) | {"line": row.line, "goal": row.goal, "status": "not submitted"}
+            record |= progress.records.get(key, {})
             if as_csv:
-                table.writerow(map(as_cell, record.values()))
+                table.writerow(map(csv_cell, record.values()))
             else:
-                print(json.dumps(record, ensure_ascii=False), file=target)
+                print(json.dumps(record, ensure_ascii=False), file=file)
     os.replace(draft, path)

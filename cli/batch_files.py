@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from .goals import parse_json, read_file
 
 MAX_BYTES = 256 * 2**20
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 20  # rows
+_MAX_HEADER_ROW = 20  # rows
 _PLACEHOLDER = re.compile(r"\{([^{}\"]+)\}")
 
 
@@ -29,29 +30,32 @@ class Row:
 
 
 def read_batch(path: Path, template: str | None) -> list[Row]:
-    """The goal is the column `goal`, or `template` with each `{column}` filled in. The rest is the input."""
-    if len(content := read_file(path, MAX_BYTES + 1)) > MAX_BYTES:
+    """Reads a batch. A row's goal is its `goal` column or the filled-in `template`; the rest is its input."""
+    content = read_file(path, MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
         raise RequestError(f"{path} is over {MAX_BYTES // 2**20} MiB. Split it.")
     text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or "\0" in text:
         raise RequestError(f"{path} is not text in a known encoding. Save it as 'CSV UTF-8' or JSON Lines.")
-    wanted = [_plain(name) for name in _PLACEHOLDER.findall(template)] if template else ["goal"]
+    wanted = [_normalise(name) for name in _PLACEHOLDER.findall(template)] if template else ["goal"]
     is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{")
     records = _json_lines(path, text) if is_json else _table(path, text, wanted)
-    if not (rows := [_row(path, line, record, template) for line, record in records]):
+    rows = [_row(path, line, record, template) for line, record in records]
+    if not rows:
         raise RequestError(f"{path} has no rows.")
     return rows
 
 
-def _plain(name: str) -> str:
+def _normalise(name: str) -> str:
     return " ".join(name.replace("_", " ").casefold().split())
 
 
 def _row(path: Path, line: int, record: dict[str, Any], template: str | None) -> Row:
-    columns, used = {_plain(name): name for name in record}, set()
+    columns, used = {_normalise(name): name for name in record}, set()
 
     def value_of(name: str) -> str:
-        if (column := columns.get(_plain(name))) is None:
+        column = columns.get(_normalise(name))
+        if column is None:
             raise RequestError(f"{path}, line {line}, has no {name!r}. It has: {', '.join(record):.300}.")
         used.add(column)
         return to_text(record[column] if record[column] is not None else "")
@@ -66,23 +70,24 @@ def _json_lines(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     example = '{"goal": "..."}, one on each line'
     for line, written in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         if written.strip():
-            if not isinstance(record := parse_json(written, f"{path}, line {line},", example), dict):
+            record = parse_json(written, f"{path}, line {line},", example)
+            if not isinstance(record, dict):
                 raise RequestError(f"{path}, line {line}, is no object. Write it like {example}.")
             yield line, record
 
 
 def _table(path: Path, text: str, wanted: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
     csv.field_size_limit(MAX_BYTES)
-    # The widest header tells the separator. With one column there is none, and a line is taken whole.
+    # The separator is the one that gives the widest header. In a file of one column, a line is one cell.
     options = [(separator, _header(_rows(text, separator), wanted)) for separator in _SEPARATORS]
     separator, header = max(options, key=lambda option: len(option[1][1]) if option[1] else 0)
     if header is None:
         raise RequestError(
-            f"{path} has no header with {', '.join(map(repr, wanted))} in its first {_HEADER_WITHIN} rows. "
+            f"{path} has no header with {', '.join(map(repr, wanted))} in its first {_MAX_HEADER_ROW} rows. "
             'Add one, or name its columns in a goal, such as "Triage {subject}".'
         )
     start, names = header
-    if twice := [name for name, count in Counter(map(_plain, filter(None, names))).items() if count > 1]:
+    if twice := [name for name, count in Counter(map(_normalise, filter(None, names))).items() if count > 1]:
         raise RequestError(f"{path} has two columns named {twice[0]!r}. Rename one.")
     try:
         for line, cells in _rows(text, separator, strict=True):
@@ -100,7 +105,7 @@ def _table(path: Path, text: str, wanted: list[str]) -> Iterator[tuple[int, dict
 
 
 def _rows(text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-    """Those that are not empty, without their empty last cells."""
+    """Yields each row that is not blank, with its line number and without its trailing blank cells."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=strict)
     for cells in reader:
         while cells and not cells[-1].strip():
@@ -110,11 +115,8 @@ def _rows(text: str, separator: str, *, strict: bool = False) -> Iterator[tuple[
 
 
 def _header(rows: Iterator[tuple[int, list[str]]], wanted: list[str]) -> tuple[int, list[str]] | None:
-    """A title above it is narrower, or lacks the columns that the goal names."""
-    first = [
-        (line, [cell.strip() for cell in cells])
-        for _, (line, cells) in zip(range(_HEADER_WITHIN), rows, strict=False)
-    ]
+    """Finds the header. It skips title rows, which have one cell or lack the columns that the goal names."""
+    first = [(line, [cell.strip() for cell in cells]) for line, cells in islice(rows, _MAX_HEADER_ROW)]
     if wanted:
-        return next((row for row in first if set(wanted) <= set(map(_plain, row[1]))), None)
+        return next((row for row in first if set(wanted) <= set(map(_normalise, row[1]))), None)
     return next((row for row in first if len(row[1]) > 1), first[0] if first else None)

@@ -16,21 +16,43 @@ from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import ENDED
 from ..utils.threads import LoopThread
-from .lines import lines_for, summary
-from .terminal import console, say, say_model_is_scripted
-from .tree import Remarks, TaskTree
+from .render.event_lines import lines_for, summary
+from .render.outcome import Reporter
+from .render.terminal import console, log, log_scripted_model
+from .render.tree import Remarks, TaskTree
+from .targets import Target
 
 _TICK = 0.1  # seconds
-_QUIET = 0.5
+_IDLE_TIMEOUT = 0.5
 _FINAL_TREE_ROWS = 60
 
 
-class Feed:
-    """A run's events, read in the background, so that its reader can stop waiting for them."""
+def follow_run(run: Run, target: Target, reporter: Reporter) -> int:
+    """Follows a run until it ends or waits, prints its outcome and returns the exit code."""
+    log(f"Run {run.id}, trace {run.trace_id}")
+    try:
+        with Follower(target.client.url, run) as follower:
+            if target.has_workers:
+                follower.follow()
+            else:
+                follower.catch_up()
+    except KeyboardInterrupt:
+        log(f"The run goes on. To stop it: {target.command(f'cancel {run.id}')}")
+        raise
+    return reporter.report(run, target)
+
+
+def read_journal(url: str, run: Run) -> list[AnyEvent]:
+    with contextlib.closing(EventFeed(url, run)) as feed:
+        return list(feed.so_far())
+
+
+class EventFeed:
+    """Reads a run's events on a background thread, so that the caller can wait for them with a timeout."""
 
     def __init__(self, url: str, run: Run) -> None:
         self._run = run
-        self._arrivals: SimpleQueue[AnyEvent | Exception] = SimpleQueue()
+        self._queue: SimpleQueue[AnyEvent | Exception] = SimpleQueue()
         self._thread = LoopThread("triga events")
         self._reading = self._thread.submit(self._read(url))
 
@@ -38,24 +60,24 @@ class Feed:
         self._reading.cancel()
         self._thread.close()
 
-    def take(self, patience: float | None) -> AnyEvent | None:
+    def take(self, timeout: float | None) -> AnyEvent | None:
         try:
-            arrival = self._arrivals.get(timeout=patience)
+            item = self._queue.get(timeout=timeout)
         except Empty:
             return None
-        if isinstance(arrival, Exception):
-            raise arrival
-        return arrival
+        if isinstance(item, Exception):
+            raise item
+        return item
 
     def so_far(self) -> Iterator[AnyEvent]:
-        """The journal as it stands. That of an unfinished run has no end, so a lull stands for one."""
-        asked_at, patience = datetime.now(UTC), None
+        """Yields the events so far. An unfinished run's stream never ends, so a pause counts as its end."""
+        asked_at, timeout = datetime.now(UTC), None
         has_ended = self._run.status in ENDED
-        while event := self.take(patience):
+        while event := self.take(timeout):
             yield event
-            if isinstance(event, ev.RunFinished) or (not has_ended and event.at > asked_at and patience):
+            if isinstance(event, ev.RunFinished) or (not has_ended and event.at > asked_at and timeout):
                 return
-            patience = None if has_ended else _QUIET
+            timeout = None if has_ended else _IDLE_TIMEOUT
 
     async def _read(self, url: str) -> None:
         try:
@@ -63,9 +85,9 @@ class Feed:
                 run = await client.get(self._run.id)
                 async with contextlib.aclosing(run.events()) as events:
                     async for event in events:
-                        self._arrivals.put(ev.typed(event))
+                        self._queue.put(ev.typed(event))
         except Exception as error:
-            self._arrivals.put(error)
+            self._queue.put(error)
 
 
 def _new_live() -> Live:
@@ -73,9 +95,11 @@ def _new_live() -> Live:
 
 
 class Follower:
+    """Shows a run's progress on standard error, and its summary on exit."""
+
     def __init__(self, url: str, run: Run) -> None:
         self._run = run
-        self._feed = Feed(url, run)
+        self._feed = EventFeed(url, run)
         self._run_state = RunState()
         self._remarks = Remarks()
         self._began: datetime | None = None
@@ -93,25 +117,24 @@ class Follower:
         self._feed.close()
         if self._is_live:
             self._live.stop()
-            console.print(
-                TaskTree(self._run_state, max(_FINAL_TREE_ROWS, console.height), remarks=self._remarks)
-            )
+            height = max(_FINAL_TREE_ROWS, console.height)
+            console.print(TaskTree(self._run_state, height, self._remarks))
         if kind is None:
-            say(summary(self._run.wait(0)), "bold")
+            log(summary(self._run.wait(0)), "bold")
 
-    def follow(self, give_up: Callable[[], bool] = bool) -> None:
-        """Returns when the run ends or waits for a person."""
-        while not (self._has_ended or give_up()):
+    def follow(self, should_stop: Callable[[], bool] = lambda: False) -> None:
+        """Shows events until the run ends or waits for a person."""
+        while not (self._has_ended or should_stop()):
             had_decisions = set(self._decisions)
             self._take_for_a_tick()
             if self._is_live:
-                tree = TaskTree(self._run_state, console.height - 2, remarks=self._remarks, since=self._began)
+                tree = TaskTree(self._run_state, console.height - 2, self._remarks, since=self._began)
                 self._live.update(tree, refresh=True)
             if self._decisions != had_decisions and self._is_waiting():
                 return
 
     @contextlib.contextmanager
-    def aside(self) -> Iterator[None]:
+    def suspended(self) -> Iterator[None]:
         """Takes the tree off the screen, so that the user can type there."""
         self._live.stop()
         try:
@@ -127,12 +150,12 @@ class Follower:
 
     def _take_for_a_tick(self) -> None:
         end = time.monotonic() + _TICK
-        while not self._has_ended and (left := end - time.monotonic()) > 0:
-            if event := self._feed.take(left):
+        while not self._has_ended and time.monotonic() < end:
+            if event := self._feed.take(max(0, end - time.monotonic())):
                 self._apply(event)
 
     def _is_waiting(self) -> bool:
-        """A decision in the journal may have been answered long ago."""
+        """Asks the service whether the run waits, since a decision in the journal may be long answered."""
         run = self._run.wait(0)
         return run.status == "waiting" and {decision.id for decision in run.waiting_on} <= self._decisions
 
@@ -144,7 +167,7 @@ class Follower:
         if isinstance(event, ev.DecisionOpened):
             self._decisions.add(event.data["decision"])
         if isinstance(event, ev.ModelReplied) and event.data.get("model") == "scripted":
-            say_model_is_scripted()
+            log_scripted_model()
         if not self._is_live:
             for line in lines_for(event, self._run_state):
-                say(f"{(event.at - self._began).total_seconds():6.1f}s {line}")
+                log(f"{(event.at - self._began).total_seconds():6.1f}s {line}")

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and a closed terminal, for a command that owns a stack."""
+"""Handles Ctrl-C, SIGTERM and SIGHUP for a command that has started a stack."""
 
 import contextlib
 import os
@@ -12,22 +12,22 @@ _SHOW_CURSOR = b"\x1b[?25h"
 
 
 class Interrupts:
-    """The first signal raises `KeyboardInterrupt`. Once the stack is stopping, Ctrl-C kills it.
+    """Turns the first signal into `KeyboardInterrupt`. Once the stack is stopping, Ctrl-C kills it.
 
-    A further SIGTERM changes nothing: `timeout` and service managers send it to the process and to its group.
+    A second SIGTERM is ignored, since `timeout` and service managers signal both the process and its group.
     """
 
     def __init__(self) -> None:
         self.is_stopping = False
         self._stack: Stack | None = None
-        signal.signal(signal.SIGINT, self._hear)
-        signal.signal(signal.SIGTERM, self._hear)
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-            signal.signal(signal.SIGHUP, self._hear)
+        signal.signal(signal.SIGINT, self._on_signal)
+        signal.signal(signal.SIGTERM, self._on_signal)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup sets it to be ignored
+            signal.signal(signal.SIGHUP, self._on_signal)
 
     @contextlib.contextmanager
     def guard(self, starting: AbstractContextManager[Stack]) -> Iterator[Stack]:
-        """Enters a stack, whose clean-up no `KeyboardInterrupt` will then cut short."""
+        """Enters a stack, and keeps `KeyboardInterrupt` from interrupting its clean-up."""
         with starting as self._stack:
             try:
                 yield self._stack
@@ -35,15 +35,15 @@ class Interrupts:
                 self.is_stopping = True
         self._stack = None
 
-    def _hear(self, number: int, frame: object) -> None:
+    def _on_signal(self, number: int, frame: object) -> None:
         if not self.is_stopping:
             self.is_stopping = True
             raise KeyboardInterrupt
-        if number == signal.SIGINT and (stack := self._stack):
-            self._stack = None
+        if number == signal.SIGINT and self._stack:
+            stack, self._stack = self._stack, None
             try:
                 stack.folder.release()
-                # Not through Rich, whose lock the interrupted code may hold.
-                os.write(2, _SHOW_CURSOR * os.isatty(2) + b"\nStopped at once.\n")
+                # This bypasses Rich, because the interrupted code may hold Rich's lock.
+                os.write(2, (_SHOW_CURSOR if os.isatty(2) else b"") + b"\nStopped at once.\n")
             finally:
                 os._exit(1)

@@ -1,16 +1,32 @@
-"""The `triga` command, and the one place where an error becomes a message and an exit code.
-
-Each command imports what it needs when it is called, so that `--help` is quick.
-"""
+"""The `triga` command: its list of subcommands, and the one place where an error becomes an exit code."""
 
 import gc
+import logging
 import os
 import sys
+import traceback
 from typing import Annotated
 
 import typer
 
-from . import admin_commands, app_commands, client_commands, evals_commands
+from .commands import (
+    audit,
+    check,
+    decide,
+    demo,
+    deploy,
+    doctor,
+    fork,
+    init,
+    keys,
+    run,
+    runs,
+    service,
+    stored_data,
+    submit,
+)
+from .commands import eval as evals
+from .render.terminal import LogHandler, log
 
 cli = typer.Typer(
     help="Triga: a durable multi-agent runtime on Ray. Try `triga demo`.",
@@ -40,45 +56,44 @@ def _before_any_command(
     pass
 
 
-cli.add_typer(app_commands.commands)
-cli.add_typer(client_commands.commands)
-cli.add_typer(admin_commands.commands)
-cli.add_typer(evals_commands.commands, name="eval")
+# `--help` lists the commands in this order.
+for _command in (
+    demo.demo, init.init, run.run, run.serve, check.check,
+    submit.submit, runs.runs, runs.show, runs.watch, fork.fork, runs.cancel, runs.pause, runs.resume,
+    decide.decide, stored_data.session, stored_data.delete, stored_data.memories,
+    service.usage, service.rates, service.alerts, service.schedules, service.status, service.scale,
+    deploy.deploy, doctor.doctor,
+):  # fmt: skip
+    cli.command()(_command)
+cli.add_typer(keys.group, name="keys")
+cli.add_typer(audit.group, name="audit")
+cli.add_typer(deploy.rollout_group, name="rollout")
+cli.add_typer(evals.group, name="eval")
 
 
 def main() -> None:
-    # --debug is taken out here, so that it may stand anywhere on the line.
-    words = sys.argv[1:]
-    end = words.index("--") if "--" in words else len(words)
-    asked = os.environ.get("TRIGA_DEBUG", "").lower() not in ("", "0", "false", "no", "off")
-    debug = asked or "--debug" in words[:end]
-    _route_logs(debug)
+    # --debug is removed before Typer parses the arguments, so that it is accepted in any position.
+    args = sys.argv[1:]
+    end = args.index("--") if "--" in args else len(args)
+    debug_in_env = os.environ.get("TRIGA_DEBUG", "").lower() not in ("", "0", "false", "no", "off")
+    debug = debug_in_env or "--debug" in args[:end]
+    logging.basicConfig(handlers=[LogHandler(tracebacks=debug)], format="%(message)s", level=logging.WARNING)
     try:
-        cli([word for word in words[:end] if word != "--debug"] + words[end:], prog_name="triga")
+        cli([arg for arg in args[:end] if arg != "--debug"] + args[end:], prog_name="triga")
     except Exception as error:
-        sys.exit(_report(error, debug))
+        sys.exit(_report_error(error, debug))
     finally:
-        gc.freeze()  # or Python's last collections add up to a quarter to a command's time
+        gc.freeze()  # skips the garbage collections at exit, which can add a quarter to a command's time
 
 
-def _route_logs(debug: bool) -> None:
-    import logging
-
-    from .terminal import LogLines
-
-    logging.basicConfig(handlers=[LogLines(tracebacks=debug)], format="%(message)s", level=logging.WARNING)
-
-
-def _report(error: Exception, debug: bool) -> int:
-    import traceback
-
+def _report_error(error: Exception, debug: bool) -> int:
+    """Prints the error, and returns the exit code."""
     from ..errors import DefinitionError, RequestError, TrigaError
-    from .terminal import say
 
     if debug:
-        say("".join(traceback.format_exception(error)))
+        log("".join(traceback.format_exception(error)))
     if isinstance(error, TrigaError):
-        say(f"Error: {error.message}", "red")
+        log(f"Error: {error.message}", "red")
     else:
-        say(f"Error: {type(error).__name__}: {error}. Add --debug to see where.", "red")
+        log(f"Error: {type(error).__name__}: {error}. Add --debug to see where.", "red")
     return 2 if isinstance(error, DefinitionError | RequestError) else 1

@@ -1,4 +1,4 @@
-"""A run's trace as a waterfall: each task, with its model calls and tool calls, against one time axis."""
+"""Draws a run's trace as a waterfall: each task, with its model calls and tool calls, on one time axis."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,20 +6,20 @@ from datetime import UTC, datetime, timedelta
 
 from rich.text import Text
 
-from ..client.sync_client import Run
-from ..runtime.schema import events as ev
-from ..runtime.schema.commands import Submission
-from ..runtime.schema.events import AnyEvent
-from ..runtime.schema.run_state import RunState
-from ..runtime.schema.runs import ENDED, TaskView
-from .lines import (
+from ...client.sync_client import Run
+from ...runtime.schema import events as ev
+from ...runtime.schema.commands import Submission
+from ...runtime.schema.events import AnyEvent
+from ...runtime.schema.run_state import RunState
+from ...runtime.schema.runs import ENDED, TaskView
+from .event_lines import (
     ModelEvent,
     call_text,
     error_text,
     gaps_of,
-    is_for_a_person,
-    note_on,
-    speaker_of,
+    is_human_fallback,
+    model_label,
+    result_summary,
     summary,
     tokens_of,
 )
@@ -37,7 +37,7 @@ class _Span:
     colour: str
     note: str = ""
     remarks: tuple[str, ...] = ()
-    """What is too long for the note, and gets lines of its own."""
+    """Text that is too long for the note, and is printed on lines of its own."""
 
 
 def waterfall(run: Run, events: list[AnyEvent], width: int) -> list[Text]:
@@ -86,7 +86,7 @@ class _Trace:
                 self._steps.setdefault(event.task, []).append(event)
 
     def spans(self, owner: str | None = None, depth: int = 0) -> Iterator[_Span]:
-        """Of a task, or of the run itself."""
+        """Yields the spans under the task `owner`, or those of the whole run if it is None."""
         yield from (self._step(event, depth) for event in self._steps.get(owner, ()))
         for task in self._children.get(owner, ()):
             yield _task(task, depth)
@@ -95,19 +95,9 @@ class _Trace:
     def _step(self, event: _Step, depth: int) -> _Span:
         match event:
             case ev.TaskTainted():
-                return _Span(
-                    "untrusted", depth, None, None, "yellow", "", (one_line(event.data["source"], 500),)
-                )
+                return _warning("untrusted", event.data["source"], depth)
             case ev.AlertRaised(data=data):
-                return _Span(
-                    f"alert {data['kind']}",
-                    depth,
-                    None,
-                    None,
-                    "yellow",
-                    "",
-                    (one_line(data["message"], 500),),
-                )
+                return _warning(f"alert {data['kind']}", data["message"], depth)
             case ev.DecisionOpened():
                 return self._decision(event, depth)
             case ev.ToolRequested():
@@ -126,14 +116,18 @@ class _Trace:
     def _call(self, event: ev.ToolRequested, depth: int) -> _Span:
         call = self._run_state.call(event)
         label, start = f"tool {call_text(call)}", call.started_at or event.at
-        if is_for_a_person(call):
+        if is_human_fallback(call):
             label = "person"
         if call.error:
-            return _Span(
-                label, depth, start, call.finished_at, "red", "failed", (one_line(call.error.message),)
-            )
-        note = "inherited" if "inherited" in event.data else "" if call.status == "succeeded" else call.status
+            remarks = (one_line(call.error.message),)
+            return _Span(label, depth, start, call.finished_at, "red", "failed", remarks)
+        status = "" if call.status == "succeeded" else call.status
+        note = "inherited" if "inherited" in event.data else status
         return _Span(label, depth, start, call.finished_at, "green", note)
+
+
+def _warning(label: str, text: str, depth: int) -> _Span:
+    return _Span(label, depth, None, None, "yellow", remarks=(one_line(text, 500),))
 
 
 def _model_step(event: ModelEvent, depth: int) -> _Span:
@@ -141,29 +135,32 @@ def _model_step(event: ModelEvent, depth: int) -> _Span:
     match event:
         case ev.ModelFailed(data=data):
             note = "passed over" if data["error"]["code"] == "breaker_open" else "failed"
-            return _Span(speaker_of(event), depth, start, event.at, "red", note, (error_text(data["error"]),))
+            return _Span(
+                model_label(event), depth, start, event.at, "red", note, (error_text(data["error"]),)
+            )
         case ev.ContextCompacted(data=data):
-            label = f"context {data['strategy']}" + (f", {speaker_of(event)}" if "model" in data else "")
+            label = f"context {data['strategy']}" + (f", {model_label(event)}" if "model" in data else "")
             if "error" in data:
-                return _Span(
-                    label, depth, start, event.at, "cyan", "not written", (error_text(data["error"]),)
-                )
+                remarks = (error_text(data["error"]),)
+                return _Span(label, depth, start, event.at, "cyan", "not written", remarks)
             written = (one_line(data["summary"], 500),) if "model" in data else ()
             return _Span(label, depth, start, event.at, "cyan", tokens_of(event), written)
         case ev.ModelReplied(data=data):
             if "inherited" in data:
-                return _Span(speaker_of(event), depth, None, None, "magenta", "inherited")
+                return _Span(model_label(event), depth, None, None, "magenta", "inherited")
             note = "cut short" if data.get("cut_short") else tokens_of(event)
-            return _Span(speaker_of(event), depth, start, event.at, "magenta", note)
+            return _Span(model_label(event), depth, start, event.at, "magenta", note)
 
 
 def _task(task: TaskView, depth: int) -> _Span:
     label = task.id if task.role != "execute" or task.id == task.agent else f"{task.id} ({task.agent})"
-    notes = [task.status if task.error else note_on(task) or task.status]
+    notes = [task.status if task.error else result_summary(task) or task.status]
     if task.attempts > 1:
         notes.append(f"started {task.attempts} times")
     if task.superseded:
         notes.append("replaced")
-    remarks = [note_on(task)] if task.error else [f"gap: {one_line(gap, 500)}" for gap in gaps_of(task)]
+    remarks = (
+        [result_summary(task)] if task.error else [f"gap: {one_line(gap, 500)}" for gap in gaps_of(task)]
+    )
     colour = "red" if task.error else "blue"
     return _Span(label, depth, task.started_at, task.finished_at, colour, ", ".join(notes), tuple(remarks))

@@ -1,89 +1,90 @@
-"""How a run came out: its answer and files, or why it has none and what to do next."""
+"""Prints a run's outcome: its answer and files, or why it has none and what to do next."""
 
 import itertools
 import json
 import os
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-from ..client.sync_client import Client, Run
-from ..errors import NotFound, RequestError, Unavailable
-from ..runtime.schema.runs import Decision
-from ..tools.files import FILE_ID
-from .places import Place
-from .terminal import answer, answer_json, count, one_line, say, visible
+from ...client.sync_client import Client, Run
+from ...errors import NotFound, RequestError, Unavailable
+from ...runtime.schema.runs import Decision
+from ...tools.files import FILE_ID
+from ..targets import Target
+from .terminal import count, echo, echo_json, escape, log, one_line
 
-SUCCEEDED, FAILED, WAITING = 0, 1, 3
+SUCCEEDED, FAILED, WAITING = 0, 1, 3  # exit codes
 
 _PARTIAL_RESULTS = 20
 
 
 @dataclass(frozen=True)
-class Delivery:
+class Reporter:
+    """Prints a run's outcome and saves its files, as --out and --json ask."""
+
     out: Path | None
     """The folder for output files. Without one, they stay with the service."""
     as_json: bool
 
     def __post_init__(self) -> None:
-        """Finds out now, and not after the work, that the files would have nowhere to go."""
+        """Refuses an unwritable --out before the run starts, rather than after its work is done."""
         if self.out:
             out = self.out.absolute()
             nearest = next(folder for folder in (out, *out.parents) if os.path.lexists(folder))
-            # The current folder may well be read-only, and most runs have no files.
+            # The default, the current folder, may be read-only, since most runs have no files.
             if not nearest.is_dir() or (self.out != Path() and not os.access(nearest, os.W_OK | os.X_OK)):
                 raise RequestError(f"{nearest} is not a folder that can be written to. Choose another --out.")
 
-    def deliver(self, run: Run, place: Place) -> int:
-        """Returns the exit code."""
+    def report(self, run: Run, target: Target) -> int:
+        """Prints the outcome, and returns the exit code."""
         output = run.to_dict()["output"]
         if self.as_json:
-            answer_json(run.to_dict())
+            echo_json(run.to_dict())
         elif run.status == "succeeded":
-            answer(output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False))
+            echo(output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False))
         if run.status == "succeeded":
-            self._save_files(output, run, place)
+            self._save_files(output, run, target)
         elif run.error:
-            say(
-                f"The run {'failed' if run.status == 'failed' else 'was cancelled'} ({run.error.code}).",
-                "red",
-            )
-            say(run.error.message)
-            _say_partial_results(run, place)
-        say_what_next(run, place)
-        say(f"Its trace: {place.command(f'show {run.id}')}", "dim")
+            how = "failed" if run.status == "failed" else "was cancelled"
+            log(f"The run {how} ({run.error.code}).", "red")
+            log(run.error.message)
+            _log_partial_results(run, target)
+        log_next_steps(run, target)
+        log(f"Its trace: {target.command(f'show {run.id}')}", "dim")
         return {"succeeded": SUCCEEDED, "waiting": WAITING}.get(run.status, FAILED)
 
-    def _save_files(self, output: Any, run: Run, place: Place) -> None:
+    def _save_files(self, output: Any, run: Run, target: Target) -> None:
         files = {file["id"]: file for file in _files_in(output)}
-        again = place.command(f"watch {run.id} --out DIR")
+        again = target.command(f"watch {run.id} --out DIR")
         if self.out is None:
             if files:
-                say(f"To save its {count(len(files), 'file')}: {again}")
+                log(f"To save its {count(len(files), 'file')}: {again}")
             return
         for file in files.values():
             try:
-                _save(place.client, file, self.out)
+                _save(target.client, file, self.out)
             except NotFound:
-                say(f"{one_line(file['name'])} is not saved: there is no file {file['id']}.", "yellow")
+                log(f"{one_line(file['name'])} is not saved: there is no file {file['id']}.", "yellow")
             except OSError as error:
                 message = f"{file['name']} cannot be saved in {self.out} ({error.strerror}). Try: {again}"
                 raise Unavailable(message) from None
 
 
-def say_what_next(run: Run, place: Place) -> None:
+def log_next_steps(run: Run, target: Target) -> None:
     for decision in run.waiting_on:
-        say("\n".join(describe_decision(decision, place)), "yellow")
-    if run.status in ("queued", "running", "waiting") and not place.is_working:
-        say(f"{'Then, to' if run.waiting_on else 'Nothing is running on its data. To'} go on:", "yellow")
-        say(f"  {place.serve_command()}", "yellow")
+        log("\n".join(describe_decision(decision, target)), "yellow")
+    if run.status in ("queued", "running", "waiting") and not target.has_workers:
+        log(f"{'Then, to' if run.waiting_on else 'Nothing is running on its data. To'} go on:", "yellow")
+        log("  " + target.command(f"serve {shlex.quote(target.app or 'APP')}"), "yellow")
 
 
-def describe_decision(decision: Decision, place: Place) -> Iterator[str]:
-    if decision.kind == "question":  # whole, since it may end in the schema that the reply must fit
+def describe_decision(decision: Decision, target: Target) -> Iterator[str]:
+    if decision.kind == "question":  # it is not truncated, since it may end with the reply's schema
         yield f"{decision.id} waits for a reply. {decision.task} asks:"
-        yield from (f"  | {line}".rstrip() for line in visible(decision.reason).splitlines())
+        yield from (f"  | {line}".rstrip() for line in escape(decision.reason).splitlines())
     else:
         yield f"{decision.id} waits for a person. {one_line(decision.reason, 1000)}"
     if decision.kind == "approval":
@@ -93,31 +94,31 @@ def describe_decision(decision: Decision, place: Place) -> Iterator[str]:
         yield f"  Its idempotency key: {decision.idempotency_key}"
     for choice in decision.answers:
         value = {"happened": " --value RESULT", "reply": " --value TEXT"}.get(choice, "")
-        yield f"  {place.command(f'decide {decision.id} {choice}{value}')}"
+        yield f"  {target.command(f'decide {decision.id} {choice}{value}')}"
 
 
 def describe_call(approval: Decision) -> Iterator[str]:
-    """Whole, however long: what an approver is not shown may be what matters."""
-    yield f"  {approval.agent} would call {approval.tool} for {visible(approval.user)}, with:"
+    """Yields the call that awaits approval. Nothing is truncated, since the hidden part could matter."""
+    yield f"  {approval.agent} would call {approval.tool} for {escape(approval.user)}, with:"
     for name, value in (approval.args or {}).items():
-        yield f"    {one_line(name)} = {visible(json.dumps(value, ensure_ascii=False))}"
+        yield f"    {one_line(name)} = {escape(json.dumps(value, ensure_ascii=False))}"
     if approval.approver:
         other = "" if approval.self_approval else ", other than that user"
         yield f"  It is for someone with the scope {approval.approver}{other}."
 
 
-def _say_partial_results(run: Run, place: Place) -> None:
+def _log_partial_results(run: Run, target: Target) -> None:
     done = [
         task
         for task in run.tasks()
         if task.role == "execute" and task.status == "succeeded" and not (task.parent or task.superseded)
     ]
     if done:
-        say("Partial results:")
+        log("Partial results:")
     for task in done[:_PARTIAL_RESULTS]:
-        say(f"  {task.id}: {one_line(task.output, 500)}")
+        log(f"  {task.id}: {one_line(task.output, 500)}")
     if len(done) > _PARTIAL_RESULTS:
-        say(f"  … and {len(done) - _PARTIAL_RESULTS} more: {place.command(f'show {run.id} --json')}")
+        log(f"  … and {len(done) - _PARTIAL_RESULTS} more: {target.command(f'show {run.id} --json')}")
 
 
 def _files_in(value: Any) -> Iterator[dict[str, Any]]:
@@ -130,16 +131,16 @@ def _files_in(value: Any) -> Iterator[dict[str, Any]]:
 
 def _save(client: Client, file: dict[str, Any], folder: Path) -> None:
     content = client.download(file)
-    # In an untyped output a model wrote the name, so it may neither leave the folder nor hide in it.
+    # A model may have written the name, so it must not escape the folder or make a hidden file.
     name = PurePath("".join(filter(str.isprintable, PurePath(str(file["name"])).name)).strip(". ") or "file")
     stem, suffix = (part.encode()[:120].decode(errors="ignore") for part in (name.stem, name.suffix))
     folder.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(1):
         path = folder / (f"{stem}-{number}{suffix}" if number > 1 else stem + suffix)
         try:
-            with path.open("xb") as target:
-                target.write(content)
+            with path.open("xb") as saved:
+                saved.write(content)
         except FileExistsError:
             continue
-        say(f"Saved {path}" + (f", since {name} exists" if number > 1 else ""), "bold green")
+        log(f"Saved {path}" + (f", since {name} exists" if number > 1 else ""), "bold green")
         return

@@ -1,25 +1,23 @@
-"""Events, tasks and calls in words, one line each."""
+"""Describes events, tasks and tool calls in one line each."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
-from typing import assert_never
+from typing import Any, assert_never
 
-from ..client.sync_client import Run
-from ..runtime.schema import events as ev
-from ..runtime.schema.events import AnyEvent
-from ..runtime.schema.run_state import RunState
-from ..runtime.schema.runs import CallView, RunSummary, TaskView
-from .terminal import count, duration, one_line
+from ...client.sync_client import Run
+from ...runtime.schema import events as ev
+from ...runtime.schema.events import AnyEvent
+from ...runtime.schema.run_state import RunState
+from ...runtime.schema.runs import CallView, RunSummary, TaskView
+from .terminal import count, duration, elapsed, one_line
 
 _RULE = "rule:"
-
 
 ModelEvent = ev.ModelReplied | ev.ModelFailed | ev.ContextCompacted
 
 
 def lines_for(event: AnyEvent, run_state: RunState) -> Iterator[str]:
     """Yields the log lines for an event that `run_state` has already applied. Most events have none."""
-    if not _is_routine(event, run_state):
+    if not _is_omitted(event, run_state):
         remark = remark_on(event)
         for text in [remark] if remark else _texts_for(event, run_state):
             yield f"{event.task or 'run'}: {text}"
@@ -39,12 +37,12 @@ def _texts_for(event: AnyEvent, run_state: RunState) -> Iterator[str]:
             if gaps := gaps_of(task):
                 yield from (f"gap: {one_line(gap, 500)}" for gap in gaps)
             else:
-                yield ", ".join(filter(None, [task.status, note_on(task)]))
+                yield ", ".join(filter(None, [task.status, result_summary(task)]))
         case ev.ToolRequested():
             call = run_state.call(event)
             if "inherited" in event.data:
                 yield f"inherits {call_text(call)}"
-            elif not is_for_a_person(call):
+            elif not is_human_fallback(call):
                 yield f"calls {call_text(call)}"
         case ev.ToolProgressed():
             yield f"{one_line(run_state.call(event).tool)}: {one_line(event.data['message'])}"
@@ -56,7 +54,7 @@ def _texts_for(event: AnyEvent, run_state: RunState) -> Iterator[str]:
             lead = "asks:" if event.data["kind"] == "question" else "waits for a person."
             yield f"{lead} {one_line(event.data['reason'])}"
         case ev.DecisionClosed():
-            if event.data["answer"] != "reply":  # the call's result says more
+            if event.data["answer"] != "reply":  # a reply is shown as the call's result
                 yield f"decided: {event.data['answer']}"
         case (
             ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskCreated() | ev.TaskQueued()
@@ -70,8 +68,30 @@ def _texts_for(event: AnyEvent, run_state: RunState) -> Iterator[str]:
             assert_never(event)
 
 
+def fork_points(journal: list[AnyEvent]) -> Iterator[list[Any]]:
+    """Yields the number, task and description of each event that `triga fork` offers to fork from."""
+    run_state = RunState(journal)
+    for event in journal:
+        match event:
+            case ev.RunSubmitted():
+                step = f"the goal: {one_line(event.data['goal'], 80)}"
+            case ev.ModelReplied():
+                tools = ", ".join(call["name"] for call in event.data.get("calls", ()))
+                verb, what = ("asks for", tools) if tools else ("says", event.data.get("text", ""))
+                step = f"{model_label(event)} {verb} {one_line(what, 80)}"
+            case ev.ToolFinished():
+                call = run_state.call(event)
+                verb, what = ("fails:", call.error.message) if call.error else ("returns", call.result)
+                step = f"{call_text(call, 60)} {verb} {one_line(what, 60)}"
+            case ev.TaskFinished():
+                step = f"ends as {event.data['status']}"
+            case _:
+                continue
+        yield [event.seq, event.task, step]
+
+
 def _outcome_of(call: CallView) -> Iterator[str]:
-    if is_for_a_person(call):
+    if is_human_fallback(call):
         if not call.error:
             yield f"a person replied in the model's place: {one_line(call.result)}"
         return
@@ -80,8 +100,8 @@ def _outcome_of(call: CallView) -> Iterator[str]:
     yield f"{one_line(call.tool)} {again}{how}"
 
 
-def _is_routine(event: AnyEvent, run_state: RunState) -> bool:
-    """Of thousands of items, only the first few and those that fail are worth a line."""
+def _is_omitted(event: AnyEvent, run_state: RunState) -> bool:
+    """Returns whether to skip the event of a map item. Only the first few items and failures get lines."""
     if not isinstance(event, ev.TaskStarted | ev.TaskFinished | ev.ToolRequested | ev.ToolFinished):
         return False
     task = run_state.tasks[event.task or ""]
@@ -93,11 +113,10 @@ def remark_on(event: AnyEvent) -> str:
     """Describes an event that bears on a task's model: a failure, a compaction, a taint or a rule's reply."""
     match event:
         case ev.ModelFailed(data=data) if data["error"]["code"] == "breaker_open":
-            return f"{speaker_of(event)} was passed over, since its breaker is open"
+            return f"{model_label(event)} was passed over, since its breaker is open"
         case ev.ModelFailed(data=data):
-            return (
-                f"{speaker_of(event)} failed after {duration(data['ms'] / 1000)}: {error_text(data['error'])}"
-            )
+            took = duration(data["ms"] / 1000)
+            return f"{model_label(event)} failed after {took}: {error_text(data['error'])}"
         case ev.ContextCompacted(data=data):
             how = f"context compacted ({data['strategy']})"
             if "error" in data:
@@ -105,7 +124,7 @@ def remark_on(event: AnyEvent) -> str:
             if "model" not in data:
                 return how
             cost = ", ".join(filter(None, [duration(data["ms"] / 1000), tokens_of(event)]))
-            return f"{how} by {speaker_of(event)} in {cost}: {one_line(data['summary'])}"
+            return f"{how} by {model_label(event)} in {cost}: {one_line(data['summary'])}"
         case ev.TaskPostponed(data=data):
             return f"waits {duration(data['seconds'])} for its model: {error_text(data['error'])}"
         case ev.ApprovalVoided(data=data) if "reason" in data:
@@ -113,11 +132,11 @@ def remark_on(event: AnyEvent) -> str:
         case ev.TaskTainted(data=data):
             return f"marked as untrusted, by {one_line(data['source'])}"
         case ev.ModelReplied(data=data) if data["model"].startswith(_RULE):
-            return f"{speaker_of(event)} replied in the model's place"
+            return f"{model_label(event)} replied in the model's place"
     return ""
 
 
-def speaker_of(event: ModelEvent) -> str:
+def model_label(event: ModelEvent) -> str:
     name = one_line(event.data.get("model", ""), 60)
     return f"rule {name.removeprefix(_RULE)}" if name.startswith(_RULE) else f"model {name}"
 
@@ -132,8 +151,8 @@ def tokens_of(event: ev.ModelReplied | ev.ContextCompacted) -> str:
     return count(used, "token") if used else ""
 
 
-def is_for_a_person(call: CallView) -> bool:
-    """Whether it is the end of a fallback chain. No model made it, so its ID is unlike theirs."""
+def is_human_fallback(call: CallView) -> bool:
+    """Returns whether the call asks a person to reply at the end of a fallback chain, which its ID shows."""
     return call.id.startswith("person")
 
 
@@ -149,14 +168,15 @@ def purpose_of(task: TaskView) -> str:
     return f"{task.agent}: {one_line(task.instruction, 120)}" if task.instruction else f"agent {task.agent}"
 
 
-def note_on(task: TaskView) -> str:
-    """What there is to say of a task that has ended, beyond its status."""
+def result_summary(task: TaskView) -> str:
+    """Describes an ended task's error, plan or gaps. Returns "" if its status says everything."""
     if task.error:
         return one_line(task.error.message, 300)
     if task.role == "plan" and task.output:
         return f"{'planned' if task.round == 1 else 'replanned'} {count(len(task.output['tasks']), 'task')}"
     if task.role == "inspect" and task.status == "succeeded":
-        return f"found {count(len(gaps), 'gap')}" if (gaps := gaps_of(task)) else "found no gap"
+        gaps = gaps_of(task)
+        return f"found {count(len(gaps), 'gap')}" if gaps else "found no gap"
     return ""
 
 
@@ -173,10 +193,6 @@ def call_text(call: CallView, limit: int = 100) -> str:
     return f"{one_line(call.tool, 64)}({one_line(arguments, limit)})"
 
 
-def seconds_between(start: datetime, end: datetime | None) -> float:
-    return ((end or datetime.now(UTC)) - start).total_seconds()
-
-
 def summary(run: Run) -> str:
     view, usage = RunSummary(**run.to_dict()), run.usage
     used = [count(usage.model_calls, "model call"), count(usage.tool_calls, "tool call")]
@@ -186,5 +202,5 @@ def summary(run: Run) -> str:
         used.append(f"${usage.cost_usd:.4f}")
     if usage.unpriced_calls:
         used.append(f"{count(usage.unpriced_calls, 'call')} of unknown cost")
-    took = duration(seconds_between(view.created_at, view.finished_at))
+    took = duration(elapsed(view.created_at, view.finished_at))
     return f"{run.status.capitalize()} after {took}: {', '.join(used)}."

@@ -1,14 +1,14 @@
-"""`triga doctor`: what is wrong with this set-up, and how to mend it. It changes nothing."""
+"""The checks of `triga doctor`. Each yields findings, or raises a `TrigaError`. None changes anything."""
 
 import asyncio
+import contextlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ..control_plane.versions.blueprint import Blueprint
 from ..errors import Forbidden, TrigaError, Unavailable
 from ..runtime.schema.status import StatusView
 from ..runtime.settings import Settings, read_settings
@@ -16,11 +16,11 @@ from ..runtime.store.checkup import check_database, durability_at
 from ..stack.local_redis import server_at_hand
 from ..tools import blobs
 from .apps import load_app
-from .places import Search
-from .terminal import answer, answer_json, duration, one_line
+from .render.terminal import duration
+from .targets import Locator
 
-_LATE = 30  # seconds
-_LITTLE_DISK = 2**30
+_MAX_DELAY = 30  # seconds
+_MIN_FREE_DISK = 2**30
 
 
 @dataclass(frozen=True)
@@ -30,32 +30,23 @@ class Finding:
     text: str
 
 
-def doctor(app: str | None, model: str | None, url: str | None, data: Path | None, *, as_json: bool) -> bool:
-    """Returns whether there is no fault."""
-    findings = list(_guarded("settings", lambda: _examine(app, model, url, data)))
-    if as_json:
-        answer_json(list(map(asdict, findings)))
-    else:
-        answer("\n".join(f"{each.level:8}{each.subject:14}{one_line(each.text, 1000)}" for each in findings))
-    return all(each.level != "fault" for each in findings)
-
-
-def _guarded(subject: str, look: Callable[[], Iterator[Finding]]) -> Iterator[Finding]:
+def run_check(subject: str, check: Callable[..., Iterator[Finding]], *args: Any) -> Iterator[Finding]:
+    """Yields a check's findings. An error in it becomes a fault, so that the other checks still run."""
     try:
-        yield from look()
+        yield from check(*args)
     except TrigaError as error:
         yield Finding("fault", subject, error.message)
 
 
-def _examine(app: str | None, model: str | None, url: str | None, data: Path | None) -> Iterator[Finding]:
+def diagnose(app: str | None, model: str | None, url: str | None, data: Path | None) -> Iterator[Finding]:
     settings = read_settings(data=data)
-    for subject, look in {"data": _data, "redis": _redis, "database": _database, "files": _files}.items():
-        yield from _guarded(subject, lambda look=look: look(settings))
+    for subject, check in {"data": _data, "redis": _redis, "database": _database, "files": _files}.items():
+        yield from run_check(subject, check, settings)
     if settings.ray_address:
-        yield from _guarded("cluster", lambda: _cluster(settings))
+        yield from run_check("cluster", _cluster, settings)
     if app:
-        yield from _guarded("app", lambda: _app(load_app(app, model)))
-    yield from _guarded("service", lambda: _service(Search(url, data), is_named=url is not None))
+        yield from run_check("app", _app, app, model)
+    yield from run_check("service", _service, url, data)
 
 
 def _data(settings: Settings) -> Iterator[Finding]:
@@ -63,7 +54,8 @@ def _data(settings: Settings) -> Iterator[Finding]:
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise Unavailable(f"{nearest} is no folder that you can write to. Choose another with --data.")
-    if (free := shutil.disk_usage(nearest).free) < _LITTLE_DISK:
+    free = shutil.disk_usage(nearest).free
+    if free < _MIN_FREE_DISK:
         yield Finding("warning", "data", f"Its disk has {free // 2**20} MiB left. Free some, or move --data.")
     elif nearest == folder and folder.stat().st_mode & 0o077:
         yield Finding("warning", "data", f"Other users can look into it. Run: chmod 700 {settings.data}")
@@ -78,18 +70,16 @@ def _redis(settings: Settings) -> Iterator[Finding]:
         if found.unmet and not settings.redis_unsafe:
             raise Unavailable(f"A crash may lose runs or repeat writes. Set: {needs}.")
         if needs:
-            yield Finding(
-                "warning", "redis", f"A crash may lose runs or repeat writes, unless it has: {needs}."
-            )
+            text = f"A crash may lose runs or repeat writes, unless it has: {needs}."
+            yield Finding("warning", "redis", text)
         else:
             yield Finding("ok", "redis", "It answers, and is durable.")
     elif server := server_at_hand():
         yield Finding("ok", "redis", f"Triga starts its own, with {Path(server).name}.")
     else:
         what = "TRIGA_OFFLINE forbids a download" if settings.offline else "Valkey is downloaded at first use"
-        yield Finding(
-            "warning", "redis", f"None is on PATH, and {what}. To avoid that, install redis-server."
-        )
+        text = f"None is on PATH, and {what}. To avoid that, install redis-server."
+        yield Finding("warning", "redis", text)
 
 
 def _database(settings: Settings) -> Iterator[Finding]:
@@ -114,51 +104,50 @@ def _cluster(settings: Settings) -> Iterator[Finding]:
         yield Finding("warning", "cluster", text)
 
 
-def _app(blueprint: Blueprint) -> Iterator[Finding]:
+def _app(address: str, model_override: str | None) -> Iterator[Finding]:
+    blueprint = load_app(address, model_override)
     blueprint.check_models()
     yield Finding("ok", "app", f"It loads, with the entries {', '.join(blueprint.entries)}.")
     for model in blueprint.models():
         if not getattr(model, "local", None):
-            yield from _guarded("model", lambda model=model: asyncio.run(_probe(model)))
+            yield from run_check("model", _model, model)
 
 
-async def _probe(model: Any) -> Iterator[Finding]:
-    client = model.connect()
+def _model(model: Any) -> Iterator[Finding]:
+    async def probe() -> None:
+        async with contextlib.aclosing(model.connect()) as client:
+            await client.probe()
+
+    asyncio.run(probe())
+    yield Finding("ok", "model", f"The model {model.name} answers.")
+
+
+def _service(url: str | None, data: Path | None) -> Iterator[Finding]:
     try:
-        await client.probe()
-    finally:
-        await client.aclose()
-    return iter([Finding("ok", "model", f"The model {model.name} answers.")])
-
-
-def _service(search: Search, *, is_named: bool) -> Iterator[Finding]:
-    try:
-        with search.service() as place:
-            status = place.client.admin.status()
+        with Locator(url, data).service() as target:
+            status = target.client.admin.status()
     except Unavailable as error:
-        if is_named or error.code != Unavailable.code:
+        if url is not None or error.code != Unavailable.code:
             raise
         yield Finding("ok", "service", "None is running.")
     except Forbidden as error:
         yield Finding("warning", "service", f"It cannot be examined. {error.message}")
     else:
-        yield from list(_troubles(status)) or [
-            Finding("ok", "service", "Each pool has workers, and keeps up.")
-        ]
+        findings = list(_status_findings(status))
+        yield from findings or [Finding("ok", "service", "Each pool has workers, and keeps up.")]
 
 
-def _troubles(status: StatusView) -> Iterator[Finding]:
-    if (silence := status.supervisor_silent_for or 0) > _LATE:
+def _status_findings(status: StatusView) -> Iterator[Finding]:
+    silence = status.supervisor_silent_for or 0
+    if silence > _MAX_DELAY:
         text = f"Silent for {duration(silence)}, so nothing is recovered or timed out. Restart the service."
         yield Finding("fault", "supervisor", text)
     if status.deploy_error:
         yield Finding("warning", "deploy", f"The last one failed. {status.deploy_error}")
     for version in status.versions:
         if version.error:
-            text = (
-                f"{version.version} cannot be served, so its runs wait: see `triga decide`. {version.error}"
-            )
-            yield Finding("fault", "version", text)
+            text = f"{version.version} cannot be served, so its runs wait: see `triga decide`."
+            yield Finding("fault", "version", f"{text} {version.error}")
     for pool in status.pools:
         if pool.error:
             yield Finding("fault", pool.name, f"A worker cannot start. {pool.error}")
@@ -168,13 +157,10 @@ def _troubles(status: StatusView) -> Iterator[Finding]:
                 "no room or lacks a resource: see `ray status`, and add a node or scale down."
             )
             yield Finding("warning" if pool.workers else "fault", pool.name, text)
-        elif pool.waited > _LATE:
-            is_full = pool.concurrency and pool.running >= pool.concurrency
-            fix = (
-                "Raise its Pool's concurrency"
-                if is_full
-                else f"Try `triga scale {pool.name} {pool.workers + 1}`"
-            )
+        elif pool.waited > _MAX_DELAY:
+            fix = f"Try `triga scale {pool.name} {pool.workers + 1}`"
+            if pool.concurrency and pool.running >= pool.concurrency:
+                fix = "Raise its Pool's concurrency"
             yield Finding("warning", pool.name, f"Work has waited for {duration(pool.waited)}. {fix}.")
     for breaker in status.open_breakers:
         text = f"{breaker['address']} keeps failing for {breaker['tenant']}. Check its server and its key."

@@ -1,4 +1,4 @@
-"""A run's tasks as a tree that fits its screen. Where it would not, what matters least is left out."""
+"""Draws a run's tasks as a tree. If it does not fit the screen, the least important rows are left out."""
 
 import time
 from collections import Counter
@@ -9,15 +9,15 @@ from datetime import datetime
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from ..runtime.schema import events as ev
-from ..runtime.schema.events import AnyEvent
-from ..runtime.schema.run_state import RunState
-from ..runtime.schema.runs import CallView, TaskView
-from .lines import call_text, gaps_of, is_for_a_person, note_on, purpose_of, remark_on, seconds_between
-from .terminal import count, duration, one_line
+from ...runtime.schema import events as ev
+from ...runtime.schema.events import AnyEvent
+from ...runtime.schema.run_state import RunState
+from ...runtime.schema.runs import CallView, TaskView
+from .event_lines import call_text, gaps_of, is_human_fallback, purpose_of, remark_on, result_summary
+from .terminal import count, duration, elapsed, one_line
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_MARKS = {
+_ICONS = {
     "pending": ("·", "dim"),
     "queued": ("○", "dim"),
     "waiting": ("‖", "yellow"),
@@ -27,7 +27,7 @@ _MARKS = {
     "skipped": ("-", "dim"),
     "cancelled": ("✗", "yellow"),
 }
-# The lower the rank, the longer a row keeps its place. Plans, inspections and gaps have rank 0.
+# Rows with the highest rank are left out first. Plans, inspections and gaps have rank 0.
 _RANKS = {"unknown": 1, "failed": 1, "running": 2, "waiting": 3, "queued": 4, "pending": 5}
 _DONE = 6
 _DONE_CALL = 7
@@ -41,7 +41,7 @@ class _Remark:
 
 
 class Remarks:
-    """What the board leaves out: failures of models, compactions and rules. A repeat replaces its like."""
+    """Collects what `RunState` omits, such as model failures. Repeats are counted, and the latest is kept."""
 
     def __init__(self) -> None:
         self._by_task: dict[str | None, dict[tuple[str, str | None], _Remark]] = {}
@@ -62,23 +62,19 @@ class _Row:
     item: TaskView | CallView | _Remark | str
     depth: int
     rank: tuple[int, int]
-    """Never below its parent's, so no row is shown without its parent."""
+    """The rank is never below the parent's, so no row is shown without its parent."""
 
 
 class TaskTree:
+    """A Rich renderable of at most `height` lines. With `since`, it ends in a line of running totals."""
+
     def __init__(
-        self,
-        run_state: RunState,
-        height: int,
-        *,
-        remarks: Remarks | None = None,
-        since: datetime | None = None,
+        self, run_state: RunState, height: int, remarks: Remarks, since: datetime | None = None
     ) -> None:
-        """With `since`, it ends in a line of totals, as it should while the run goes on."""
         self._tasks = list(run_state.tasks.values())
         self._height = max(height, 3)
         self._since = since
-        self._remarks = remarks or Remarks()
+        self._remarks = remarks
         plans = {task.round: task.id for task in self._tasks if task.role == "plan"}
         self._children: dict[str | None, list[TaskView]] = {}
         for task in self._tasks:
@@ -114,13 +110,13 @@ class TaskTree:
 
     def _totals(self, hidden: int) -> str:
         statuses = Counter(task.status for task in self._tasks)
-        parts = [duration(seconds_between(self._since, None))] if self._since else []
+        parts = [duration(elapsed(self._since, None))] if self._since else []
         parts.append(", ".join(f"{number} {status}" for status, number in sorted(statuses.items())))
         return " · ".join([*parts, f"{count(hidden, 'row')} not shown"] if hidden else parts)
 
 
 def _rank(task: TaskView) -> tuple[int, int]:
-    """Among equals, a replan's tasks come first."""
+    """Ranks a task by its status, and then by its round, so that a replan's tasks outlast older ones."""
     if task.role != "execute":
         return 0, 0
     is_held_up = task.status == "running" and task.calls and task.calls[-1].status == "queued"
@@ -128,7 +124,7 @@ def _rank(task: TaskView) -> tuple[int, int]:
 
 
 def _guides(rows: list[_Row]) -> list[str]:
-    """The lines that join each row to its parent. They depend on what follows, so it works upwards."""
+    """Returns each row's tree lines. They depend on the rows below, so they are built from the bottom up."""
     guides: list[str] = []
     continued: set[int] = set()
     for row in reversed(rows):
@@ -144,13 +140,13 @@ def _text(item: TaskView | CallView | _Remark | str) -> Text:
     if isinstance(item, str):
         return Text(f"gap: {one_line(item, 300)}", "yellow")
     spinner = (_SPINNER[int(time.monotonic() * 10) % len(_SPINNER)], "cyan")
-    mark = _MARKS.get(item.status, spinner)
-    took = f" {duration(seconds_between(item.started_at, item.finished_at))}" if item.started_at else ""
+    icon = _ICONS.get(item.status, spinner)
+    took = f" {duration(elapsed(item.started_at, item.finished_at))}" if item.started_at else ""
     if isinstance(item, TaskView):
         name = (item.id, "dim strike" if item.superseded else "bold")
-        mark = ("!", "yellow") if gaps_of(item) else mark
-        note = note_on(item) or purpose_of(item)
-    elif is_for_a_person(item):
+        icon = ("!", "yellow") if gaps_of(item) else icon
+        note = result_summary(item) or purpose_of(item)
+    elif is_human_fallback(item):
         name = ("a person, in the model's place", "")
         note = one_line(item.error.message if item.error else item.result or "waits for a reply")
     else:
@@ -158,6 +154,5 @@ def _text(item: TaskView | CallView | _Remark | str) -> Text:
         progress = "waits for a person" if item.status == "waiting" else progress
         note = one_line(item.error.message if item.error else progress or "")
         name = (call_text(item, 30 if note else 60), "")
-    return Text.assemble(
-        mark, " ", name, (took, "dim"), "  ", (note, "red" if item.status == "failed" else "dim")
-    )
+    note_style = "red" if item.status == "failed" else "dim"
+    return Text.assemble(icon, " ", name, (took, "dim"), "  ", (note, note_style))

@@ -1,0 +1,137 @@
+"""`triga check`, which prints an app as Triga and the model see it."""
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from .. import options as o
+from ..render.terminal import echo, echo_json, log
+
+if TYPE_CHECKING:
+    from ...control_plane.versions.blueprint import Blueprint, Entry
+    from ...runtime.agent import Agent
+    from ...runtime.models.chain import Chain
+
+_TEAM_ROLES = ("planner", "inspector")
+
+
+def check(app: o.App, model: o.Model = None, as_json: o.Json = False) -> None:
+    """Validate an app, and print its tools as the model sees them."""
+    from ..apps import check_models, load_app
+
+    blueprint = load_app(app, model)
+    report = {
+        "version": blueprint.version,
+        "entries": [_entry(entry, blueprint) for entry in blueprint.entries.values()],
+        "pools": [
+            {"name": name, "concurrency": pool.concurrency, "isolated": pool.isolated}
+            | {"resources": dict(pool.resources)}
+            for name, pool in blueprint.pools.items()
+        ],
+        "agents": [_agent(agent, blueprint) for agent in blueprint.agents.values()],
+        "skipped": [
+            {"source": repr(source), "name": name, "reason": reason}
+            for source in blueprint.remote_sources()
+            for name, reason in source.skipped.items()
+        ],
+    }
+    if as_json:
+        echo_json(report)
+    else:
+        echo("\n".join(_lines(report)))
+    check_models(blueprint)  # last, so that the tools can be read without an API key
+    log(f"The app is valid. Its version is {blueprint.version}.", "green")
+
+
+def _entry(entry: "Entry", blueprint: "Blueprint") -> dict[str, Any]:
+    from ...collaboration.team import Team
+
+    report = {"name": entry.name, "kind": "agent", "output": entry.output.schema}
+    if isinstance(entry, Team):
+        checks = [getattr(check, "__name__", type(check).__name__) for check in entry.checks]
+        report |= {"kind": "team", "agents": list(entry.agents), "checks": checks}
+        report |= {role: _model_settings(getattr(entry, role), blueprint) for role in _TEAM_ROLES}
+    return report
+
+
+def _agent(agent: "Agent", blueprint: "Blueprint") -> dict[str, Any]:
+    from ...runtime.agent import Agent, tool_specs
+
+    tools = []
+    for spec in tool_specs(agent):
+        callee = agent.tools[spec.name]
+        tool = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
+        if isinstance(callee, Agent):
+            tool["kind"] = "agent"
+        else:
+            options = callee.options
+            tool |= {
+                "kind": "tool",
+                "effect": options.effect,
+                "pool": options.pool,
+                "timeout": options.timeout,
+            }
+            if callee.source:
+                tool["source"] = repr(callee.source)
+        tools.append(tool)
+    return {"name": agent.name, **_model_settings(agent, blueprint), "tools": tools}
+
+
+def _model_settings(agent: "Agent", blueprint: "Blueprint") -> dict[str, Any]:
+    chain, strategy = blueprint.override or agent.model or blueprint.model, agent.context
+    writers = _chain_names(blueprint.summariser_of(agent))
+    context = {"strategy": strategy.kind, "tokens": strategy.tokens, "chain": writers}
+    return {"model": chain and chain.name, "chain": _chain_names(chain), "context": context}
+
+
+def _chain_names(chain: "Chain | None") -> list[str]:
+    from ...runtime.models.chain import PERSON, name_of
+
+    if chain is None:
+        return []
+    names = [*(model.name for model in chain.models), *map(name_of, chain.rules)]
+    return [*names, PERSON] if chain.ends_with_person else names
+
+
+def _context_text(context: dict[str, Any]) -> str:
+    within = f", within {context['tokens']:,} tokens" if context["tokens"] else ""
+    writers = f", written by {', then '.join(context['chain'])}" if context["chain"] else ""
+    return f"{context['strategy']}{within}{writers}"
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    for position, entry in enumerate(report["entries"]):
+        what = f"a team of {', '.join(entry['agents'])}" if entry["kind"] == "team" else "an agent"
+        checks = f", checked by {', '.join(entry['checks'])}" if entry.get("checks") else ""
+        yield f"Entry {entry['name']}{'' if position else ' (the default)'}: {what}{checks}"
+        for role in _TEAM_ROLES:
+            if agent := entry.get(role):
+                context = _context_text(agent["context"])
+                yield f"  Its {role}, on {agent['model'] or 'no model'}. Context: {context}"
+    for pool in report["pools"]:
+        needs = f", needs {json.dumps(pool['resources'])}" if pool["resources"] else ""
+        isolated = ", isolated" if pool["isolated"] else ""
+        yield f"Pool {pool['name']}: {pool['concurrency']} at once{isolated}{needs}"
+    for agent in report["agents"]:
+        without = "" if agent["tools"] else ", has no tools"
+        yield f"\nAgent {agent['name']}, on {agent['model'] or 'no model'}{without}"
+        yield f"  Context: {_context_text(agent['context'])}"
+        for tool in agent["tools"]:
+            yield from _tool_lines(tool)
+    if report["skipped"]:
+        yield ""
+    yield from (f"Skipped {each['name']} of {each['source']}: {each['reason']}" for each in report["skipped"])
+
+
+def _tool_lines(tool: dict[str, Any]) -> Iterator[str]:
+    how = "sub-agent" if tool["kind"] == "agent" else f"{tool['effect']}, pool {tool['pool']}"
+    timeout = f", {tool['timeout']:g} s" if tool.get("timeout") else ""
+    source = f", from {tool['source']}" if "source" in tool else ""
+    yield f"  {tool['name']} ({how}{timeout}{source})"
+    yield from (f"    {line}" for line in (tool["description"] or "(no description)").splitlines())
+    schema = tool["parameters"]
+    for name, shape in schema.get("properties", {}).items():
+        optional = "" if name in schema.get("required", ()) else " (optional)"
+        yield f"      {name}{optional}: {json.dumps(shape, ensure_ascii=False)}"
+    for name, shape in schema.get("$defs", {}).items():
+        yield f"      $defs/{name}: {json.dumps(shape, ensure_ascii=False)}"
