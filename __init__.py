@@ -45,7 +45,8 @@ if TYPE_CHECKING:
     from .tools.outcome import Outcome
     from .tools.pool import Pool
 
-_HOMES = {
+# The module that defines each export. Type checkers read the imports above, and `__all__` below.
+_MODULES = {
     "Agent": "runtime.agent",
     "App": "app",
     "Approval": "tools.approval",
@@ -102,9 +103,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'triga' has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
 
 
 def __dir__() -> list[str]:

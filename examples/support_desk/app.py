@@ -19,7 +19,7 @@ _REFUNDED = "SELECT coalesce(sum(cents), 0) FROM refunds WHERE order_id = :order
 
 
 def own_regions(call: Call) -> Verdict:
-    """Stands where a company would ask its permission service."""
+    """Limits a call to the user's regions. A company would ask its permission service here."""
     rows = Shop().query("SELECT region FROM staff WHERE user = :user", user=call.user)
     if not rows:
         return Verdict.deny("The user is not on the support staff.")
@@ -27,7 +27,7 @@ def own_regions(call: Call) -> Verdict:
 
 
 def _query(ctx: Context, statement: str, **values: Any) -> list[dict[str, Any]]:
-    """In `statement`, `visible` is the orders that this call may touch."""
+    """Runs a statement in which the table `visible` holds the orders that this call may touch."""
     regions = json.dumps(ctx.data_scope["region"])
     return ctx.deps.query(f"WITH visible AS ({_VISIBLE}) {statement}", regions=regions, **values)
 
@@ -58,12 +58,13 @@ def close_ticket(ctx: Context, ticket_id: int) -> str:
 
 
 def is_large(call: Call) -> bool:
-    """Earlier refunds of the order count, or a large one could be made in small parts."""
+    """Returns whether a refund needs approval. Earlier ones count, so that splitting it does not help."""
     [row] = Shop().query(f"SELECT ({_REFUNDED}) AS cents", order=call.args["order_id"])
     return row["cents"] / 100 + call.args["amount"] > APPROVAL_ABOVE
 
 
 def find_refund(ctx: Context) -> Outcome:
+    """Finds out whether a refund was paid, after a crash or a timeout has left that unknown."""
     found = ctx.deps.query("SELECT 1 FROM refunds WHERE reference = :key", key=ctx.idempotency_key)
     return Outcome.happened("Refunded.") if found else Outcome.not_happened()
 

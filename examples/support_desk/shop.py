@@ -25,7 +25,7 @@ INSERT OR IGNORE INTO tickets VALUES
 
 
 class Shop:
-    """Each query has a connection of its own, since a pool runs its calls on many threads."""
+    """The database. Each query opens its own connection, since a pool runs its calls on many threads."""
 
     def __init__(self) -> None:
         self._path = os.environ.get("SUPPORT_DESK_DB", "support_desk.db")

@@ -49,7 +49,7 @@ def revenue_chart(ctx: Context) -> File:
 
 
 class Typesetter:
-    """A tool with a setting of its own is a method."""
+    """Holds the report's byline. A tool that needs a setting of its own can be a method, as here."""
 
     def __init__(self, byline: str) -> None:
         self._byline = byline
@@ -65,18 +65,15 @@ class Typesetter:
         """
         ctx.progress("writing the document")
         commentary = {comment.region: comment.text for comment in comments}
+        sales, image = _sales(ctx), _picture(ctx, chart)
         document = write_document(
-            _sales(ctx),
-            summary=summary,
-            commentary=commentary,
-            chart=_picture(ctx, chart),
-            byline=self._byline,
+            sales, summary=summary, commentary=commentary, chart=image, byline=self._byline
         )
         return ctx.files.save(DOCUMENT, document)
 
 
 def chart_is_in_report(ctx: Context, report: Report) -> str | None:
-    """It opens the document, so it holds whatever the writer or the Inspector claims."""
+    """Checks for the chart by opening the document, rather than trusting the writer or the Inspector."""
     if report.document.name != DOCUMENT:
         return f"{report.document.name} is not the report. Give the file that write_report returned."
     if not count_images(report.document.read_bytes()):
@@ -85,12 +82,12 @@ def chart_is_in_report(ctx: Context, report: Report) -> str | None:
 
 
 def only_saves_files(call: Call) -> Verdict:
-    """The sales file is an upload, and so untrusted. But these two tools change nothing outside the run."""
+    """Allows two tools despite the untrusted sales upload, since they change nothing outside the run."""
     return Verdict.allow(despite_untrusted=call.tool in ("revenue_chart", "write_report"))
 
 
 def build_app(model: str | None = None) -> App:
-    """Without a model, a script plays every part, and the report's byline says so."""
+    """Builds the app. Without a model, every agent's replies are scripted, and the byline says so."""
     from .script import scripted_model
 
     author = model or "a scripted model, not a language model"
@@ -140,7 +137,7 @@ def _read(file: File) -> Sales:
 
 
 def _picture(ctx: Context, reference: str) -> bytes | None:
-    """Like many a document converter, it leaves out a picture that it cannot find, and says nothing."""
+    """Returns the chart, or None if it is not found. Like many document converters, it reports no error."""
     try:
         file = ctx.files.get(reference)
     except NotFound:

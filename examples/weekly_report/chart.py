@@ -11,13 +11,13 @@ _DRAWING = threading.Lock()
 
 
 def draw_chart(sales: Sales) -> bytes:
-    """A PNG of each region's revenue, largest first, beside that of the previous week."""
+    """Returns a PNG of each region's revenue, largest first, beside that of the previous week."""
     with _DRAWING:
         return _draw(sales)
 
 
 def _draw(sales: Sales) -> bytes:
-    # Imported here, so that only the process that draws pays for it. Pyplot's state is global: avoid it.
+    # Only the process that draws imports matplotlib. It avoids pyplot, whose state is global.
     from matplotlib.figure import Figure
 
     regions = sorted((region_figures(sales, name) for name in sales.regions), key=lambda each: -each.revenue)
@@ -28,8 +28,8 @@ def _draw(sales: Sales) -> bytes:
     figure = Figure(figsize=(6.5, min(0.7 + 0.45 * len(regions), 8)), dpi=200, layout="constrained")
     axes = figure.subplots()
     height = 0.76 / len(series)
-    for place, (label, colour, values) in enumerate(series):
-        rows = [row - 0.38 + height * (place + 0.5) for row in range(len(regions))]
+    for index, (label, colour, values) in enumerate(series):
+        rows = [row - 0.38 + height * (index + 0.5) for row in range(len(regions))]
         bars = axes.barh(rows, [float(value) for value in values], height, color=colour, label=label)
         amounts = [f"{value.quantize(Decimal(1), ROUND_HALF_UP):,}" for value in values]
         axes.bar_label(bars, amounts, padding=3, fontsize=font_size - 1, color="#404A54")

@@ -42,7 +42,7 @@ FORBIDDEN_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uf
 def write_document(
     sales: Sales, *, summary: str, commentary: dict[str, str], chart: bytes | None, byline: str
 ) -> bytes:
-    """The report as .docx. `commentary` maps regions to prose; an unknown region raises SalesError."""
+    """Returns the .docx file. `commentary` maps regions to prose; an unknown region raises SalesError."""
     from docx.shared import Inches
 
     comments = [(region_figures(sales, name).region, text) for name, text in commentary.items()]
@@ -73,7 +73,7 @@ def write_document(
 
 
 def count_images(document: bytes) -> int:
-    """The number of pictures in the text of a .docx file."""
+    """Counts the pictures in the text of a .docx file."""
     import docx
 
     return len(docx.Document(io.BytesIO(document)).inline_shapes)
@@ -119,7 +119,8 @@ def _add_table(document: Document, rows: list[tuple[str, Figures]]) -> None:
         column.width = Inches(width)
     for number, line in enumerate(lines):
         is_header, is_total = number == 0, number == len(rows)
-        fill = NAVY if is_header else "DCE6F0" if is_total else "FFFFFF" if number % 2 else "F4F7FA"
+        stripe = "FFFFFF" if number % 2 else "F4F7FA"
+        fill = {0: NAVY, len(rows): "DCE6F0"}.get(number, stripe)
         for cell, heading, text in zip(table.add_row().cells, COLUMNS, line, strict=True):
             shading = OxmlElement("w:shd", {qn("w:val"): "clear", qn("w:fill"): fill})
             cell._tc.get_or_add_tcPr().append(shading)  # python-docx has no public way to shade a cell.

@@ -45,7 +45,7 @@ class Row(NamedTuple):
 
 
 def read_sales(data: bytes) -> Sales:
-    """Read a CSV in UTF-8, UTF-16 or Windows-1252, with date, region, product, units and revenue columns."""
+    """Reads a CSV in UTF-8, UTF-16 or Windows-1252, with date, region, product, units and revenue columns."""
     if len(data) > MAX_BYTES:
         raise SalesError(f"The file is over the limit of {MAX_BYTES:,} bytes. Keep only the last two weeks.")
     # A byte-order mark wins, then these in order. Statistical detectors misjudge small UTF-8 files.
@@ -65,7 +65,8 @@ def read_sales(data: bytes) -> Sales:
     _check_totals(table, numbers)
     sales = []
     for row, day, region, product in zip(rows, days, regions, products, strict=True):
-        if (units := numbers[row.units]) % 1:
+        units = numbers[row.units]
+        if units % 1:
             raise SalesError(f"Line {row.line}: {row.units!r} units is a fraction. Write a whole number.")
         sales.append(Sale(day, region, product, int(units), numbers[row.revenue]))
     return Sales(tuple(sales))
@@ -74,40 +75,40 @@ def read_sales(data: bytes) -> Sales:
 def _rows(text: str) -> Iterator[Row]:
     lines = io.StringIO(text, newline=None).readlines()
     start, separator, header = _find_header(lines)
-    places = _places(header)
-    for place in places.values():
-        if header.count(header[place]) > 1:
-            raise SalesError(f"Line {start}: two columns are called {header[place]!r}. Rename one.")
-    named = max(place for place, heading in enumerate(header) if heading) + 1
+    indexes = _column_indexes(header)
+    for index in indexes.values():
+        if header.count(header[index]) > 1:
+            raise SalesError(f"Line {start}: two columns are called {header[index]!r}. Rename one.")
+    named = max(index for index, heading in enumerate(header) if heading) + 1
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     line = start + 1
     try:
         for record in reader:
             cells = [" ".join(cell.split()) for cell in record]
             # Blank cells at the end are harmless, unless a split number may have pushed them there.
-            if any(cells[named:]) or (len(cells) > len(header) and named > len(places) and any(cells)):
+            if any(cells[named:]) or (len(cells) > len(header) and named > len(indexes) and any(cells)):
                 raise SalesError(
                     f"Line {line} has more cells than the header has names. "
                     f"Put quotes round values that contain {separator!r}, or name the extra column."
                 )
             cells += [""] * (named - len(cells))
             # Exports that were joined together repeat the header.
-            if any(cells) and any(_heading(cells[place]) != header[place] for place in places.values()):
-                yield Row(line, *(cells[place] for place in places.values()))
+            if any(cells) and any(_heading(cells[index]) != header[index] for index in indexes.values()):
+                yield Row(line, *(cells[index] for index in indexes.values()))
             line = start + reader.line_num + 1
     except csv.Error as error:
         raise SalesError(f"Line {line} is not valid CSV ({error}). Check that its quotes pair up.") from None
 
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
-    """The line number, separator and headings of the first line that names every column."""
+    """Returns the line number, separator and headings of the first line that names every column."""
     candidates: list[tuple[int, str, list[str]]] = [(1, ",", [])]
     for number, line in enumerate(lines[: MAX_TITLE_LINES + 1], start=1):
         for separator in ",;\t|":
             cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator))
             candidates.append((number, separator, [_heading(cell) for cell in cells]))
-    number, separator, header = max(candidates, key=lambda found: len(_places(found[2])))
-    if missing := [column for column in HEADINGS if column not in _places(header)]:
+    number, separator, header = max(candidates, key=lambda found: len(_column_indexes(found[2])))
+    if missing := [column for column in HEADINGS if column not in _column_indexes(header)]:
         raise SalesError(
             f"Line {number}: the header has no column for {', '.join(missing)}. "
             f"Start the file with a row that names these columns: {', '.join(HEADINGS)}."
@@ -116,11 +117,11 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
 
 
 def _heading(cell: str) -> str:
-    """'Units_Sold (pcs)' becomes 'units sold'."""
+    """Normalises a heading, so that 'Units_Sold (pcs)' becomes 'units sold'."""
     return " ".join(re.findall(r"[^\W_]+", cell.partition("(")[0].casefold()))
 
 
-def _places(header: list[str]) -> dict[str, int]:
+def _column_indexes(header: list[str]) -> dict[str, int]:
     found = {column: [name for name in names if name in header] for column, names in HEADINGS.items()}
     return {column: header.index(names[0]) for column, names in found.items() if names}
 
@@ -131,7 +132,7 @@ def _is_total(row: Row) -> bool:
 
 
 def _check_totals(table: list[Row], numbers: dict[str, Decimal]) -> None:
-    """A totals row is left out only if it adds up, so leaving it out loses nothing."""
+    """Refuses a totals row that does not add up, since it may be a sale that would be left out."""
     overall = section = Decimal(0)
     for row in table:
         if not _is_total(row):
@@ -147,7 +148,7 @@ def _check_totals(table: list[Row], numbers: dict[str, Decimal]) -> None:
 
 
 def _names(rows: list[Row], column: str, limit: int | None = None) -> list[str]:
-    """Each row's name. Names that differ only in letter case take their first spelling."""
+    """Returns each row's name in a column. Names that differ only in case take their first spelling."""
     spellings: dict[str, str] = {}
     for row in rows:
         name = getattr(row, column)
@@ -161,7 +162,7 @@ def _dates(rows: list[Row]) -> list[date]:
     orders = [("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",)]
     readers = [partial(_date, formats=PLAIN_DATES + order) for order in orders]
     cells = [(row.line, TIME.sub("", row.date)) for row in rows]
-    days = _read_alike(cells, readers, "date", example="2026-03-31")
+    days = _parse_consistently(cells, readers, "date", example="2026-03-31")
     return [days[text] for _, text in cells]
 
 
@@ -170,7 +171,8 @@ def _date(text: str, formats: tuple[str, ...]) -> date | None:
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", " ".join(re.findall(r"[^\s,./-]+", text)))
     for pattern in formats:
         with suppress(ValueError):
-            if (day := datetime.strptime(text, pattern).date()).year >= 1900:
+            day = datetime.strptime(text, pattern).date()
+            if day.year >= 1900:
                 return day
     return None
 
@@ -184,7 +186,7 @@ def _numbers(table: list[Row]) -> dict[str, Decimal]:
                 raise SalesError(f"Line {row.line}: revenue mixes {' and '.join(signs)}. Use one currency.")
     cells = [(row.line, text) for row in table for text in (row.units, row.revenue) if text]
     readers = [partial(_number, point=".", group=","), partial(_number, point=",", group=".")]
-    return _read_alike(cells, readers, "number", example="1234.50")
+    return _parse_consistently(cells, readers, "number", example="1234.50")
 
 
 def _number(text: str, point: str, group: str) -> Decimal | None:
@@ -200,10 +202,10 @@ def _number(text: str, point: str, group: str) -> Decimal | None:
     return Decimal(f"{value:.6f}".rstrip("0")) if abs(value) < 10**12 else None
 
 
-def _read_alike(
+def _parse_consistently(
     cells: list[tuple[int, str]], readers: list[Callable[[str], T | None]], kind: str, *, example: str
 ) -> dict[str, T]:
-    """Read all cells by one convention. 13/03/2026 settles what 04/03/2026 means; nothing is guessed."""
+    """Parses all cells by one convention. 13/03/2026 settles what 04/03/2026 means; nothing is guessed."""
     lines: dict[str, int] = {}
     readings: dict[Callable[[str], T | None], dict[str, T]] = {reader: {} for reader in readers}
     fix = f"Write every {kind} like {example}."
@@ -212,7 +214,8 @@ def _read_alike(
             continue
         lines[text] = line
         for reader in list(readings):
-            if (value := reader(text)) is None:
+            value = reader(text)
+            if value is None:
                 del readings[reader]
             else:
                 readings[reader][text] = value
@@ -221,6 +224,7 @@ def _read_alike(
             fault = f"is written unlike the {kind}s before it" if valid else f"is not a {kind}"
             raise SalesError(f"Line {line}: {text!r:.60} {fault}. {fix}")
     for text, line in lines.items():
-        if len(meanings := sorted({str(reading[text]) for reading in readings.values()})) > 1:
+        meanings = sorted({str(reading[text]) for reading in readings.values()})
+        if len(meanings) > 1:
             raise SalesError(f"Line {line}: {text!r} could mean {' or '.join(meanings)}. {fix}")
     return next(iter(readings.values()))

@@ -26,7 +26,7 @@ class Sale(NamedTuple):
 
 @dataclass(frozen=True)
 class Sales:
-    """At least one sale, with each region and product spelled one way."""
+    """The rows of a sales file. There is at least one, and each region and product is spelled one way."""
 
     rows: tuple[Sale, ...]
 
@@ -71,7 +71,6 @@ class RegionFigures(Figures):
 
 
 def overview(sales: Sales) -> Overview:
-    """The week, its regions and its totals."""
     return Overview(
         **dict(_figures(sales, sales.regions)),
         week_start=sales.last_day - timedelta(days=6),
@@ -83,7 +82,7 @@ def overview(sales: Sales) -> Overview:
 
 
 def region_figures(sales: Sales, region: str) -> RegionFigures:
-    """One region's week. Its name may be in any letter case."""
+    """Returns one region's figures for the week. Its name may be in any letter case."""
     name = next((name for name in sales.regions if name.casefold() == region.strip().casefold()), None)
     if name is None:
         raise SalesError(f"The report has no region {region!r}. Choose from: {', '.join(sales.regions)}.")

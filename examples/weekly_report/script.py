@@ -1,6 +1,6 @@
-"""The demo's stand-in for a language model. Like one, it knows only its prompt and its tools' results.
+"""The demo's scripted model. Like a language model, it knows only its prompt and its tools' results.
 
-Its one mistake is written in: the writer first gives a made-up path for the chart.
+It makes one mistake on purpose, to show a replan: the writer first gives a made-up path for the chart.
 """
 
 import contextlib
@@ -15,34 +15,30 @@ from .sales import Figures, Overview, RegionFigures
 
 BAD_PATH = "charts/revenue.png"
 _COMMENT_ON = "Comment on the region "
-_MEND = "Give the chart by its file's id."
+_FIX = "Give the chart by its file's id."
 
 
 def scripted_model() -> ScriptedModel:
     return ScriptedModel(
         planner=[call("week_overview"), _plan],
         analyst=[_look_up_region, _comment],
-        illustrator=[call("revenue_chart"), _hand_in_chart],
-        writer=[call("week_overview"), _write, _hand_in_report],
-        inspector=[_pass_on_report],
+        illustrator=[call("revenue_chart"), _return_chart],
+        writer=[call("week_overview"), _write, _return_report],
+        inspector=[_accept_report],
     )
 
 
 def _plan(prompt: Prompt) -> dict[str, Any]:
     regions = Overview(**prompt.results[0]).regions
     tasks: list[dict[str, Any]] = [
-        {
-            "id": f"region-{number}",
-            "agent": "analyst",
-            "instruction": f"{_COMMENT_ON}{region}",
-        }
+        {"id": f"region-{number}", "agent": "analyst", "instruction": f"{_COMMENT_ON}{region}"}
         for number, region in enumerate(regions, 1)
     ]
     tasks.append({"id": "chart", "agent": "illustrator", "instruction": "Draw the revenue chart."})
     report = {"id": "report", "agent": "writer", "needs": [task["id"] for task in tasks]}
     if prompt.task == "plan.1":
         return {"tasks": [*tasks, report | {"instruction": "Write the report."}]}
-    return {"tasks": [report | {"instruction": f"Write the report again. {_MEND}"}]}
+    return {"tasks": [report | {"instruction": f"Write the report again. {_FIX}"}]}
 
 
 def _look_up_region(prompt: Prompt) -> Any:
@@ -59,21 +55,21 @@ def _comment(prompt: Prompt) -> dict[str, str]:
     return {"region": figures.region, "text": " ".join(sentences)}
 
 
-def _hand_in_chart(prompt: Prompt) -> dict[str, str]:
+def _return_chart(prompt: Prompt) -> dict[str, str]:
     return {"value": prompt.results[0]["id"]}
 
 
 def _write(prompt: Prompt) -> Any:
-    chart = _given(prompt, "media_type")[-1]["id"] if _MEND in prompt.text else BAD_PATH
-    return call("write_report", chart=chart, summary=_summary(prompt), comments=_given(prompt, "text"))
+    chart = _objects_in(prompt, "media_type")[-1]["id"] if _FIX in prompt.text else BAD_PATH
+    return call("write_report", chart=chart, summary=_summary(prompt), comments=_objects_in(prompt, "text"))
 
 
-def _hand_in_report(prompt: Prompt) -> dict[str, str]:
+def _return_report(prompt: Prompt) -> dict[str, str]:
     return {"summary": _summary(prompt), "document": prompt.results[1]["id"]}
 
 
-def _pass_on_report(prompt: Prompt) -> dict[str, Any]:
-    return {"answer": _given(prompt, "document")[-1], "gaps": []}
+def _accept_report(prompt: Prompt) -> dict[str, Any]:
+    return {"answer": _objects_in(prompt, "document")[-1], "gaps": []}
 
 
 def _summary(prompt: Prompt) -> str:
@@ -92,8 +88,8 @@ def _performance(figures: Figures) -> str:
     return f"{sold}, {trend} the previous week"
 
 
-def _given(prompt: Prompt, key: str) -> list[dict[str, Any]]:
-    """The JSON objects that end lines of the prompt, and have this key."""
+def _objects_in(prompt: Prompt, key: str) -> list[dict[str, Any]]:
+    """Returns the JSON objects that end lines of the prompt and have this key."""
     found = []
     for text in re.findall(r'\{".*\}$', prompt.text, re.MULTILINE):
         with contextlib.suppress(ValueError):
