@@ -1,5 +1,6 @@
 """`triga demo`, which runs `examples/weekly_report`."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,8 @@ import typer
 
 from .. import options as o
 from ..render.terminal import log, reserve_stdout
+
+_DEMO_EXTRA = {"matplotlib": "matplotlib", "python-docx": "docx"}  # package: module
 
 
 def demo(
@@ -21,7 +24,11 @@ def demo(
     data: o.Data = None,
 ) -> None:
     """Turn a sales CSV into a Word report. It needs no API key."""
-    from ...errors import RequestError
+    from ...errors import RequestError, Unavailable
+
+    if missing := [package for package, module in _DEMO_EXTRA.items() if find_spec(module) is None]:
+        raise Unavailable(f"The demo needs {' and '.join(missing)}. Run: pip install 'triga[demo]'")
+
     from ...examples.weekly_report.app import GOAL, SAMPLE, build_app
     from ...examples.weekly_report.reading import MAX_BYTES, read_sales
     from ...examples.weekly_report.sales import SalesError
