@@ -10,13 +10,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
+from charset_normalizer import from_bytes
 
 from ..errors import RequestError
 from ..tools.results import to_text
 from .goals import parse_json, read_file
 
 MAX_BYTES = 256 * 2**20
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _SEPARATORS = ",;\t|"
 _MAX_HEADER_ROW = 20  # rows
 _PLACEHOLDER = re.compile(r"\{([^{}\"]+)\}")
@@ -34,8 +35,12 @@ def read_batch(path: Path, template: str | None) -> list[Row]:
     content = read_file(path, MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise RequestError(f"{path} is over {MAX_BYTES // 2**20} MiB. Split it.")
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None or "\0" in text:
+    # With no sample to score, a byte order mark wins, then UTF-8. Scoring misjudges short files.
+    decoded = from_bytes(
+        content, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    text = str(decoded)
+    if decoded is None or "\0" in text:
         raise RequestError(f"{path} is not text in a known encoding. Save it as 'CSV UTF-8' or JSON Lines.")
     wanted = [_normalise(name) for name in _PLACEHOLDER.findall(template)] if template else ["goal"]
     is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith("{")

@@ -11,13 +11,14 @@ from decimal import Decimal
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from bs4.dammit import UnicodeDammit
+from charset_normalizer import from_bytes
 
 from .sales import Sale, Sales, SalesError
 
 MAX_BYTES = 2_000_000
 MAX_REGIONS = 50
 MAX_TITLE_LINES = 20
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 # Each column's headings, in order of preference.
 HEADINGS = {
@@ -48,11 +49,11 @@ def read_sales(data: bytes) -> Sales:
     """Reads a CSV in UTF-8, UTF-16 or Windows-1252, with date, region, product, units and revenue columns."""
     if len(data) > MAX_BYTES:
         raise SalesError(f"The file is over the limit of {MAX_BYTES:,} bytes. Keep only the last two weeks.")
-    # A byte-order mark wins, then these in order. Statistical detectors misjudge small UTF-8 files.
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None or "\0" in text:
+    # With no sample to score, a byte order mark wins, then UTF-8. Scoring misjudges short files.
+    text = from_bytes(data, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    if text is None or "\0" in str(text):
         raise SalesError("The file is not text in a known encoding. Save it as 'CSV UTF-8'.")
-    table = list(_rows(unicodedata.normalize("NFC", text)))
+    table = list(_rows(unicodedata.normalize("NFC", str(text))))
     rows = [row for row in table if not _is_total(row)]
     if not rows:
         raise SalesError("The file has a header but no sales. Add a row for each sale.")
