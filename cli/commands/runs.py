@@ -93,7 +93,8 @@ def watch(
 
     reporter = Reporter(out, as_json)
     with o.locate(url, data).run(run_id) as (run, target):
-        raise typer.Exit(follow_run(run, target, reporter))
+        code = follow_run(run, target, reporter)
+    raise typer.Exit(code)
 
 
 def cancel(run_id: o.RunId, url: o.Url = None, data: o.Data = None) -> None:
