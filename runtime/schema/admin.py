@@ -27,7 +27,7 @@ class ApiKey(BaseModel):
 
 class NewApiKey(ApiKey):
     token: str
-    """It is given out once, and only its hash is kept."""
+    """The secret. It is shown once, and only its hash is stored."""
 
 
 class AuditRow(BaseModel):
@@ -38,7 +38,7 @@ class AuditRow(BaseModel):
     """Who acted: the run's user for a call, and whoever answered for a decision."""
     tenant: str
     action: str
-    """A tool, or what a person did, such as `key.create`."""
+    """A tool's name, or what a person did, such as `key.create`."""
     outcome: str
     args: Any = None
     reason: str | None = None
@@ -54,14 +54,14 @@ class AuditRow(BaseModel):
 class AuditCheck(BaseModel):
     intact: bool
     rows: int
-    """Those that were found sound."""
+    """The number of rows that were verified."""
     fault: str | None = None
     last_seq: int
     last_hash: str
 
 
 class UsageRow(BaseModel):
-    """What it is not grouped by is null."""
+    """The usage of one group. The fields that it is not grouped by are null."""
 
     day: date | None = None
     tenant: str | None = None
@@ -81,9 +81,9 @@ class RateView(BaseModel):
     name: str
     declared: str | None
     rate: str | None
-    """What an operator has set, or else what is declared."""
+    """The rate in force: an operator's override, or else the declared one."""
     share: float
-    """Below 1 while a tool that has slowed is backed off from."""
+    """The fraction of the rate that is used. It is below 1 while Triga backs off from a slow tool."""
     waiting: int
 
 

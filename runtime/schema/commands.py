@@ -1,4 +1,4 @@
-"""What Python hands to the store, and what it gets back."""
+"""The commands that Python gives to the store, and the claims and notices that it gets back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -21,21 +21,21 @@ T = TypeVar("T")
 
 
 class Submission(Identity, frozen=True):
-    """A run's `run.submitted` event."""
+    """The data of a run's `run.submitted` event: who asked for what."""
 
     entry: str
     goal: str
     input: Any = None
     files: list[dict[str, Any]] = Field(default=[])
     limits: dict[str, Any] = Field(default={})
-    """Those that the request set."""
+    """The limits that the request set."""
     traceparent: str | None = None
     session: str | None = None
     label: str | None = None
     untrusted: str | None = None
     history: list[Said] = Field(default=[])
     origin: str | None = None
-    """The way by which it came in, if not `POST /v1/runs`."""
+    """The route or trigger by which the goal came in. None means `POST /v1/runs`."""
     fork: Fork | None = None
 
     @classmethod
@@ -45,7 +45,7 @@ class Submission(Identity, frozen=True):
 
     @cached_property
     def input_text(self) -> str:
-        """The input as a model is shown it. It is kept, since each of a map's items is shown its start."""
+        """Returns the input as a model sees it. It is cached, since each item of a map is shown its start."""
         return "" if self.input is None else to_text(self.input)
 
 
@@ -53,16 +53,16 @@ class Submission(Identity, frozen=True):
 class NewTask:
     spec: TaskSpec
     after: Sequence[str] = ()
-    """Those of its needs that are created along with it. Any others have ended."""
+    """The tasks that it needs and that are created along with it. Its other needs have ended."""
     always: bool = False
-    """It runs whatever became of them."""
+    """The task runs even if those tasks do not succeed."""
     vital: bool = False
-    """The run fails unless it succeeds."""
+    """The run fails unless this task succeeds."""
 
 
 @dataclass(frozen=True)
 class CallGrant:
-    """What the policies made of a call."""
+    """The terms on which the policies allowed a call."""
 
     untrusted: str | None = None
     data_scope: dict[str, list[Any]] = field(default_factory=dict)
@@ -96,11 +96,11 @@ class NewCall:
     args: dict[str, Any]
     idempotency_key: str
     callee: Tool | TaskSpec | Question
-    """A sub-agent's call is a child task."""
+    """Who answers the call: a tool, a sub-agent's child task, or a person."""
     timeout: float
     grant: CallGrant = field(default_factory=CallGrant)
     is_guarded: bool = False
-    """Interceptors have had a say, and get another if it has to wait."""
+    """Interceptors allowed the call, and are asked again if it has to wait."""
     rewrite: Rewrite | None = None
 
 
@@ -111,13 +111,13 @@ class TaskResult:
     output: Any = None
     error: Failure | None = None
     answers: Literal["whole", "part"] | None = None
-    """Whether the output is the run's, or one key of the run's."""
+    """Whether the output is the run's whole output, or one key of it."""
     tasks: Sequence[NewTask] = ()
     run_error: Failure | None = None
     stops_run: bool = False
-    """Its error fails the whole run at once."""
+    """The task's error fails the whole run at once."""
     untrusted: str | None = None
-    """What the task came upon outside its conversation. The tasks that follow are marked with it."""
+    """A taint that the task picked up outside its conversation. The tasks that follow inherit it."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Outage:
 
 @dataclass(frozen=True)
 class Spend:
-    """What one model call used. It also settles what was reserved for it."""
+    """What one model call used. Recording it also releases the call's reservation."""
 
     agent: str
     model: str
@@ -146,6 +146,8 @@ class Spend:
 
 @dataclass(frozen=True)
 class Reservation:
+    """The budget that a model call asks for. `input` and `output` are in tokens."""
+
     agent: str
     model: str
     input: int
@@ -155,13 +157,13 @@ class Reservation:
     enough: int
     """A cap that the call takes at once, rather than wait for other calls to leave it a higher one."""
     usual: int
-    """The least output that an attempt is charged if it breaks off."""
+    """The minimum output that an interrupted attempt is charged for."""
     input_cost: float
     output_price: float
 
 
 Budgets = dict[str, dict[str, float]]
-"""The most `tokens` and `cost` for the `run` and for the `tenant`, as far as they are limited."""
+"""The maximum `tokens` and `cost` of the `run` and of the `tenant`, where they are limited."""
 
 
 @dataclass
@@ -171,12 +173,12 @@ class Progress:
     events: list[AnyEvent] = field(default_factory=list)
     spends: list[Spend] = field(default_factory=list)
     answered: list[tuple[dict[str, Any], Failure | None]] = field(default_factory=list)
-    """The calls that went to no pool, for the audit."""
+    """The calls that were answered without going to a pool, for the audit."""
 
 
 @dataclass(frozen=True)
 class Claim:
-    """The right to work on one item. It lapses when the store forgets the fence."""
+    """A worker's right to work on one task or call. It lapses when the store replaces or drops the fence."""
 
     item: str
     fence: str
@@ -192,7 +194,7 @@ class Claim:
 
 
 class FanOut(BaseModel):
-    """How far a task that is spread over items has got."""
+    """The progress of a task's fan-out over its items."""
 
     stage: int
     size: int
@@ -229,7 +231,7 @@ class ClaimedCall(Claim):
     grant: CallGrant
     reconciling: bool
     submission: Submission | None
-    """Given if the call must be put to the policies again."""
+    """The run's submission, given only if the call must be checked against the policies again."""
     sealed: str | None = None
 
 
@@ -241,6 +243,8 @@ class ClaimBatch(Generic[T]):
 
 @dataclass(frozen=True)
 class Notice:
+    """A message from the store to the worker that holds the claim with this fence."""
+
     fence: str
     kind: Literal["event", "stop", "drop"]
     event: AnyEvent | None = None

@@ -1,4 +1,4 @@
-"""One thing that long-term memory holds."""
+"""The facts that long-term memory holds, and their vectors."""
 
 import re
 from dataclasses import dataclass
@@ -12,17 +12,17 @@ FACT_ID = re.compile(r"mem_[0-9a-f]{20}")
 
 class Fact(BaseModel):
     id: str
-    """A later fact has a greater one."""
+    """The ID, which is greater for a later fact."""
     text: str
     run_id: str
-    """The run in which it was first told."""
+    """The run that first stored the fact."""
     untrusted: str | None = None
-    """The mark of the task that told it."""
+    """The taint of the task that stored the fact."""
     created_at: datetime
 
 
 Outcome = Literal["added", "known", "deleted", "full"]
-"""`deleted`: an earlier attempt at the same call stored it, and it has been deleted since."""
+"""The result of adding a fact. `deleted` means an earlier attempt stored it, and it was deleted since."""
 
 
 @dataclass(frozen=True)
@@ -30,4 +30,4 @@ class Vector:
     embedder: str
     """Only vectors of one embedder are compared, and they all have one size."""
     values: list[float]
-    """Of length 1, so that an inner product is a cosine."""
+    """The components, normalised to length 1 so that an inner product is a cosine."""

@@ -1,4 +1,4 @@
-"""What the loop and a model say to each other, in no provider's dialect."""
+"""The requests and replies between the agent loop and a model, independent of any provider."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from ...tools.rate import Rate
 class ToolCall(BaseModel):
     name: str
     arguments: dict[str, Any] | str
-    """A string is what the model sent, where that was not a JSON object."""
+    """The arguments, or the raw text that the model sent if that was not a JSON object."""
     id: str = ""
     """Triga's own ID, unique within the task and its session. Providers repeat or omit theirs."""
     provider_data: dict[str, Any] = {}
@@ -23,7 +23,7 @@ class Tokens(BaseModel):
     input: int = 0
     output: int = 0
     cache_read: int = 0
-    """Of the input, as is `cache_written`."""
+    """The input tokens that were read from a cache. Like `cache_written`, they are included in `input`."""
     cache_written: int = 0
 
 
@@ -64,7 +64,7 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """Every call in `messages` is followed by its result, in the order of the calls."""
+    """One request to a model. Every call in `messages` is followed by its result, in the calls' order."""
 
     instructions: str
     messages: Sequence[Message]
@@ -75,36 +75,36 @@ class Request:
     agent: str = ""
     task: str = ""
     affinity: str = ""
-    """The same for requests that begin alike, so that they can go where that beginning is cached."""
+    """A key shared by requests with the same prefix, so that they can go where that prefix is cached."""
     turn: int = 1
     opening: int = 0
-    """Where in `messages` the task's own begin. Those before it are from earlier in its session."""
+    """The index of the task's first message. The messages before it are from earlier in its session."""
     before_retry: Callable[[ModelError, float], Awaitable[bool]] | None = None
     """If set, it takes over the wait before a retry, and returns whether the retry is still wanted."""
     max_tokens: int | None = None
     """A cap on the reply, in place of the model's own."""
     latest_cap: Callable[[], int] | None = None
-    """If set, `max_tokens` is a budget's, and this gives what the budget still allows to a retry."""
+    """If set, `max_tokens` comes from a budget, and this returns what the budget still allows a retry."""
     throttle: Callable[[str], Awaitable[float]] | None = None
-    """Takes the key that is about to be used. Unless it returns 0, that key must wait so many seconds."""
+    """Takes the API key that is about to be used, and returns the seconds that it must wait, or 0."""
 
 
 class TextSink(Protocol):
-    """Hears a reply's text as it arrives. Neither method may block."""
+    """Receives a reply's text as it arrives. Neither method may block."""
 
     def write(self, text: str) -> None: ...
 
     def reset(self) -> None:
-        """The attempt failed and will be retried: forget its text."""
+        """Discards the text of an attempt that failed and will be retried."""
 
 
 class ModelClient(Protocol):
     async def complete(self, request: Request, sink: TextSink) -> Reply:
-        """Raises `ModelError` once retries are spent. Cancelling it closes the connection."""
+        """Returns the reply, or raises `ModelError` after the last retry. A cancel closes the connection."""
         ...
 
     async def probe(self) -> None:
-        """Raises `ModelError` unless the endpoint seems well. It spends no tokens, if that can be helped."""
+        """Raises `ModelError` unless the endpoint seems healthy. It spends no tokens, where possible."""
 
     async def aclose(self) -> None: ...
 
@@ -117,7 +117,7 @@ class ModelSource(Protocol):
 
     @property
     def address(self) -> str:
-        """Tells this model's endpoint from every other, for its breaker. It holds no secret."""
+        """Identifies the model's endpoint, for its circuit breaker. It holds no secret."""
         ...
 
     @property
@@ -133,11 +133,11 @@ class ModelSource(Protocol):
 
     @property
     def rates(self) -> tuple[Rate | None, Rate | None]:
-        """Of requests and of tokens, for each of its keys."""
+        """The request rate and the token rate that apply to each of the model's API keys."""
         ...
 
     def cost_of(self, tokens: Tokens) -> float | None:
-        """In US dollars, or None if it has no price."""
+        """Returns the cost in US dollars, or None if the model has no price."""
 
     def check(self) -> None:
         """Raises `DefinitionError` if something that a call needs, such as a key, is missing."""

@@ -1,4 +1,4 @@
-"""What a task asks of a person. It is parked until the reply, and holds no worker."""
+"""A task's question to a person. The task is parked until the reply, and holds no worker."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""A staged release as plain data: whom it is for, what would end it, and how its two versions have done."""
+"""A staged release as plain data: its audience, its rollback thresholds, and its two versions' results."""
 
 import hashlib
 from datetime import datetime
@@ -9,39 +9,39 @@ from pydantic import BaseModel, Field, model_validator
 from ...errors import RequestError
 from ...tools.identity import DEFAULT_TENANT, LOCAL, Identity, Name, Scope
 
-MOST_NAMED = 1000
+_MAX_NAMES = 1000
 
 Points = Annotated[float, Field(ge=0, lt=100)]
 
 
 def _names_of(caller: Identity) -> list[str]:
-    """A name's tenant ends at its first slash, so that nobody can pass for a user of another tenant."""
+    """Returns the names that match a caller. A tenant ends at the first slash, so that none can be forged."""
     names = [] if "/" in caller.tenant else [f"{caller.tenant}/{caller.user}"]
     is_of_no_tenant = caller.tenant in (DEFAULT_TENANT, LOCAL.tenant)
     return [*names, caller.user] if is_of_no_tenant and "/" not in caller.user else names
 
 
 class Audience(BaseModel, extra="forbid"):
-    """Whoever fits any one of its fields."""
+    """The callers that get the candidate version: those who match any one of these fields."""
 
-    users: list[Name] = Field(default=[], max_length=MOST_NAMED, description="USER, or TENANT/USER.")
-    scopes: list[Scope] = Field(default=[], max_length=MOST_NAMED, description="A group is a scope.")
-    tenants: list[Name] = Field(default=[], max_length=MOST_NAMED)
+    users: list[Name] = Field(default=[], max_length=_MAX_NAMES, description="USER, or TENANT/USER.")
+    scopes: list[Scope] = Field(default=[], max_length=_MAX_NAMES, description="A group is a scope.")
+    tenants: list[Name] = Field(default=[], max_length=_MAX_NAMES)
     percent: float = Field(default=0, ge=0, le=100, description="Of sessions, and of runs that have none.")
 
     @model_validator(mode="after")
-    def _is_somebody(self) -> Self:
+    def _require_somebody(self) -> Self:
         if not (self.users or self.scopes or self.tenants or self.percent):
             raise ValueError("An audience needs a user, a scope, a tenant or a percent above 0")
         return self
 
-    def admits(self, caller: Identity, lot: str) -> bool:
-        """The same lot always draws the same number, so a wider percentage keeps all that it had."""
+    def admits(self, caller: Identity, sticky_key: str) -> bool:
+        """Returns whether a caller is in. A key always hashes alike, so a wider percentage loses nobody."""
         return (
-            int.from_bytes(hashlib.sha256(lot.encode()).digest()[:6]) < self.percent / 100 * 2**48
+            int.from_bytes(hashlib.sha256(sticky_key.encode()).digest()[:6]) < self.percent / 100 * 2**48
             or caller.tenant in self.tenants
             or any(name in self.users for name in _names_of(caller))
-            or not set(caller.scopes).isdisjoint(self.scopes)  # to have every scope is to be in no group
+            or not set(caller.scopes).isdisjoint(self.scopes)  # the wildcard scope is in no group
         )
 
     def widened(self, more: "Audience") -> "Audience":
@@ -51,18 +51,20 @@ class Audience(BaseModel, extra="forbid"):
             field: list(dict.fromkeys(getattr(self, field) + getattr(more, field)))
             for field in ("users", "scopes", "tenants")
         }
-        if any(len(names) > MOST_NAMED for names in named.values()):
-            raise RequestError(f"An audience names at most {MOST_NAMED:,} of each kind. Give them a scope.")
+        if any(len(names) > _MAX_NAMES for names in named.values()):
+            raise RequestError(f"An audience names at most {_MAX_NAMES:,} of each kind. Give them a scope.")
         return Audience(**named, percent=max(self.percent, more.percent))
 
     def __str__(self) -> str:
         named = {"user": self.users, "scope": self.scopes, "tenant": self.tenants}
         parts = [f"{kind} {name}" for kind, names in named.items() for name in names]
-        return ", ".join([f"{self.percent:g}% of sessions"] * bool(self.percent) + parts)
+        if self.percent:
+            parts.insert(0, f"{self.percent:g}% of sessions")
+        return ", ".join(parts)
 
 
 class Thresholds(BaseModel, extra="forbid"):
-    """How much worse than the current version the candidate may be. None never rolls it back."""
+    """How much worse than the current version the candidate may be. None turns a check off."""
 
     failures: Points | None = Field(default=5, description="Percentage points of runs that fail.")
     denials: Points | None = Field(default=5, description="Points of runs with a denied call.")
@@ -78,20 +80,20 @@ class Staging(BaseModel, extra="forbid"):
 
 
 class Tally(BaseModel):
-    """One version's runs that began and ended during a rollout. A run with no session is one by itself."""
+    """The totals of one version's runs during a rollout. A run with no session counts as a session."""
 
     runs: int = 0
-    """Without those that were cancelled, as is all that follows."""
+    """The runs that began and ended in the rollout. Cancelled runs count only in `cancelled`."""
     cancelled: int = 0
     sessions: int = 0
     runs_with: dict[str, int] = {}
-    """By trait: `failures`, `denials`, `fuses` or `tool:NAME`."""
+    """The number of runs with each trait: `failures`, `denials`, `fuses` or `tool:NAME`."""
     sessions_with: dict[str, int] = {}
     cost: float = 0
     unpriced: int = 0
-    """Runs with a model call whose cost is not known."""
+    """The number of runs with a model call whose cost is not known."""
     cost_by_cost: float = 0
-    """This and the next two are sums, over sessions, of products of a session's totals."""
+    """This and the next two sum products of each session's totals, from which the variance is computed."""
     cost_by_runs: float = 0
     runs_by_runs: float = 0
 
@@ -99,7 +101,7 @@ class Tally(BaseModel):
 class Rollout(BaseModel):
     id: str
     revision: str
-    """It changes with the audience."""
+    """A token that changes with the audience, so that a change based on a stale read is refused."""
     version: str
     baseline: str
     state: Literal["active", "promoted", "rolled_back"]
@@ -118,4 +120,4 @@ class Measure(BaseModel):
     candidate: float | None
     threshold: float | None
     verdict: Literal["unwatched", "too_few", "within", "unsure", "past"]
-    """`unsure` is past the threshold, by no more than chance could explain."""
+    """`unsure` means past the threshold, but by no more than chance could explain."""

@@ -1,4 +1,4 @@
-"""Which runs a list is to hold."""
+"""The filter for a list of runs."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -11,13 +11,13 @@ from .runs import RunSummary
 class RunFilter:
     status: str | None = None
     owner: str | None = None
-    """Without one, everyone's."""
+    """The key of the user whose runs are listed. None means all users."""
     fields: Mapping[str, str] = field(default_factory=dict)
-    """What fields of the summary must be."""
+    """The values that fields of the run's summary must have."""
     text: str = ""
-    """What the title, the ID or the trace ID must hold, in either case."""
+    """Text that the title, the ID or the trace ID must contain, ignoring case."""
     shown: Callable[[RunSummary], RunSummary] = lambda run: run
-    """The run as its reader sees it, so that a search cannot spell out what is redacted."""
+    """Redacts a run as its reader sees it, so that a search cannot reveal what is redacted."""
 
     def keeps(self, run: RunSummary) -> bool:
         if self.status not in (None, run.status) or any(getattr(run, n) != v for n, v in self.fields.items()):
@@ -27,7 +27,7 @@ class RunFilter:
         )
 
     def fragments(self) -> list[str]:
-        """Text that the JSON of every kept run holds. Databases agree on the case of ASCII alone."""
+        """Returns substrings of a matching run's JSON. All are ASCII, whose case databases fold alike."""
         wanted = [f'"{name}":{json.dumps(value, ensure_ascii=False)}' for name, value in self.fields.items()]
         wanted.append(json.dumps(self.text, ensure_ascii=False)[1:-1])
         return [each for each in wanted if each and each.isascii()]

@@ -130,11 +130,8 @@ def _update_call(call: CallView, event: CallEvent) -> None:
             call.progress = event.data["message"]
         case ev.ToolFinished() | ev.ToolSettled():
             data = event.data
-            call.result, call.error, call.finished_at = (
-                data.get("result"),
-                _failure(data.get("error")),
-                event.at,
-            )
+            call.result, call.error = data.get("result"), _failure(data.get("error"))
+            call.finished_at = event.at
             call.status = "failed" if call.error else "succeeded"
             call.reused, call.edited = data.get("reused"), call.edited or "edited_args" in data
         case _:

@@ -1,4 +1,4 @@
-"""Runs, tasks, events and decisions as every reader sees them."""
+"""Runs, tasks, calls, sessions and decisions as every reader sees them."""
 
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
@@ -27,15 +27,15 @@ DENIALS = (
     "depth_limit",
 )
 REFUSALS = (*DENIALS, "bad_arguments", "rate_limited", "skipped")
-"""The errors of a call that never reached its tool."""
+"""The error codes of a call that never reached its tool."""
 ITEM = "The item: "
-"""Begins the last part of the instruction of a map's child."""
+"""The prefix of the last part of a map child's instruction, which holds its item."""
 
 
 class Failure(BaseModel):
     code: str
     message: Annotated[str, AfterValidator(without_secrets)]
-    """The error of every call, task and run passes through here, and leaves its secrets behind."""
+    """The message, with its secrets masked. The error of every call, task and run passes through here."""
 
 
 class Said(BaseModel, extra="forbid"):
@@ -49,9 +49,9 @@ class Fork(BaseModel):
     run_id: str
     at: int
     session: str | None = None
-    """That run's. The fork is shown what that run saw of it, and adds nothing to it."""
+    """The source run's session. The fork sees what that run saw of it, and adds nothing to it."""
     model: str | None = None
-    """It stands in for every model of the app."""
+    """A model that replaces every model of the app."""
     replaces_result: bool = False
     result: Any = None
 
@@ -64,10 +64,10 @@ class Decision(BaseModel):
     answers: list[str]
     expires_at: datetime
     user: str
-    """Whose run it is."""
+    """The user who owns the run."""
     tenant: str
     approver: str | None = None
-    """The scope that is needed to answer. Without one, the run's user does."""
+    """The scope that is needed to answer. None means that the run's user answers."""
     self_approval: bool = True
     task: str | None = None
     agent: str | None = None
@@ -79,7 +79,7 @@ class Decision(BaseModel):
 
     @property
     def is_in_models_place(self) -> bool:
-        """Whether it asks for the agent's words, as a model chain that ends in a person does."""
+        """Whether a person is asked to reply for the agent, as at the end of a model's fallback chain."""
         return self.kind == "question" and self.tool == "ask_person"
 
 
@@ -96,7 +96,7 @@ class RunSummary(BaseModel):
     session: str | None = None
     label: str | None = None
     untrusted: str | None = None
-    """The first untrusted thing that any of its tasks was shown."""
+    """The source of the first untrusted content that any of the run's tasks was shown."""
     error: Failure | None = None
     usage: Usage
     created_at: datetime
@@ -120,30 +120,30 @@ class TaskSpec(BaseModel):
     timeout: float | None = None
     optional: bool = False
     tool: str | None = None
-    """If set, the task is one call of it, with `args`, and asks no model."""
+    """If set, the task is one call of this tool with `args`, and asks no model."""
     args: dict[str, Any] = {}
     each: str | None = None
-    """The task over whose list it maps."""
+    """The task whose output list this task maps over."""
     reduce: str | None = None
     parallel: int = 50
     tolerate: float = 0
     is_item: bool = False
-    """It is one item, or one group, of its parent's."""
+    """The task handles one item, or one group of items, of its parent's fan-out."""
     condenses: bool = False
-    """It is a group of a list that is too long for its parent, and shortens it with no tools."""
+    """The task shortens one group of a list that is too long for its parent, and has no tools."""
     is_step: bool = False
-    """It is a step of a short plan. Unless it answers, what its calls return is its result."""
+    """The task is a step of a short plan. Unless it answers, its result is what its calls return."""
     only_checks: bool = False
-    """It runs the team's checks on the output of a plan that has no Inspector, and asks no model."""
+    """The task runs the team's checks on the output of a plan that has no Inspector, and asks no model."""
     round: int = 1
-    """Which plan of the run it belongs to."""
+    """The number of the run's plan that the task belongs to."""
     supersedes: list[str] = []
     parent: str | None = None
     depth: int = 0
     answers: Literal["whole", "part"] | None = None
     """Whether its output is the run's output, or one key of it."""
     data_scope: dict[str, list[Any]] = {}
-    """What the call that delegated it was narrowed to."""
+    """The data scope that policies gave to the call that delegated this task."""
 
     @property
     def follows_others(self) -> bool:
@@ -171,7 +171,7 @@ class CallView(BaseModel):
     replaced: list[str] = []
     """The arguments for which a policy gave the tool other values."""
     reused: str | None = None
-    """The task whose equal write gave it its result. It was not run itself."""
+    """The task whose equal write supplied the result, so that this call was not run."""
 
 
 class TaskView(TaskSpec):
@@ -181,10 +181,10 @@ class TaskView(TaskSpec):
     error: Failure | None = None
     superseded: bool = False
     items: int | None = None
-    """How many items or groups it is spread over, in all its stages so far."""
+    """How many items or groups the task has fanned out to, in all its stages so far."""
     untrusted: str | None = None
     outage: Failure | None = None
-    """Why it waits for its model, while it does."""
+    """Why the task waits for its model, during an outage."""
     calls: list[CallView] = []
     created_at: datetime
     started_at: datetime | None = None
@@ -196,10 +196,10 @@ class MessageView(BaseModel):
     role: Literal["user", "assistant", "tool"]
     text: str
     calls: list[dict[str, Any]] = []
-    """An assistant's: the `id`, `tool` and `args` of each."""
+    """The `id`, `tool` and `args` of each call in an assistant's message."""
     cut_short: bool = False
     call: str | None = None
-    """A tool's: the ID of the call that it answers."""
+    """The ID of the call that a tool's message answers."""
     failed: bool = False
 
 
@@ -212,4 +212,4 @@ class SessionView(BaseModel):
 class Page(BaseModel, Generic[T]):
     items: list[T]
     next: str | None = None
-    """Pass it as `after` for the following page."""
+    """The cursor to pass as `after` for the next page."""

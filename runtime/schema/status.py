@@ -10,7 +10,7 @@ from .rollouts import Audience, Measure, Thresholds
 class PoolView(BaseModel):
     name: str
     concurrency: int | None
-    """Of a tool pool."""
+    """The limit on concurrent calls, for a tool pool."""
     isolated: bool
     workers: int
     min_workers: int
@@ -18,11 +18,11 @@ class PoolView(BaseModel):
     pending: int
     """Workers that are starting, or that wait for room on the cluster."""
     error: str | None
-    """Why the last one did not start."""
+    """Why the last worker did not start."""
     running: int
     queued: int
     waited: float
-    """Seconds, by the head of its queue."""
+    """The seconds for which the head of the pool's queue has waited."""
 
 
 class ScheduleView(BaseModel):
@@ -49,7 +49,7 @@ class VersionView(BaseModel):
     workers: int
     pending: int
     error: str | None = None
-    """Why it is unavailable. Its runs then wait for a `version` decision."""
+    """Why the version is unavailable. Its runs then wait for a `version` decision."""
 
 
 class RunCounts(BaseModel):
@@ -57,16 +57,16 @@ class RunCounts(BaseModel):
 
     runs: int
     sessions: int
-    """Those that they were in. A run with no session is one by itself."""
+    """The number of sessions that the runs were in. A run with no session counts as one."""
     cancelled: int
-    """These count nowhere else."""
+    """The cancelled runs, which the other counts leave out."""
 
 
 class RolloutView(BaseModel):
     version: str
-    """The candidate."""
+    """The candidate version."""
     baseline: str
-    """The version that was current at its start."""
+    """The version that was current when the rollout started."""
     state: str
     """`active`, `promoted` or `rolled_back`."""
     reason: str | None
@@ -81,25 +81,25 @@ class RolloutView(BaseModel):
 
 class StatusView(BaseModel):
     nodes: list[NodeView]
-    """Empty for a stack on one machine."""
+    """The cluster's nodes. It is empty for a stack on one machine."""
     versions: list[VersionView]
     deploy_error: str | None
     pools: list[PoolView]
     open_breakers: list[dict[str, str]]
     supervisor_silent_for: float | None
     dashboard_url: str | None = None
-    """Ray's, if it is known."""
+    """The URL of Ray's dashboard, if it is known."""
 
 
 class AgentFigures(BaseModel):
     agent: str
     tool_calls: int = 0
-    """Those that have closed, and those that were refused."""
+    """The number of calls that have closed or were refused."""
     succeeded: int = 0
     calls_per_minute: float = 0
-    """Over the last five minutes."""
+    """The average over the last five minutes."""
     timeline: list[int] = []
-    """Its tool calls in each of 24 equal parts of the period, if it made any."""
+    """The agent's tool calls in each of 24 equal parts of the period, if it made any."""
     tools: dict[str, int] = {}
     median_ms: int | None = None
     p95_ms: int | None = None
