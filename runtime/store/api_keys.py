@@ -1,19 +1,18 @@
-"""API keys. A token is random and long, so one round of SHA-256 hides it."""
+"""Creates, checks and revokes API keys. A token is long and random, so one round of SHA-256 hides it."""
 
 import hashlib
 import hmac
 import re
 import secrets
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from ...tools.identity import Identity
 from ..schema.admin import ApiKey, NewApiKey
-from .archive_connection import ArchiveConnection
+from .archive_connection import ArchiveConnection, Queries
 from .redis.connection import RedisConnection
 from .redis.keys import key
 
-KEY_ID = re.compile(r"key_[0-9a-f]{12}")
+_KEY_ID = re.compile(r"key_[0-9a-f]{12}")
 _TOKEN = re.compile(r"trg_([0-9a-f]{12})_[0-9a-f]{48}")
 _REVOKED = key("all", "revoked")
 
@@ -21,11 +20,11 @@ _REVOKED = key("all", "revoked")
 class ApiKeys:
     def __init__(self, connection: RedisConnection, archive: ArchiveConnection) -> None:
         self._connection = connection
-        self._archive = archive
-        self._known: dict[str, tuple[ApiKey, str]] = {}
+        self._sql = Queries(archive, "key_queries")
+        self._cache: dict[str, tuple[ApiKey, str]] = {}
 
     def draft(self, identity: Identity, days: float | None) -> NewApiKey:
-        """It is not valid until it is added."""
+        """Generates a key, which is not valid until it is given to `add`."""
         number, now = secrets.token_hex(6), datetime.now(UTC)
         return NewApiKey(
             **identity.model_dump(exclude={"key_id"}),
@@ -36,39 +35,32 @@ class ApiKeys:
         )
 
     async def add(self, new: NewApiKey) -> None:
-        await self._table("add", ApiKey(**dict(new)), _digest(new.token))
+        await self._sql.add(ApiKey(**dict(new)), _digest(new.token))
 
     async def all(self) -> list[ApiKey]:
-        return await self._table("every")
+        return await self._sql.list_all()
 
     async def get(self, key_id: str) -> ApiKey | None:
-        found = KEY_ID.fullmatch(key_id) and await self._table("find", key_id)
+        found = _KEY_ID.fullmatch(key_id) and await self._sql.find(key_id)
         return found[0] if found else None
 
     async def revoke(self, key_id: str) -> None:
-        """Redis first: it is what every replica and every pool asks."""
+        """Revokes a key, in Redis first, since that is what every API replica and tool pool checks."""
         await self._connection.send("SADD", _REVOKED, key_id)
-        await self._table("revoke", key_id, datetime.now(UTC))
+        await self._sql.revoke(key_id, datetime.now(UTC))
 
     async def identify(self, token: str) -> Identity | None:
-        if not (form := _TOKEN.fullmatch(token)):
+        if not (match := _TOKEN.fullmatch(token)):
             return None
-        if not (found := self._known.get(key_id := f"key_{form[1]}") or await self._table("find", key_id)):
+        key_id = f"key_{match[1]}"
+        found = self._cache.get(key_id) or await self._sql.find(key_id)
+        if not found:
             return None
-        api_key, digest = self._known[key_id] = found
+        api_key, digest = self._cache[key_id] = found
         has_expired = api_key.expires_at and api_key.expires_at <= datetime.now(UTC)
         if not hmac.compare_digest(digest, _digest(token)) or has_expired or api_key.revoked_at:
             return None
         return None if await self._connection.send("SISMEMBER", _REVOKED, key_id) else api_key.identity
-
-    async def _table(self, action: str, *arguments: Any) -> Any:
-        def ask(archive: Any) -> Any:
-            from .sql import key_queries
-
-            with archive.transaction() as database:
-                return getattr(key_queries, action)(database, *arguments)
-
-        return await self._archive.ask(ask)
 
 
 def _digest(token: str) -> str:

@@ -1,9 +1,10 @@
-"""The way to the SQL archive, whose queries block and so run on threads."""
+"""Gives async access to the SQL archive, whose queries block and so run on threads."""
 
 import asyncio
+import importlib
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from .sql.archive import Archive
@@ -37,3 +38,22 @@ class ArchiveConnection:
 
             self._archive = self._archive or Archive(self._database_url)
             return self._archive
+
+
+class Queries:
+    """Runs the functions of one module in `sql/`, each on a thread and in a transaction of its own.
+
+    `await queries.find(id)` calls `find(database, id)`. Like SQLAlchemy, the module is imported at first use.
+    """
+
+    def __init__(self, archive: ArchiveConnection, module: str) -> None:
+        self._archive = archive
+        self._module = f"{__package__}.sql.{module}"
+
+    def __getattr__(self, name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+        def query(archive: "Archive", arguments: tuple[Any, ...]) -> Any:
+            function = getattr(importlib.import_module(self._module), name)
+            with archive.transaction() as database:
+                return function(database, *arguments)
+
+        return lambda *arguments: self._archive.ask(lambda archive: query(archive, arguments))

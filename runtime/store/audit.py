@@ -1,9 +1,9 @@
-"""The audit. Entries join a Redis stream with the change that they tell of, and move on to a chain in SQL."""
+"""The audit log. An entry joins a Redis stream along with its change, and later moves to a SQL hash chain."""
 
 import json
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,43 +13,36 @@ from ..access import ADMIN
 from ..redaction.redaction import Redaction
 from ..schema.admin import AuditCheck, AuditRow
 from ..schema.runs import DENIALS, Page
-from .archive_connection import ArchiveConnection
+from .archive_connection import ArchiveConnection, Queries
 from .payloads import Payloads
 from .redis.connection import RedisConnection
 from .redis.keys import key
 
 if TYPE_CHECKING:
-    from .sql.audit_chain import Chain
+    from .sql.audit_chain import AuditChain
 
 _BATCH = 500
-_LONGEST_ARGS = 16_000
-_CURSORS = key("all", "cursors")
+_MAX_ARGS_LENGTH = 16_000
+_STREAM, _CURSORS = key("all", "audit"), key("all", "cursors")
 
 
+@dataclass(eq=False)
 class Audit:
-    def __init__(
-        self,
-        connection: RedisConnection,
-        payloads: Payloads,
-        archive: ArchiveConnection,
-        secret: Callable[[str], bytes],
-    ) -> None:
-        self._connection = connection
-        self._payloads = payloads
-        self._archive = archive
-        self._secret = secret
+    _connection: RedisConnection
+    _payloads: Payloads
+    _archive: ArchiveConnection
+    _secret: Callable[[str], bytes]
 
     async def keep_redaction(self, redaction: Redaction) -> None:
-        """So that a process that does not have the app redacts as the app does."""
-        await self._connection.run(
-            "set_field", hash="cursors", field="redaction", value=json.dumps(asdict(redaction))
-        )
+        """Stores the app's redaction rules, so that a process without the app redacts in the same way."""
+        rules = json.dumps(asdict(redaction))
+        await self._connection.run("set_field", hash="cursors", field="redaction", value=rules)
 
     async def redaction(self) -> Redaction:
         return Redaction(**json.loads(await self._connection.send("HGET", _CURSORS, "redaction") or "{}"))
 
     async def refusal(self, caller: Identity, scope: str | None, action: str) -> Forbidden:
-        """Notes that the caller lacks a scope, and returns the error to raise."""
+        """Audits that the caller lacks a scope, and returns the error to raise."""
         await self.note(caller, action, {"scope": scope}, kind="denial")
         message = f"That needs the scope {scope!r}, which {caller.user} does not have."
         if scope == ADMIN:
@@ -68,61 +61,50 @@ class Audit:
         run_id: str | None = None,
         tenant: str | None = None,
     ) -> None:
-        """Call it first, so that nothing is done without its row.
+        """Audits a caller's action. Call it before acting, so that nothing is done without its row.
 
         `tenant` is the one whose data is touched. Only its operators see the row.
         """
         if tenant not in (None, caller.tenant):
             args = (args or {}) | {"callers_tenant": caller.tenant}
-        entry = {
-            "kind": kind,
-            "user": caller.user,
-            "tenant": tenant or caller.tenant,
-            "action": action,
-            "run_id": run_id,
-        }
-        entry["outcome"] = "allowed" if kind == "action" else "forbidden"
+        entry = {"kind": kind, "user": caller.user, "tenant": tenant or caller.tenant, "action": action}
+        entry |= {"run_id": run_id, "outcome": "allowed" if kind == "action" else "forbidden"}
         await self._connection.run("audit_action", entry=entry, request=_without_references({"args": args}))
 
     async def drain(self, age: float = 0) -> None:
-        """Moves the entries that are at least `age` seconds old. Many processes may do so at once."""
+        """Archives the entries that are at least `age` seconds old. Many processes may do so at once."""
         until = round((time.time() - age) * 1000) if age else "+"
-        while batch := await self._connection.send(
-            "XRANGE", key("all", "audit"), "-", until, "COUNT", _BATCH
-        ):
+        while batch := await self._connection.send("XRANGE", _STREAM, "-", until, "COUNT", _BATCH):
             entries = [{"source": id} | json.loads(f[1]) | await self._request(f[3]) for id, f in batch]
             await self._append(entries, [id for id, _ in batch])
             if len(batch) < _BATCH:
                 return
 
     async def search(self, filters: dict[str, Any], before: int | None, limit: int) -> Page[AuditRow]:
-        """Newest first."""
+        """Returns a page of the rows that match the filters, newest first."""
         await self.drain()
-        rows = await self._ask(lambda chain: chain.search(filters, before, limit + 1))
+        rows = await self._with_chain(lambda chain: chain.search(filters, before, limit + 1))
         return Page(items=rows[:limit], next=str(rows[limit - 1].seq) if len(rows) > limit else None)
 
     async def calls_by_agent(self, since: float, tenant: str | None) -> dict[str, dict[str, Any]]:
-        def add_up(archive: Any) -> dict[str, dict[str, Any]]:
-            from .sql.audit_totals import calls_by_agent
-
-            return calls_by_agent(archive, since, time.time(), tenant)
-
         await self.drain()
-        return await self._archive.ask(add_up)
+        return await Queries(self._archive, "audit_totals").calls_by_agent(since, tenant)
 
     async def verify(self) -> AuditCheck:
         await self.drain()
         head = await self._head()
-        return await self._ask(lambda chain: chain.verify(head))
+        return await self._with_chain(lambda chain: chain.verify(head))
 
     async def apply_retention(self, kept_for: timedelta) -> None:
         head, cutoff = await self._head(), datetime.now(UTC) - kept_for
-        if new_head := await self._ask(lambda chain: chain.trim(cutoff, head)):
+        if new_head := await self._with_chain(lambda chain: chain.trim(cutoff, head)):
             await self._connection.run("trim_audit", ids=[], head=new_head)
 
     async def _append(self, entries: list[dict[str, Any]], ids: list[str]) -> None:
         redaction, known = await self.redaction(), await self._head()
-        head = await self._ask(lambda chain: chain.append([_row(each, redaction) for each in entries], known))
+        head = await self._with_chain(
+            lambda chain: chain.append([_row(each, redaction) for each in entries], known)
+        )
         await self._connection.run("trim_audit", ids=ids, head=head)
 
     async def _head(self) -> dict[str, Any] | None:
@@ -133,26 +115,29 @@ class Audit:
             found = await self._payloads.unpack(text or "{}")
         except FileNotFoundError:  # a large value leaves with its run, as when a session is deleted
             return {"args": "[removed]"}
-        # An event, with any answer's value beside its data; or a request that went to no pool.
+        # It is an event, with any decision's value beside its data, or a request that went to no pool.
         request, answer = (found["data"], found) if "seq" in found else (found, {})
-        kept = {name: request[name] for name in ("agent", "args") if name in request}
-        return kept | ({"value": answer["value"]} if "value" in answer else {})
+        fields = {name: request[name] for name in ("agent", "args") if name in request}
+        if "value" in answer:
+            fields["value"] = answer["value"]
+        return fields
 
-    async def _ask(self, question: "Callable[[Chain], Any]") -> Any:
+    async def _with_chain(self, query: "Callable[[AuditChain], Any]") -> Any:
         def ask(archive: Any) -> Any:
-            from .sql.audit_chain import Chain
+            from .sql.audit_chain import AuditChain
 
-            return question(Chain(archive, self._secret("audit")))
+            return query(AuditChain(archive, self._secret("audit")))
 
         return await self._archive.ask(ask)
 
 
 def _without_references(request: dict[str, Any]) -> str:
-    """A caller's text must not pass for a reference to a stored value."""
+    """Encodes a request so that a caller's text cannot pass for a reference to a stored payload."""
     return json.dumps(request).replace("$", "\\u0024")
 
 
 def _row(entry: dict[str, Any], redaction: Redaction) -> dict[str, Any]:
+    """Converts an entry into a row of the audit table, with its text redacted and cut to length."""
     args, error = entry.get("args"), entry.get("error")
     if "value" in entry:
         args = {"args": args, "value": entry["value"]}
@@ -161,8 +146,8 @@ def _row(entry: dict[str, Any], redaction: Redaction) -> dict[str, Any]:
         entry = entry | {"kind": kind, "outcome": error["code"], "reason": error["message"]}
     known = list(redaction.secrets_in(args))
     text = json.dumps(redaction.value(args), ensure_ascii=False)
-    if len(text) > _LONGEST_ARGS:
-        text = json.dumps(f"{text[:_LONGEST_ARGS]}… ({len(text)} characters in all)", ensure_ascii=False)
+    if len(text) > _MAX_ARGS_LENGTH:
+        text = json.dumps(f"{text[:_MAX_ARGS_LENGTH]}… ({len(text)} characters in all)", ensure_ascii=False)
     # A model may have written any of these, and PostgreSQL holds no NUL.
     written = {
         name: redaction.text(entry[name], known)[:1000].replace("\0", "\\0")

@@ -1,26 +1,21 @@
-"""Looks at the stores that the settings name, and changes nothing in them."""
+"""Checks the stores that the settings name, for `triga doctor`, and changes nothing in them."""
+
+from contextlib import aclosing, closing
 
 from ..settings import Settings
-from .redis.durability import Durability
-from .store import Address, Store
+from .store import Address, Durability, Store
 
 
 async def durability_at(settings: Settings) -> Durability:
-    """Raises `Unavailable` if Redis cannot serve at all."""
-    store = Store(Address(settings.redis or "", "", settings.data, settings.redis_replicas))
-    try:
-        await store.reach()
+    """Returns which durability settings Redis lacks. Raises `Unavailable` if it cannot serve at all."""
+    address = Address(settings.redis or "", "", settings.data, settings.redis_replicas)
+    async with aclosing(Store(address)) as store:
+        await store.check_redis()
         return await store.durability()
-    finally:
-        await store.aclose()
 
 
 def check_database(url: str) -> None:
     from .sql.archive import Archive
 
-    archive = Archive(url, migrate=False)
-    try:
-        with archive.transaction():
-            pass
-    finally:
-        archive.close()
+    with closing(Archive(url, migrate=False)) as archive, archive.transaction():
+        pass

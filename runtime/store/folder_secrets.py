@@ -1,4 +1,4 @@
-"""Secrets that lie beside the files, and the tokens by which their holder acts as anyone."""
+"""Secrets that are kept in the file store, and the owner tokens with which their holder can act as anyone."""
 
 import base64
 import contextlib
@@ -12,12 +12,16 @@ from ...tools.identity import Identity
 _PREFIX = "trgo_"
 
 
-def folder_secret(blobs: Blobs, name: str) -> bytes:
-    """It is made at its first use. Of two processes that make it at once, both get the first one's."""
+def random_value(blobs: Blobs, name: str, size: int) -> bytes:
+    """Reads a random value, creating it at first use. Processes that race to create it get the same one."""
     with contextlib.suppress(FileNotFoundError):
-        return blobs.read(f"{name}-key")
-    blobs.write(f"{name}-key", BytesIO(secrets.token_hex(32).encode()), unless_there=True)
-    return blobs.read(f"{name}-key")
+        return blobs.read(name)
+    blobs.write(name, BytesIO(secrets.token_hex(size).encode()), unless_there=True)
+    return blobs.read(name)
+
+
+def folder_secret(blobs: Blobs, name: str) -> bytes:
+    return random_value(blobs, f"{name}-key", 32)
 
 
 def owner_token(secret: bytes, identity: Identity) -> str:
@@ -26,6 +30,7 @@ def owner_token(secret: bytes, identity: Identity) -> str:
 
 
 def identity_in(secret: bytes, token: str) -> Identity | None:
+    """Returns the identity in an owner token, or None if the token is not one or its signature is wrong."""
     if not token.startswith(_PREFIX) or not token.isascii():
         return None
     claim, _, signature = token.removeprefix(_PREFIX).partition(".")

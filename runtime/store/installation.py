@@ -1,18 +1,16 @@
 """Ties a Redis to one archive and one file store, so that its runs are never moved into another's.
 
 The archive and the file store each keep a random ID among their data, which a copy therefore takes along.
-Redis bears the two as the installation's ID. An empty Redis takes that of the first start on it.
+Redis is stamped with the two, as the installation's ID. An empty Redis takes the ID of its first start.
 """
 
 import asyncio
-import secrets
-from io import BytesIO
+from contextlib import closing
 
 from ...errors import Unavailable
 from ...tools.blobs import Blobs
+from .folder_secrets import random_value
 from .redis.connection import RedisConnection
-
-_FILE = "store-id"
 
 
 class Installation:
@@ -24,7 +22,7 @@ class Installation:
         self._id: str | None = None
 
     async def claim(self, take_over: str | None = None) -> None:
-        """Raises `Unavailable` if Redis belongs with other stores, unless `take_over` is the ID it bears.
+        """Raises `Unavailable` if Redis belongs with other stores, unless `take_over` is the ID that it has.
 
         Taking over changes that ID, so a `take_over` that is left set lets no later start in.
         """
@@ -32,37 +30,28 @@ class Installation:
         await self._claim(own, take_over=take_over, is_archive_new=is_archive_new)
 
     async def confirm(self) -> None:
-        """Raises `Unavailable` if Redis has become another's. One that came back empty is marked again."""
+        """Raises `Unavailable` if Redis has become another's. One that came back empty is stamped again."""
         await self._claim(self._id or (await asyncio.to_thread(self._read_stores))[0])
 
     async def _claim(self, own: str, **options: str | bool | None) -> None:
-        borne = await self._connection.run("claim_redis", id=own, **options)
-        if borne == own:
+        stamped = await self._connection.run("claim_redis", id=own, **options)
+        if stamped == own:
             self._id = own
             return
-        pairs = zip(("archive", "file store"), borne.split("-"), own.split("-"), strict=False)
+        pairs = zip(("archive", "file store"), stamped.split("-"), own.split("-"), strict=False)
         others = " and ".join(store for store, theirs, ours in pairs if theirs != ours)
         raise Unavailable(
             f"Redis at {self._redis_name} belongs to a Triga with another {others}, which would lose "
             "its runs to this one. Use that Triga's --data, --database and --files, send it goals with "
             "`triga submit`, or give this one a Redis of its own. If that Triga has stopped, and you mean "
-            f"to go on without its {others}, start once with TRIGA_TAKE_OVER={borne}.",
+            f"to go on without its {others}, start once with TRIGA_TAKE_OVER={stamped}.",
             code="other_installation",
         )
 
     def _read_stores(self) -> tuple[str, bool]:
-        """The ID that the stores make up, and whether the archive has yet to get its tables."""
+        """Returns the installation's ID, and whether the archive has yet to get its tables."""
         from .sql.archive import Archive  # SQLAlchemy is slow to import, and most workers never need it
 
-        archive = Archive(self._database_url, migrate=False)
-        try:
-            return f"{archive.own_id()}-{self._files_id()}", archive.is_new()
-        finally:
-            archive.close()
-
-    def _files_id(self) -> str:
-        try:
-            return self._blobs.read(_FILE).decode()
-        except FileNotFoundError:
-            self._blobs.write(_FILE, BytesIO(secrets.token_hex(6).encode()), unless_there=True)
-            return self._blobs.read(_FILE).decode()
+        with closing(Archive(self._database_url, migrate=False)) as archive:
+            archive_id, files_id = archive.own_id(), random_value(self._blobs, "store-id", 6).decode()
+            return f"{archive_id}-{files_id}", archive.is_new()

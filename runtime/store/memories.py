@@ -1,24 +1,20 @@
-"""Long-term memory, which lies in the archive's database."""
+"""Stores the facts of long-term memory, in the archive's database."""
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
 
 from ...tools.identity import Identity
 from ..schema.facts import FACT_ID, Fact, Outcome, Vector
 from ..schema.runs import Page
-from .archive_connection import ArchiveConnection
-
-if TYPE_CHECKING:
-    from .sql.archive import Archive
+from .archive_connection import ArchiveConnection, Queries
 
 
 class Memories:
     def __init__(self, archive: ArchiveConnection) -> None:
-        self._archive = archive
+        self._sql = Queries(archive, "fact_queries")
 
     async def check(self) -> None:
         """Raises `Unavailable` if the database cannot rank vectors."""
-        await self._ask(lambda tables, database: tables.check(database))
+        await self._sql.check()
 
     async def add(
         self,
@@ -31,41 +27,30 @@ class Memories:
         key: str,
         most: int,
     ) -> tuple[Outcome, str]:
-        """Safe to repeat under the same key. Also returns the fact's ID."""
-        return await self._ask(
-            lambda tables, database: tables.add(database, owner, text, vector, run_id, untrusted, key, most)
-        )
+        """Stores a fact, and returns the outcome and the fact's ID. A repeat under the same key is safe."""
+        return await self._sql.add(owner, text, vector, run_id, untrusted, key, most)
 
     async def unembedded(self, owner: Identity, embedder: str) -> list[Fact]:
-        """The facts that have no vector of this embedder's."""
-        return await self._ask(lambda tables, database: tables.unembedded(database, owner, embedder))
+        """Returns the facts that have no vector from this embedder."""
+        return await self._sql.unembedded(owner, embedder)
 
     async def add_vectors(self, owner: Identity, by_fact: Mapping[str, Vector]) -> None:
-        await self._ask(lambda tables, database: tables.add_vectors(database, owner, by_fact))
+        await self._sql.add_vectors(owner, by_fact)
 
     async def nearest(self, owner: Identity, query: Vector, limit: int) -> list[tuple[Fact, float]]:
-        """Best first, each with its cosine."""
-        return await self._ask(lambda tables, database: tables.nearest(database, owner, query, limit))
+        """Returns the facts that are most like the query, best first, each with its cosine similarity."""
+        return await self._sql.nearest(owner, query, limit)
 
     async def page(self, owner: Identity, before: str | None, limit: int) -> Page[Fact]:
-        """Newest first."""
-        found = await self._ask(lambda tables, database: tables.newest(database, owner, before, limit + 1))
+        """Returns a page of the owner's facts, newest first."""
+        found = await self._sql.newest(owner, before, limit + 1)
         return Page(items=found[:limit], next=found[limit - 1].id if len(found) > limit else None)
 
     async def remove(self, owner: Identity, fact_id: str, key: str | None = None) -> bool:
-        """Returns whether the owner had it. A repeat under the same key gets the same answer."""
+        """Deletes a fact. Returns whether it existed. A repeat under the same key gets the same answer."""
         if not FACT_ID.fullmatch(fact_id):
             return False
-        return await self._ask(lambda tables, database: tables.remove(database, owner, fact_id, key))
+        return await self._sql.remove(owner, fact_id, key)
 
     async def remove_all(self, owner: Identity) -> int:
-        return await self._ask(lambda tables, database: tables.remove_all(database, owner))
-
-    async def _ask(self, question: Callable[[Any, Any], Any]) -> Any:
-        def ask(archive: "Archive") -> Any:
-            from .sql import fact_queries  # on the thread, and only when needed: it is slow to import
-
-            with archive.transaction() as database:
-                return question(fact_queries, database)
-
-        return await self._archive.ask(ask)
+        return await self._sql.remove_all(owner)

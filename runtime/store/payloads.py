@@ -1,4 +1,4 @@
-"""Payloads as the journal holds them: JSON, or a reference to a file of JSON where that is large."""
+"""Packs payloads for the journal: as JSON, or as a reference to a file of JSON if they are large."""
 
 import asyncio
 import contextlib
@@ -38,12 +38,12 @@ class Payloads:
             return text
         content = text.encode(errors="replace")
         name = f"{run_id}/{hashlib.sha256(content).hexdigest()}"
-        await _patiently(lambda: self._blobs.write(f"values/{name}", BytesIO(content)))
+        await _retry_outages(lambda: self._blobs.write(f"values/{name}", BytesIO(content)))
         return json.dumps({_REFERENCE: name})
 
     async def unpack(self, text: str) -> Any:
         if _REFERENCE in text:
-            return await _patiently(lambda: json.loads(text, object_hook=self._follow))
+            return await _retry_outages(lambda: json.loads(text, object_hook=self._resolve))
         return json.loads(text)
 
     async def event(self, text: str) -> AnyEvent:
@@ -57,14 +57,14 @@ class Payloads:
         return kind(**await self.unpack(text))
 
     def with_values(self, texts: Iterable[str]) -> Iterator[str]:
-        """Each text, and then the JSON of the values that it refers to, unless those are gone. It blocks."""
+        """Yields each text, then the JSON of any remaining values that it refers to. Call it on a thread."""
         for text in texts:
             yield text
             for name in _NAME.findall(text):
                 with contextlib.suppress(FileNotFoundError):
                     yield self._blobs.read(f"values/{name}").decode()
 
-    def remove_behind(self, text: str) -> None:
+    def remove_referenced(self, text: str) -> None:
         for name in _NAME.findall(text):
             self._blobs.remove(f"values/{name}")
 
@@ -72,17 +72,17 @@ class Payloads:
         self._blobs.remove(f"values/{run_id}")
 
     def remove_before(self, timestamp: float) -> None:
-        """A value is stored before its change is sent, so a refused goal can leave one behind."""
+        """Removes old runs' values. One is stored before its change is sent, so a refusal can orphan it."""
         for run_id in self._blobs.names_in("values"):
             if RUN_ID.fullmatch(run_id) and created_at(run_id) < timestamp:
                 self.remove(run_id)
 
-    def _follow(self, found: dict[str, Any]) -> Any:
+    def _resolve(self, found: dict[str, Any]) -> Any:
         return json.loads(self._blobs.read(f"values/{found[_REFERENCE]}")) if _REFERENCE in found else found
 
 
-async def _patiently(step: Callable[[], Any]) -> Any:
-    """An outage of the file store delays the work, as one of Redis does, and never fails it."""
+async def _retry_outages(step: Callable[[], Any]) -> Any:
+    """Runs `step` on a thread. An outage of the file store only delays it, as an outage of Redis does."""
     while True:
         try:
             return await asyncio.to_thread(step)

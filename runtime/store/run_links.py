@@ -1,4 +1,4 @@
-"""What ties a run to others. The archive keeps these links, so that a deletion reads no other journal."""
+"""Finds a run's links to files and other runs. The archive keeps them, so a deletion scans no journals."""
 
 import json
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ from .payloads import Payloads
 
 
 def links_of(payloads: Payloads, run: RunSummary, journal: Sequence[str]) -> set[str]:
-    """The IDs of the files that its events name and, of a fork, its first run's ID and session's key.
+    """Returns the IDs of the files that a run names and, for a fork, its source's run ID and session key.
 
-    It blocks.
+    It reads the file store, so call it on a thread.
     """
     links: set[str] = set()
     for text in payloads.with_values(journal):

@@ -1,6 +1,7 @@
-"""`Store`: one process's handle on all that Triga keeps."""
+"""`Store`: one process's handle on Redis, the SQL archive and the file store."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 from dataclasses import dataclass, field
@@ -23,10 +24,8 @@ from .payloads import Payloads
 from .redis.alerts import Alerts
 from .redis.attempts import Attempts
 from .redis.breakers import Breakers
-from .redis.connection import AWAY, SILENCE, RedisConnection, connection_to, without_password
-from .redis.durability import Durability, durability_of
+from .redis.connection import AWAY, SILENCE, RedisConnection, as_dict, connection_to, without_password
 from .redis.keys import key
-from .redis.notes import RunNotes
 from .redis.rates import Rates
 from .redis.releases import Releases
 from .redis.run_control import RunControl
@@ -40,6 +39,7 @@ from .runs.deletion import Deletion
 from .runs.fork_prefixes import ForkPrefixes
 from .runs.ledgers import Ledgers
 from .runs.lister import RunLister
+from .runs.notes import RunNotes
 from .runs.reader import RunReader
 from .runs.sessions import SessionStore
 from .usage import UsageStore
@@ -47,6 +47,20 @@ from .usage import UsageStore
 log = logging.getLogger(__name__)
 
 FORMAT = "1"
+_DURABLE_SETTINGS = {
+    "appendonly": "yes",
+    "appendfsync": "always",
+    "no-appendfsync-on-rewrite": "no",
+    "maxmemory-policy": "noeviction",
+}
+
+
+@dataclass(frozen=True)
+class Durability:
+    unmet: list[str]
+    """The Redis settings that risk losing an acknowledged change, each with the value that it needs."""
+    hidden: list[str]
+    """The settings that Redis does not reveal, each with the value that it needs."""
 
 
 @dataclass(frozen=True)
@@ -60,47 +74,41 @@ class Address:
 
 
 class Store:
-    """Connects on first use, and belongs to the event loop of that use."""
+    """Holds every part of the store. It connects on first use, and belongs to the event loop of that use."""
 
     def __init__(self, address: Address) -> None:
         self._url = address.redis_url
         self.blobs = blobs_at(address.files)
-        self._payloads = Payloads(self.blobs)
-        self._connection = RedisConnection(self._url, address.replicas)
-        # Leases have a connection to themselves, so that a backlog of work cannot cost a worker its life.
+        self._payloads = payloads = Payloads(self.blobs)
+        self._connection = redis = RedisConnection(self._url, address.replicas)
+        # Leases have a connection to themselves, so that a backlog of work cannot delay a heartbeat.
         self._lease_connection = RedisConnection(self._url)
+        self.archive = archive = ArchiveConnection(address.database_url)
         self.files = FileStore(self.blobs)
-        self.control = RunControl(self._connection, self._payloads)
-        self.breakers = Breakers(self._connection)
-        self.work = WorkQueue(self._connection, self._payloads)
-        self.installation = Installation(
-            self._connection, self.blobs, address.database_url, without_password(self._url)
-        )
-        self.archive = ArchiveConnection(address.database_url)
-        self.reader = RunReader(self._connection, self._payloads, self.archive)
-        self.lister = RunLister(self._connection, self.archive, self.reader)
-        self.archiver = RunArchiver(
-            self._connection, self._payloads, self.archive, self.reader, self.installation
-        )
-        self.fork_prefixes = ForkPrefixes(self.reader)
-        self.ledgers = Ledgers(self._connection, self.reader)
-        self.notes = RunNotes(self._connection)
-        self.sessions = SessionStore(self._connection, self._payloads, self.archive)
-        self.attempts = Attempts(self._connection)
+        self.control = RunControl(redis, payloads)
+        self.breakers = Breakers(redis)
+        self.work = WorkQueue(redis, payloads)
+        self.installation = Installation(redis, self.blobs, address.database_url, without_password(self._url))
+        self.reader = reader = RunReader(redis, payloads, archive)
+        self.lister = RunLister(redis, archive, reader)
+        self.archiver = RunArchiver(redis, payloads, archive, reader, self.installation)
+        self.fork_prefixes = ForkPrefixes(reader)
+        self.ledgers = Ledgers(redis, reader)
+        self.notes = RunNotes(redis)
+        self.sessions = SessionStore(redis, payloads, archive)
+        self.attempts = Attempts(redis)
         self.secret = functools.cache(functools.partial(folder_secret, self.blobs))
-        self.memories = Memories(self.archive)
-        self.usage = UsageStore(self._connection, self.archive)
-        self.api_keys = ApiKeys(self._connection, self.archive)
-        self.audit = Audit(self._connection, self._payloads, self.archive, self.secret)
-        self.deletion = Deletion(
-            self._connection, self._payloads, self.files, self.archive, self.reader, self.archiver, self.audit
-        )
-        self.alerts = Alerts(self._connection)
-        self.webhooks = Webhooks(self._connection)
-        self.schedule_cursors = ScheduleCursors(self._connection)
-        self.rates = Rates(self._connection)
+        self.memories = Memories(archive)
+        self.usage = UsageStore(redis, archive)
+        self.api_keys = ApiKeys(redis, archive)
+        self.audit = Audit(redis, payloads, archive, self.secret)
+        self.deletion = Deletion(redis, payloads, self.files, archive, reader, self.archiver, self.audit)
+        self.alerts = Alerts(redis)
+        self.webhooks = Webhooks(redis)
+        self.schedule_cursors = ScheduleCursors(redis)
+        self.rates = Rates(redis)
         self.registry = WorkerRegistry(self._lease_connection)
-        self.releases = Releases(self._lease_connection, self._connection)
+        self.releases = Releases(self._lease_connection, redis)
         self.subscriber = Subscriber(self._url)
 
     def inbox(self, info: WorkerInfo) -> Inbox:
@@ -111,12 +119,12 @@ class Store:
         return bool(self._connection.fault or self._lease_connection.fault)
 
     async def now(self) -> datetime:
-        """By Redis's clock, which all nodes share."""
+        """Returns the time by Redis's clock, which all nodes share."""
         seconds, micro = await self._connection.send("TIME")
         return datetime.fromtimestamp(int(seconds) + int(micro) / 1e6, UTC)
 
     async def open(self, *, durable: bool, archive: bool, take_over: str | None = None) -> None:
-        """For the one process that starts an installation, so that no two migrate its archive at once."""
+        """Checks the stores and migrates the archive. Only one process calls it, so migrations never race."""
         await self.check(durable=durable)
         if archive:
             await asyncio.to_thread(blobs.check, self.blobs)
@@ -125,13 +133,13 @@ class Store:
 
     async def check(self, *, durable: bool) -> None:
         """Fails at once if Redis cannot serve or, if it must be `durable`, could lose what it has taken."""
-        await self.reach()
+        await self.check_redis()
         if durable:
-            await self._demand_durability()
+            await self._require_durability()
         if not await self._lease_connection.send("EXISTS", key("all", "format")):
             await self._lease_connection.send("SET", key("all", "format"), FORMAT)
 
-    async def _demand_durability(self) -> None:
+    async def _require_durability(self) -> None:
         where, found = f"Redis at {without_password(self._url)}", await self.durability()
         if found.unmet:
             raise Unavailable(
@@ -142,7 +150,8 @@ class Store:
         if found.hidden:
             log.warning("%s hides some settings. Make sure that it has: %s.", where, ", ".join(found.hidden))
 
-    async def reach(self) -> None:
+    async def check_redis(self) -> None:
+        """Raises `Unavailable` if Redis is unreachable, too old, of a newer format or short of replicas."""
         where = f"Redis at {without_password(self._url)}"
         connection = connection_to(self._url)
         try:
@@ -158,7 +167,8 @@ class Store:
             raise Unavailable(f"{where} is too old. Triga needs Redis 7 or later, or Valkey.")
         if await self._lease_connection.send("GET", key("all", "format")) not in (None, FORMAT):
             raise Unavailable(f"{where} holds data of a newer Triga. Upgrade this one.")
-        if (found := await self._replicas()) < (needed := self._connection.replicas or 0):
+        found, needed = await self._replicas(), self._connection.replicas or 0
+        if found < needed:
             raise Unavailable(
                 f"{where} has {found} replica(s), and needs {needed} so that a failover loses nothing. "
                 "Start them, or set TRIGA_REDIS_REPLICAS lower."
@@ -175,7 +185,14 @@ class Store:
         return (await self._lease_connection.send("INFO", "replication")).count("state=online")
 
     async def durability(self) -> Durability:
-        found = await durability_of(self._lease_connection)
-        if await self._replicas() and not self._connection.replicas:  # a failover could take changes back
-            found.unmet.append("TRIGA_REDIS_REPLICAS, since it has replicas")
-        return found
+        lines = (await self._lease_connection.send("INFO")).splitlines()
+        info = dict(line.split(":", 1) for line in lines if ":" in line)
+        actual = {"maxmemory-policy": info.get("maxmemory_policy")}
+        actual["appendonly"] = "yes" if info.get("aof_enabled") == "1" else "no"
+        with contextlib.suppress(ResponseError):  # managed services hide their settings
+            actual |= as_dict(await self._lease_connection.send("CONFIG", "GET", *_DURABLE_SETTINGS))
+        needed = _DURABLE_SETTINGS.items()
+        unmet = [f"{name} {value}" for name, value in needed if actual.get(name) not in (value, None)]
+        if await self._replicas() and not self._connection.replicas:  # a failover could undo changes
+            unmet.append("TRIGA_REDIS_REPLICAS, since it has replicas")
+        return Durability(unmet, [f"{name} {value}" for name, value in needed if actual.get(name) is None])

@@ -1,10 +1,10 @@
-"""Reads the stream of alerts, and remembers how far each way of telling them has got."""
+"""Raises and reads alerts for operators, and keeps a cursor for each way of delivering them."""
 
 from datetime import UTC, datetime
 from typing import Any
 
 from ...schema.admin import Alert
-from .connection import RedisConnection
+from .connection import RedisConnection, as_dict
 from .keys import key
 
 _STREAM, _CURSORS = key("all", "alerts"), key("all", "cursors")
@@ -16,7 +16,7 @@ class Alerts:
         self._connection = connection
 
     async def raise_one(self, kind: str, message: str, **about: str) -> None:
-        """`about` has the `tenant`, and the `id` and `trace_id` of a run if there is one."""
+        """Raises an alert. `about` has the `tenant`, and the `id` and `trace_id` of any run."""
         await self._connection.run("raise_alert", kind=kind, message=message, about=about)
 
     async def newest(self, limit: int, base_url: str, tenant: str | None = None) -> list[Alert]:
@@ -32,6 +32,7 @@ class Alerts:
         return alerts[:limit]
 
     async def untold(self, reader: str, base_url: str) -> list[Alert]:
+        """Returns the next alerts that have not been delivered to `reader`."""
         after = await self._connection.send("HGET", _CURSORS, f"alerts:{reader}") or "0"
         found = await self._connection.send("XRANGE", _STREAM, f"({after}", "+", "COUNT", _BATCH)
         return [_alert(id, flat, base_url) for id, flat in found]
@@ -41,6 +42,6 @@ class Alerts:
 
 
 def _alert(id: str, flat: list[str], base_url: str) -> Alert:
-    fields: dict[str, Any] = {name: value or None for name, value in zip(flat[::2], flat[1::2], strict=True)}
+    fields: dict[str, Any] = {name: value or None for name, value in as_dict(flat).items()}
     link = fields["run_id"] and f"{base_url.rstrip('/')}/v1/runs/{fields['run_id']}"
     return Alert(id=id, at=datetime.fromtimestamp(int(id.partition("-")[0]) / 1000, UTC), link=link, **fields)

@@ -1,12 +1,12 @@
-"""Finds the first attempt of a request that says only that it is a retry, and has no idempotency key."""
+"""Matches a retry to its first attempt, for requests that have a retry count but no idempotency key."""
 
 import secrets
 from dataclasses import dataclass
 
 from .connection import RedisConnection
 
-_KEPT_FOR = 3600
-"""Seconds after an attempt has begun or been cut off, within which a retry finds it."""
+_TTL = 3600
+"""The seconds after an attempt has begun or been cut off, within which a retry finds it."""
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Attempt:
     request: str
     """A digest of the caller and of what they ask."""
     number: int
-    """0, unless it is a retry."""
+    """The retry count, which is 0 for the first attempt."""
     key: str
     """The idempotency key that all attempts of one request are submitted under."""
 
@@ -24,15 +24,14 @@ class Attempts:
         self._connection = connection
 
     async def begin(self, request: str, number: int) -> Attempt:
-        """A retry also resumes the run, if `leave` has paused it."""
-        noted = await self._note("begin", Attempt(request, number, secrets.token_hex(16)))
-        return Attempt(request, number, noted["key"])
+        """Records an attempt and gives it its key. A retry also resumes the run, if `leave` paused it."""
+        tracked = await self._track("begin", Attempt(request, number, secrets.token_hex(16)))
+        return Attempt(request, number, tracked["key"])
 
     async def leave(self, attempt: Attempt, run_id: str) -> str | None:
         """Pauses the run, unless a retry has joined it already. Returns the ID of that pause's decision."""
-        return (await self._note("leave", attempt, run_id)).get("pause")
+        return (await self._track("leave", attempt, run_id)).get("pause")
 
-    async def _note(self, action: str, attempt: Attempt, run_id: str | None = None) -> dict[str, str]:
-        return await self._connection.run(
-            "track_attempt", action=action, run=run_id, kept_for=1000 * _KEPT_FOR, **vars(attempt)
-        )
+    async def _track(self, action: str, attempt: Attempt, run_id: str | None = None) -> dict[str, str]:
+        args = vars(attempt) | {"run": run_id, "ttl": 1000 * _TTL}
+        return await self._connection.run("track_attempt", action=action, **args)

@@ -1,4 +1,4 @@
-"""A breaker for each tenant and model endpoint, shared by every worker."""
+"""A circuit breaker for each tenant and model endpoint, shared by every worker."""
 
 import json
 import logging
@@ -20,9 +20,9 @@ class Breakers:
         self._answered: set[str] = set()
 
     async def note_answer(self, address: str) -> None:
-        """Remembers that the endpoint has given a reply, which tells its outages from a wrong set-up."""
+        """Records that the endpoint has replied, which distinguishes an outage from a misconfiguration."""
         if address not in self._answered:
-            await self._connection.run("add_answering_model", address=address)
+            await self._connection.run("set_field", hash="cursors", field=f"answered {address}", value="true")
             self._answered.add(address)
 
     async def has_answered(self, addresses: Sequence[str]) -> bool:
@@ -30,9 +30,8 @@ class Breakers:
         return any(await self._connection.send("HMGET", key("all", "cursors"), *fields))
 
     async def open_among(self, tenant: str, addresses: Sequence[str]) -> set[str]:
-        found = await self._connection.send(
-            "HMGET", key("all", "breakers"), *(_id(tenant, a) for a in addresses)
-        )
+        ids = [_id(tenant, address) for address in addresses]
+        found = await self._connection.send("HMGET", key("all", "breakers"), *ids)
         return {a for a, text in zip(addresses, found, strict=True) if text and json.loads(text).get("open")}
 
     async def all_open(self) -> list[dict[str, str]]:
@@ -46,7 +45,7 @@ class Breakers:
         outcome: Literal["served", "failed", "probe_passed", "probe_failed"],
         claim: Claim | None = None,
     ) -> bool:
-        """Returns whether the breaker is now open."""
+        """Records the outcome of a call or a probe, and returns whether the breaker is now open."""
         was_open, is_open = await self._connection.run(
             "update_breaker",
             id=_id(tenant, address),
@@ -61,10 +60,9 @@ class Breakers:
         return is_open
 
     async def claim_probes(self, addresses: Sequence[str]) -> dict[str, list[str]]:
-        """Those that are due, each with the tenants that are waiting to hear."""
-        return await self._connection.run(
-            "claim_probes", addresses=addresses, every=round(PROBE_EVERY * 1000)
-        )
+        """Returns the addresses that are due for a probe, each with the tenants that use it."""
+        every = round(PROBE_EVERY * 1000)
+        return await self._connection.run("claim_probes", addresses=addresses, every=every)
 
 
 def _id(tenant: str, address: str) -> str:

@@ -12,18 +12,18 @@ from urllib.parse import urlsplit
 
 from redis import exceptions
 from redis.asyncio import ConnectionPool
-from redis.asyncio.connection import AbstractConnection
+from redis.asyncio.connection import AbstractConnection, Connection, SSLConnection, parse_url
+from redis.asyncio.sentinel import Sentinel
 
 from ....errors import Unavailable
 from ...redaction.provider_keys import without_keys
-from . import sentinel
 from .keys import key
 from .scripts import script
 
 log = logging.getLogger(__name__)
 
 RECONNECT_EVERY = 0.1
-# A server that is loading its data, busy or no longer the primary is as good as away.
+# A server that is loading its data, is busy or is no longer the primary counts as unavailable too.
 AWAY = (
     exceptions.ConnectionError,
     exceptions.TimeoutError,
@@ -35,26 +35,74 @@ SILENCE = 5.0
 """Seconds without an answer after which a connection counts as lost."""
 _BATCH = 500
 _COUNT_REPLICAS_EVERY = 1.0
+_SENTINEL_SUFFIX = "+sentinel"
+_SENTINEL_TIMEOUT = 1.0
 
 
 def connection_to(url: str) -> AbstractConnection:
-    """Its user sets the timeouts. redis-py's own use `wait_for`, which in Python 3.11 can lose a cancel."""
+    """Returns a connection with no timeouts: redis-py's use `wait_for`, which in 3.11 can lose a cancel."""
     options: dict[str, Any] = {
         "protocol": 2,
         "decode_responses": True,
-        "encoding_errors": "surrogateescape",  # so that a stranger's bytes in a goal stream spoil one entry
+        "encoding_errors": "surrogateescape",  # so that invalid bytes in a goal stream spoil only one entry
         "driver_info": None,
         "socket_timeout": None,
     }
     try:
-        if sentinel.is_named_by(url):
-            return sentinel.connection_through(url, options)
+        if _is_sentinel(url):
+            return _sentinel_connection(url, options)
         return ConnectionPool.from_url(url, **options).make_connection()
     except (ValueError, TypeError) as error:
-        # A password that holds one of those is cut there and read as the port, which the error quotes.
+        # A password with such a character is cut there and read as the port, which the error would quote.
         bad_port = "Its port is no number. Percent-encode any /, ? or # in its password."
         why = bad_port if "integer" in str(error) or "int()" in str(error) else error
         raise Unavailable(f"The Redis URL is not valid: {why}") from None
+
+
+def _is_sentinel(url: str) -> bool:
+    return url.partition(":")[0].endswith(_SENTINEL_SUFFIX)
+
+
+def _sentinel_connection(url: str, options: dict[str, Any]) -> AbstractConnection:
+    """Returns a connection to whichever Redis the Sentinels name as primary. They all share one password."""
+    parts = urlsplit(url)
+    login, at, hosts = parts.netloc.rpartition("@")
+    service, _, database = parts.path.strip("/").partition("/")
+    addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    sentinels = [(address.hostname or "", address.port or 26379) for address in addresses]
+    if not service or not all(host for host, _ in sentinels):
+        raise ValueError("it must look like redis+sentinel://[:PASSWORD@]host:26379,host:26379/service")
+    scheme = parts.scheme.removesuffix(_SENTINEL_SUFFIX)
+    given: dict[str, Any] = dict(parse_url(f"{scheme}://{login}{at}-/{database}?{parts.query}"))
+    is_tls = given.pop("connection_class", None) is SSLConnection
+    del given["host"]
+    sentinel_options = {name: value for name, value in given.items() if name != "db"}
+    sentinel_options.update(ssl=is_tls, protocol=2, retry=None)
+    sentinel_options.update(socket_timeout=_SENTINEL_TIMEOUT, socket_connect_timeout=_SENTINEL_TIMEOUT)
+    base: Any = SSLConnection if is_tls else Connection
+
+    class PrimaryConnection(base):
+        async def _connect(self) -> None:
+            """Looks up the primary at each connect, since a failover ends in a lost connection."""
+            client = Sentinel(sentinels, sentinel_kwargs=sentinel_options)
+            try:
+                self.host, self.port = await client.discover_master(service)
+            finally:
+                for sentinel in client.sentinels:
+                    await sentinel.aclose()
+            await super()._connect()
+
+    return PrimaryConnection(**given | options)
+
+
+def as_dict(flat: list[Any]) -> dict[str, Any]:
+    """Converts a Redis reply of alternating names and values."""
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+def without_none(fields: dict[str, Any]) -> dict[str, Any]:
+    """Drops the fields that are None, since Lua would decode a JSON null as a true value."""
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def without_password(url: str) -> str:
@@ -63,37 +111,36 @@ def without_password(url: str) -> str:
 
 
 class RedisConnection:
-    """Every change is safe to resend, so an outage delays a caller but never fails it.
+    """Sends commands in batches. Every change is safe to resend, so an outage only delays a caller.
 
-    Commands that arrive while a batch is under way form the next one, and share one fsync. A caller
-    that cannot wait sets its own timeout; its command may then have been applied or not.
+    Commands that arrive while a batch is in flight form the next one, and share one fsync. A caller that
+    cannot wait sets its own timeout; its command may then have been applied or not.
     """
 
     def __init__(self, url: str, replicas: int | None = 0) -> None:
-        """With `replicas` None, a change waits for one: always behind Sentinels, else while Redis has any."""
-        if replicas is None and sentinel.is_named_by(url):
+        """If `replicas` is None, a change waits for a replica: always with Sentinels, else if any exists."""
+        if replicas is None and _is_sentinel(url):
             replicas = 1  # a primary that has lost its replicas may be the one that is being replaced
         self.replicas = replicas
-        self._seen, self._count_at = 0, 0.0
+        self._online_replicas, self._count_at = 0, 0.0
         self._url = url
         self._connection = connection_to(url)
         self._waiting: deque[tuple[tuple[Any, ...], asyncio.Future[Any]]] = deque()
-        self._pump: asyncio.Task[None] | None = None
+        self._sender: asyncio.Task[None] | None = None
         self.fault: Exception | None = None
-        """Why Redis is away, while it is."""
+        """The error that makes Redis unavailable, during an outage."""
 
     def send(self, *command: Any) -> asyncio.Future[Any]:
         answer = asyncio.get_running_loop().create_future()
         self._waiting.append((command, answer))
-        if self._pump is None or self._pump.done():
-            self._pump = asyncio.create_task(self._deliver())
+        if self._sender is None or self._sender.done():
+            self._sender = asyncio.create_task(self._deliver())
         return answer
 
     async def run(self, name: str, /, **args: Any) -> Any:
         """Runs `lua/GROUP/NAME.lua` under a new operation ID. Arguments that are None are left out."""
-        given = {key: value for key, value in args.items() if value is not None}
-        said = json.dumps(given | {"op": secrets.token_hex(8)}, ensure_ascii=False)
-        text = without_keys(said).encode(errors="replace")
+        encoded = json.dumps(without_none(args) | {"op": secrets.token_hex(8)}, ensure_ascii=False)
+        text = without_keys(encoded).encode(errors="replace")
         while True:
             try:
                 return json.loads(await self.send("EVALSHA", script(name).sha, 0, text))
@@ -106,20 +153,19 @@ class RedisConnection:
                 ) from None
 
     async def records(self, hash: str) -> dict[str, Any]:
-        """A whole hash of JSON values."""
-        flat = await self.send("HGETALL", hash)
-        return dict(zip(flat[::2], map(json.loads, flat[1::2]), strict=True))
+        """Returns a whole hash, with its JSON values decoded."""
+        return {name: json.loads(text) for name, text in as_dict(await self.send("HGETALL", hash)).items()}
 
     async def aclose(self) -> None:
-        if self._pump:
-            self._pump.cancel()
+        if self._sender:
+            self._sender.cancel()
             with contextlib.suppress(asyncio.CancelledError):
-                await self._pump
+                await self._sender
         await self._connection.disconnect(nowait=True)
 
     async def _deliver(self) -> None:
         while self._waiting or self.fault:
-            if not self._waiting:  # every caller has given up, and `fault` must still end with the outage
+            if not self._waiting:  # every caller has given up, but `fault` must be cleared when Redis is back
                 self.send("PING").add_done_callback(lambda answer: answer.exception())
             taken = (self._waiting.popleft() for _ in range(min(len(self._waiting), _BATCH)))
             batch = deque(entry for entry in taken if not entry[1].cancelled())
@@ -134,7 +180,7 @@ class RedisConnection:
                 self._waiting.extendleft(reversed(batch))
                 await self._connection.disconnect(nowait=True)
                 await asyncio.sleep(RECONNECT_EVERY)
-            except Exception as error:  # no resend would mend it, and no caller may be left waiting
+            except Exception as error:  # a resend would fail too, and no caller may be left waiting
                 self.fault = None
                 await self._connection.disconnect(nowait=True)
                 for _, answer in batch:
@@ -142,20 +188,20 @@ class RedisConnection:
                         answer.set_exception(error)
 
     async def _exchange(self, batch: deque[tuple[tuple[Any, ...], asyncio.Future[Any]]]) -> None:
-        """Leaves in `batch` whatever is still unanswered."""
+        """Sends a batch and resolves its futures. Commands that are still unanswered stay in `batch`."""
         connection = self._connection
-        replicas = await self._one_if_any() if self.replicas is None else self.replicas
+        replicas = await self._replicas_to_await() if self.replicas is None else self.replicas
         async with asyncio.timeout(SILENCE):
             await connection.send_packed_command(connection.pack_commands(command for command, _ in batch))
         replies = []
         for _ in range(len(batch)):
             replies.append(await self._reply())
             if not replicas:
-                _answer(batch.popleft()[1], replies.pop())
+                _resolve(batch.popleft()[1], replies.pop())
         if replicas:
             await self._await_replicas(replicas)
             for reply in replies:
-                _answer(batch.popleft()[1], reply)
+                _resolve(batch.popleft()[1], reply)
 
     async def _reply(self) -> Any:
         try:
@@ -166,19 +212,19 @@ class RedisConnection:
                 raise exceptions.ConnectionError(str(error)) from error
             return error
 
-    async def _one_if_any(self) -> int:
-        """A replica may be added while Triga runs, or be a tool that copies the data and leaves."""
+    async def _replicas_to_await(self) -> int:
+        """Returns 1 while Redis has a replica. One may be added later, or be a backup tool that leaves."""
         if time.monotonic() >= self._count_at:
             async with asyncio.timeout(SILENCE):
                 await self._connection.send_command("INFO", "replication")
-            self._seen = int("state=online" in str(await self._reply()))
+            self._online_replicas = int("state=online" in str(await self._reply()))
             self._count_at = time.monotonic() + _COUNT_REPLICAS_EVERY
-        return self._seen
+        return self._online_replicas
 
     async def _await_replicas(self, replicas: int) -> None:
-        """Nothing is acted on that a failover could take back.
+        """Waits until the replicas have the batch, so that nothing is acted on that a failover could undo.
 
-        WAIT covers only what this connection wrote, and a resend may write nothing. So it publishes first.
+        WAIT covers only what this connection wrote, and a resend may write nothing. So this publishes first.
         """
         commands = [("PUBLISH", key("all", "replicated"), ""), ("WAIT", replicas, 2000)]
         async with asyncio.timeout(SILENCE):
@@ -188,6 +234,6 @@ class RedisConnection:
             raise exceptions.ConnectionError(f"fewer than {replicas} replicas have its changes")
 
 
-def _answer(answer: asyncio.Future[Any], reply: Any) -> None:
+def _resolve(answer: asyncio.Future[Any], reply: Any) -> None:
     if not answer.done():
         (answer.set_exception if isinstance(reply, Exception) else answer.set_result)(reply)

@@ -1,11 +1,11 @@
-"""Redis streams that other services write goals to. An entry stays pending until it has been answered."""
+"""Reads the Redis streams that other services write goals to. An entry is pending until it is answered."""
 
 import contextlib
 
 from redis.exceptions import ResponseError
 
 from ....errors import Unavailable
-from .connection import RedisConnection
+from .connection import RedisConnection, as_dict
 
 _GROUP, _CONSUMER = "triga", "supervisor"
 _BATCH = 50
@@ -17,15 +17,15 @@ class GoalStreams:
         self._connection = RedisConnection(url)
 
     async def read(self, stream: str) -> dict[str, dict[str, str]]:
-        """The oldest entries that have not been answered."""
+        """Returns the oldest entries that have not been answered, by ID."""
         try:
-            # A read of new ones that is resent skips those whose reply was lost. They are pending by then.
-            is_any = await self._read(stream, "0", 1) or await self._read(stream, ">", _BATCH)
-            return await self._read(stream, "0", _BATCH) if is_any else {}
+            # A resent read of new entries skips those whose reply was lost. So the pending ones are read.
+            has_entries = await self._read(stream, "0", 1) or await self._read(stream, ">", _BATCH)
+            return await self._read(stream, "0", _BATCH) if has_entries else {}
         except ResponseError as error:
             if not str(error).startswith("NOGROUP"):
                 raise Unavailable(f"The stream {stream} cannot be read: {error}") from None
-        with contextlib.suppress(ResponseError):  # a resend finds it there
+        with contextlib.suppress(ResponseError):  # a resend finds that the group exists
             await self._connection.send("XGROUP", "CREATE", stream, _GROUP, "0", "MKSTREAM")
         return {}
 
@@ -40,5 +40,5 @@ class GoalStreams:
     async def _read(self, stream: str, after: str, count: int) -> dict[str, dict[str, str]]:
         command = "XREADGROUP", "GROUP", _GROUP, _CONSUMER, "COUNT", count, "STREAMS", stream, after
         [(_, entries)] = await self._connection.send(*command) or [(stream, [])]
-        # One that was deleted while it was pending has no fields.
-        return {id: dict(zip((flat or [])[::2], (flat or [])[1::2], strict=True)) for id, flat in entries}
+        # An entry that was deleted while it was pending has no fields.
+        return {id: as_dict(flat or []) for id, flat in entries}

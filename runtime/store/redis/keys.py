@@ -1,50 +1,51 @@
-"""Every key and channel is `PREFIX:KIND:NAME`, and is built here for Python and Lua alike.
+"""Builds every key and channel, `PREFIX:KIND:NAME`, for Python and Lua alike. The names are stored data.
 
 | Kind, name            | Type    | Holds |
 |-----------------------|---------|-------|
 | run, RUN              | hash    | the records of a run, its tasks, calls, notes and operation IDs |
-| journal, RUN          | stream  | its events |
+| journal, RUN          | stream  | a run's events |
 | queue, VERSION/QUEUE  | zset    | tasks or calls that wait for a worker |
-| queue, rate/NAME      | zset    | those that wait for a rate |
-| turns, as its queue   | hash    | each tenant's last place in it |
-| bell, VERSION/QUEUE   | stream  | a hint that the queue has work |
-| held, WORKER          | set     | what a worker has claimed |
-| inbox, WORKER         | stream  | notices about what it has claimed |
+| queue, rate/NAME      | zset    | tasks or calls that wait for room in a rate limit |
+| turns, as its queue   | hash    | each tenant's last score in that queue, for fair queuing |
+| bell, VERSION/QUEUE   | stream  | the wake-up: a hint to workers that the queue has work |
+| held, WORKER          | set     | the tasks and calls that a worker has claimed |
+| inbox, WORKER         | stream  | notices to a worker about its claims |
 | slots, POOL           | set     | a pool's running calls |
-| submitted, KEY        | string  | the run of an idempotency key, until it expires |
+| submitted, KEY        | string  | the receipt of an idempotency key: its run, until it expires |
 | attempts, REQUEST     | string  | the keys that equal chat requests were given, for their retries |
-| done, OPERATION       | string  | that a change which belongs to no run was made, for a minute |
+| done, OPERATION       | string  | a resend guard for a change of no run, or a pause between alerts |
 | session, KEY          | set     | a session's runs that are not yet archived |
-| line, KEY             | list    | those of them that want its turn |
+| line, KEY             | list    | the session queue: its active runs, of which the first may work |
 | owned, OWNER          | zset    | one user's runs in Redis, by ID |
 | decisions, TENANT     | zset    | one tenant's open decisions, by ID |
 | all, releases         | hash    | each version that can be served |
-| all, versions         | hash    | how many runs each has in Redis |
+| all, versions         | hash    | how many runs each version has in Redis |
 | all, rollout          | hash    | the latest rollout, and the tallies of its two versions |
-| all, seats            | hash    | each session's version, while a rollout is under way |
+| all, seats            | hash    | each session's pinned version, while a rollout is under way |
 | all, scale            | hash    | the bounds that operators have set on workers |
 | all, tenants          | hash    | what each tenant has queued, spent and reserved |
 | all, usage            | hash    | the last days' usage, by tenant, label, agent and model |
 | all, rates            | hash    | the rates that operators have set |
-| all, windows          | hash    | what has lately been taken of each rate |
-| all, habits           | hash    | each entry's usual number of calls |
+| all, windows          | hash    | each rate's sliding window |
+| all, habits           | hash    | each entry's call baseline: its usual number of tool calls |
+| all, marked           | set     | the users who have ever had a tainted run |
 | all, revoked          | set     | API keys that were revoked |
-| all, audit            | stream  | entries on their way to the archive |
+| all, audit            | stream  | audit entries on their way to the archive |
 | all, alerts           | stream  | the latest alerts |
-| all, cursors          | hash    | the stores' IDs, current version, census, cursors, answering models |
+| all, cursors          | hash    | single values: installation ID, current version, cluster status, cursors |
 | all, schedules        | hash    | how far each schedule has got |
-| all, webhooks         | zset    | notices that runs owe, and when each is next tried |
-| all, breakers         | hash    | the breaker of each tenant and model endpoint |
+| all, webhooks         | zset    | undelivered webhook notices, and when each is next tried |
+| all, breakers         | hash    | the circuit breaker of each tenant and model endpoint |
 | all, runs             | zset    | every run in Redis, by ID |
 | all, settled          | zset    | runs that are ready for the archive |
 | all, decisions        | zset    | open decisions, by ID |
-| all, timers           | zset    | what is due, and when |
+| all, timers           | zset    | timers, by when they are due |
 | all, stopping         | zset    | calls that were told to stop, and when |
 | all, workers          | hash    | each worker's record |
 | all, counts           | hash    | totals for the metrics |
 | all, format           | string  | the version of this layout |
 | status, RUN           | channel | the run has ended, or waits |
-| events, RUN           | channel | its journal grew |
+| events, RUN           | channel | the run's journal grew |
 | text, RUN             | channel | text deltas |
 """
 

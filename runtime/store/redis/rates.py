@@ -1,4 +1,4 @@
-"""Rates that every worker shares, and what operators have set in place of the app's."""
+"""Rate limits that all workers share, and the overrides that operators have set."""
 
 import json
 import math
@@ -8,10 +8,10 @@ from typing import Any
 
 from ....tools.rate import Rate
 from ...schema.messages import ModelSource, rate_names
-from .connection import RedisConnection
+from .connection import RedisConnection, without_none
 from .keys import key
 
-_FRESH_FOR = 1.0
+_CACHE_SECONDS = 1.0
 
 
 class Rates:
@@ -21,40 +21,38 @@ class Rates:
         self._read_at = -math.inf
 
     async def overrides(self) -> dict[str, Rate]:
-        return {
-            name: Rate(**rate) for name, rate in (await self._connection.records(key("all", "rates"))).items()
-        }
+        stored = await self._connection.records(key("all", "rates"))
+        return {name: Rate(**rate) for name, rate in stored.items()}
 
     async def override(self, name: str, rate: Rate | None) -> None:
         await self._connection.run("set_rate", name=name, rate=rate and asdict(rate))
         self._read_at = -math.inf
 
     async def state(self, name: str) -> tuple[float, int]:
-        """The share of it that is left after backing off, and how much waits for it."""
+        """Returns the share of a rate that is left after backing off, and how many items wait for it."""
         window = json.loads(await self._connection.send("HGET", key("all", "windows"), name) or "{}")
         return window.get("share", 1), await self._connection.send("ZCARD", key("queue", f"rate/{name}"))
 
     async def hold_back(self, model: ModelSource) -> bool:
-        """Whether it has any rate. A model that has none costs no round trip for each call."""
-        if time.monotonic() - self._read_at > _FRESH_FOR:
+        """Returns whether the model has any rate. It is cached, so a call without one costs no round trip."""
+        if time.monotonic() - self._read_at > _CACHE_SECONDS:
             self._read_at = time.monotonic()
             self._overridden = set(await self.overrides())
         return any(model.rates) or not self._overridden.isdisjoint(rate_names(model))
 
     async def take(self, model: ModelSource, key_digest: str, tokens: int) -> float:
-        """Returns 0, or else the seconds to wait."""
+        """Takes one request and `tokens` from a key's rates. Returns 0, or else the seconds to wait."""
         return await self._connection.run("take_rates", key=key_digest, wants=_wants(model, 1, tokens)) / 1000
 
     async def add_tokens(self, model: ModelSource, key_digest: str, tokens: int) -> None:
-        """What a call has used beyond what was taken for it."""
-        await self._connection.run(
-            "take_rates", key=key_digest, wants=_wants(model, 0, tokens), is_spent=True
-        )
+        """Counts the tokens that a call has used beyond those that were taken for it."""
+        wants = _wants(model, 0, tokens)
+        await self._connection.run("take_rates", key=key_digest, wants=wants, is_spent=True)
 
 
 def _wants(model: ModelSource, *amounts: int) -> list[dict[str, Any]]:
     return [
-        {"name": name, "amount": amount} | ({"declared": asdict(rate)} if rate else {})
+        without_none({"name": name, "amount": amount, "declared": rate and asdict(rate)})
         for name, rate, amount in zip(rate_names(model), model.rates, amounts, strict=True)
         if amount
     ]

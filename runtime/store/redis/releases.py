@@ -1,4 +1,4 @@
-"""What the installation is meant to run, versions and numbers of workers, and what it says of itself."""
+"""Stores the installation's desired state (versions, rollout, worker bounds) and its cluster status."""
 
 import asyncio
 import json
@@ -14,24 +14,26 @@ _CURSORS = key("all", "cursors")
 
 
 class Target(BaseModel):
+    """The state that the supervisor reconciles the workers to."""
+
     versions: list[str]
     current: str | None = None
     next: str | None = None
-    """One that is being deployed."""
+    """The version that is being deployed."""
     candidate: str | None = None
-    """One that is being rolled out."""
+    """The version that is being rolled out."""
     visitor: str | None = None
-    """That of a one-off stack which found runs that it could not serve. They continue on it."""
+    """The version of a one-off stack that found runs which it could not serve. They may continue on it."""
     is_served: bool = False
     """Whether the last start was a service's, so that `current` is the app as it now is."""
     revision: str | None = None
-    """Of the rollout."""
+    """The revision of the active rollout."""
     error: str | None = None
     """Why the last deploy failed."""
     runs: dict[str, int]
-    """Those in Redis, by version."""
+    """The number of runs in Redis, by version."""
     scale: dict[str, tuple[int, int]]
-    """The least and the most workers, where an operator has set them."""
+    """The minimum and maximum number of workers, for the groups where an operator has set them."""
 
 
 class Releases:
@@ -63,6 +65,7 @@ class Releases:
         formerly: str | None = None,
         staging: Staging | None = None,
     ) -> Literal["done", "rollout_under_way", "already_current"]:
+        """Applies one of the actions that `control_releases.lua` describes."""
         return await self._replicated.run(
             "control_releases",
             action=action,
@@ -75,7 +78,7 @@ class Releases:
         )
 
     async def rollout(self) -> Rollout | None:
-        """The one that is under way, or else the last."""
+        """Returns the active rollout, or else the last one."""
         found = await self._connection.records(key("all", "rollout"))
         if not (rollout := found.get("rollout")):
             return None
@@ -105,10 +108,8 @@ class Releases:
     async def scale(self, name: str, bounds: tuple[int, int] | None) -> None:
         await self._replicated.run("set_field", hash="scale", field=name, value=bounds and json.dumps(bounds))
 
-    async def set_cluster_status(self, cluster_status: dict[str, Any]) -> None:
-        await self._connection.run(
-            "set_field", hash="cursors", field="census", value=json.dumps(cluster_status)
-        )
+    async def set_cluster_status(self, status: dict[str, Any]) -> None:
+        await self._connection.run("set_field", hash="cursors", field="census", value=json.dumps(status))
 
     async def cluster_status(self) -> dict[str, Any]:
         return json.loads(await self._connection.send("HGET", _CURSORS, "census") or "{}")

@@ -1,4 +1,4 @@
-"""The changes that callers make: submitting, steering and deciding."""
+"""The changes that callers make to runs: submit, stop, pause, resume and decide."""
 
 import asyncio
 import json
@@ -15,20 +15,20 @@ from ...schema.commands import NewTask, Submission
 from ...schema.runs import Failure, RunView
 from ..ids import RUN_ID, new_run_id
 from ..payloads import Payloads
-from .connection import RedisConnection
+from .connection import RedisConnection, without_none
 from .keys import key
 from .work_queue import pack_task
 
-KEY_KEPT_FOR = 24 * 3600
+IDEMPOTENCY_TTL = 24 * 3600
 _RESEND_WINDOW = 30
 
 
 @dataclass(frozen=True)
 class Superseded:
-    """The run was not taken, since its version was chosen by what no longer holds."""
+    """The run was refused, since the routing that chose its version is out of date."""
 
     pinned_version: str | None
-    """The version that its session is on, if that is why."""
+    """The version that the run's session is pinned to, if that is the reason."""
 
 
 class RunControl:
@@ -56,7 +56,7 @@ class RunControl:
         fingerprint: str = "",
         by_default: bool = False,
     ) -> RunView | str | Superseded:
-        """Returns the new run, or the ID of the one that the key has already."""
+        """Creates a run and returns it, or returns the ID of the run that the idempotency key has already."""
         run_id, session = new_run_id(), submission.session
         run = {
             "id": run_id,
@@ -75,15 +75,15 @@ class RunControl:
         } | submission.model_dump(include={"entry", "user", "tenant", "key_id", "session", "label"})
         answer = await self._connection.run(
             "submit",
-            run={name: value for name, value in run.items() if value is not None},
+            run=without_none(run),
             launched=launched,
             pinned=is_pinned,
             revision=revision,
-            most_queued=quota.queued,
+            max_queued=quota.queued,
             untrusted=submission.untrusted,
             # Without a caller's key, the run's own ID guards against a resend that outlasts the run.
             key=own_key(submission, idempotency_key) if idempotency_key else run_id,
-            key_ttl=1000 * (KEY_KEPT_FOR if idempotency_key else _RESEND_WINDOW),
+            key_ttl=1000 * (IDEMPOTENCY_TTL if idempotency_key else _RESEND_WINDOW),
             fingerprint=fingerprint,
             by_default=by_default,
             submitted=await self._payloads.pack(run_id, submission.model_dump(exclude_defaults=True)),
@@ -100,17 +100,15 @@ class RunControl:
                 code="idempotency_key_reused",
             )
         if answer.get("superseded"):
-            return Superseded(answer.get("seat"))
+            return Superseded(answer.get("pinned_version"))
         return RunView(**answer["run"]) if "run" in answer else answer["id"]
 
     async def run_of_key(self, submission: Submission, idempotency_key: str, fingerprint: str) -> str | None:
-        """The ID of the run that the same request was given before."""
+        """Returns the ID of the run that the same request created under this key, if there is one."""
         found = await self._connection.send("GET", key("submitted", own_key(submission, idempotency_key)))
         earlier = json.loads(found or "{}")
-        is_same_entry = (
-            earlier.get("entry") == submission.entry if submission.entry else earlier.get("by_default")
-        )
-        return earlier["id"] if is_same_entry and earlier["fingerprint"] == fingerprint else None
+        is_same = earlier.get("entry") == submission.entry if submission.entry else earlier.get("by_default")
+        return earlier["id"] if is_same and earlier["fingerprint"] == fingerprint else None
 
     async def stop(self, run_id: str, status: Literal["cancelled", "failed"], error: Failure) -> None:
         await self._connection.run(
@@ -130,8 +128,8 @@ class RunControl:
         await self._connection.run("ask_version", run=run_id)
 
     async def decide(self, run_id: str, decision_id: str, answer: str, value: Any, by: str) -> bool:
-        """Returns False if the decision is not open."""
-        if not RUN_ID.fullmatch(run_id):  # it is about to name a folder
+        """Answers a decision. Returns False if it is not open."""
+        if not RUN_ID.fullmatch(run_id):  # the ID is about to be used as a folder's name
             return False
         packed = None if value is None else await self._payloads.pack(run_id, value)
         reply = await self._connection.run(
@@ -144,6 +142,6 @@ class RunControl:
 
 
 def title_of(goal: str) -> str:
-    """It never ends within a word or a number, since part of a secret could not be told for one."""
+    """Shortens a goal, never within a word or a number, since redaction would not recognise half a secret."""
     text = " ".join(goal[:1000].split())
     return text if len(text) <= 120 else re.sub(r"[\d ()+-]*[!-~]*$", "", text[:120]) or "…"

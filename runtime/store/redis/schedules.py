@@ -1,4 +1,4 @@
-"""How far each schedule has got."""
+"""Stores how far each schedule has got."""
 
 from datetime import datetime
 
@@ -10,10 +10,10 @@ from .keys import key
 
 class ScheduleCursor(BaseModel):
     times: str
-    """The cron line and zone that it is for. Under others, nothing has been missed."""
+    """The cron line and time zone that the cursor is for. If they change, nothing counts as missed."""
     through: datetime
     run_id: str | None = None
-    """The last that it started."""
+    """The last run that the schedule started."""
 
 
 class ScheduleCursors:
@@ -25,6 +25,5 @@ class ScheduleCursors:
         return {name: ScheduleCursor(**fields) for name, fields in found.items()}
 
     async def put(self, name: str, cursor: ScheduleCursor | None) -> None:
-        await self._connection.run(
-            "set_field", hash="schedules", field=name, value=cursor and cursor.model_dump_json()
-        )
+        value = cursor and cursor.model_dump_json()
+        await self._connection.run("set_field", hash="schedules", field=name, value=value)

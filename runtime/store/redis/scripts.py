@@ -1,7 +1,7 @@
 """Joins each file in `lua/` to the shared code, to make the script that Redis runs.
 
-A script is the body of a function: it reads `args`, and returns a word or a table. What it changed
-in records is written once it returns. One that declares `no-writes` only reads.
+A script is the body of a function: it reads `args`, and returns a word or a table. Its changes
+to records are written once it returns. A script that declares `no-writes` only reads.
 """
 
 import functools

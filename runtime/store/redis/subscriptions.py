@@ -13,22 +13,22 @@ from .keys import key
 
 Topic = Literal["status", "events", "text"]
 
-_SLOW_POLL, _SLOWEST_POLL = 2.0, 10.0
+_DEFAULT_POLL, _MAX_POLL = 2.0, 10.0
 _TEXT_BACKLOG = 1000
 
 
 class Watch:
-    """Says only that something may have changed: the reader then looks for itself."""
+    """Signals that a run may have changed. The reader then reads the store to find out."""
 
     def __init__(self) -> None:
-        self.stirred = asyncio.Event()
+        self.signal = asyncio.Event()
         self._text: deque[str] = deque(maxlen=_TEXT_BACKLOG)  # a slow reader loses deltas, and slows nobody
 
-    async def wait(self, timeout: float = _SLOW_POLL) -> None:
+    async def wait(self, timeout: float = _DEFAULT_POLL) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(min(timeout, _SLOWEST_POLL)):
-                await self.stirred.wait()
-        self.stirred.clear()
+            async with asyncio.timeout(min(timeout, _MAX_POLL)):
+                await self.signal.wait()
+        self.signal.clear()
 
     def add_text(self, text: str) -> None:
         self._text.append(text)
@@ -47,12 +47,12 @@ class Subscriber:
 
     @contextlib.contextmanager
     def watch(self, run_id: str, *topics: Topic) -> Iterator[Watch]:
-        """The watch is first stirred once it is sure to hear of every later change."""
+        """Yields a watch on a run. It is first signalled once it is sure to get every later change."""
         self._task = self._task or asyncio.create_task(self._keep_connected())
         watch, channels = Watch(), [key(topic, run_id) for topic in topics]
         for channel in channels:
             self._watches.setdefault(channel, set()).add(watch)
-        self._note(channels)
+        self._mark_changed(channels)
         try:
             yield watch
         finally:
@@ -60,7 +60,7 @@ class Subscriber:
                 self._watches[channel].discard(watch)
                 if not self._watches[channel]:
                     del self._watches[channel]
-                    self._note([channel])
+                    self._mark_changed([channel])
 
     async def aclose(self) -> None:
         if self._task:
@@ -68,7 +68,7 @@ class Subscriber:
             await asyncio.wait([self._task])
         await self._connection.disconnect(nowait=True)
 
-    def _note(self, channels: list[str]) -> None:
+    def _mark_changed(self, channels: list[str]) -> None:
         self._changed.update(channels)
         self._has_changed.set()
 
@@ -78,7 +78,7 @@ class Subscriber:
                 async with asyncio.timeout(SILENCE):
                     await self._connection.connect()
                 self._changed.clear()
-                self._note(list(self._watches))
+                self._mark_changed(list(self._watches))
                 async with asyncio.TaskGroup() as group:
                     group.create_task(self._subscribe())
                     group.create_task(self._listen())
@@ -101,4 +101,4 @@ class Subscriber:
             for watch in self._watches.get(channel, ()):
                 if kind == "message" and channel.startswith(key("text", "")):
                     watch.add_text(message)
-                watch.stirred.set()
+                watch.signal.set()

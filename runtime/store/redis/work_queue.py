@@ -30,21 +30,20 @@ from ...schema.commands import (
 from ...schema.questions import Question
 from ...schema.runs import Failure, TaskSpec
 from ..payloads import Payloads
-from .connection import RedisConnection
+from .connection import RedisConnection, without_none
 from .keys import key
 
-_AT_ONCE = 50
-_SUBMISSIONS_KEPT = 8
-_LONGEST_ERROR = 4000
+_BATCH = 50
+_CACHED_SUBMISSIONS = 8
+_MAX_ERROR_LENGTH = 4000
 
 
 async def pack_task(payloads: Payloads, run_id: str, task: NewTask) -> dict[str, Any]:
+    """Returns a new task in the form that the Lua function `tasks.create` takes."""
     spec = task.spec
-    flags = {"optional": spec.optional, "always": task.always, "vital": task.vital}
+    flags = _truthy({"optional": spec.optional, "always": task.always, "vital": task.vital})
     packed = await payloads.pack(run_id, spec.model_dump(exclude_defaults=True) | {"role": spec.role})
-    return {"id": spec.id, "queue": spec.role, "needs": task.after, "spec": packed} | {
-        name: True for name, is_set in flags.items() if is_set
-    }
+    return {"id": spec.id, "queue": spec.role, "needs": task.after, "spec": packed} | flags
 
 
 class WorkQueue:
@@ -57,10 +56,10 @@ class WorkQueue:
         batch = await self._connection.run("claim_tasks", worker=worker, number=number, room=room)
         claims = []
         for found in batch["claims"]:
-            submission, fan = await self._submission(found.pop("submitted")), found.pop("fan", None)
+            submission, fan_out = await self._submission(found.pop("submitted")), found.get("fan_out")
             created, *conversation = await self._payloads.events(reversed(found.pop("conversation")))
             found["messages"] = await self._payloads.events(found["messages"])
-            found |= {"spec": TaskSpec.model_validate(created.data), "fan_out": fan and FanOut(**fan)}
+            found |= {"spec": TaskSpec.model_validate(created.data), "fan_out": fan_out and FanOut(**fan_out)}
             claims.append(ClaimedTask(**found, submission=submission, conversation=conversation))
         return ClaimBatch(claims, batch["backlog"])
 
@@ -73,7 +72,7 @@ class WorkQueue:
         release: bool = False,
         outage: Outage | None = None,
     ) -> bool:
-        """Returns whether the task is still this worker's."""
+        """Records a task's progress and requests its calls. Returns whether it is still this worker's."""
         answer = await self._connection.run(
             "record_step",
             **await self._pack_progress(claim, progress),
@@ -83,52 +82,44 @@ class WorkQueue:
         )
         return answer == "held"
 
-    async def finish_task(self, claim: Claim, progress: Progress, ending: TaskResult) -> None:
+    async def finish_task(self, claim: Claim, progress: Progress, result: TaskResult) -> None:
         await self._connection.run(
             "finish_task",
             **await self._pack_progress(claim, progress),
-            output=None if ending.error else await self._payloads.pack(claim.run_id, ending.output),
-            error=_config(ending.error),
-            answers=ending.answers,
-            tasks=[await pack_task(self._payloads, claim.run_id, task) for task in ending.tasks],
-            run_error=_config(ending.run_error),
-            stops_run=ending.stops_run,
+            output=None if result.error else await self._payloads.pack(claim.run_id, result.output),
+            error=_pack_error(result.error),
+            answers=result.answers,
+            tasks=[await pack_task(self._payloads, claim.run_id, task) for task in result.tasks],
+            run_error=_pack_error(result.run_error),
+            stops_run=result.stops_run,
         )
 
     async def reserve(self, claim: Claim, call: Reservation, budgets: Budgets) -> int | None:
-        """The cap on the reply; 0 if the call must wait; or None if the task is no longer this worker's."""
+        """Reserves budget. Returns the reply's cap, 0 if the call must wait, or None if the claim is lost."""
         answer = await self._connection.run(
             "reserve_budget", item=claim.item, fence=claim.fence, call=asdict(call), budgets=budgets
         )
         return None if answer == "gone" else answer
 
-    async def fan_out(self, claim: Claim, fan: dict[str, Any], items: Sequence[TaskSpec]) -> None:
-        """Afterwards the task is no longer this worker's."""
-        for start in range(0, len(items), _AT_ONCE):
-            packed = [
-                await pack_task(self._payloads, claim.run_id, NewTask(s))
-                for s in items[start : start + _AT_ONCE]
-            ]
-            specs = [task["spec"] for task in packed]
-            if (
-                await self._connection.run(
-                    "fan_out", item=claim.item, fence=claim.fence, fan=fan, specs=specs
-                )
-                != "held"
-            ):
+    async def fan_out(self, claim: Claim, shape: dict[str, Any], items: Sequence[TaskSpec]) -> None:
+        """Stores a task's items in batches and parks it, so afterwards it is no longer this worker's."""
+        args = {"item": claim.item, "fence": claim.fence, "fan": shape}
+        for start in range(0, len(items), _BATCH):
+            tasks = map(NewTask, items[start : start + _BATCH])
+            specs = [(await pack_task(self._payloads, claim.run_id, task))["spec"] for task in tasks]
+            if await self._connection.run("fan_out", **args, specs=specs) != "held":
                 return
 
     async def read_task_results(self, run_id: str, task_ids: Sequence[str]) -> list[ev.TaskFinished]:
         events: list[ev.TaskFinished] = []
-        for start in range(0, len(task_ids), _AT_ONCE):
-            texts = await self._connection.run(
-                "read_task_results", run=run_id, tasks=task_ids[start : start + _AT_ONCE]
-            )
+        for start in range(0, len(task_ids), _BATCH):
+            batch = task_ids[start : start + _BATCH]
+            texts = await self._connection.run("read_task_results", run=run_id, tasks=batch)
             events += [await self._payloads.event_of(ev.TaskFinished, text) for text in texts]
         return events
 
     async def publish_text(self, run_id: str, event: ev.TextDelta) -> bool:
-        """Returns whether anyone was listening."""
+        """Streams a piece of a reply to the run's readers, and returns whether there were any."""
         text = without_keys(json.dumps(event.model_dump(mode="json")))
         return await self._connection.send("PUBLISH", key("text", run_id), text) > 0
 
@@ -166,19 +157,19 @@ class WorkQueue:
     async def finish_call(
         self,
         claim: Claim,
-        ending: Literal["returned", "lost", "not_happened"],
+        outcome: Literal["returned", "lost", "not_happened"],
         result: Any = None,
         error: Failure | None = None,
         untrusted: str | None = None,
         *,
         may_have_happened: bool = False,
     ) -> None:
-        reason = _config(error)
+        reason = _pack_error(error)
         await self._connection.run(
             "finish_call",
             item=claim.item,
             fence=claim.fence,
-            ending=ending,
+            outcome=outcome,
             result=None if error else await self._payloads.pack(claim.run_id, result),
             error=reason | {"may_have_happened": True} if reason and may_have_happened else reason,
             untrusted=untrusted,
@@ -188,35 +179,26 @@ class WorkQueue:
         await self._connection.run("report_progress", item=claim.item, fence=claim.fence, message=message)
 
     async def _submission(self, text: str) -> Submission:
-        """The last few are kept, or each of a run's thousands of tasks would read its large input again."""
+        """Parses a submission. A few are cached, or each task of a run would reread its large input."""
         if not (found := self._submissions.pop(text, None)):
             found = Submission(**(await self._payloads.event_of(ev.RunSubmitted, text)).data)
         self._submissions[text] = found
-        if len(self._submissions) > _SUBMISSIONS_KEPT:
+        if len(self._submissions) > _CACHED_SUBMISSIONS:
             del self._submissions[next(iter(self._submissions))]
         return found
 
     async def _pack_progress(self, claim: Claim, progress: Progress) -> dict[str, Any]:
-        events = [
-            {"type": event.type, "data": await self._payloads.pack(claim.run_id, event.data)}
-            # Lua decodes no payload, so the two kinds that it acts on are given to it a second time.
-            | ({"facts": event.data} if isinstance(event, ev.TaskTainted | ev.AlertRaised) else {})
-            for event in progress.events
-        ]
-        answered = [
-            {"id": request["call"], "tool": request["tool"][:200], "ms": 0}
-            | {"request": await self._payloads.pack(claim.run_id, request)}
-            | ({"error": _config(error)} if error else {})
-            for request, error in progress.answered
-        ]
-        spends = list(map(vars, progress.spends))
-        return {
-            "item": claim.item,
-            "fence": claim.fence,
-            "events": events,
-            "spends": spends,
-            "answered": answered,
-        }
+        run_id, events, answered = claim.run_id, [], []
+        for event in progress.events:
+            events.append({"type": event.type, "data": await self._payloads.pack(run_id, event.data)})
+            if isinstance(event, ev.TaskTainted | ev.AlertRaised):
+                events[-1]["decoded"] = event.data  # Lua acts on these two, and never decodes a payload
+        for request, error in progress.answered:
+            call = {"id": request["call"], "tool": request["tool"][:200], "ms": 0}
+            call |= {"request": await self._payloads.pack(run_id, request), "error": _pack_error(error)}
+            answered.append(without_none(call))
+        packed = {"events": events, "spends": list(map(vars, progress.spends)), "answered": answered}
+        return {"item": claim.item, "fence": claim.fence} | packed
 
     async def _pack_approval(self, run_id: str, asked: NewApproval) -> dict[str, Any]:
         terms = asked.approval
@@ -227,22 +209,21 @@ class WorkQueue:
             "approver": terms.approver,
             "self_approval": terms.self_approval,
             "editable": not isinstance(terms, Confirmation),
-            "patience": terms.expiry and max(1, round(terms.expiry * 1000)),
+            "expiry": terms.expiry and max(1, round(terms.expiry * 1000)),
         }
-        given = {name: value for name, value in approval.items() if value is not None}
-        return {"id": asked.id, "tool": asked.tool, "approval": given}
+        return {"id": asked.id, "tool": asked.tool, "approval": without_none(approval)}
 
     async def _pack_call(self, run_id: str, call: NewCall | NewApproval) -> dict[str, Any]:
         if isinstance(call, NewApproval):
             return await self._pack_approval(run_id, call)
         if isinstance(call.callee, TaskSpec):
             name = call.callee.agent
-            how = {"effect": "read", "child": await pack_task(self._payloads, run_id, NewTask(call.callee))}
+            kind = {"effect": "read", "child": await pack_task(self._payloads, run_id, NewTask(call.callee))}
         elif isinstance(call.callee, Question):
-            name, how = call.callee.tool, {"effect": "read", "question": call.callee.text[:4000]}
+            name, kind = call.callee.tool, {"effect": "read", "question": call.callee.text[:4000]}
         else:
             name, options = call.callee.name, call.callee.options
-            how = {
+            kind = {
                 "effect": options.effect,
                 "pool": options.pool,
                 "timeout": max(1, round(call.timeout * 1000)),
@@ -255,22 +236,27 @@ class WorkQueue:
                 "guarded": call.is_guarded,
                 "approver": next((signer for signer in call.grant.signed if signer[0]), None),
             }
-            how |= {name: value for name, value in extras.items() if value}
+            kind |= _truthy(extras)
         request = {"call": call.id, "agent": call.agent, "tool": name, "args": call.args}
         request["idempotency_key"] = call.idempotency_key
-        request |= {"effect": how["effect"]} if how["effect"] != "read" else {}
-        request |= {name: value for name, value in vars(call.grant).items() if value}
-        request |= asdict(call.rewrite) if call.rewrite else {}
-        return {"id": call.id, "tool": name, "request": await self._payloads.pack(run_id, request)} | how
+        if kind["effect"] != "read":
+            request["effect"] = kind["effect"]
+        request |= _truthy(vars(call.grant))
+        if call.rewrite:
+            request |= asdict(call.rewrite)
+        return {"id": call.id, "tool": name, "request": await self._payloads.pack(run_id, request)} | kind
 
 
-def _config(failure: Failure | None) -> dict[str, Any] | None:
-    """Errors live in records, which must stay small. The end of a long one often holds its point."""
+def _truthy(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
+
+
+def _pack_error(failure: Failure | None) -> dict[str, Any] | None:
+    """Cuts the middle out of a long error, since records must stay small and the end often has the point."""
     if failure is None:
         return None
-    message, half = failure.message, _LONGEST_ERROR // 2
-    if len(message) > _LONGEST_ERROR:
-        message = (
-            f"{message[: half - 50]} [{len(message) - 2 * half + 50} characters left out] {message[-half:]}"
-        )
+    message, half = failure.message, _MAX_ERROR_LENGTH // 2
+    if len(message) > _MAX_ERROR_LENGTH:
+        omitted = len(message) - 2 * half + 50
+        message = f"{message[: half - 50]} [{omitted} characters left out] {message[-half:]}"
     return {"code": failure.code, "message": message}

@@ -1,4 +1,4 @@
-"""The workers that the store knows, and what each of them hears."""
+"""The registry of workers and their leases, and each worker's inbox of notices."""
 
 import asyncio
 from collections.abc import Sequence
@@ -22,9 +22,9 @@ class WorkerInfo(BaseModel):
     host: str
     pid: int
     born: str
-    """With `pid`, names one process for all time."""
+    """The process's start time, which with `pid` identifies it even after the PID is reused."""
     node: str = ""
-    """Ray's ID for its node."""
+    """Ray's ID for the worker's node."""
     has_alone_queue: bool
     """Whether work that is suspected of killing this worker can be given a process to itself."""
 
@@ -36,7 +36,7 @@ class WorkerState(WorkerInfo):
     consuming: bool = False
     retired: bool = False
     stuck_for: float | None = None
-    """How long one of its calls has been told to stop."""
+    """The seconds since one of its running calls was told to stop."""
 
     @property
     def runs_tools(self) -> bool:
@@ -69,19 +69,17 @@ class WorkerRegistry:
         await self._connection.run("register_worker", worker=info.model_dump())
 
     async def heartbeat(self, worker: str, *, consuming: bool, read_to: str) -> bool:
-        """Returns whether the worker is still wanted."""
-        return (
-            await self._connection.run("heartbeat", worker=worker, consuming=consuming, read_to=read_to)
-            == "work"
-        )
+        """Renews the worker's lease, and returns whether the worker is still wanted."""
+        answer = await self._connection.run("heartbeat", worker=worker, consuming=consuming, read_to=read_to)
+        return answer == "work"
 
     async def retire(self, worker: str) -> None:
         await self._connection.run("retire_worker", worker=worker)
 
     async def recover(self, worker: str, *, dead: bool, blamed: bool, unsure: bool = False) -> None:
-        while await self._connection.run(
-            "recover_work", worker=worker, dead=dead, blamed=blamed, unsure=unsure
-        ):
+        """Hands on all the work of a lost worker. `recover_work.lua` describes the options."""
+        options = {"dead": dead, "blamed": blamed, "unsure": unsure}
+        while await self._connection.run("recover_work", worker=worker, **options):
             pass
 
     async def fire_timers(self) -> None:
@@ -98,7 +96,7 @@ class Disconnected(Exception):
 
 
 class Inbox:
-    """Waits, on a connection of its own, for a worker's notices and for its queue's bell."""
+    """Waits, on a connection of its own, for a worker's notices and for its queue's wake-up."""
 
     def __init__(self, url: str, payloads: Payloads, info: WorkerInfo) -> None:
         self._connection = connection_to(url)
@@ -112,7 +110,7 @@ class Inbox:
         return self._positions[self._inbox]
 
     async def read(self, wait: float) -> tuple[list[Notice], bool]:
-        """The new notices, and whether the bell rang."""
+        """Waits up to `wait` seconds. Returns the new notices, and whether there was a wake-up."""
         block = ("BLOCK", round(wait * 1000)) if wait else ()
         try:
             async with asyncio.timeout(wait + SILENCE):
@@ -120,7 +118,7 @@ class Inbox:
                     "XREAD", *block, "STREAMS", *self._positions, *self._positions.values()
                 )
                 streams = dict(await self._connection.read_response() or ())
-        except (*AWAY, ResponseError) as error:  # a primary that is demoted ends a blocked read so
+        except (*AWAY, ResponseError) as error:  # a demoted primary ends a blocked read with an error
             await self._connection.disconnect(nowait=True)
             raise Disconnected from error
         self._positions |= {name: entries[-1][0] for name, entries in streams.items()}

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ...schema.events import AnyEvent
@@ -17,20 +18,13 @@ from .reader import BATCH, RunReader
 Observer = Callable[[RunSummary, list[AnyEvent]], None]
 
 
+@dataclass(eq=False)
 class RunArchiver:
-    def __init__(
-        self,
-        connection: RedisConnection,
-        payloads: Payloads,
-        archive: ArchiveConnection,
-        reader: RunReader,
-        installation: Installation,
-    ) -> None:
-        self._connection = connection
-        self._payloads = payloads
-        self._archive = archive
-        self._reader = reader
-        self._installation = installation
+    _connection: RedisConnection
+    _payloads: Payloads
+    _archive: ArchiveConnection
+    _reader: RunReader
+    _installation: Installation
 
     async def archive_settled(self, age: float, observe: Observer | None = None) -> None:
         """Moves the runs that settled at least `age` seconds ago, and shows each to `observe`."""
@@ -40,22 +34,20 @@ class RunArchiver:
                 return
 
     async def archive(self, records: Sequence[dict[str, Any]], observe: Observer | None) -> None:
-        """Moves settled runs, which another process may be moving, or even deleting."""
+        """Moves the given settled runs. Another process may be moving or deleting them at the same time."""
         await self._archive.open()
         await self._installation.confirm()
         journals = await asyncio.gather(*(self._reader.live_texts(run["id"], run["seq"]) for run in records))
-        whole = [
+        complete = [
             (RunSummary(**run), run["finished_seq"], journal)
             for run, journal in zip(records, journals, strict=True)
             if len(journal) == run["seq"]
         ]
-        await self._archive.ask(
-            lambda archive: archive.add(
-                [(run, seq, journal, links_of(self._payloads, run, journal)) for run, seq, journal in whole]
-            )
-        )
+        # This is a generator so that `links_of`, which blocks, runs on the archive's thread.
+        linked = ((run, seq, texts, links_of(self._payloads, run, texts)) for run, seq, texts in complete)
+        await self._archive.ask(lambda archive: archive.add(list(linked)))
         if observe:
-            for run, _, journal in whole:
+            for run, _, journal in complete:
                 with contextlib.suppress(FileNotFoundError):
                     observe(run, await self._payloads.events(journal))
         await self._connection.run("forget_runs", runs=[run["id"] for run in records])

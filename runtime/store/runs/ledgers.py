@@ -6,19 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-from ....errors import Unavailable
 from ...journal.ledger import Ledger, Write
 from ...schema.commands import ClaimedTask
 from ...schema.runs import Fork
 from ..redis.connection import RedisConnection
-from .reader import RunReader
+from .reader import RunReader, fork_broken
 
-_KEPT = 32
+_CACHE_SIZE = 32
 
 
 @dataclass
 class LedgerReader:
-    """One run's ledger. Its tasks share it for as long as any of them holds it."""
+    """Reads one run's ledger incrementally. The run's tasks share it for as long as any of them holds it."""
 
     _reader: RunReader
     _run_id: str
@@ -27,7 +26,7 @@ class LedgerReader:
     _reading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def read(self) -> Ledger:
-        """Returns a ledger that holds all that had been recorded when it was asked for."""
+        """Returns the ledger, with every event that had been recorded when this was called."""
         async with self._reading:
             self._ledger = ledger = self._ledger or await self._inherited()
             while batch := await self._reader.events(self._run_id, ledger.through):
@@ -39,11 +38,10 @@ class LedgerReader:
         ledger, fork = Ledger(), self._fork
         if fork:
             if not (opening := await self._reader.events(fork.run_id)):
-                message = f"{fork.run_id}, which this run was forked from, is gone."
-                raise Unavailable(message, code="fork_broken")
+                raise fork_broken(fork.run_id)
             earlier = opening[0].data.get("fork")
-            first = LedgerReader(self._reader, fork.run_id, earlier and Fork(**earlier))
-            ledger.inherit(await first.read(), fork.run_id, fork.at)
+            source = LedgerReader(self._reader, fork.run_id, earlier and Fork(**earlier))
+            ledger.inherit(await source.read(), fork.run_id, fork.at)
         return ledger
 
 
@@ -52,7 +50,7 @@ class Ledgers:
         self._connection = connection
         self._reader = reader
         self._readers: WeakValueDictionary[str, LedgerReader] = WeakValueDictionary()
-        self._recent: deque[LedgerReader] = deque(maxlen=_KEPT)
+        self._recent: deque[LedgerReader] = deque(maxlen=_CACHE_SIZE)
 
     def of(self, claim: ClaimedTask) -> LedgerReader:
         reader = self._readers.get(claim.run_id)
@@ -63,10 +61,9 @@ class Ledgers:
         return reader
 
     async def claim(self, call: str, attempt: str, writes: Sequence[Write]) -> Write | None:
-        """Returns the first of the writes that no other call of this attempt stands for."""
+        """Pairs a call with the first of the writes that no other call of this attempt is paired with."""
         if not writes:
             return None
-        position = await self._connection.run(
-            "claim_write", item=call, attempt=attempt, writes=[w.id for w in writes]
-        )
+        ids = [write.id for write in writes]
+        position = await self._connection.run("claim_write", item=call, attempt=attempt, writes=ids)
         return writes[position - 1] if position else None

@@ -16,30 +16,20 @@ class RunLister:
         self._reader = reader
 
     async def runs(self, before: str | None, limit: int, wanted: RunFilter) -> Page[RunSummary]:
-        """Newest first."""
+        """Returns a page of the runs in Redis and in the archive, newest first."""
         found: dict[str, RunSummary] = {}
-        cursor = before
-        while len(found) <= limit and (
-            batch := await self._connection.run("list_runs", before=cursor, owner=wanted.owner, limit=BATCH)
-        ):
-            found |= {run.id: run for each in batch if wanted.keeps(run := RunSummary(**each))}
-            cursor = batch[-1]["id"]
-        found |= {
-            run.id: run
-            for run in await self._archive.ask(lambda archive: archive.runs(before, limit + 1, wanted))
-        }
-        ids = sorted(found, reverse=True)
-        return Page(
-            items=[found[id] for id in ids[:limit]], next=ids[limit - 1] if len(ids) > limit else None
-        )
+        async for batch in self._reader.live_records(before, wanted.owner):
+            summaries = (RunSummary(**record) for record in batch)
+            found |= {run.id: run for run in summaries if wanted.keeps(run)}
+            if len(found) > limit:
+                break
+        archived = await self._archive.ask(lambda archive: archive.runs(before, limit + 1, wanted))
+        found |= {run.id: run for run in archived}
+        runs = [found[id] for id in sorted(found, reverse=True)]
+        return Page(items=runs[:limit], next=runs[limit - 1].id if len(runs) > limit else None)
 
     async def live_runs(self) -> list[RunSummary]:
-        runs: list[RunSummary] = []
-        while batch := await self._connection.run(
-            "list_runs", before=runs[-1].id if runs else None, limit=BATCH
-        ):
-            runs += (RunSummary(**run) for run in batch)
-        return runs
+        return [RunSummary(**record) async for batch in self._reader.live_records() for record in batch]
 
     async def decisions(
         self,
@@ -49,9 +39,10 @@ class RunLister:
         keep: Callable[[Decision], bool] = bool,
     ) -> Page[Decision]:
         items: list[Decision] = []
-        while len(items) <= limit and (
-            batch := await self._connection.run("list_decisions", after=after, tenant=tenant, limit=BATCH)
-        ):
+        while len(items) <= limit:
+            batch = await self._connection.run("list_decisions", after=after, tenant=tenant, limit=BATCH)
+            if not batch:
+                break
             items += [await self._reader.decision_from(found) for found in batch if keep(Decision(**found))]
             after = batch[-1]["id"]
         return Page(items=items[:limit], next=items[limit - 1].id if len(items) > limit else None)

@@ -4,10 +4,10 @@ A run enters the archive before it leaves Redis, so a reader that looks in Redis
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from ....errors import NotFound
+from ....errors import NotFound, Unavailable
 from ...schema.events import AnyEvent
 from ...schema.runs import Decision, RunSummary, RunView
 from ..archive_connection import ArchiveConnection
@@ -28,6 +28,10 @@ def no_such_session(session_id: str) -> NotFound:
     return NotFound(f"There is no session {session_id!r}. A session begins with its first run.")
 
 
+def fork_broken(source_id: str) -> Unavailable:
+    return Unavailable(f"{source_id}, which this run was forked from, is gone.", code="fork_broken")
+
+
 class RunReader:
     def __init__(self, connection: RedisConnection, payloads: Payloads, archive: ArchiveConnection) -> None:
         self._connection = connection
@@ -35,12 +39,12 @@ class RunReader:
         self._archive = archive
 
     async def run(self, run_id: str) -> RunView:
-        if found := RUN_ID.fullmatch(run_id) and await self._connection.run("read_run", run=run_id):
+        if not RUN_ID.fullmatch(run_id):
+            raise no_such_run(run_id)
+        if found := await self._connection.run("read_run", run=run_id):
             finished = found.get("finished")
             view = await self._view(found)
-        elif found := RUN_ID.fullmatch(run_id) and await self._archive.ask(
-            lambda archive: archive.run(run_id)
-        ):
+        elif found := await self._archive.ask(lambda archive: archive.run(run_id)):
             summary, finished = found
             view = RunView(**dict(summary))
         else:
@@ -50,7 +54,7 @@ class RunReader:
         return view
 
     async def events(self, run_id: str, after: int = 0) -> list[AnyEvent]:
-        """The next batch after the given number."""
+        """Returns the next batch of a run's events after the given sequence number."""
         texts = await self._live_events(run_id, after)
         if not texts and not await self._connection.send("EXISTS", key("journal", run_id)):
             texts = await self._archive.ask(lambda archive: archive.events(run_id, after, BATCH))
@@ -63,10 +67,9 @@ class RunReader:
         return events
 
     async def journals(self, run_ids: Sequence[str]) -> dict[str, list[AnyEvent]]:
-        """In the given order, and without those that have been removed."""
-        live = await asyncio.gather(
-            *(self._connection.send("XRANGE", key("journal", id), "-", "+") for id in run_ids)
-        )
+        """Returns the journals of several runs in the given order, leaving out runs that were deleted."""
+        reads = (self._connection.send("XRANGE", key("journal", id), "-", "+") for id in run_ids)
+        live = await asyncio.gather(*reads)
         texts = {id: [fields[1] for _, fields in entries] for id, entries in zip(run_ids, live, strict=True)}
         if archived := [id for id in run_ids if not texts[id]]:
             texts |= await self._archive.ask(
@@ -75,26 +78,32 @@ class RunReader:
         return {id: await self._payloads.events(journal) for id, journal in texts.items() if journal}
 
     async def unarchived_runs_of(self, session: str) -> list[RunView]:
-        """Without their outputs. One that is archived meanwhile is left out."""
+        """Returns a session's runs that are still in Redis, without their outputs."""
         run_ids = await self._connection.send("SMEMBERS", key("session", session))
         found = await asyncio.gather(*(self._connection.run("read_run", run=run_id) for run_id in run_ids))
         return [await self._view(run) for run in found if run]
 
     async def ended_runs_of(self, session: str) -> list[RunSummary]:
-        """In the order in which they ended, which a run that ends later cannot disturb."""
-        runs = [
-            *await self.unarchived_runs_of(session),
-            *await self._archive.ask(lambda archive: archive.runs_of(session)),
-        ]
+        """Returns a session's ended runs in the order of their ends, which later runs cannot change."""
+        runs: list[RunSummary] = [*await self.unarchived_runs_of(session)]
+        runs += await self._archive.ask(lambda archive: archive.runs_of(session))
         ended = {(run.finished_at, run.id): run for run in runs if run.finished_at}
         return [ended[when] for when in sorted(ended)]
 
+    async def live_records(
+        self, before: str | None = None, owner: str | None = None
+    ) -> AsyncIterator[list[dict[str, Any]]]:
+        """Yields the records of the runs in Redis in batches, newest first."""
+        while batch := await self._connection.run("list_runs", before=before, owner=owner, limit=BATCH):
+            yield batch
+            before = batch[-1]["id"]
+
     async def live_texts(self, run_id: str, count: int) -> list[str]:
-        """The run's first events as Redis has them. They are fewer if it has left meanwhile."""
+        """Returns the JSON of a run's first `count` events from Redis, or fewer if it leaves meanwhile."""
         texts: list[str] = []
-        while len(texts) < count and (
-            batch := await self._live_events(run_id, len(texts), min(BATCH, count - len(texts)))
-        ):
+        while len(texts) < count:
+            if not (batch := await self._live_events(run_id, len(texts), min(BATCH, count - len(texts)))):
+                break
             texts += batch
         return texts
 
@@ -102,13 +111,11 @@ class RunReader:
         return RunView(**found["run"], waiting_on=[await self.decision_from(d) for d in found["decisions"]])
 
     async def _live_events(self, run_id: str, after: int, count: int = BATCH) -> list[str]:
-        entries = await self._connection.send(
-            "XRANGE", key("journal", run_id), after + 1, "+", "COUNT", count
-        )
+        journal = key("journal", run_id)
+        entries = await self._connection.send("XRANGE", journal, after + 1, "+", "COUNT", count)
         return [fields[1] for _, fields in entries]
 
     async def decision_from(self, found: dict[str, Any]) -> Decision:
         request = (await self._payloads.event(found["request"])).data if "request" in found else {}
-        return Decision.model_validate(
-            found | {name: request.get(name) for name in ("agent", "args", "idempotency_key")}
-        )
+        call = {name: request.get(name) for name in ("agent", "args", "idempotency_key")}
+        return Decision.model_validate(found | call)

@@ -1,7 +1,7 @@
-"""Rewrites the files in which deleted words linger: Redis's append-only file, and SQLite's.
+"""Rewrites the files in which deleted data lingers: Redis's append-only file, and SQLite's.
 
-A rewrite costs as much as the store holds, so one serves every deletion before it, and they are spaced out.
-The debt is kept in Redis, so that any process can pay it.
+A rewrite costs in proportion to the whole store, so one covers every deletion before it, and they are spaced
+out. A request is a token in Redis (`scrub:owed`), so that any process can serve it.
 """
 
 import asyncio
@@ -18,45 +18,45 @@ from ..redis.keys import key
 log = logging.getLogger(__name__)
 
 GAP = 10.0
-"""The least seconds between rewrites, once a burst is spent."""
+"""The minimum seconds between rewrites, after a burst of `BURST`."""
 BURST = 3
-_REST = 20  # times as long as a rewrite took, where that is longer
+_REST = 20  # the gap is this many times a rewrite's duration, if that is longer
 
 
 class Scrubber:
     def __init__(self, connection: RedisConnection, archive: ArchiveConnection) -> None:
         self._connection = connection
         self._archive = archive
-        self._work: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
 
-    async def owe(self) -> None:
-        """Call it once the words have left both stores."""
-        await self._note("owed", secrets.token_hex(8))
+    async def request(self) -> None:
+        """Asks for a rewrite. Call it once the deleted data has left both stores."""
+        await self._set("owed", secrets.token_hex(8))
 
-    async def pay(self, patience: float | None = 0, *, at_once: bool = False) -> None:
-        """Starts a rewrite if one is owed and its turn has come, or `at_once`. It outlasts the `patience`."""
-        if self._work:  # it may have begun before the debt
-            await asyncio.wait([self._work], timeout=patience)
-        if not self._work or self._work.done():
-            self._work = asyncio.create_task(self._try(at_once))
-        await asyncio.wait([self._work], timeout=patience)
+    async def pay(self, timeout: float | None = 0, *, at_once: bool = False) -> None:
+        """Starts a requested rewrite if it is due or `at_once`. It goes on after the `timeout` has passed."""
+        if self._task:  # it may have begun before the request
+            await asyncio.wait([self._task], timeout=timeout)
+        if not self._task or self._task.done():
+            self._task = asyncio.create_task(self._scrub_if_due(at_once))
+        await asyncio.wait([self._task], timeout=timeout)
 
     async def aclose(self) -> None:
-        if self._work:
-            self._work.cancel()
-            await asyncio.wait([self._work])
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
 
-    async def _try(self, at_once: bool) -> None:
+    async def _scrub_if_due(self, at_once: bool) -> None:
         try:
-            if await self._debt(at_once):
-                await self._idle()  # one that is under way may have begun before the deletion
-                if debt := await self._debt(at_once):
-                    await self._scrub(*debt)
+            if await self._due_request(at_once):
+                await self._wait_until_idle()  # a running rewrite may have begun before the deletion
+                if due := await self._due_request(at_once):
+                    await self._scrub(*due)
         except Exception as error:
             log.error("Deleted data is still in the stores' files, and will be tried again: %s", error)
 
-    async def _debt(self, at_once: bool) -> tuple[str, float] | None:
-        """What is to be paid now, and from when its turn counts."""
+    async def _due_request(self, at_once: bool) -> tuple[str, float] | None:
+        """Returns the token of the request to serve now, and the time from which the next gap counts."""
         fields = ("scrub:owed", "scrub:paid", "scrub:turn")
         owed, paid, turn = await self._connection.send("HMGET", key("all", "cursors"), *fields)
         now, turn = time.time(), float(turn or 0)
@@ -65,20 +65,21 @@ class Scrubber:
         return owed, min(now, max(turn, now - (BURST - 1) * GAP))
 
     async def _scrub(self, owed: str, turn: float) -> None:
-        await self._note("turn", turn + GAP)
+        await self._set("turn", turn + GAP)
         began = time.monotonic()
-        spent = await self._connection.run("list_stale_notices")
-        await asyncio.gather(*(self._connection.send("XDEL", inbox, notice) for inbox, notice in spent))
+        stale = await self._connection.run("list_stale_notices")
+        await asyncio.gather(*(self._connection.send("XDEL", inbox, notice) for inbox, notice in stale))
         try:
             await self._rewrite_log()
             await self._archive.ask(lambda archive: archive.compact())
         finally:
-            if (rest := _REST * (time.monotonic() - began)) > GAP:
-                await self._note("turn", time.time() + rest)
-        await self._note("paid", owed)
+            rest = _REST * (time.monotonic() - began)
+            if rest > GAP:
+                await self._set("turn", time.time() + rest)
+        await self._set("paid", owed)
 
     async def _rewrite_log(self) -> None:
-        while "aof_enabled:1" in await self._idle():
+        while "aof_enabled:1" in await self._wait_until_idle():
             try:
                 await self._connection.send("BGREWRITEAOF")
             except ResponseError as error:
@@ -90,17 +91,17 @@ class Scrubber:
                     "Redis does not allow BGREWRITEAOF. Deleted runs leave its log at its next rewrite."
                 )
                 return
-            if "aof_last_bgrewrite_status:ok" not in await self._idle():
+            if "aof_last_bgrewrite_status:ok" not in await self._wait_until_idle():
                 raise ResponseError("Redis could not rewrite its append-only file. See its log.")
             return
 
-    async def _idle(self) -> str:
-        """Waits until Redis is not rewriting, and returns what it then says of its files."""
+    async def _wait_until_idle(self) -> str:
+        """Waits until Redis is not rewriting, and returns its `INFO persistence`."""
         while True:
             info = await self._connection.send("INFO", "persistence")
             if "aof_rewrite_in_progress:1" not in info and "aof_rewrite_scheduled:1" not in info:
                 return info
             await asyncio.sleep(0.05)
 
-    async def _note(self, name: str, value: object) -> None:
+    async def _set(self, name: str, value: object) -> None:
         await self._connection.run("set_field", hash="cursors", field=f"scrub:{name}", value=str(value))

@@ -1,4 +1,4 @@
-"""What a new message takes from its session: the files given so far, or a question to answer."""
+"""Gives a new message what it needs from its session: the files given so far, or a question to answer."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from ..archive_connection import ArchiveConnection
 from ..payloads import Payloads
 from ..redis.connection import RedisConnection
 from ..redis.keys import key
-from ..redis.run_control import KEY_KEPT_FOR
+from ..redis.run_control import IDEMPOTENCY_TTL
 
 _RESEND_WINDOW = 600
 
@@ -24,15 +24,14 @@ class SessionStore:
         self._archive = archive
 
     async def was_ever_tainted(self, owner: str) -> bool:
-        """Whether any run of that user has been shown untrusted content."""
+        """Returns whether any run of the user has been shown untrusted content."""
         return bool(await self._connection.send("SISMEMBER", key("all", "marked"), owner))
 
     async def file_ids(self, session: str) -> list[str]:
-        """Of the files that the session's runs were given, the newest first."""
+        """Returns the IDs of the files that the session's runs were given, newest first."""
         run_ids = await self._connection.send("SMEMBERS", key("session", session))
-        live = await asyncio.gather(
-            *(self._connection.send("HGET", key("run", id), "files") for id in run_ids)
-        )
+        reads = (self._connection.send("HGET", key("run", id), "files") for id in run_ids)
+        live = await asyncio.gather(*reads)
         given = {run_id: json.loads(ids) for run_id, ids in zip(run_ids, live, strict=True) if ids}
         # The archive comes second, since a run is there before it leaves Redis.
         for run_id, text in await self._archive.ask(lambda archive: archive.file_events(session)):
@@ -51,7 +50,7 @@ class SessionStore:
         idempotency_key: str | None,
         fingerprint: str,
     ) -> bool:
-        """The question's run also gets the message's files and mark.
+        """Answers a question with a message, and gives its run the message's files and taint.
 
         Returns False, having changed nothing, if the question is closed or the key has been used.
         """
@@ -67,7 +66,7 @@ class SessionStore:
             files=await self._payloads.pack(run_id, {"files": files}) if files else None,
             file_ids=[file["id"] for file in files],
             key=own_key(message, idempotency_key) if idempotency_key else secrets.token_hex(16),
-            key_ttl=1000 * (KEY_KEPT_FOR if idempotency_key else _RESEND_WINDOW),
+            key_ttl=1000 * (IDEMPOTENCY_TTL if idempotency_key else _RESEND_WINDOW),
             fingerprint=fingerprint,
             by_default=not message.entry,
         )

@@ -26,9 +26,9 @@ VERSION_TABLE = "triga_version"
 _MIGRATING = threading.Lock()  # Alembic keeps its context in a global
 _REVISION = "0004"
 _BY_REFERENCE = "$triga:ref"  # in place of an event's data that is too large for the journal
-_VACUUM_UP_TO = 256 * 2**20  # bytes, which take some seconds
+_MAX_VACUUM_SIZE = 256 * 2**20  # bytes, which take some seconds
 _WAIT_FOR_WRITERS = "PRAGMA busy_timeout=30000"  # long enough to sit out a vacuum
-_LOG_PATIENCE = 10  # seconds
+_CHECKPOINT_TIMEOUT = 10  # seconds
 
 
 class Archive:
@@ -45,13 +45,13 @@ class Archive:
         except ImportError as error:
             raise Unavailable(f"{error}. For PostgreSQL, install Triga with its `postgres` extra.") from None
         if address.get_backend_name() == "sqlite":
-            self._keep_private(address)
+            self._make_private(address)
             event.listen(self._engine, "connect", _tune_sqlite)
         if migrate:
             self._migrate()
 
     def own_id(self) -> str:
-        """A random ID that tells this archive from any other but its copies. It is made at its first use."""
+        """Returns a random ID that only this archive and its copies have. It is created at first use."""
         with self.transaction() as database:
             if found := _id_in(database):
                 return found
@@ -69,17 +69,17 @@ class Archive:
             return not sql.inspect(database).has_table(VERSION_TABLE)
 
     def add(self, settled: Sequence[tuple[RunSummary, int, list[str], set[str]]]) -> None:
-        """Takes each run's summary, the number of its `run.finished`, its events and its links.
+        """Stores runs, each given as its summary, the number of its `run.finished`, its events and links.
 
-        Safe to repeat, even after a deletion. A fork that a deletion has missed gets a tombstone too.
+        A repeat is safe, even after a deletion. A fork that a deletion has missed gets a tombstone too.
         """
         with self.transaction() as database:
             lock(database, runs.name)
             ids = [run.id for run, *_ in settled]
             known = set(database.scalars(sql.select(runs.c.id).where(runs.c.id.in_(ids))))
-            firsts = [target for *_, targets in settled for target in targets if RUN_ID.fullmatch(target)]
-            buried = database.execute(tombstones.select().where(tombstones.c.id.in_(ids + firsts)))
-            requests = {row.id: row.request for row in buried}
+            sources = [target for *_, targets in settled for target in targets if RUN_ID.fullmatch(target)]
+            deleted = database.execute(tombstones.select().where(tombstones.c.id.in_(ids + sources)))
+            requests = {row.id: row.request for row in deleted}
             rows: dict[sql.Table, list[dict[str, Any]]] = {runs: [], events: [], links: [], tombstones: []}
             for run, finished_seq, journal, targets in settled:
                 if run.id in known or run.id in requests:
@@ -98,7 +98,7 @@ class Archive:
                     database.execute(table.insert(), new)
 
     def run(self, run_id: str) -> tuple[RunSummary, str] | None:
-        """A run's summary and its `run.finished` event."""
+        """Returns a run's summary and its `run.finished` event."""
         finished = (events.c.run_id == runs.c.id) & (events.c.seq == runs.c.finished_seq)
         query = sql.select(runs.c.summary, events.c.event).join(events, finished).where(runs.c.id == run_id)
         with self.transaction() as database:
@@ -111,7 +111,7 @@ class Archive:
             return list(database.scalars(query.order_by(events.c.seq).limit(limit)))
 
     def runs(self, before: str | None, limit: int, wanted: RunFilter) -> list[RunSummary]:
-        """Newest first."""
+        """Returns the runs that pass the filter, newest first."""
         query = sql.select(runs.c.summary).order_by(runs.c.id.desc()).limit(limit)
         if wanted.owner:
             query = query.where(runs.c.owner == wanted.owner)
@@ -135,7 +135,7 @@ class Archive:
             return [RunSummary.model_validate_json(summary) for summary in summaries]
 
     def file_events(self, session: str) -> list[tuple[str, str]]:
-        """Each event that may give one of the session's runs files, with the ID of that run."""
+        """Returns each event that may have given files to one of the session's runs, with the run's ID."""
         has_files = events.c.event.contains('"files":') | events.c.event.contains(_BY_REFERENCE)
         query = (
             sql.select(events.c.run_id, events.c.event)
@@ -152,12 +152,12 @@ class Archive:
             return database.scalar(sql.select(sql.func.min(runs.c.id)))
 
     def compact(self) -> None:
-        """SQLite zeroes a deleted row, but not its copies in the log or in pages that it was moved from."""
+        """Purges deleted rows from SQLite, which zeroes a row but not its copies in the log or old pages."""
         if self._engine.dialect.name != "sqlite":
             return
         with self.transaction() as database:
             size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-            if database.exec_driver_sql(size).scalar_one() <= _VACUUM_UP_TO:
+            if database.exec_driver_sql(size).scalar_one() <= _MAX_VACUUM_SIZE:
                 database.exec_driver_sql("VACUUM")
             if not _empty_log(database):
                 raise Unavailable(f"Another program is reading {self._name}, so its log cannot be emptied.")
@@ -174,8 +174,8 @@ class Archive:
             cause = str(getattr(error, "orig", None) or error).splitlines()[0]
             raise Unavailable(f"The database {self._name} cannot be used: {cause}") from error
 
-    def _keep_private(self, address: sql.URL) -> None:
-        """SQLite gives a new write-ahead log the mode of its database."""
+    def _make_private(self, address: sql.URL) -> None:
+        """Restricts SQLite's files to their owner. A new write-ahead log gets the mode of its database."""
         path = (address.database or "").removeprefix("file:")
         if path in ("", ":memory:"):
             return
@@ -205,7 +205,7 @@ class Archive:
 
 
 def lock(database: sql.Connection, subject: str) -> None:
-    """One writer at a time on a subject, so that what a transaction has read stays true."""
+    """Locks a subject until the transaction ends, so that what the transaction has read stays true."""
     if database.dialect.name == "postgresql":
         number = int.from_bytes(hashlib.sha256(subject.encode()).digest()[:8], signed=True)
         database.execute(sql.select(sql.func.pg_advisory_xact_lock(number)))
@@ -219,8 +219,8 @@ def _id_in(database: sql.Connection) -> str | None:
 
 
 def _empty_log(database: sql.Connection) -> bool:
-    """It is refused while another checkpoint runs. Each try is short, since writers wait for it."""
-    give_up = time.monotonic() + _LOG_PATIENCE
+    """Truncates SQLite's log, retrying while it is busy. Each try is short, since writers wait for it."""
+    give_up = time.monotonic() + _CHECKPOINT_TIMEOUT
     database.exec_driver_sql("PRAGMA busy_timeout=500")
     try:
         while database.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():

@@ -1,4 +1,4 @@
-"""The audit's table. Each row's hash covers the row before, under a key that the database does not have."""
+"""The audit table as a hash chain. Each row's HMAC covers the row before, under a key kept elsewhere."""
 
 import hmac
 import json
@@ -14,20 +14,20 @@ from .tables import audit as rows
 
 _SIGNED = [column.name for column in rows.columns if column.name != "hash"]
 _TRIM = "audit.trim"
-_AT_ONCE = 5000
+_BATCH = 5000
 
 Head = dict[str, Any]
 """The `seq` and `hash` of a row."""
 _ORIGIN: Head = {"seq": 0, "hash": ""}
 
 
-class Chain:
+class AuditChain:
     def __init__(self, archive: Archive, key: bytes) -> None:
         self._archive = archive
         self._key = key
 
     def append(self, entries: Sequence[Mapping[str, Any]], known: Head | None) -> Head:
-        """Safe to repeat. It goes on from the `known` head if that is missing, so that the gap stays."""
+        """Appends the entries that are new. If rows up to `known` are missing, it leaves the gap visible."""
         with self._archive.transaction() as database:
             lock(database, "audit")
             return self._append(database, entries, known)
@@ -45,8 +45,9 @@ class Chain:
 
     def verify(self, known: Head | None) -> AuditCheck:
         while True:
-            check = self._verify(start := self._start(), known)
-            if check.intact or start == self._start():  # or rows were trimmed while they were being read
+            start = self._start()
+            check = self._verify(start, known)
+            if check.intact or start == self._start():  # else rows were trimmed during the check
                 return check
 
     def trim(self, cutoff: datetime, known: Head | None) -> Head | None:
@@ -54,7 +55,8 @@ class Chain:
 
         It stops at a fault, so that no row can be made to vanish by giving it an old date.
         """
-        end, limit = (start := self._start()), cutoff.timestamp() * 1000
+        end = start = self._start()
+        limit = cutoff.timestamp() * 1000
         for row, fault in self._walk(start):
             if fault or row["at"] >= limit:
                 break
@@ -72,18 +74,15 @@ class Chain:
     def _append(
         self, database: sql.Connection, entries: Sequence[Mapping[str, Any]], known: Head | None
     ) -> Head:
-        last = database.execute(
-            sql.select(rows.c.seq, rows.c.hash).order_by(rows.c.seq.desc()).limit(1)
-        ).first()
+        newest = sql.select(rows.c.seq, rows.c.hash).order_by(rows.c.seq.desc()).limit(1)
+        last = database.execute(newest).first()
         head = max(known or _ORIGIN, last._asdict() if last else _ORIGIN, key=lambda head: head["seq"])
         by_source = {entry["source"]: entry for entry in entries}
         kept = set(database.scalars(sql.select(rows.c.source).where(rows.c.source.in_(by_source))))
         new = []
         for entry in (entry for source, entry in by_source.items() if source not in kept):
-            row = {name: entry.get(name) for name in _SIGNED} | {
-                "seq": head["seq"] + 1,
-                "user_id": entry["user"],
-            }
+            row = {name: entry.get(name) for name in _SIGNED}
+            row |= {"seq": head["seq"] + 1, "user_id": entry["user"]}
             head = {"seq": row["seq"], "hash": self._hash(head["hash"], row)}
             new.append(row | head)
         if new:
@@ -109,9 +108,9 @@ class Chain:
         )
 
     def _walk(self, head: Mapping[str, Any]) -> Iterator[tuple[Any, str | None]]:
-        """Each row after `head`, with what is wrong with it."""
+        """Yields each row after `head`, with what is wrong with it, if anything."""
         while True:
-            query = rows.select().where(rows.c.seq > head["seq"]).order_by(rows.c.seq).limit(_AT_ONCE)
+            query = rows.select().where(rows.c.seq > head["seq"]).order_by(rows.c.seq).limit(_BATCH)
             with self._archive.transaction() as database:
                 batch: Sequence[Any] = database.execute(query).mappings().all()
             if not batch:
@@ -126,12 +125,13 @@ class Chain:
                 head = row
 
     def _start(self) -> Head:
-        """The row that claims it is itself in the chain, so a forged one shows."""
+        """Returns where the last trim left the chain. That trim's row is chained too, so a forgery shows."""
         trims = sql.select(rows.c.args).where(rows.c.action == _TRIM, rows.c.kind == "action")
         with self._archive.transaction() as database:
-            said = database.scalar(trims.order_by(rows.c.seq.desc()).limit(1))
+            stored = database.scalar(trims.order_by(rows.c.seq.desc()).limit(1))
         try:
-            return {"seq": int((start := json.loads(said or ""))["seq"]), "hash": str(start["hash"])}
+            start = json.loads(stored or "")
+            return {"seq": int(start["seq"]), "hash": str(start["hash"])}
         except (TypeError, ValueError, KeyError):
             return _ORIGIN
 

@@ -1,4 +1,4 @@
-"""Deletion in SQL. Each function works within one transaction. An `owner` is a user's `own_key`."""
+"""Queries for deletion. Each function works within one transaction. An `owner` is a user's `own_key`."""
 
 import itertools
 import json
@@ -15,7 +15,7 @@ from .archive import lock
 from .tables import events, links, runs, tombstones, unlinked
 
 _TOMBSTONES_KEPT = timedelta(days=7)
-_THIS_TOMBSTONE = tombstones.c.id == sql.bindparam("dead"), tombstones.c.owner == sql.bindparam("whose")
+_THIS_TOMBSTONE = tombstones.c.id == sql.bindparam("key_id"), tombstones.c.owner == sql.bindparam("key_owner")
 
 _BATCH = 200
 
@@ -32,8 +32,8 @@ def link_old_runs(database: sql.Connection, payloads: Payloads, owner: str | Non
     if found:
         lock(database, runs.name)
     for row, targets in found.items():
-        mark = unlinked.delete().where(unlinked.c.owner == row.owner, unlinked.c.run_id == row.run_id)
-        if database.execute(mark).rowcount and targets:  # or it has been linked or deleted meanwhile
+        dequeue = unlinked.delete().where(unlinked.c.owner == row.owner, unlinked.c.run_id == row.run_id)
+        if database.execute(dequeue).rowcount and targets:  # else it was linked or deleted meanwhile
             database.execute(links.insert(), [{"target": each, "run_id": row.run_id} for each in targets])
     return bool(found)
 
@@ -43,12 +43,17 @@ def run_of(database: sql.Connection, owner: str, run_id: str) -> RunSummary | No
     return RunSummary.model_validate_json(summary) if summary else None
 
 
-def in_session(database: sql.Connection, session: str) -> list[str]:
-    return list(database.scalars(sql.select(runs.c.id).where(runs.c.session == session)))
+def session_with_forks(database: sql.Connection, session: str) -> list[str]:
+    own = sql.select(runs.c.id).where(runs.c.session == session)
+    return [*forks_of(database, [session]), *database.scalars(own)]
+
+
+def run_with_forks(database: sql.Connection, run_id: str) -> list[str]:
+    return [*forks_of(database, [run_id]), run_id]
 
 
 def forks_of(database: sql.Connection, targets: Collection[str]) -> list[str]:
-    """Of the given runs and sessions, with the forks of those. Each comes before its first run."""
+    """Returns the forks of the given runs and sessions, and their forks. Each comes before its source."""
     found: dict[str, None] = {}
     while targets:
         targets = [
@@ -68,28 +73,29 @@ def finished_before(database: sql.Connection, cutoff: datetime) -> list[str]:
 def owners_and_files(
     database: sql.Connection, run_ids: Sequence[str]
 ) -> tuple[dict[str, str], list[tuple[str, str]]]:
-    """The owner of each of the runs that are there, and each run's ID with that of a file which it names."""
+    """Returns the owner of each run that exists, and a (run ID, file ID) pair for each file they name."""
     rows = database.execute(sql.select(runs.c.id, runs.c.owner).where(runs.c.id.in_(run_ids)))
     owners = {row.id: row.owner for row in rows}
     named = database.execute(links.select().where(links.c.run_id.in_(owners)))
     return owners, [(row.run_id, row.target) for row in named if FILE_ID.fullmatch(row.target)]
 
 
-def bury(
+def write_tombstones(
     database: sql.Connection, owners: Mapping[str, str], files: Iterable[tuple[str, str]], request: str | None
 ) -> None:
-    """Puts tombstones in the place of runs, and of those files that no other run of their owner names."""
+    """Replaces runs with tombstones, and likewise the files that no other run of their owner names."""
     lock(database, runs.name)
     for column in (events.c.run_id, links.c.run_id, runs.c.id):
         database.execute(column.table.delete().where(column.in_(owners)))
-    dead = [*owners.items(), *((id, owner) for id, owner in files if not _is_used(database, owner, id))]
-    if rows := [{"dead": id, "whose": owner} for id, owner in dead]:
+    deleted = [*owners.items(), *((id, owner) for id, owner in files if not _is_used(database, owner, id))]
+    if rows := [{"key_id": id, "key_owner": owner} for id, owner in deleted]:
         database.execute(tombstones.delete().where(*_THIS_TOMBSTONE), rows)
-        database.execute(tombstones.insert(), [{"id": id, "owner": o, "request": request} for id, o in dead])
+        new = [{"id": id, "owner": owner, "request": request} for id, owner in deleted]
+        database.execute(tombstones.insert(), new)
 
 
-def take_out_of_session(database: sql.Connection, payloads: Payloads, session: str, run: RunSummary) -> None:
-    """Has the session's later runs and forks stop referring to a run, and drops their summaries.
+def remove_from_session(database: sql.Connection, payloads: Payloads, session: str, run: RunSummary) -> None:
+    """Removes the references to a run from its session's later runs and forks, and drops their summaries.
 
     Without those, the next run reads the remaining messages, and summarises them afresh.
     """
@@ -105,7 +111,7 @@ def take_out_of_session(database: sql.Connection, payloads: Payloads, session: s
     for row in database.execute(query).all():
         event = json.loads(row.event)
         if event["type"] == "context.compacted":
-            payloads.remove_behind(row.event)
+            payloads.remove_referenced(row.event)
             kept = {name: value for name, value in event["data"].items() if name in ("strategy", "ms")}
             event |= {"type": "context.erased", "data": kept}
         elif event["type"] == "session.joined" and event["data"].get("after") == run.id:
@@ -117,7 +123,7 @@ def take_out_of_session(database: sql.Connection, payloads: Payloads, session: s
 
 
 def uncleared(database: sql.Connection, request: str | None) -> list[tuple[str, str]]:
-    """The ID and the owner of some runs and files that may still have something in the file store."""
+    """Returns the ID and owner of a batch of deleted runs and files that may still be in the file store."""
     query = sql.select(tombstones.c.id, tombstones.c.owner).where(tombstones.c.cleared_at.is_(None))
     query = query.where(tombstones.c.request == request) if request else query
     return [(row.id, row.owner) for row in database.execute(query.limit(_BATCH))]
@@ -128,16 +134,16 @@ def is_unfinished(database: sql.Connection, owner: str, request: str) -> bool:
     return database.scalar(sql.select(tombstones.c.id).where(*own).limit(1)) is not None
 
 
-def note_cleared(database: sql.Connection, cleared: Sequence[tuple[str, str]]) -> None:
+def mark_cleared(database: sql.Connection, cleared: Sequence[tuple[str, str]]) -> None:
     lock(database, runs.name)
     now = datetime.now(UTC)
-    rows = [{"dead": id, "whose": owner} for id, owner in cleared]
+    rows = [{"key_id": id, "key_owner": owner} for id, owner in cleared]
     database.execute(tombstones.update().where(*_THIS_TOMBSTONE).values(cleared_at=now), rows)
     database.execute(tombstones.delete().where(tombstones.c.cleared_at < now - _TOMBSTONES_KEPT))
 
 
 def _is_used(database: sql.Connection, owner: str, file_id: str) -> bool:
-    """Another user can write a file's ID, but cannot use the file."""
+    """Returns whether a run of the owner names the file. Other users can quote its ID, but not use it."""
     user = sql.select(runs.c.owner).where(runs.c.id == links.c.run_id).scalar_subquery()
     query = sql.select(links.c.run_id).where(links.c.target == file_id, user == owner)
     return database.scalar(query.limit(1)) is not None

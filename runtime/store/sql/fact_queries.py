@@ -1,4 +1,4 @@
-"""Long-term memory in SQL. Each function works within one transaction, on one owner's facts only."""
+"""Queries for long-term memory. Each function works within one transaction, on one owner's facts only."""
 
 import hashlib
 import heapq
@@ -43,10 +43,10 @@ def add(
     if fact_id := _receipt(database, key):
         return "added" if _owned(database, owner, [fact_id]) else "deleted", fact_id
     digest = _digest(text)
-    if fact_id := database.scalar(sql.select(facts.c.id).where(_of(owner), facts.c.digest == digest)):
-        _keep_receipt(database, key, fact_id)
+    if fact_id := database.scalar(sql.select(facts.c.id).where(_owned_by(owner), facts.c.digest == digest)):
+        _save_receipt(database, key, fact_id)
         return "known", fact_id
-    if database.execute(sql.select(sql.func.count()).where(_of(owner))).scalar_one() >= most:
+    if database.execute(sql.select(sql.func.count()).where(_owned_by(owner))).scalar_one() >= most:
         return "full", ""
     fact_id = f"mem_{time.time_ns() // 1000:014x}{secrets.token_hex(3)}"
     row = {"id": fact_id, "tenant": owner.tenant, "user_id": owner.user, "digest": digest, "text": text}
@@ -54,17 +54,17 @@ def add(
         facts.insert(), row | {"run_id": run_id, "untrusted": untrusted, "created_at": datetime.now(UTC)}
     )
     database.execute(vectors.insert(), _vector_row(database, fact_id, vector))
-    _keep_receipt(database, key, fact_id)
+    _save_receipt(database, key, fact_id)
     return "added", fact_id
 
 
 def unembedded(database: sql.Connection, owner: Identity, embedder: str) -> list[Fact]:
     embedded = sql.exists().where(vectors.c.fact_id == facts.c.id, vectors.c.embedder == embedder)
-    return list(map(_fact, database.execute(facts.select().where(_of(owner), ~embedded))))
+    return list(map(_fact, database.execute(facts.select().where(_owned_by(owner), ~embedded))))
 
 
 def add_vectors(database: sql.Connection, owner: Identity, found: Mapping[str, Vector]) -> None:
-    """Passes over the facts that have been deleted since they were read."""
+    """Stores a vector for each fact, skipping facts that have been deleted since they were read."""
     lock(database, own_key(owner))
     for fact_id in _owned(database, owner, list(found)):
         vector = found[fact_id]
@@ -74,9 +74,9 @@ def add_vectors(database: sql.Connection, owner: Identity, found: Mapping[str, V
 
 
 def nearest(database: sql.Connection, owner: Identity, query: Vector, limit: int) -> list[tuple[Fact, float]]:
-    """Exact, and linear in the owner's facts. An approximate index over all owners would miss some."""
+    """Ranks all of the owner's facts exactly. An approximate index over all owners would miss some."""
     candidates = facts.select().join(vectors, vectors.c.fact_id == facts.c.id)
-    candidates = candidates.where(_of(owner), vectors.c.embedder == query.embedder)
+    candidates = candidates.where(_owned_by(owner), vectors.c.embedder == query.embedder)
     if _is_postgres(database):
         schema = _pgvector_schema(database)
         asked = sql.bindparam("query", json.dumps(query.values))
@@ -91,7 +91,7 @@ def nearest(database: sql.Connection, owner: Identity, query: Vector, limit: int
 
 
 def newest(database: sql.Connection, owner: Identity, before: str | None, limit: int) -> list[Fact]:
-    query = facts.select().where(_of(owner)).order_by(facts.c.id.desc()).limit(limit)
+    query = facts.select().where(_owned_by(owner)).order_by(facts.c.id.desc()).limit(limit)
     return list(map(_fact, database.execute(query.where(facts.c.id < before) if before else query)))
 
 
@@ -99,23 +99,23 @@ def remove(database: sql.Connection, owner: Identity, fact_id: str, key: str | N
     lock(database, own_key(owner))
     if key and _receipt(database, key):
         return True
-    was_there = bool(_delete(database, _of(owner) & (facts.c.id == fact_id)))
+    was_there = bool(_delete(database, _owned_by(owner) & (facts.c.id == fact_id)))
     if key and was_there:
-        _keep_receipt(database, key, fact_id)
+        _save_receipt(database, key, fact_id)
     return was_there
 
 
 def remove_all(database: sql.Connection, owner: Identity) -> int:
     lock(database, own_key(owner))
-    return _delete(database, _of(owner))
+    return _delete(database, _owned_by(owner))
 
 
-def _of(owner: Identity) -> sql.ColumnElement[bool]:
+def _owned_by(owner: Identity) -> sql.ColumnElement[bool]:
     return (facts.c.tenant == owner.tenant) & (facts.c.user_id == owner.user)
 
 
 def _owned(database: sql.Connection, owner: Identity, fact_ids: Sequence[str]) -> Sequence[str]:
-    return database.scalars(sql.select(facts.c.id).where(_of(owner), facts.c.id.in_(fact_ids))).all()
+    return database.scalars(sql.select(facts.c.id).where(_owned_by(owner), facts.c.id.in_(fact_ids))).all()
 
 
 def _delete(database: sql.Connection, which: sql.ColumnElement[bool]) -> int:
@@ -127,7 +127,7 @@ def _receipt(database: sql.Connection, key: str) -> str | None:
     return database.scalar(sql.select(receipts.c.fact_id).where(receipts.c.key == key))
 
 
-def _keep_receipt(database: sql.Connection, key: str, fact_id: str) -> None:
+def _save_receipt(database: sql.Connection, key: str, fact_id: str) -> None:
     now = datetime.now(UTC)
     old = sql.select(receipts.c.key).where(receipts.c.at < now - _RECEIPTS_KEPT)
     database.execute(receipts.delete().where(receipts.c.key.in_(old.with_for_update(skip_locked=True))))
@@ -135,7 +135,7 @@ def _keep_receipt(database: sql.Connection, key: str, fact_id: str) -> None:
 
 
 def _digest(text: str) -> str:
-    """The same for texts that differ only in letter case, spacing or a final full stop."""
+    """Returns a hash that is the same for texts that differ only in case, spacing or a final full stop."""
     plain = " ".join(unicodedata.normalize("NFC", text).casefold().split()).removesuffix(".")
     return hashlib.sha256(plain.encode()).hexdigest()[:32]
 
@@ -156,7 +156,7 @@ def _is_postgres(database: sql.Connection) -> bool:
 
 
 def _pgvector_schema(database: sql.Connection) -> str:
-    """Quoted, since it need not be on the search path. The extension is created if it is missing."""
+    """Returns pgvector's quoted schema, which may be off the search path. It creates a missing extension."""
     where = sql.text(
         "SELECT CAST(CAST(extnamespace AS regnamespace) AS text) FROM pg_extension WHERE extname = 'vector'"
     )
@@ -166,7 +166,7 @@ def _pgvector_schema(database: sql.Connection) -> str:
         with database.begin_nested():
             database.execute(sql.text("CREATE EXTENSION IF NOT EXISTS vector"))
     except DBAPIError as error:
-        if not database.scalar(where):  # or another process has just created it
+        if not database.scalar(where):  # else another process has just created it
             cause = str(error.orig).splitlines()[0]
             raise Unavailable(
                 f"Memory on PostgreSQL needs the pgvector extension ({cause}). Install pgvector on the "

@@ -31,21 +31,21 @@ events = sql.Table(
     sql.Column("seq", sql.Integer, primary_key=True, autoincrement=False),
     sql.Column("event", sql.Text, nullable=False),
 )
-# A target is a file that the run names or, of a fork, its first run or that run's session.
+# A target is a file that the run names or, for a fork, its source run or that run's session.
 links = sql.Table(
     "triga_links",
     metadata,
     sql.Column("target", sql.String(40), primary_key=True),
     sql.Column("run_id", sql.String(40), primary_key=True, index=True),
 )
-# The runs that were archived before there were links, until theirs have been found.
+# Lists the runs that were archived before the links table existed, until their links have been backfilled.
 unlinked = sql.Table(
     "triga_unlinked",
     metadata,
     sql.Column("owner", sql.String(32), primary_key=True),
     sql.Column("run_id", sql.String(40), primary_key=True),
 )
-# Deleted runs and files. Retention has no `request`. `cleared_at` is when they had left the file store.
+# Marks deleted runs and files. Retention has no `request`. `cleared_at` is when they left the file store.
 tombstones = sql.Table(
     "triga_tombstones",
     metadata,
@@ -59,8 +59,7 @@ facts = sql.Table(
     "triga_facts",
     metadata,
     sql.Column("id", sql.String(24), primary_key=True),
-    sql.Column("tenant", sql.Text, nullable=False),
-    sql.Column("user_id", sql.Text, nullable=False),
+    *_required(sql.Text, "tenant", "user_id"),
     sql.Column("digest", sql.String(32), nullable=False),
     sql.Column("text", sql.Text, nullable=False),
     sql.Column("run_id", sql.String(40), nullable=False),
@@ -113,5 +112,5 @@ keys = sql.Table(
     sql.Column("facts", sql.Text, nullable=False),
 )
 
-# It is read before anything is migrated, so like the table of the revision it belongs to no revision.
+# This table is read before anything is migrated, so like Alembic's own table it belongs to no revision.
 identity = sql.Table("triga_identity", sql.MetaData(), sql.Column("id", sql.String(32), primary_key=True))

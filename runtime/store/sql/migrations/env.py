@@ -1,4 +1,4 @@
-"""Alembic runs this file, on the connection that the archive lends it."""
+"""Alembic runs this file, on the connection that the archive gives it."""
 
 from alembic import context
 

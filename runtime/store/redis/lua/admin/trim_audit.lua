@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
--- Drops the entries that the archive now holds, and remembers its last row, by which a cut-off end shows.
--- args: ids, head (seq, hash)
+-- Drops the audit entries that are now archived, and saves the chain's last row, which reveals a truncated table.
+-- args: ids, head (seq, hash). Returns 'done'.
 
 local head = records.get(key('all', 'cursors'), 'audit')
 if not head or head.seq < args.head.seq then records.put(key('all', 'cursors'), 'audit', args.head) end

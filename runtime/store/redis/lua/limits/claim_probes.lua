@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
--- Hands out the probes that are due, and forgets endpoints that nobody uses. A lost answer costs one round.
--- args: addresses (those that the worker can probe), every (ms)
+-- Claims the health probes that are due, and drops the breakers of idle endpoints. A lost reply skips one round.
+-- args: addresses (those that the worker can probe), every (ms). Returns the tenants of each address that is due.
 
 local IDLE, IDLE_WHILE_OPEN = 5 * 60000, 24 * 3600000
 

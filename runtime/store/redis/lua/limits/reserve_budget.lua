@@ -1,12 +1,11 @@
 #!lua flags=allow-oom
--- Reserves a model call's input and its longest reply against every budget, or ends the run if none is left.
--- args: op, item, fence, budgets (`run` and `tenant`, each with `tokens` or `cost`),
---   call (agent, model, input, output, least, enough, usual, input_cost, output_price)
--- The cap is what is left, or a share of that where other calls are under way or about to be.
--- Answers the cap on the reply; 0 while other calls hold what it needs; or 'gone'.
+-- Reserves a model call's input and its longest reply against every budget, or fails the run if a budget is spent.
+-- args: op, item, fence, budgets (`run` and `tenant`, each with `tokens` or `cost`), call (a `Reservation`)
+-- Returns the cap on the reply, which is what is left, or a share of that if other calls are in flight or about to be.
+-- Returns 0 while other calls hold what it needs, or 'gone' if the task is no longer this worker's.
 
-local NOTHING = {tokens = 0, cost = 0}
-local MOST_COUNTED = 100 -- in a run of more tasks, every open one is taken to ask
+local NONE_HELD = {tokens = 0, cost = 0}
+local MAX_TASKS_COUNTED = 100 -- in a larger run, every active task counts as a contender
 
 local run, task = records.find(args.item)
 if not run or task.fence ~= args.fence then return 'gone' end
@@ -41,9 +40,9 @@ local function refuse(account)
   return 'gone'
 end
 
--- How many of the run's tasks may soon ask for a reservation, this one included.
-local function askers()
-  if run.active == 1 or run.tasks > MOST_COUNTED then return run.active end
+-- Returns how many of the run's tasks may soon ask for a reservation, this one included.
+local function contenders()
+  if run.active == 1 or run.tasks > MAX_TASKS_COUNTED then return run.active end
   local number = 0
   for position = 1, run.tasks do
     local other = tasks.get(run, records.get(key('run', run.id), 'nth:' .. position))
@@ -52,20 +51,20 @@ local function askers()
   return math.max(number, 1)
 end
 
--- A tenant's other runs may come at any moment, so a part is always left for them.
-local function part_of(account)
+-- A tenant's other runs may ask at any moment, so a part of its budget is always left for them.
+local function max_fraction_of(account)
   if not account.is_shared then return 1 end
   return account.held and 1 / math.min(2 * (account.held.count + 1), 32) or 0.75
 end
 
--- `left` ignores the calls under way, `free` is what they leave, and `share` is this call's part of that.
+-- `left` ignores the calls in flight, `free` is what they leave, and `share` is this call's part of that.
 local left, free, share = call.output, call.output, math.huge
 for _, account in ipairs(accounts) do
   if account.budget then
-    left = math.min(left, longest_reply(account, NOTHING))
+    left = math.min(left, longest_reply(account, NONE_HELD))
     if left < call.least then return refuse(account) end
-    local room, part = longest_reply(account, account.held or NOTHING), part_of(account)
-    if room / run.active < call.output then part = math.min(part, 1 / askers()) end
+    local room, part = longest_reply(account, account.held or NONE_HELD), max_fraction_of(account)
+    if room / run.active < call.output then part = math.min(part, 1 / contenders()) end
     free, share = math.min(free, room), math.min(share, room * part)
   end
 end

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Overrides a rate, or without `rate` goes back to the app's. Whatever waits for it is looked at afresh.
+-- Overrides a rate, or without `rate` restores the app's. Work that waits for it is checked again. Returns 'done'.
 -- args: name, rate
 
 if args.rate then

@@ -1,7 +1,6 @@
 #!lua flags=allow-oom
--- Takes from all of one model key's rates, or from none.
--- args: op, key (a digest), wants (each with name, amount and any declared rate), is_spent (take, room or not)
--- Answers 0, or the ms to wait.
+-- Takes from all of one model key's rates, or from none. Returns 0 if it took, or else the ms to wait.
+-- args: op, key (a digest), wants (each with name, amount and any declared rate), is_spent (take even without room)
 
 if redis.call('EXISTS', key('done', args.op)) == 1 then return 0 end
 

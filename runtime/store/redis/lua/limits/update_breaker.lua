@@ -1,9 +1,8 @@
 #!lua flags=allow-oom
--- Counts a call or a probe towards an endpoint's breaker.
+-- Counts a call or a probe towards an endpoint's circuit breaker. Returns {whether it was open, whether it is now}.
 -- args: op, id, tenant, address, outcome ('served', 'failed', 'probe_passed' or 'probe_failed'), run, trace_id
--- Answers whether it was open, and whether it is.
 
--- More than one call's attempts, so that a single unlucky call opens nothing.
+-- FAILURES is more than one call's attempts, so that a single unlucky call does not open the breaker.
 local FAILURES, FAILED_PROBES = 5, 3
 
 local hash, is_call = key('all', 'breakers'), args.outcome == 'served' or args.outcome == 'failed'
@@ -12,7 +11,7 @@ local breaker = records.get(hash, args.id) or is_call and records.put(hash, args
 })
 if not breaker then return {false, false} end
 local was_open = breaker.open
--- Only roughly, so that a healthy endpoint's calls write nothing.
+-- `used` is kept only roughly, so that most calls to a healthy endpoint write nothing.
 if is_call and now - breaker.used > 10000 then breaker.used = now end
 
 if args.outcome == 'served' then

@@ -1,6 +1,6 @@
 #!lua flags=no-writes
--- Open decisions, those of the oldest run first.
--- args: after (a decision's ID, or nothing), tenant (or nothing, for every one's), limit
+-- Returns a batch of open decisions, those of the oldest run first.
+-- args: after (a decision's ID, or nothing), tenant (or nothing, for all tenants), limit
 
 local found, index = {}, args.tenant and key('decisions', args.tenant) or key('all', 'decisions')
 local from = args.after and '(' .. args.after or '-'

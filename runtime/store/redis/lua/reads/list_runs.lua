@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- A batch of the records of runs in Redis, newest first.
+-- Returns a batch of the records of runs in Redis, newest first.
 -- args: before (a run's ID, or nothing), owner (or nothing, for everyone's), limit
 
 local found, index = {}, args.owner and key('owned', args.owner) or key('all', 'runs')

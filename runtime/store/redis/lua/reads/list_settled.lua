@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- The records of runs that settled at least `age` ms ago.
+-- Returns the records of runs that settled at least `age` ms ago.
 -- args: age, limit
 
 local found = {}

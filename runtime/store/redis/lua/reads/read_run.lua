@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- A run's record, its last event if it has ended, and its open decisions; or false.
+-- Returns a run's record, its open decisions and any `run.finished` event, or false if it is not in Redis.
 -- args: run
 
 local run = runs.get(args.run)

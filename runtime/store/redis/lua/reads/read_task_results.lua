@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- The `task.finished` event of each of the given tasks, all of which have ended.
+-- Returns the `task.finished` event of each of the given tasks, all of which must have ended.
 -- args: run, tasks
 
 local run = runs.get(args.run)

@@ -1,9 +1,10 @@
 #!lua flags=allow-oom
--- Gives a session's message to the question that one of its runs has open, and keeps the receipt that a
--- submit would: so a repeat under the same key finds that run, and answers no later question.
--- args: op, run, decision, by, reply (JSON), untrusted, webhook, files (JSON of the event), file_ids,
---   key, key_ttl, fingerprint, by_default
--- Answers {answered = false} if the question is closed or the key is known. The message is then for `submit`.
+-- Answers a run's open question with a new message of its session. It stores the same receipt as `submit`, so a repeat
+-- under the same idempotency key finds that run, and does not answer a later question.
+-- args: op, run, decision, by, reply (JSON), untrusted, webhook, files (JSON of the event), file_ids, key, key_ttl,
+--   fingerprint, by_default
+-- Returns {answered}. That is false if the question is closed or the key is known, and the message is then for
+-- `submit`.
 
 local receipt = cjson.decode(redis.call('GET', key('submitted', args.key)) or 'false')
 if receipt then return {answered = receipt.op == args.op} end

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Opens a run's `version` decision or, without a reason, withdraws it. Asking for what is so already changes nothing.
+-- Opens a run's `version` decision or, without a reason, withdraws it. It is idempotent, and returns 'done'.
 -- args: op, run, version (the one that cannot be served, if the caller knows), reason
 
 local run = runs.get(args.run)

@@ -1,11 +1,8 @@
 #!lua flags=allow-oom
--- Stops, pauses or resumes a run. Asking for what is so already changes nothing.
+-- Stops, pauses or resumes a run, idempotently. Returns 'done', 'ended' if it is too late, or 'gone'.
 -- args: op, run, action ('stop' with status and error, 'pause' or 'resume'), by
--- Answers 'done', or 'ended' if it is too late.
 
 local run = runs.get(args.run)
-if not run then return 'ended' end
-
 return records.once(run, function()
   if run.finished_at or run.stopping then return 'ended' end
   if args.action == 'stop' then

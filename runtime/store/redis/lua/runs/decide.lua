@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Answers an open decision, once.
 -- args: op, run, decision, answer, by, value (JSON)
--- Answers {result = 'done' | 'closed'}, or {result = 'refused', answers = those on offer}.
+-- Returns {result = 'done' | 'closed'}, or {result = 'refused', answers = those on offer}.
 
 local run = runs.get(args.run)
 if not run then return {result = 'closed'} end

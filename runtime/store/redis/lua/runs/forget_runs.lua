@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
--- Removes settled runs, which the archive now holds. Nothing writes to a settled run's journal.
--- args: runs
+-- Removes settled runs that the archive now holds. Nothing is lost, since a settled run's journal never grows.
+-- args: runs (their IDs). Returns 'done'.
 
 for _, id in ipairs(args.runs) do
   if redis.call('ZREM', key('all', 'settled'), id) == 1 then

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Gives a fork the notes that its first run had at the fork. Only the first of its tasks to ask does so.
+-- Gives a fork the notes that the original run had at the fork point. Only the first request counts. Returns 'done'.
 -- args: op, run, notes (each with name, text and untrusted)
 
 local run = runs.get(args.run)

@@ -1,10 +1,11 @@
 #!lua
--- Accepts a run, unless its key has one already. Alone among the changes, it is refused when Redis is
--- full: what was accepted must be able to end.
--- args: run (its fixed fields), key, key_ttl, fingerprint, submitted (JSON), files (JSON), tasks,
---   most_queued, untrusted, launched (a service's own version, which is current until another is), pinned
---   (any version that is still served will do), revision (of the rollout by which the version was chosen),
---   by_default (the request names no entry, so a repeat may get another version's default)
+-- Creates a run and its first tasks, unless its idempotency key has a run already. This is the only change that a full
+-- Redis refuses, since runs that were accepted must be able to end.
+-- args: run (its fixed fields), key, key_ttl, fingerprint, submitted (JSON), files (JSON), tasks, max_queued,
+--   untrusted, launched (the service's own version, which is current until another is), pinned (any version that is
+--   still served will do), revision (of the rollout that chose the version), by_default (the request names no entry, so
+--   a repeat may get another version's default)
+-- Returns {id, run}; {id, conflict} for a known key; {superseded, pinned_version} to route again; or {full}.
 
 local earlier = redis.call('GET', key('submitted', args.key))
 if earlier then
@@ -23,11 +24,11 @@ if releases then
   if not is_served or (not args.pinned and args.revision ~= releases.revision) then return {superseded = true} end
 end
 local session = args.run.rollout and args.run.session_key
-local seat = session and records.get(key('all', 'seats'), session)
-if seat and seat.version ~= version then return {superseded = true, seat = seat.version} end
-if budgets.tenant(args.run).queued >= args.most_queued then return {full = true} end
+local pin = session and records.get(key('all', 'seats'), session)
+if pin and pin.version ~= version then return {superseded = true, pinned_version = pin.version} end
+if budgets.tenant(args.run).queued >= args.max_queued then return {full = true} end
 
-if session and not seat then records.put(key('all', 'seats'), session, {version = version}) end
+if session and not pin then records.put(key('all', 'seats'), session, {version = version}) end
 if args.run.rollout then args.run.traits = {} end
 local run = runs.create(args.run)
 run.created_at, run.seq, run.tasks, run.active, run.unsettled, run.decided = now, 0, 0, 0, 0, 0

@@ -1,11 +1,11 @@
 #!lua flags=allow-oom
--- Notes that a caller has begun, or has left, an attempt at a request that has no idempotency key.
--- Equal requests share one list, oldest first. Each has a key of its own there, which its retries are given.
--- args: op, request, action ('begin' or 'leave'), number (0 unless it is a retry), key, kept_for, and for
---   'leave' the run, which is paused unless a later attempt has begun
--- Answers {key, and any `pause`: the decision that holds the run for a retry}.
+-- Records that a caller has begun or left an attempt at a request that has no idempotency key. Equal requests share one
+-- list, oldest first. Each has a generated key there, which its retries are given.
+-- args: op, request, action ('begin' or 'leave'), number (0 unless it is a retry), key, ttl (ms), and for 'leave' the
+--   run, which is paused unless a later attempt has begun
+-- Returns {key, pause}, where any `pause` is the decision that holds the run for a retry.
 
-local MOST = 100
+local MAX_REQUESTS = 100
 local name = key('attempts', args.request)
 local requests = cjson.decode(redis.call('GET', name) or '[]')
 
@@ -16,7 +16,7 @@ local function newest(test)
 end
 
 local function add()
-  if #requests == MOST then table.remove(requests, 1) end
+  if #requests == MAX_REQUESTS then table.remove(requests, 1) end
   table.insert(requests, {key = args.key, number = args.number})
   return requests[#requests]
 end
@@ -49,5 +49,5 @@ local function leave()
 end
 
 local answer = args.action == 'begin' and begin() or leave()
-redis.call('SET', name, cjson.encode(requests), 'PX', args.kept_for)
+redis.call('SET', name, cjson.encode(requests), 'PX', args.ttl)
 return answer

@@ -1,7 +1,7 @@
--- Raises alerts for operators, and keeps each entry's baseline of calls, by which a run counts as unusual.
+-- Raises alerts for operators, and keeps each entry's call baseline: the usual number of tool calls in its runs.
 
 local ALERTS_KEPT = 10000
-local SAMPLES, TIMES_USUAL, LEAST_UNUSUAL = 20, 5, 10
+local MIN_SAMPLES, TIMES_USUAL, MIN_UNUSUAL_CALLS = 20, 5, 10
 
 -- `about` has the tenant, and the `id` and `trace_id` of a run if there is one.
 function alerts.raise(about, kind, message)
@@ -19,15 +19,16 @@ end
 
 function alerts.update_baseline(run)
   local baseline = baseline_of(run)
-  baseline.samples = math.min(baseline.samples + 1, 5 * SAMPLES)
+  baseline.samples = math.min(baseline.samples + 1, 5 * MIN_SAMPLES)
   baseline.calls = baseline.calls + ((run.usage.tool_calls or 0) - baseline.calls) / baseline.samples
 end
 
+-- Raises one alert for a run that has made many times more tool calls than its entry's baseline.
 function alerts.check_call_count(run, task)
   local calls = run.usage.tool_calls
-  if run.is_unusual or calls < LEAST_UNUSUAL then return end
+  if run.is_unusual or calls < MIN_UNUSUAL_CALLS then return end
   local baseline = baseline_of(run)
-  if baseline.samples < SAMPLES or calls <= TIMES_USUAL * baseline.calls then return end
+  if baseline.samples < MIN_SAMPLES or calls <= TIMES_USUAL * baseline.calls then return end
   run.is_unusual = true
   local message = string.format('A run of %s has made %d tool calls, where %.1f are usual.', run.entry, calls, baseline.calls)
   journal.append(run, task, 'alert.raised', {kind = 'unusual_calls', message = message})

@@ -1,16 +1,16 @@
--- What model calls have spent, and what those under way have reserved, for each run and each tenant's day.
+-- Counts what model calls have spent, and what those in flight have reserved, for each run and each tenant's day.
 
 local today = math.floor(now / 86400000)
-local TOKENS_A_SECOND = 250
+local TOKENS_PER_SECOND = 250
 
-local function nothing()
+local function zero_totals()
   return {tokens = 0, cost = 0, count = 0}
 end
 
 function budgets.tenant(run)
   local hash = key('all', 'tenants')
   local tenant = records.get(hash, run.tenant) or records.put(hash, run.tenant, {queued = 0, models = {}})
-  if tenant.day ~= today then tenant.day, tenant.spent = today, nothing() end
+  if tenant.day ~= today then tenant.day, tenant.spent = today, zero_totals() end
   return tenant
 end
 
@@ -28,41 +28,41 @@ local function charge(run, spend)
   tenant.spent.tokens = tenant.spent.tokens + spend.input + spend.output
   tenant.spent.cost = tenant.spent.cost + spend.cost
   tenant.models[spend.model] = tenant.models[spend.model] or {}
-  local line = cjson.encode({today, run.tenant, run.label or '', spend.agent, spend.model})
+  local field = cjson.encode({today, run.tenant, run.label or '', spend.agent, spend.model})
   add_up(run.usage, spend)
   add_up(tenant.models[spend.model], spend)
-  -- The archive copies a line's totals by its `since`, so that a new Redis cannot overwrite an old one's.
-  add_up(records.get(usage, line) or records.put(usage, line, {since = now}), spend)
+  -- The archive keys these totals by `since` too, so that a new Redis cannot overwrite an old one's.
+  add_up(records.get(usage, field) or records.put(usage, field, {since = now}), spend)
 end
 
-local function hold(run, reserved, sign)
+local function change_reserved(run, reserved, sign)
   for _, holder in ipairs({run, budgets.tenant(run)}) do
-    local held = holder.held or nothing()
+    local held = holder.held or zero_totals()
     held.tokens = held.tokens + sign * (reserved.input + reserved.output)
     held.cost, held.count = held.cost + sign * reserved.cost, held.count + sign
-    holder.held = held.count > 0 and held or nil -- so that no error of rounding is left over
+    holder.held = held.count > 0 and held or nil -- so that no rounding error is left over
   end
 end
 
 function budgets.reserve(run, task, reserved)
   task.reserved = reserved
-  hold(run, reserved, 1)
+  change_reserved(run, reserved, 1)
 end
 
 function budgets.settle(run, task, spend)
-  if task.reserved then hold(run, task.reserved, -1) end
+  if task.reserved then change_reserved(run, task.reserved, -1) end
   task.reserved = nil
   if spend.calls > 0 then charge(run, spend) end
 end
 
--- Nobody will say what the call used, so it is taken to have used all that a fast model could in the time.
--- Its cap may be the whole budget, and one broken stream must not end the run.
+-- Settles a reservation whose call will never be reported. It is charged what a fast model could have written in the
+-- time, and not its cap: that may be the whole budget, and one broken stream must not end the run.
 function budgets.forfeit(run, task)
   local reserved = task.reserved
   if not reserved then return end
   local output = reserved.output
   if reserved.at then
-    output = math.min(output, math.max(reserved.usual, math.floor((now - reserved.at) / 1000 * TOKENS_A_SECOND)))
+    output = math.min(output, math.max(reserved.usual, math.floor((now - reserved.at) / 1000 * TOKENS_PER_SECOND)))
   end
   budgets.settle(run, task, {
     agent = reserved.agent, model = reserved.model, calls = 1, estimated = true, input = reserved.input,

@@ -1,7 +1,5 @@
--- Creates tool calls and moves them through their states, which `schema/records.py` declares.
---
--- A call is `answered` once the model has its result. That may be before it closes: a call holds
--- its slot until it has really stopped.
+-- Creates tool calls and moves them through their states, which `schema/records.py` declares. A call is `answered` once
+-- the model has its result. That may be before it closes, since it holds its slot until it has really stopped.
 
 local CANCELLED = failure('cancelled', 'The run was stopped before this call returned.')
 
@@ -9,9 +7,9 @@ function calls.get(run, task, id)
   return records.get(key('run', run.id), 'call:' .. task.id .. '/' .. id, 'call')
 end
 
--- `given` has id, tool and request (JSON), and `child` (a sub-agent's task), `question` (for a person)
--- or the tool's pool, effect, timeout (ms) and whether it is `reconcilable`, and any rate, `core`, `untrusted`
--- (the mark of its result), `guarded` (there are interceptors) and `approver` (who let it through).
+-- `given` has id, tool and request (JSON), and one of: `child` (a sub-agent's task); `question` (for a person); or the
+-- tool's pool, effect, timeout (ms) and `reconcilable`, with any rate, `core`, `untrusted` (the taint of its result),
+-- `guarded` (there are interceptors) and `approver` (the terms of its approval).
 function calls.create(run, task, given)
   journal.append(run, task, 'tool.requested', given.request)
   local call = records.put(key('run', run.id), 'call:' .. task.id .. '/' .. given.id, {
@@ -36,6 +34,7 @@ local function outcome(call, result, reason)
   return journal.json({call = call.id, tool = call.tool, ms = call.ms, error = reason}, 'result', result)
 end
 
+-- Gives the task the call's result or error, once, and wakes the task if it waited for nothing else.
 function calls.answer(run, task, call, result, reason)
   if call.answered then return end
   if tasks.must_yield(run, task) then tasks.park(run, task) end
@@ -57,7 +56,7 @@ function calls.close(run, task, call, result, reason)
   end
   calls.answer(run, task, call, result, reason)
   queues.remove(call)
-  calls.end_wait(call)
+  calls.end_rate_wait(call)
   audit.add_call(run, task, call, reason, (journal.read(run, call.request_seq)))
   if call.started_at then
     count('tool ' .. (reason and 'failed ' or 'succeeded ') .. call.tool)
@@ -67,7 +66,7 @@ function calls.close(run, task, call, result, reason)
   run.unsettled = run.unsettled - 1
 end
 
-function calls.end_wait(call)
+function calls.end_rate_wait(call)
   if call.waits_for_rate then timers.clear('patience', call.item) end
   call.waits_for_rate = nil
 end
@@ -76,7 +75,7 @@ function calls.timed_out(call)
   return failure('tool_timeout', string.format('%s did not return within %g s, and was stopped.', call.tool, call.timeout / 1000))
 end
 
--- Asks the pool actor to stop. The supervisor kills it if the call is still listed after the grace.
+-- Asks the pool actor to stop the call. The supervisor kills the actor if the call outlasts the grace period.
 function calls.stop(call, why)
   if call.stopped_by then return end
   call.stopped_by = why
@@ -84,7 +83,7 @@ function calls.stop(call, why)
   redis.call('ZADD', key('all', 'stopping'), now, call.worker .. ' ' .. call.item)
 end
 
--- The call has returned, or its process is dead. Only then is its slot free.
+-- Frees the call's pool slot. This is allowed only once the call has returned or its process is dead.
 function calls.free_slot(call)
   redis.call('SREM', key('slots', call.pool), call.item)
   if call.stopped_by then redis.call('ZREM', key('all', 'stopping'), call.worker .. ' ' .. call.item) end
@@ -94,11 +93,11 @@ function calls.free_slot(call)
   if not call.reconciling then rates.observe('tool:' .. call.tool, call.rate, call.ms) end
 end
 
--- Forgets a call that is not running, so that its task puts it to the policies again and requests it anew.
-function calls.take_back(run, task, call)
+-- Drops a call that is not running, so that its task checks it against the policies again and requests it anew.
+function calls.withdraw(run, task, call)
   tasks.park(run, task)
   queues.remove(call)
-  calls.end_wait(call)
+  calls.end_rate_wait(call)
   for position, id in ipairs(task.calls) do
     if id == call.id then table.remove(task.calls, position) end
   end
@@ -108,12 +107,12 @@ function calls.take_back(run, task, call)
 end
 
 function calls.retry(run, task, call)
-  if versions.is_from_before(run, call) then return calls.take_back(run, task, call) end
+  if versions.predates_move(run, call) then return calls.withdraw(run, task, call) end
   call.reconciling, call.stopped_by, call.doubt, call.may_run_on, call.ms = nil, nil, nil, nil, 0
   dispatch.enqueue(run, call)
 end
 
--- Running it again would be harmless. Whether that is wanted depends on why it stopped.
+-- Retries a call that is safe to run again, unless it has an error to report or nobody wants its result.
 function calls.retry_or_close(run, task, call)
   if call.doubt then
     calls.close(run, task, call, nil, call.doubt)
@@ -124,15 +123,16 @@ function calls.retry_or_close(run, task, call)
   end
 end
 
+-- Queues a lost write again, to ask its tool's `reconcile` hook whether it happened.
 function calls.reconcile(run, task, call)
-  if versions.is_from_before(run, call) then return decisions.ask_outcome(run, task, call) end
+  if versions.predates_move(run, call) then return decisions.ask_outcome(run, task, call) end
   call.reconciling, call.stopped_by = true, nil
   dispatch.enqueue(run, call)
-  -- No actor may ever come for it, if the app has changed.
+  -- If the app has changed, no actor may ever claim it. A person is then asked.
   timers.set('call', call.item, now + call.timeout + 60000)
 end
 
--- The call ended with no result. `doubt`, where given, is what the model will hear instead of a retry.
+-- Handles a call that ended with no result. `doubt`, if given, is the error that the model gets in place of a retry.
 function calls.lose(run, task, call, doubt)
   if call.reconciling then return decisions.ask_outcome(run, task, call) end
   call.doubt = call.stopped_by == 'timeout' and calls.timed_out(call) or doubt
@@ -141,7 +141,7 @@ function calls.lose(run, task, call, doubt)
   calls.reconcile(run, task, call)
 end
 
--- Its task has ended. What may have had an effect stays open until that is known.
+-- Cancels a call whose task has ended. One that may have had an effect stays open until that is known.
 function calls.abandon(run, task, call)
   if call.answered then return end
   if call.question then decisions.withdraw(run, call.question) end

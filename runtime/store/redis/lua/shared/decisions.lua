@@ -1,10 +1,10 @@
--- What waits for a person. A decision stays in its run's record until it is answered or expires.
+-- Opens and settles decisions, which wait for a person. One stays in its run's record until it is answered or expires.
 
--- An approval's events are part of its task's conversation, which is how the task learns of them.
 local A_CENTURY = 36500 * 86400000
-local KEEPS_VALUE = {approval = true, paused = true} -- any other's value is a call's result, and is journaled as that
+local KEEPS_VALUE = {approval = true, paused = true} -- other kinds journal their value as a call's result
 local HAPPENED = '"It happened, as a person has confirmed. Its result is not known."'
 
+-- An approval's events go into its task's conversation, which is how the task learns of them.
 local function add_event(run, decision, kind, data)
   if decision.kind == 'approval' then return journal.add_to_conversation(run, tasks.get(run, decision.task), kind, data) end
   return journal.append(run, decision.task and {id = decision.task}, kind, data)
@@ -14,15 +14,15 @@ local function audit_decision(run, decision, outcome, by, value)
   local entry = {kind = 'decision', action = decision.tool or decision.kind, call = decision.call, outcome = outcome, user = by or 'triga'}
   entry.reason, entry.ms = decision.reason, outcome ~= 'asked' and now - decision.opened_at or nil
   local request = decision.request_seq and (journal.read(run, decision.request_seq))
-  -- A reply is part of a conversation, which its user may delete.
+  -- A reply is left out of the audit, since it is part of a conversation that its user may delete.
   if request and value and decision.kind ~= 'question' then request = string.sub(request, 1, -2) .. ',"value":' .. value .. '}' end
   audit.add(run, decision.task and {id = decision.task}, entry, request)
 end
 
--- `arguments` (JSON) are those of a call that has not been requested yet.
-local function open(run, decision, patience, arguments)
+-- Opens a decision and returns its ID. `arguments` (JSON) are those of a call that has not been requested yet.
+local function open(run, decision, expiry, arguments)
   run.decided = run.decided + 1
-  decision.id, decision.opened_at, decision.expires_at = run.id .. '.' .. run.decided, now, now + (patience or run.patience)
+  decision.id, decision.opened_at, decision.expires_at = run.id .. '.' .. run.decided, now, now + (expiry or run.patience)
   table.insert(run.decisions, decision)
   redis.call('ZADD', key('all', 'decisions'), 0, decision.id)
   redis.call('ZADD', key('decisions', run.tenant), 0, decision.id)
@@ -35,6 +35,7 @@ local function open(run, decision, patience, arguments)
   records.check_move('decision', 'new', decision.kind)
   records.check_fields('decision', decision)
   audit_decision(run, decision, 'asked')
+  return decision.id
 end
 
 function decisions.find(run, id)
@@ -54,6 +55,7 @@ local function close(run, decision, answer, by, value)
   audit_decision(run, decision, answer, by, value)
 end
 
+-- Asks a person whether a lost write happened.
 function decisions.ask_outcome(run, task, call)
   local cause = call.may_run_on and 'The node that ran ' .. call.tool .. ' is out of reach, and may still be running it.'
     or call.doubt and call.doubt.message
@@ -71,32 +73,31 @@ function decisions.ask_outcome(run, task, call)
 end
 
 function decisions.pause(run)
-  open(run, {kind = 'paused', reason = 'The run was paused.'})
-  run.paused = run.decisions[#run.decisions].id
+  run.paused = open(run, {kind = 'paused', reason = 'The run was paused.'})
 end
 
--- It outlasts any installation, since a run must not fail for a change of code that nobody has looked at.
+-- This decision never expires, since a run must not fail for a change of code that nobody has looked at.
 function decisions.ask_version(run, reason)
-  open(run, {kind = 'version', reason = reason}, A_CENTURY)
-  return run.decisions[#run.decisions].id
+  return open(run, {kind = 'version', reason = reason}, A_CENTURY)
 end
 
 function decisions.ask_question(run, task, call, question)
-  open(run, {kind = 'question', task = task.id, call = call.id, tool = call.tool, request_seq = call.request_seq, reason = question})
-  call.question = run.decisions[#run.decisions].id
+  call.question = open(run, {
+    kind = 'question', task = task.id, call = call.id, tool = call.tool, request_seq = call.request_seq, reason = question,
+  })
 end
 
--- The call is requested only once the task, woken by the answer, has put it to every policy again.
+-- No call is created here. The answer wakes the task, which checks every policy again before it requests the call.
 function decisions.ask_approval(run, task, given)
   local asked = given.approval
   task.open = task.open + 1
   open(run, {
     kind = 'approval', task = task.id, call = given.id, tool = given.tool, agent = asked.agent, reason = asked.reason,
     approver = asked.approver, self_approval = asked.self_approval, editable = asked.editable,
-  }, asked.patience, asked.args)
+  }, asked.expiry, asked.args)
 end
 
--- Returns how many there were.
+-- Withdraws a task's open approvals, and returns how many there were.
 function decisions.withdraw_approvals(run, task)
   local before = #run.decisions
   for position = #run.decisions, 1, -1 do
@@ -115,33 +116,28 @@ function decisions.withdraw_pause(run)
   run.paused = nil
 end
 
-local function settle_outcome(run, decision, answer, value)
+-- Applies the answer to a decision that stands in for a call's result: a question, or an unknown outcome.
+local function settle_call(run, decision, answer, value)
   local task = tasks.get(run, decision.task)
   local call = calls.get(run, task, decision.call)
+  if answer == 'reply' then return calls.close(run, task, call, value or 'null') end
   if answer == 'happened' then return calls.close(run, task, call, value or HAPPENED) end
   if answer == 'retry' then return calls.retry(run, task, call) end
   local how = answer == 'fail' and 'a person chose to fail the run.' or 'nobody decided in time.'
   local reason = failure('unknown_outcome', 'The outcome of ' .. call.tool .. ' is unknown, and ' .. how)
+  if decision.kind == 'question' then
+    reason = failure('question_expired', 'The run asked a question, and nobody replied in time.')
+  end
   calls.close(run, task, call, nil, reason)
   runs.stop(run, 'failed', reason)
 end
 
-local function settle_question(run, decision, answer, value)
-  local task = tasks.get(run, decision.task)
-  local call = calls.get(run, task, decision.call)
-  if answer == 'reply' then return calls.close(run, task, call, value or 'null') end
-  local reason = failure('question_expired', 'The run asked a question, and nobody replied in time.')
-  calls.close(run, task, call, nil, reason)
-  runs.stop(run, 'failed', reason)
-end
-
--- `answer` is one that the decision offers, or 'expired'.
+-- Closes a decision and acts on its answer, which is one that the decision offers or 'expired'.
 function decisions.settle(run, decision, answer, by, value)
   close(run, decision, answer, by, value)
   if decision.kind == 'approval' then return tasks.close_wait(run, tasks.get(run, decision.task)) end
   if decision.kind == 'version' then return versions.settle(run, answer) end
-  if decision.kind == 'unknown_outcome' then return settle_outcome(run, decision, answer, value) end
-  if decision.kind == 'question' then return settle_question(run, decision, answer, value) end
+  if decision.kind ~= 'paused' then return settle_call(run, decision, answer, value) end
   run.paused = nil
   if value and value ~= '""' then
     run.messages = run.messages or {}
@@ -150,8 +146,7 @@ function decisions.settle(run, decision, answer, by, value)
   if answer == 'expired' then
     runs.stop(run, 'failed', failure('pause_expired', 'The run was paused, and nobody resumed it in time.'))
   elseif not run.stopping then
-    run.swept = 0
-    runs.sweep(run)
+    runs.start_sweep(run)
   end
 end
 

@@ -1,32 +1,28 @@
 -- Hands tasks and calls to workers: queues them, assigns them under a fence, and sends notices about them.
 
-local ALONE_AFTER, GIVE_UP_AFTER = 2, 3
+local ALONE_AFTER_STRIKES, MAX_STRIKES = 2, 3
 
 local function kind_of(work)
   return work.tool and 'call' or 'task'
 end
 
-local function queue_of(run, work)
-  return run.version .. '/' .. work.queue .. (work.alone and ':alone' or '')
-end
-
--- Work that was twice in a process that died runs alone, so that its third try spares its neighbours.
+-- Work that was twice in a process that died goes to the `:alone` queue, so that its third try harms nothing else.
 function dispatch.enqueue(run, work)
-  local name = queue_of(run, work)
+  local name = run.version .. '/' .. work.queue .. (work.alone and ':alone' or '')
   records.move(kind_of(work), work, 'queued')
   queues.add(name, run, work, work.core)
-  -- A worker that left work in the queue comes back for it unasked.
+  -- Only the first item sends a wake-up, since a worker that saw a backlog comes back without one.
   if queues.depth(name) == 1 then
     redis.call('XADD', key('bell', name), 'MAXLEN', 1, '*', 'ring', '')
     redis.call('PEXPIRE', key('bell', name), 60000)
   end
 end
 
--- Returns false once the work has been given up on.
+-- Counts a worker's death against the work that it held. Returns false once the work is to be given up.
 function dispatch.strike(work, worker)
   work.strikes = (work.strikes or 0) + 1
-  work.alone = (worker.has_alone_queue and work.strikes >= ALONE_AFTER) or nil
-  return work.strikes < GIVE_UP_AFTER
+  work.alone = (worker.has_alone_queue and work.strikes >= ALONE_AFTER_STRIKES) or nil
+  return work.strikes < MAX_STRIKES
 end
 
 function dispatch.assign(work, worker_id, fence)
@@ -40,14 +36,15 @@ function dispatch.unassign(work)
   work.worker, work.fence = nil, nil
 end
 
--- `kind` is 'event' (a call's result), 'stop' (end it and report) or 'drop' (it is no longer yours).
+-- Sends the worker a notice: 'event' (such as a result), 'stop' (end the work and report) or 'drop' (the claim is
+-- lost).
 function dispatch.notify(work, kind, event)
   redis.call('XADD', key('inbox', work.worker), '*', 'fence', work.fence, 'kind', kind, 'event', event or '')
 end
 
--- Offers a worker's queue to `take`, item by item, until the worker or `room` is full. A worker
--- numbers its claims: a resend gets the same work, and an overtaken one gets none.
-function dispatch.claim(room, take, describe)
+-- Pops the worker's queue until `try_start` has accepted `room` items, and returns what `describe` makes of each. A
+-- worker numbers its requests, so a resend gets the same work, and one that a later request overtook gets none.
+function dispatch.claim(room, try_start, describe)
   local worker = records.worker(args.worker)
   if not worker then return {claims = {}, backlog = 0} end
   local queue = worker.version .. '/' .. worker.queue
@@ -58,7 +55,7 @@ function dispatch.claim(room, take, describe)
       local run, task, call = queues.pop(queue)
       if not run then break end
       local fence = args.op .. '.' .. (#worker.claimed + 1)
-      if take(fence, run, task, call) then table.insert(worker.claimed, (call or task).item) end
+      if try_start(fence, run, task, call) then table.insert(worker.claimed, (call or task).item) end
     end
   end
   local claims = {}

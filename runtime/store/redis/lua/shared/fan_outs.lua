@@ -1,14 +1,15 @@
--- A task that is spread over items. They are stored in batches, and each becomes a child task only when
--- there is room for it. So no change, a cancel included, does work in proportion to all of them.
+-- Fans a task out over items. They are stored in batches, and each becomes a child task only when there is room for it.
+-- So no change, not even a cancel, does work in proportion to the number of items.
 
-local function may_go_on(fan)
+local function can_start_more(fan)
   return fan.failed <= fan.tolerated and fan.begun < fan.stored
 end
 
+-- Creates child tasks from stored items, up to the fan-out's `parallel`.
 function fan_outs.fill(run, task)
   local fan, hash = task.fan, key('run', run.id)
   for _ = 1, BATCH do
-    if fan.begun - fan.ended >= fan.parallel or not may_go_on(fan) then break end
+    if fan.begun - fan.ended >= fan.parallel or not can_start_more(fan) then break end
     fan.begun = fan.begun + 1
     local id = fan.prefix .. fan.begun
     local spec = redis.call('HGET', hash, 'item:' .. id)
@@ -19,7 +20,7 @@ function fan_outs.fill(run, task)
 end
 
 function fan_outs.is_done(fan)
-  return fan.stored == fan.size and fan.ended == fan.begun and not may_go_on(fan)
+  return fan.stored == fan.size and fan.ended == fan.begun and not can_start_more(fan)
 end
 
 function fan_outs.count_finished(run, child)

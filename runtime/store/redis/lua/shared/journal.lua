@@ -1,14 +1,14 @@
--- One stream per run, whose IDs count from 1. Each entry of a task's conversation links to the one
--- before, so that resuming a task reads only its own.
+-- Reads and writes a run's journal, a stream whose IDs count from 1. Each event of a task's conversation links to the
+-- one before, so that resuming a task reads only its own events.
 
--- A JSON object of `fields` (never empty), with `payload`, which is JSON already, under `name`.
+-- Returns `fields` (never empty) as a JSON object, with `payload`, which is JSON already, spliced in under `name`.
 function journal.json(fields, name, payload)
   local text = cjson.encode(fields)
   if not payload then return text end
   return string.sub(text, 1, -2) .. ',"' .. name .. '":' .. payload .. '}'
 end
 
--- `data` is a table or JSON. Returns the event's text.
+-- Appends an event, whose `data` is a table or JSON, and returns its text.
 function journal.append(run, task, kind, data, previous)
   run.seq = run.seq + 1
   if type(data) == 'table' then data = cjson.encode(data) end
@@ -28,7 +28,7 @@ function journal.read(run, seq)
   return entry[2], tonumber(entry[4])
 end
 
--- Newest first.
+-- Returns the events of a task's conversation, newest first.
 function journal.conversation(run, task)
   local events, seq = {}, task.last
   while seq > 0 do

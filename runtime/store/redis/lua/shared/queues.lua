@@ -1,18 +1,18 @@
--- Queues in which tenants take weighted turns. An item's score is its place: a step of 1/weight behind
--- its tenant's last item, or just before the head if that has passed it. Places below zero go ahead of all turns.
+-- Weighted fair queues, in which tenants take turns. An item's score is 1/weight past its tenant's last item, or just
+-- before the head if the head has passed that. Priority items have scores below zero, and go ahead of all turns.
 
 local FAR_AHEAD, JUST_BEFORE = 1e13, 1e-6
 
-function queues.add(name, run, work, goes_ahead)
-  local queue, place = key('queue', name), now - FAR_AHEAD
-  if not goes_ahead then
+function queues.add(name, run, work, has_priority)
+  local queue, score = key('queue', name), now - FAR_AHEAD
+  if not has_priority then
     local head = redis.call('ZRANGE', queue, 0, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
     if not head then redis.call('DEL', key('turns', name)) end
     local last = redis.call('HGET', key('turns', name), run.tenant)
-    place = math.max(head and head - JUST_BEFORE or 1, last and last + 1 / run.weight or 0)
-    redis.call('HSET', key('turns', name), run.tenant, place)
+    score = math.max(head and head - JUST_BEFORE or 1, last and last + 1 / run.weight or 0)
+    redis.call('HSET', key('turns', name), run.tenant, score)
   end
-  redis.call('ZADD', queue, place, work.item)
+  redis.call('ZADD', queue, score, work.item)
   work.queued_in, work.queued_at = name, now
 end
 
@@ -28,7 +28,7 @@ function queues.remove(work)
   if queues.depth(name) == 0 then redis.call('DEL', key('turns', name)) end
 end
 
--- The run and the task, and the call if it is one.
+-- Removes the head of a queue, and returns its run, its task and, if it is a call, the call.
 function queues.pop(name)
   local item = redis.call('ZRANGE', key('queue', name), 0, 0)[1]
   if not item then return nil end

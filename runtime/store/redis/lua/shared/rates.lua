@@ -1,10 +1,10 @@
--- A rate is {limit, period}: at most so many in any stretch of so many ms. Its window logs what was taken,
--- in slices, each of which counts until a whole period after its last use.
+-- Sliding-window rate limits. A rate is {limit, period}: at most `limit` in any `period` ms. Its window logs what was
+-- taken in slices, each of which counts until a whole period after its last use.
 
-local SLICES, LOOK_AGAIN = 50, 100
-local SAMPLES, QUICK_ENOUGH, LEAST_SHARE = 10, 100, 0.1
+local SLICES, RECHECK_MS = 50, 100
+local SAMPLES, MIN_USUAL_MS, MIN_SHARE = 10, 100, 0.1
 
--- What an operator has set wins over what the app declares.
+-- Returns the rate in force: an operator's override, or else the one that the app declares.
 function rates.of(name, declared)
   return records.get(key('all', 'rates'), name) or declared
 end
@@ -13,7 +13,7 @@ local function window_of(name)
   return records.get(key('all', 'windows'), name) or records.put(key('all', 'windows'), name, {log = {}})
 end
 
--- The ms until `amount` fits, and how much fits now. More than the limit fits only an empty window.
+-- Returns the ms until `amount` fits, and how much fits now. More than the limit fits only an empty window.
 function rates.wait_for(name, rate, amount)
   local window, used = window_of(name), 0
   local log, limit = window.log, math.max(1, math.floor(rate.limit * (window.share or 1)))
@@ -37,37 +37,37 @@ function rates.take(name, rate, amount)
   end
 end
 
--- Whether the work may start now. If not it stands in the rate's own line, and holds up nothing else.
+-- Returns whether the work may start now. If not, it waits in the rate's own queue, where it blocks nothing else.
 function rates.admit(name, declared, run, work)
-  local rate, line, was_called = rates.of(name, declared), 'rate/' .. name, work.called_up
+  local rate, queue, was_released = rates.of(name, declared), 'rate/' .. name, work.called_up
   work.called_up = nil
   if not rate then return true end
   local wait = rates.wait_for(name, rate, 1)
-  if wait == 0 and (was_called or queues.depth(line) == 0) then
+  if wait == 0 and (was_released or queues.depth(queue) == 0) then
     rates.take(name, rate, 1)
     return true
   end
   window_of(name).declared = declared
-  queues.add(line, run, work, was_called)
+  queues.add(queue, run, work, was_released)
   redis.call('ZADD', key('all', 'timers'), 'NX', now + wait, 'rate ' .. name)
   return false
 end
 
--- Sends as much of a line back to its queues as has room. Only its start counts, so it is checked again.
+-- Moves as much waiting work back to its queues as the rate has room for. It is checked again when it starts.
 function rates.release_waiting(name)
-  local rate, line, wait, room = rates.of(name, window_of(name).declared), 'rate/' .. name, 0, BATCH
+  local rate, queue, wait, room = rates.of(name, window_of(name).declared), 'rate/' .. name, 0, BATCH
   if rate then wait, room = rates.wait_for(name, rate, 1) end
-  for _ = 1, math.min(room, BATCH, queues.depth(line)) do
-    local run, task, call = queues.pop(line)
+  for _ = 1, math.min(room, BATCH, queues.depth(queue)) do
+    local run, task, call = queues.pop(queue)
     local work = call or task
     work.called_up = true
     dispatch.enqueue(run, work)
   end
-  if queues.depth(line) > 0 then timers.set('rate', name, now + (wait > 0 and wait or LOOK_AGAIN)) end
+  if queues.depth(queue) > 0 then timers.set('rate', name, now + (wait > 0 and wait or RECHECK_MS)) end
 end
 
--- Once recent calls take over twice what is usual, the rate falls in proportion. What is usual follows
--- slowly, so that a tool that has become slower for good gets its rate back.
+-- Backs off from a slow tool: once recent calls take over twice the usual time, the rate falls in proportion. The usual
+-- time follows slowly, so that a tool that has become slower for good gets its rate back.
 function rates.observe(name, declared, ms)
   if not rates.of(name, declared) then return end
   local window = window_of(name)
@@ -75,6 +75,6 @@ function rates.observe(name, declared, ms)
   local usual, recent = window.usual or ms, window.recent or ms
   window.usual = usual + (ms - usual) * (window.samples > SAMPLES and 0.005 or 1 / window.samples)
   window.recent = recent + (ms - recent) * 0.2
-  local share = 2 * math.max(window.usual, QUICK_ENOUGH) / math.max(window.recent, 1)
-  window.share = window.samples > SAMPLES and share < 1 and math.max(share, LEAST_SHARE) or nil
+  local share = 2 * math.max(window.usual, MIN_USUAL_MS) / math.max(window.recent, 1)
+  window.share = window.samples > SAMPLES and share < 1 and math.max(share, MIN_SHARE) or nil
 end

@@ -1,5 +1,5 @@
--- Records are small JSON objects in a run's hash. A script changes them as tables, and `commit`
--- writes those that differ. Payloads are never decoded here: cjson would turn [] into {}.
+-- Loads and saves records, which are small JSON objects in Redis hashes. A script changes them as tables, and `commit`
+-- writes those that differ. Payloads are never decoded here, since cjson would turn [] into {}.
 
 local args = cjson.decode(ARGV[1])
 local clock = redis.call('TIME')
@@ -10,11 +10,6 @@ local records, journal, dispatch, timers, runs, tasks, calls, decisions = {}, {}
 local sessions, queues, rates, budgets, fan_outs, versions = {}, {}, {}, {}, {}, {}
 local audit, alerts, tallies = {}, {}, {}
 local loaded = {}
-
-local function loaded_in(hash)
-  loaded[hash] = loaded[hash] or {}
-  return loaded[hash]
-end
 
 -- Reports a change that `schema/records.py` does not declare, which is a bug in a script. The change goes on,
 -- since Redis cannot undo what the script has written so far, and half a change would damage the run.
@@ -41,9 +36,10 @@ function records.move(kind, record, status)
   record.status = status
 end
 
--- `kind` is given for a run, a task or a call, whose fields are checked when it is written.
+-- Returns a record, or nil. `kind` is given for a run, a task or a call, whose fields are checked when it is written.
 function records.get(hash, field, kind)
-  local fields = loaded_in(hash)
+  local fields = loaded[hash] or {}
+  loaded[hash] = fields
   if not fields[field] then
     local stored = redis.call('HGET', hash, field)
     if not stored then return nil end
@@ -53,7 +49,8 @@ function records.get(hash, field, kind)
 end
 
 function records.put(hash, field, record, kind)
-  loaded_in(hash)[field] = {record = record, kind = kind}
+  loaded[hash] = loaded[hash] or {}
+  loaded[hash][field] = {record = record, kind = kind}
   return record
 end
 
@@ -69,13 +66,14 @@ function records.commit()
   end
 end
 
--- Makes `change` once per operation ID. A resend gets the first answer.
+-- Runs `change` once per operation ID, so a resend gets the first answer. Returns 'gone' if there is no run.
 function records.once(run, change)
+  if not run then return 'gone' end
   local hash, field = key('run', run.id), 'op:' .. args.op
   return records.get(hash, field) or records.put(hash, field, change())
 end
 
--- The same guard, for a change that belongs to no run.
+-- Records the operation ID of a change that belongs to no run, and returns false for a resend.
 function records.is_first_time()
   return redis.call('SET', key('done', args.op), '', 'NX', 'PX', 60000)
 end
@@ -84,7 +82,7 @@ function records.worker(id)
   return records.get(key('all', 'workers'), id)
 end
 
--- An item names a task as RUN/TASK, and a call as RUN/TASK/CALL.
+-- Returns the run, task and call that an item names: RUN, RUN/TASK or RUN/TASK/CALL.
 function records.find(item)
   local run_id, task_id, call_id = string.match(item, '^([^/]*)/?([^/]*)/?([^/]*)$')
   local run = runs.get(run_id)

@@ -1,5 +1,5 @@
--- A run's status follows from its counters: `active` tasks that have not ended, `unsettled` calls
--- that have not closed, and open `decisions`. It ends with its last task, and settles with its last call.
+-- Derives a run's status from its counters: `active` tasks that have not ended, `unsettled` calls that have not closed,
+-- and open `decisions`. A run ends with its last task, and settles (is ready for the archive) with its last call.
 
 local touched = {}
 
@@ -17,8 +17,8 @@ function runs.create(run)
   return run
 end
 
--- Keeps a task's output as the run's whole output, or as one key of it.
-function runs.keep_output(run, task, output)
+-- Saves a task's output as the run's whole output, or as one key of it.
+function runs.save_output(run, task, output)
   redis.call('HSET', key('run', run.id), 'output:' .. task.id, output)
   if task.answers == 'whole' then run.whole = task.id else table.insert(run.parts, task.id) end
 end
@@ -46,27 +46,27 @@ local function finish(run)
   return status
 end
 
--- The deadline's clock runs only while the run is queued or running.
+-- Changes a run's status. The deadline's clock runs only while the run is queued or running.
 local function move(run, status)
-  local ticking = status == 'queued' or status == 'running'
-  if ticking and not run.deadline then
+  local is_active = status == 'queued' or status == 'running'
+  if is_active and not run.deadline then
     run.deadline = now + run.time_left
     timers.set('deadline', run.id, run.deadline)
-  elseif run.deadline and not ticking then
+  elseif run.deadline and not is_active then
     run.time_left, run.deadline = run.deadline - now, nil
     timers.clear('deadline', run.id)
   end
-  sessions.follow(run, ticking)
+  sessions.update_queue(run, is_active)
   if status == 'queued' or run.status == 'queued' then
     local tenant = budgets.tenant(run)
     tenant.queued = tenant.queued + (status == 'queued' and 1 or -1)
   end
   records.move('run', run, status)
-  if not ticking then redis.call('PUBLISH', key('status', run.id), status) end
+  if not is_active then redis.call('PUBLISH', key('status', run.id), status) end
 end
 
--- Once at its end, and once whenever it waits for something new.
-local function tell_webhook(run)
+-- Queues a webhook notice when the run ends, and once each time that it waits for a new decision.
+local function queue_webhook(run)
   if not run.finished_at and (run.status ~= 'waiting' or run.told == run.decided) then return end
   run.told = run.decided
   local notice = {
@@ -85,13 +85,14 @@ local function update_status(run)
       status = 'waiting'
     end
     if status ~= run.status then move(run, status) end
-    if run.webhook then tell_webhook(run) end
+    if run.webhook then queue_webhook(run) end
   end
   if run.finished_at and run.unsettled == 0 then
     redis.call('ZADD', key('all', 'settled'), 'NX', now, run.id)
   end
 end
 
+-- Runs at the end of every script that writes: updates each run that was loaded, and wakes its readers.
 function runs.update_statuses()
   for id, before in pairs(touched) do
     update_status(before.run)
@@ -99,20 +100,25 @@ function runs.update_statuses()
   end
 end
 
--- Visits every task, a batch at a time: to cancel it if the run is stopping, or else to wake it.
+-- Visits the next batch of tasks: cancels them if the run is stopping, or else wakes them. A timer does the rest.
 function runs.sweep(run)
   local last = math.min(run.tasks, run.swept + BATCH)
   for position = run.swept + 1, last do
     local task = tasks.get(run, records.get(key('run', run.id), 'nth:' .. position))
-    if run.stopping then tasks.cancel(run, task) else tasks.unpause(run, task) end
+    if run.stopping then tasks.cancel(run, task) else tasks.requeue_set_aside(run, task) end
   end
   run.swept = last
   if last < run.tasks then timers.set('sweep', run.id, now) else timers.clear('sweep', run.id) end
 end
 
--- From here on nothing of the run starts, and it ends as `status` once its tasks have stopped.
+function runs.start_sweep(run)
+  run.swept = 0
+  runs.sweep(run)
+end
+
+-- Stops a run: nothing more of it starts, and it ends as `status` once its tasks have stopped.
 function runs.stop(run, status, reason)
   if run.finished_at or run.stopping then return end
-  run.stopping, run.error, run.swept = status, reason, 0
-  runs.sweep(run)
+  run.stopping, run.error = status, reason
+  runs.start_sweep(run)
 end

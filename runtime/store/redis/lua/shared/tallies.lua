@@ -7,7 +7,7 @@ function tallies.add_call(run, call, reason)
   elseif code == 'forbidden' or code == 'denied' or code == 'policy_failed' or code == 'approval_denied'
     or code == 'unknown_tool' or code == 'depth_limit' then
     trait = 'denials'
-  elseif call.status or not code then -- a call that was refused may bear any name
+  elseif call.status or not code then -- a refused call may have any name that the model made up
     trait = 'tool:' .. call.tool
   end
   if trait then run.traits[trait] = true end
@@ -27,6 +27,7 @@ function tallies.add_run(run, status)
   add(tally, 'sessions', before == 0 and 1 or 0)
   add(tally, 'cost', cost)
   add(tally, 'unpriced', run.usage.unpriced_calls and 1 or 0)
+  -- These sums over sessions give the variance of the cost. Each gets the change in this session's term.
   add(tally, 'cost_by_cost', session.cost ^ 2 - spent ^ 2)
   add(tally, 'cost_by_runs', session.cost * session.runs - spent * before)
   add(tally, 'runs_by_runs', session.runs ^ 2 - before ^ 2)

@@ -1,7 +1,7 @@
 -- Creates tasks and moves them through their states, which `schema/records.py` declares.
 
 local ENDED = {succeeded = true, failed = true, skipped = true, cancelled = true}
-local REPORT_WITHIN, OUTAGE_ALERT_EVERY = 1000, 5 * 60000
+local CANCEL_GRACE_MS, OUTAGE_ALERT_EVERY = 1000, 5 * 60000
 
 function tasks.get(run, id)
   return records.get(key('run', run.id), 'task:' .. id, 'task')
@@ -12,13 +12,13 @@ function tasks.enqueue(run, task)
   journal.append(run, task, 'task.queued', {})
 end
 
--- The user is noted for good, since they may send the run's words back after it has been deleted.
+-- The owner is recorded as tainted for good, since they may send the run's words back after it has been deleted.
 local function set_taint(run, task, source)
   if not run.untrusted then redis.call('SADD', key('all', 'marked'), run.owner) end
   task.untrusted, run.untrusted = source, run.untrusted or source
 end
 
--- The task has been shown something untrusted. The mark goes wherever anything of the task's does.
+-- Records that the task was shown untrusted content. The taint spreads to whatever uses the task's output.
 function tasks.taint(run, task, source)
   if task.untrusted or not source then return end
   set_taint(run, task, source)
@@ -26,9 +26,8 @@ function tasks.taint(run, task, source)
   if task.status == 'running' then dispatch.notify(task, 'event', event) end
 end
 
--- `new` holds each task's id, queue, spec (JSON) and flags, and `needs`, which name only each other.
--- `optional`: dependants go on without it. `always`: it runs whatever became of its needs.
--- `vital`: the run fails if it does not succeed.
+-- Creates tasks, and queues those that need no other. `new` holds each one's id, queue, spec (JSON), flags (see
+-- `schema/records.py`) and `needs`, which name only tasks in `new`.
 function tasks.create(run, new, untrusted)
   local hash = key('run', run.id)
   for _, given in ipairs(new) do
@@ -49,7 +48,7 @@ function tasks.create(run, new, untrusted)
   end
 end
 
--- Takes a running task from its worker. Its last open call wakes it; without one it queues at once.
+-- Takes a running task from its worker. It is parked until its last open call closes, or queued at once if it has none.
 function tasks.release(run, task)
   budgets.forfeit(run, task)
   dispatch.unassign(task)
@@ -58,23 +57,23 @@ function tasks.release(run, task)
   journal.append(run, task, 'task.parked', {})
 end
 
--- One thing less is waited for, and the last wakes a parked task.
+-- Counts off one thing that the task waits for. The last one wakes it, if it is parked.
 function tasks.close_wait(run, task)
   task.open = task.open - 1
   if task.status == 'parked' and task.open == 0 then tasks.enqueue(run, task) end
 end
 
--- Whether a person has said something to the run since the task was claimed.
+-- Returns whether a person has sent the run a message since the task was claimed.
 function tasks.has_unread_messages(run, task)
   return run.messages and (task.heard or 0) < #run.messages
 end
 
--- Such a task leaves its worker at the next step. It is given the run's messages when it is claimed again.
+-- Returns whether the task must leave its worker at the next step. Its next claim carries the run's messages.
 function tasks.must_yield(run, task)
   return run.paused or tasks.has_unread_messages(run, task)
 end
 
--- Parks a task whose model is away, and sets the time at which it tries again.
+-- Parks a task whose model is unavailable, and sets the timer for its next try.
 function tasks.postpone(run, task, outage)
   budgets.forfeit(run, task)
   dispatch.unassign(task)
@@ -87,7 +86,7 @@ function tasks.postpone(run, task, outage)
   end
 end
 
--- Safe at any moment, since a worker that waits for calls has nothing unrecorded.
+-- Parks a running task that waits for calls. This is always safe, since such a worker has nothing unrecorded.
 function tasks.park(run, task)
   if task.status ~= 'running' or task.open == 0 then return end
   dispatch.notify(task, 'drop')
@@ -107,10 +106,11 @@ local function close(run, task, status, output, reason)
   journal.append(run, task, 'task.finished', journal.json({status = status, error = reason}, 'output', output))
   task.finished_seq = run.seq
   count('tasks.' .. status)
-  if task.answers and output then runs.keep_output(run, task, output) end
+  if task.answers and output then runs.save_output(run, task, output) end
   if task.vital and reason and not run.error then run.error = reason end
 end
 
+-- Ends a task and passes that on to its fan-out, to the call that delegated it, and to the tasks that need it.
 function tasks.finish(run, task, status, output, reason)
   close(run, task, status, output, reason)
   if run.stopping then return end
@@ -137,29 +137,29 @@ function tasks.finish(run, task, status, output, reason)
   end
 end
 
--- A worker in the middle of a model call gets a moment to record the text that it has shown.
+-- Cancels a task. Unless `at_once`, a worker in a model call gets a moment to record the text that it has streamed.
 function tasks.cancel(run, task, at_once)
   if ENDED[task.status] then return end
   if task.status == 'running' then
     if task.open == 0 and not at_once then
       task.told_to_stop = true
       dispatch.notify(task, 'stop')
-      return timers.set('cancel', task.item, now + REPORT_WITHIN)
+      return timers.set('cancel', task.item, now + CANCEL_GRACE_MS)
     end
     dispatch.notify(task, 'drop')
   end
   close(run, task, 'cancelled')
 end
 
--- Work that was claimed during a pause, or out of its turn, left its queue, and goes back now.
-function tasks.unpause(run, task)
+-- Queues the task and its calls again, if they were taken off their queues during a pause or out of the run's turn.
+function tasks.requeue_set_aside(run, task)
   versions.move_task(run, task)
-  local function put_back(work)
+  local function requeue(work)
     if work.set_aside and work.status == 'queued' then dispatch.enqueue(run, work) end
     work.set_aside = nil
   end
-  put_back(task)
-  for _, id in ipairs(task.calls) do put_back(calls.get(run, task, id)) end
+  requeue(task)
+  for _, id in ipairs(task.calls) do requeue(calls.get(run, task, id)) end
 end
 
 -- Records what a worker has added to the conversation. That is progress, which clears its strikes.
@@ -171,9 +171,9 @@ function tasks.record(run, task, progress)
       task.postponed, run.outage = nil, nil
       versions.withdraw(run)
     elseif event.type == 'task.marked' then
-      set_taint(run, task, event.facts.source)
+      set_taint(run, task, event.decoded.source)
     elseif event.type == 'alert.raised' then
-      alerts.raise(run, event.facts.kind, event.facts.message)
+      alerts.raise(run, event.decoded.kind, event.decoded.message)
     end
   end
   for _, spend in ipairs(progress.spends) do budgets.settle(run, task, spend) end

@@ -1,5 +1,5 @@
--- A run whose version cannot be served waits for a person, who may move it to the current one.
--- `run.moved_at` is the last event from before the move. Nothing that was cleared by then is carried out after it.
+-- Handles runs whose version cannot be served. Such a run waits for a person, who may move it to the current version.
+-- `run.moved_at` is the last event before the move. No call that was allowed by then is run after it.
 
 function versions.ask(run, reason)
   if run.finished_at or run.stopping or run.version_decision then return end
@@ -30,16 +30,16 @@ function versions.settle(run, answer)
     return runs.stop(run, 'failed', failure('version_mismatch', message))
   end
   versions.count_runs(run.version, -1)
-  run.version, run.moved_at, run.rollout, run.swept = versions.current(), run.seq, nil, 0
+  run.version, run.moved_at, run.rollout = versions.current(), run.seq, nil
   versions.count_runs(run.version, 1)
-  runs.sweep(run)
+  runs.start_sweep(run)
 end
 
-function versions.is_from_before(run, call)
+function versions.predates_move(run, call)
   return call.request_seq <= (run.moved_at or 0)
 end
 
--- Brings a task over to its run's version, once for each move. It then asks anew for whatever had not started.
+-- Moves a task to its run's version, once for each move. The task then requests again the calls that had not started.
 function versions.move_task(run, task)
   if not run.moved_at or task.moved_at == run.moved_at or task.finished_seq then return end
   task.moved_at = run.moved_at
@@ -60,7 +60,7 @@ function versions.move_task(run, task)
       timers.clear('call', call.item)
       decisions.ask_outcome(run, task, call)
     elseif call.status == 'queued' then
-      calls.take_back(run, task, call)
+      calls.withdraw(run, task, call)
     end
   end
 end

@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
 -- Hands queued tasks to a worker, each under a new fence and with its conversation so far.
--- args: op, worker, number, room
+-- args: op, worker, number (of this request), room. Returns {claims, backlog}.
 
--- One task stands in the entry's line for its run. The others are set aside until it is let in.
+-- Applies the entry's rate. One task waits for it on the run's behalf, and the others are set aside until it passes.
 local function may_start(run, task)
   if run.started then return true end
   if run.in_line_as and run.in_line_as ~= task.id then
@@ -17,22 +17,22 @@ local function may_start(run, task)
   return true
 end
 
-local function take(fence, run, task)
+local function try_start(fence, run, task)
   if run.stopping then return tasks.cancel(run, task) end
   task.set_aside = (run.paused or sessions.must_wait(run)) and true or nil
   if task.set_aside or not may_start(run, task) then return false end
-  versions.move_task(run, task) -- the sweep may not have come to it yet
+  versions.move_task(run, task) -- the sweep may not have reached it yet
   dispatch.assign(task, args.worker, fence)
   run.started, task.heard = true, run.messages and #run.messages
   journal.append(run, task, 'task.started', {attempt = task.attempt, worker = args.worker})
   return true
 end
 
-return dispatch.claim(args.room, take, function(run, task)
+return dispatch.claim(args.room, try_start, function(run, task)
   local messages = {}
   for position, seq in ipairs(run.messages or {}) do messages[position] = (journal.read(run, seq)) end
   return {
-    item = task.item, fence = task.fence, attempt = task.attempt, trace_id = run.trace_id, fan = task.fan,
+    item = task.item, fence = task.fence, attempt = task.attempt, trace_id = run.trace_id, fan_out = task.fan,
     has_setbacks = run.has_setbacks, messages = messages,
     submitted = (journal.read(run, 1)), conversation = journal.conversation(run, task),
   }

@@ -1,8 +1,7 @@
 #!lua flags=allow-oom
--- Pairs a call with an equal write of an earlier attempt. Each write stands for one call of an attempt,
--- so that work which asks for it twice is not told that it was made twice. Asking again gives the same one.
--- args: op, item (the call), attempt, writes (their IDs)
--- Answers the position of the write, or 0 if none is left.
+-- Pairs a call with an equal write of an earlier attempt. Within one attempt each write is paired with only one call,
+-- so a task that asks for a write twice is not told that it was made twice. A resend gets the same write.
+-- args: op, item (the call), attempt, writes (their IDs). Returns the write's position, or 0 if none is left.
 
 local run = records.find(args.item)
 for position, id in ipairs(run and args.writes or {}) do

@@ -1,11 +1,9 @@
 #!lua flags=allow-oom
--- Stores the next items of a task, and starts those that there is room for. With the last, it parks the task.
+-- Stores the next items of a task's fan-out, and starts those that there is room for. The last batch parks the task.
 -- args: op, item, fence, fan (stage, prefix, size, parallel, tolerated), specs (JSON, one for each item)
--- Answers 'held', or 'gone' if the task is no longer this worker's.
+-- Returns 'held', or 'gone' if the task is no longer this worker's.
 
 local run, task = records.find(args.item)
-if not run then return 'gone' end
-
 return records.once(run, function()
   if task.fence ~= args.fence then return 'gone' end
   if run.stopping then

@@ -1,23 +1,21 @@
 #!lua flags=allow-oom
 -- Ends an attempt at a call. Only the call's own fence is checked, so that a write's result is kept
 -- even if its task has changed hands or ended.
--- args: op, item, fence, ending, result (JSON) or error, untrusted
+-- args: op, item, fence, outcome, result (JSON) or error, untrusted. Returns 'done' or 'gone'. The outcomes:
 --   returned      it gave a result, or an error that leaves no doubt
 --   lost          it stopped without either, or reconciling found out nothing
 --   not_happened  reconciling found that the write had no effect
 
 local run, task, call = records.find(args.item)
-if not run then return 'gone' end
-
 return records.once(run, function()
   if call.fence ~= args.fence then return 'gone' end
   calls.free_slot(call)
   call.untrusted = args.untrusted
-  if args.ending == 'returned' then
+  if args.outcome == 'returned' then
     calls.close(run, task, call, args.result, args.error)
-  elseif args.ending == 'lost' then
+  elseif args.outcome == 'lost' then
     calls.lose(run, task, call, args.error)
-  elseif call.may_run_on then -- it has not happened yet, which is all that a hook can know
+  elseif call.may_run_on then -- the hook can only know that it has not happened yet
     decisions.ask_outcome(run, task, call)
   else
     if call.doubt then call.doubt.message = call.doubt.message .. ' It had no effect.' end

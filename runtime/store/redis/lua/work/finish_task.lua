@@ -1,10 +1,8 @@
 #!lua flags=allow-oom
--- Ends a task if the fence still holds, and adds the tasks that follow from it.
+-- Ends a task if the fence still holds, and adds the tasks that follow from it. Returns 'done' or 'gone'.
 -- args: op, item, fence, events, spends, answered, output (JSON) or error, answers, tasks, run_error, stops_run
 
 local run, task = records.find(args.item)
-if not run then return 'gone' end
-
 return records.once(run, function()
   if task.fence ~= args.fence then return 'gone' end
   tasks.record(run, task, args)

@@ -1,49 +1,37 @@
 #!lua flags=allow-oom
--- Acts on timers that are due. Each fires once, so a resend only finds the next ones.
--- Answers whether more may be due.
+-- Fires the timers that are due, and returns whether more may be due. Each fires once, so a resend only finds the next.
 
-local fire = {}
+-- Each handler is named after a kind of timer, and is given the timer's run, task, call and detail.
+local fire = {sweep = runs.sweep, turn = runs.start_sweep, retry = tasks.enqueue}
 
-function fire.deadline(_, run)
+function fire.deadline(run)
   local why = run.outage and 'It was waiting for a model: ' .. run.outage or 'Raise Limits(deadline=...), or ask for less.'
   runs.stop(run, 'failed', failure('deadline_exceeded', 'The run did not end within its deadline. ' .. why))
 end
 
-function fire.sweep(_, run)
-  runs.sweep(run)
-end
-
-function fire.turn(_, run)
-  run.swept = 0
-  runs.sweep(run)
-end
-
-function fire.cancel(_, run, task)
+function fire.cancel(run, task)
   tasks.cancel(run, task, true)
 end
 
-function fire.retry(_, run, task)
-  tasks.enqueue(run, task)
-end
-
-function fire.decision(id, run)
+function fire.decision(run, _, _, id)
   decisions.settle(run, decisions.find(run, id), 'expired')
 end
 
-function fire.call(_, run, task, call)
+function fire.call(run, task, call)
   if call.status ~= 'running' then return decisions.ask_outcome(run, task, call) end
   calls.stop(call, 'timeout')
   call.ms = math.max(call.ms, now - call.started_at)
-  -- Nothing hangs on how a read ends, so its task need not wait for that.
+  -- Nothing depends on how a read ends, so its task need not wait for that.
   if call.effect == 'read' then calls.answer(run, task, call, nil, calls.timed_out(call)) end
 end
 
-function fire.patience(_, run, task, call)
+-- A call has waited for its tool's rate for as long as its timeout.
+function fire.patience(run, task, call)
   local message = string.format('%s was not run: it stayed at its rate for %g s. Try later.', call.tool, call.timeout / 1000)
   calls.close(run, task, call, nil, failure('rate_limited', message))
 end
 
--- One at a time, since firing one timer may clear another.
+-- Timers are read one at a time, since firing one timer may clear another.
 for _ = 1, 20 do
   local timer = redis.call('ZRANGE', key('all', 'timers'), 0, now, 'BYSCORE', 'LIMIT', 0, 1)[1]
   if not timer then return false end
@@ -54,7 +42,7 @@ for _ = 1, 20 do
     return true
   end
   local run, task, call = records.find(item)
-  if run then fire[kind](detail, run, task, call) end
-  if kind == 'sweep' or kind == 'deadline' or kind == 'turn' then return true end -- each has had a whole batch
+  if run then fire[kind](run, task, call, detail) end
+  if kind == 'sweep' or kind == 'deadline' or kind == 'turn' then return true end -- each of these visits a whole batch
 end
 return true

@@ -1,11 +1,9 @@
 #!lua flags=allow-oom
 -- Records a task's new events and requests its next calls, if the fence still holds.
 -- args: op, item, fence, events, spends, answered, calls, release, outage (model, code, message, ms)
--- Answers 'held', or 'gone' if the task is no longer this worker's.
+-- Returns 'held', or 'gone' if the task is no longer this worker's.
 
 local run, task = records.find(args.item)
-if not run then return 'gone' end
-
 return records.once(run, function()
   if task.fence ~= args.fence then return 'gone' end
   tasks.record(run, task, args)
@@ -21,7 +19,7 @@ return records.once(run, function()
   if task.open == 0 then task.calls = {} end
   for _, call in ipairs(args.calls) do
     if call.approval then decisions.ask_approval(run, task, call) else calls.create(run, task, call) end
-    -- A parent that kept its place could starve its own children.
+    -- A parent that kept its worker's slot could starve its own children.
     release = release or call.child or call.question or call.approval
   end
   if not release then return 'held' end

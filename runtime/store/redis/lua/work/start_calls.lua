@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Starts queued calls on a pool actor, as far as the pool has free slots. Each gets a fence of its own,
 -- and from here on counts as possibly done, whatever becomes of the task's worker.
--- args: op, worker, number, room, pool, concurrency
+-- args: op, worker, number (of this request), room, pool, concurrency. Returns {claims, backlog}.
 
 local slots = key('slots', args.pool)
 local STALE_AFTER = 1000
@@ -15,13 +15,13 @@ local function may_start(run, task, call)
   call.waits_for_rate = true
 end
 
-local function take(fence, run, task, call)
+local function try_start(fence, run, task, call)
   if not call.reconciling then
     if run.stopping then return calls.abandon(run, task, call) end
     call.set_aside = run.paused and true or nil
     if call.set_aside then return tasks.park(run, task) end
     if not may_start(run, task, call) then return false end
-    calls.end_wait(call)
+    calls.end_rate_wait(call)
   end
   dispatch.assign(call, args.worker, fence)
   call.started_at, call.stopped_by = now, nil
@@ -37,7 +37,8 @@ end
 local peers = math.max(1, (records.worker(args.worker) or {}).peers or 1)
 local share = math.ceil(args.concurrency / peers) - redis.call('SCARD', key('held', args.worker))
 
-return dispatch.claim(math.min(args.room, share, args.concurrency - redis.call('SCARD', slots)), take, function(run, _, call)
+return dispatch.claim(math.min(args.room, share, args.concurrency - redis.call('SCARD', slots)), try_start, function(run, _, call)
+  -- If the interceptors' verdict is old, the worker gets the submission, with which it asks them again.
   local is_stale = call.cleared_at and (call.reconciling or call.attempt > 1 or call.started_at - call.cleared_at > STALE_AFTER)
   return {
     item = call.item, fence = call.fence, trace_id = run.trace_id, reconciling = call.reconciling,

@@ -1,11 +1,11 @@
 #!lua flags=allow-oom
 -- Renews the one lease under which a worker holds all of its work, and trims the notices it has read.
--- args: worker, consuming, read_to
--- Answers 'work', or 'retire' if it should finish what it has and end.
+-- args: worker, consuming, read_to. Returns 'work', or 'retire' if the worker should drain and exit.
 
 local worker = records.worker(args.worker)
 if not worker then return 'retire' end
 worker.seen, worker.consuming = now, args.consuming
+-- `start_calls` divides a pool's slots among the peers that are counted here.
 if worker.capacity > 1 and string.sub(worker.queue, 1, 5) == 'pool:' then
   worker.peers = 0
   for _, text in ipairs(redis.call('HVALS', key('all', 'workers'))) do

@@ -1,8 +1,8 @@
 #!lua flags=no-writes
--- The notices that carry an event to work which its worker no longer holds, each as its inbox and its ID.
--- An inbox keeps the last notice that was read, so one can outlast its run.
+-- Returns the inbox and ID of each notice that carries an event for work which its worker no longer holds. An inbox
+-- keeps the last notice that was read, so one can outlast its run.
 
-local spent = {}
+local stale = {}
 for _, worker in ipairs(redis.call('HKEYS', key('all', 'workers'))) do
   local inbox, is_held = key('inbox', worker), {}
   local notices = redis.call('XRANGE', inbox, '-', '+')
@@ -13,7 +13,7 @@ for _, worker in ipairs(redis.call('HKEYS', key('all', 'workers'))) do
   end
   for _, notice in ipairs(notices) do
     local fence, event = notice[2][2], notice[2][6]
-    if event ~= '' and not is_held[fence] then table.insert(spent, {inbox, notice[1]}) end
+    if event ~= '' and not is_held[fence] then table.insert(stale, {inbox, notice[1]}) end
   end
 end
-return spent
+return stale

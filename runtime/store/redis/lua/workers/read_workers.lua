@@ -1,8 +1,8 @@
 #!lua flags=no-writes
--- The workers, the depth of the given queues, and the totals.
+-- Returns every worker, the depth and age of the given queues, the metric counters and the number of runs.
 -- args: version, queues
 
--- Oldest last, so that each worker is left with the call that has been stopping for longest.
+-- The oldest comes last, so that each worker is left with the call that has been stopping for longest.
 local stuck_for = {}
 local stopping = redis.call('ZRANGE', key('all', 'stopping'), 0, -1, 'REV', 'WITHSCORES')
 for index = 1, #stopping, 2 do

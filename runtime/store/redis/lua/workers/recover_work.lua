@@ -1,8 +1,7 @@
 #!lua flags=allow-oom
--- Takes a batch of work from a lost worker. Tasks are fenced, so a silent worker may lose them. Calls
--- may still be having their effect, so they are taken only once the worker is `dead`.
--- args: worker, dead, blamed (whether its work may have caused the loss), unsure (it is only out of reach)
--- Answers whether there is more.
+-- Takes a batch of work from a lost worker, and returns whether there is more. Tasks are fenced, so a silent worker may
+-- lose them. Calls may still be having their effect, so they are taken only once the worker is `dead`.
+-- args: worker, dead, blamed (its work may have caused the loss), unsure (its node is only out of reach)
 
 local worker = records.worker(args.worker)
 if not worker then return false end
@@ -10,7 +9,7 @@ worker.retired = true
 
 local function recover_task(run, task)
   dispatch.notify(task, 'drop')
-  -- A task that only waited for its calls cannot have done it.
+  -- A task that only waited for its calls cannot have killed the worker.
   if args.blamed and task.open == 0 and not dispatch.strike(task, worker) then
     local message = 'The process that ran task ' .. task.id .. ' died or froze three times without progress.'
     return tasks.finish(run, task, 'failed', nil, failure('poison_task', message))
@@ -21,10 +20,10 @@ end
 local function recover_call(run, task, call)
   calls.free_slot(call)
   call.may_run_on = call.may_run_on or (args.unsure and not call.reconciling) or nil
-  local hopeless = args.blamed and not dispatch.strike(call, worker)
-  -- A hook that died with its process has not had its say, and asking it again is harmless.
-  if call.reconciling and not call.stopped_by and not hopeless then return calls.reconcile(run, task, call) end
-  calls.lose(run, task, call, hopeless and failure('tool_crashed', 'The process that ran ' .. call.tool .. ' died three times.') or nil)
+  local is_given_up = args.blamed and not dispatch.strike(call, worker)
+  -- A `reconcile` hook that died with its process gave no answer, and asking it again is harmless.
+  if call.reconciling and not call.stopped_by and not is_given_up then return calls.reconcile(run, task, call) end
+  calls.lose(run, task, call, is_given_up and failure('tool_crashed', 'The process that ran ' .. call.tool .. ' died three times.') or nil)
 end
 
 local held = key('held', worker.id)

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Enters a worker in the roster. Its ID is new, so a resend finds it there.
+-- Adds a worker to the registry. Its ID is new, so a record that exists means a resend. Returns 'done'.
 -- args: worker (id, queue, version, capacity, host, pid, born, has_alone_queue)
 
 if not records.worker(args.worker.id) then

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- From now on a worker is given no work.
+-- Retires a worker, so that it is given no more work. Returns 'done'.
 -- args: worker
 
 local worker = records.worker(args.worker)

@@ -1,10 +1,10 @@
-"""A run's notes. They lie in its record, and so leave Redis with it."""
+"""Stores a run's notes. They are in the run's hash, and so leave Redis with it."""
 
 import json
 from typing import Literal
 
-from .connection import RedisConnection
-from .keys import key
+from ..redis.connection import RedisConnection
+from ..redis.keys import key
 
 
 class RunNotes:
@@ -14,23 +14,21 @@ class RunNotes:
     async def write(
         self, item: str, name: str, text: str, untrusted: str | None, *, most: int
     ) -> Literal["done", "full", "gone"]:
-        """`item` is the call that writes."""
+        """Writes a note on behalf of the call `item`. An empty text deletes the note."""
         return await self._connection.run(
-            "write_note", item=item, note=name, text=text, untrusted=untrusted, most=most
+            "write_note", item=item, note=name, text=text, untrusted=untrusted, max_notes=most
         )
 
     async def inherit(self, run_id: str, notes: dict[str, tuple[str, str | None]]) -> None:
-        """Gives a fork its first notes, each as its text and its mark."""
-        given = [
-            {"name": name, "text": text, "untrusted": taint or ""} for name, (text, taint) in notes.items()
-        ]
+        """Gives a fork its first notes, each as its text and its taint."""
+        given = [{"name": n, "text": text, "untrusted": taint or ""} for n, (text, taint) in notes.items()]
         await self._connection.run("inherit_notes", run=run_id, notes=given)
 
     async def read(self, run_id: str, name: str) -> tuple[str | None, str | None]:
-        """Its text and its mark."""
+        """Returns a note's text and its taint."""
         text, taints = await self._connection.send("HMGET", key("run", run_id), f"note:{name}", "notes")
         return text, json.loads(taints or "{}").get(name) or None
 
     async def taints(self, run_id: str) -> dict[str, str]:
-        """Of every note, by its name; empty for one that has none."""
+        """Returns each note's taint by its name. That of an untainted note is empty."""
         return json.loads(await self._connection.send("HGET", key("run", run_id), "notes") or "{}")
