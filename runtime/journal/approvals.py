@@ -1,4 +1,4 @@
-"""Pairs each approver's answer with the call that they were shown."""
+"""Folds approval events, pairing each approver's answer with the call that they were shown."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from ..schema import events as ev
 
 @dataclass(frozen=True)
 class ApprovalAnswer:
-    """What came of putting one call to an approver."""
+    """The outcome of one approval request: approved, perhaps with edits, denied, expired or withdrawn."""
 
     call: str
     tool: str
@@ -36,7 +36,7 @@ class ApprovalAnswer:
 
     @property
     def denial(self) -> str | None:
-        """What the model is told, unless the call was approved."""
+        """The refusal that the model is shown, or None if the call was approved."""
         if self.answer == "approve":
             return None
         if self.answer != "deny":

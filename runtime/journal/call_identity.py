@@ -18,19 +18,19 @@ _NAMES_OF_CODE = re.compile("(^|_)(sql|query|statement|command|cmd|script|code|e
 def identity_of(tool: Tool | None, args: Any) -> str:
     """Returns a text that is the same for arguments that differ only in order, spelling or defaults."""
     if tool and isinstance(args, dict):
-        args = _normal(conform(args, tool.signature.schema), tool.signature.schema, ())
-    alike = json.loads(json.dumps(args), parse_float=lambda text: _whole_if_it_is(float(text)))
+        args = _normalised(conform(args, tool.signature.schema), tool.signature.schema, ())
+    alike = json.loads(json.dumps(args), parse_float=lambda text: _int_if_whole(float(text)))
     return json.dumps(alike, sort_keys=True, ensure_ascii=False)
 
 
 def identity_without_prose(tool: Tool, args: dict[str, Any]) -> str:
-    """Ignores free text, which a model words anew each time, unless the call has nothing else."""
-    facts = {name: value for name, value in args.items() if not _is_prose(name, value)}
-    return identity_of(tool, facts or args)
+    """Returns a call's identity without free text, which a model rewords, unless that is all it has."""
+    structured = {name: value for name, value in args.items() if not _is_prose(name, value)}
+    return identity_of(tool, structured or args)
 
 
-def _normal(value: Any, root: Schema, path: tuple[str | int, ...]) -> Any:
-    """Returns one spelling for all that the tool would receive as the same value."""
+def _normalised(value: Any, root: Schema, path: tuple[str | int, ...]) -> Any:
+    """Returns one canonical spelling for all the values that the tool would receive as equal."""
     schema = schema_at(root, path)
     if isinstance(value, dict):
         fields, required = schema.get("properties", {}), schema.get("required", ())
@@ -40,9 +40,9 @@ def _normal(value: Any, root: Schema, path: tuple[str | int, ...]) -> Any:
         # A default that a factory makes is not in the schema, and is nearly always empty.
         omissible = fields.keys() - defaults.keys() - set(required)
         given = {name: each for name, each in value.items() if name not in omissible or each not in ([], {})}
-        return {name: _normal(each, root, (*path, name)) for name, each in (defaults | given).items()}
+        return {name: _normalised(each, root, (*path, name)) for name, each in (defaults | given).items()}
     if isinstance(value, list):
-        items = [_normal(each, root, (*path, index)) for index, each in enumerate(value)]
+        items = [_normalised(each, root, (*path, index)) for index, each in enumerate(value)]
         return sorted(items, key=repr) if schema.get("uniqueItems") else items
     with suppress(ValueError, ArithmeticError):
         if isinstance(value, str) and schema.get("format") == "date-time":
@@ -64,5 +64,5 @@ def _is_prose(name: str, value: Any) -> bool:
     return bool(_NAMES_OF_PROSE.search(name)) or len(value.split(maxsplit=_WORDS_OF_PROSE)) >= _WORDS_OF_PROSE
 
 
-def _whole_if_it_is(number: float) -> float:
+def _int_if_whole(number: float) -> float:
     return int(number) if number.is_integer() else number

@@ -19,16 +19,16 @@ _NEVER_RUN = "The task ended before this call was made."
 
 @dataclass
 class Turn:
-    """A reply, and what has become of its calls."""
+    """One reply of the model, with the results that its tool calls have had so far."""
 
     reply: Reply
     untrusted: str | None = None
-    """The task's mark when the model wrote it. A result that came later cannot have swayed it."""
+    """The task's taint when the model wrote the reply. A later result cannot have influenced it."""
     results: dict[str, ToolResult] = field(default_factory=dict)
     finished: dict[str, ev.CallOutcome] = field(default_factory=dict)
     """The data of each call's `tool.finished`."""
     edited: set[str] = field(default_factory=set)
-    """The calls whose arguments an approver changed."""
+    """The IDs of the calls whose arguments an approver changed."""
 
     @property
     def unanswered(self) -> list[ToolCall]:
@@ -36,7 +36,7 @@ class Turn:
 
 
 Entry = UserMessage | Turn
-"""What is kept or left out whole, so that a call never loses its result."""
+"""The unit that compaction keeps or drops whole, so that a call never loses its result."""
 
 
 class EntryPosition(NamedTuple):
@@ -46,27 +46,28 @@ class EntryPosition(NamedTuple):
 
 @dataclass(frozen=True)
 class Compaction:
-    summary: str
-    """It stands for all that the task could see, and that is not kept."""
-    kept: dict[str, int]
-    """The runs that are still shown: each with its goal, and with its entries from this position on."""
+    """The latest compaction of a conversation: what it kept, and the summary of all the rest."""
 
-    def keeps(self, place: EntryPosition) -> bool:
-        return place.run_id in self.kept and not 0 < place.position < self.kept[place.run_id]
+    summary: str
+    kept: dict[str, int]
+    """The runs that are still shown. Each keeps its goal, and its entries from this position on."""
+
+    def keeps(self, entry: EntryPosition) -> bool:
+        return entry.run_id in self.kept and not 0 < entry.position < self.kept[entry.run_id]
 
 
 @dataclass(frozen=True)
 class SessionPosition:
-    """Where in its session a task began."""
+    """The state of a task's session when the task began, which fixes the history that it sees."""
 
     after: str | None = None
-    """The last run that had ended."""
+    """The ID of the last run that had ended."""
     unfinished: dict[str, int] = field(default_factory=dict)
     """The other runs that had begun and not ended, each with the number of its events by then."""
 
 
 def messages_of(entry: Entry) -> list[Message]:
-    """Valid for any provider, wherever the task was cut off: each call is followed by a result."""
+    """Returns an entry's messages. Every call gets a result, even if never made, as providers require."""
     if isinstance(entry, UserMessage):
         return [entry]
     calls = entry.reply.calls
@@ -79,23 +80,23 @@ class Conversation:
         self.turns: list[Turn] = []
         self.calls: dict[str, ToolCall] = {}
         self.outcomes: list[tuple[int, ToolResult, str | None]] = []
-        """Each result as it came, with the number of its turn and any error's code."""
+        """The turn number, result and error code of each finished call, in the order of arrival."""
         self.approvals: dict[str, list[ApprovalAnswer]] = {}
         self.why_voided = ""
-        """What an approver is to be told on being asked again."""
+        """Why an approval was voided, which the approver is shown on being asked again."""
         self._open_approvals = OpenApprovals()
         self.untrusted: str | None = None
         self.model_seconds = 0.0
         self.outages = 0
         """How often the task has been postponed since its last reply."""
         self._failing_seconds = 0.0
-        self.heard: set[str] = set()
-        """The decisions whose text has been added as a message."""
+        self.added_decisions: set[str] = set()
+        """The IDs of the decisions whose resume text has been added as a message."""
         self.model_index = 0
-        """Which model of its chain the task is on."""
+        """The position in the fallback chain of the model that last replied."""
         self.compaction: Compaction | None = None
         self.fitted_to: int | None = None
-        """The window of that compaction, until a reply follows it."""
+        """The window size that the last compaction aimed at. It is cleared by the next reply."""
         self.joined: SessionPosition | None = None
         for event in events:
             self.apply(event)
@@ -109,7 +110,7 @@ class Conversation:
             case ev.MessageAdded():
                 self.entries.append(UserMessage(event.data["text"]))
                 if "decision" in event.data:
-                    self.heard.add(event.data["decision"])
+                    self.added_decisions.add(event.data["decision"])
             case ev.ModelReplied():
                 self._add_turn(Reply.model_validate(event.data))
                 self.model_index = event.data.get("link", 0)
@@ -129,7 +130,7 @@ class Conversation:
                 self._add_turn(Reply(model="", calls=[call]))
             case ev.ToolFinished():
                 if event.data["call"] in self.calls:
-                    self._answer(self.turns[-1], self.calls[event.data["call"]], event.data)
+                    self._add_result(self.turns[-1], self.calls[event.data["call"]], event.data)
                 elif "result" in event.data:  # a person has replied in the model's place
                     self._add_turn(Reply(model=PERSON, text=to_text(event.data["result"])))
             case ev.CallRewritten() | ev.DecisionOpened() | ev.DecisionClosed():
@@ -158,25 +159,28 @@ class Conversation:
             self.why_voided = ""
 
     def _void_approvals(self, only: str | None) -> None:
-        """Calls that were approved and not yet made must be approved again. A denial stands."""
+        """Voids the approvals of one unmade call, or of all. Denials still hold."""
         for call in self.turns[-1].unanswered if self.turns else ():
             if only in (None, call.id):
                 self.approvals[call.id] = [each for each in self.approvals.get(call.id, ()) if each.denial]
 
     def _add_turn(self, reply: Reply) -> None:
-        self.entries.append(turn := Turn(reply, self.untrusted))
+        turn = Turn(reply, self.untrusted)
+        self.entries.append(turn)
         self.turns.append(turn)
         self.fitted_to, self.outages, self._failing_seconds = None, 0, 0
         self.calls |= {call.id: call for call in reply.calls}
 
-    def _answer(self, turn: Turn, call: ToolCall, data: ev.CallOutcome) -> None:
+    def _add_result(self, turn: Turn, call: ToolCall, data: ev.CallOutcome) -> None:
         error = data.get("error")
         text = error["message"] if error else to_text(data.get("result"))
         edits = [answer.args for answer in self.approvals.get(call.id, ()) if answer.edited]
-        if edit := edits[-1] if edits else data.get("edited_args"):  # a fork inherits no decision
+        edit = edits[-1] if edits else data.get("edited_args")  # a fork inherits no decision
+        if edit:
             text += f"\n[A person changed the arguments to {to_text(edit)}.]"
-        text += NOT_REPEATED if "reused" in data and not data.get("forked") else ""
+            turn.edited.add(call.id)
+        if "reused" in data and not data.get("forked"):
+            text += NOT_REPEATED
         turn.results[call.id] = ToolResult(call, text, failed=bool(error))
         self.outcomes.append((len(self.turns), turn.results[call.id], error["code"] if error else None))
         turn.finished[call.id] = data
-        turn.edited |= {call.id} if edit else set()

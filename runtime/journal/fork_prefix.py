@@ -1,7 +1,7 @@
-"""What a fork inherits from the run that it was forked from. It has no I/O.
+"""The fork prefix: what a fork inherits from the original run. It has no I/O.
 
-A fork starts as any run does. Each task, when it is first claimed, takes over what its namesake had done by
-the event of the fork, so that neither a model nor a tool is asked for that again.
+A fork starts as any run does. Each task, when it is first claimed, copies what the task of the same ID had
+done up to the fork point, so that neither a model nor a tool is asked for that again.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,16 +19,16 @@ E = TypeVar("E", bound=AnyEvent)
 
 _Outcome = ev.ToolFinished | ev.ToolSettled
 _Message = ev.MessageAdded | ev.ModelReplied | ev.CallPlanned
-_CAME_TO_AN_END = ("succeeded", "failed")
-# It has paid for nothing, and may have another chain of models.
-_NOT_THE_FORKS = ("tokens", "cost_usd", "link")
-_NOTE = {"type": "object", "properties": {"name": {"type": "string"}, "text": {"type": "string"}}}
+_ENDED = ("succeeded", "failed")
+# The fork has paid for none of the inherited replies, and may have another chain of models.
+_UNINHERITED_FIELDS = ("tokens", "cost_usd", "link")
+_NOTE_SCHEMA = {"type": "object", "properties": {"name": {"type": "string"}, "text": {"type": "string"}}}
 _NO_OUTCOME = ("cancelled", "question_expired")
 
 
 class ForkPrefix:
     def __init__(self, fork: Fork, journal: Sequence[AnyEvent], earlier: "ForkPrefix | None") -> None:
-        """`earlier` is what that run inherited, if it was a fork itself."""
+        """Takes the original run's journal and, if that run was itself a fork, its prefix as `earlier`."""
         self._fork = fork
         self._earlier = earlier
         self._run_state = RunState(journal[: fork.at])
@@ -48,68 +48,69 @@ class ForkPrefix:
             yield from map(_inherited, source._conversation(spec.id))
 
     def finished_task(self, spec: TaskSpec) -> TaskView | None:
-        task = (source := self._source_of(spec)) and source._run_state.tasks[spec.id]
-        return task if task and task.status in _CAME_TO_AN_END else None
+        source = self._source_of(spec)
+        task = source and source._run_state.tasks[spec.id]
+        return task if task and task.status in _ENDED else None
 
     def has_task(self, id: str) -> bool:
         return id in self._run_state.tasks or bool(self._earlier and self._earlier.has_task(id))
 
     def subtasks(self) -> dict[str, TaskView]:
-        """The sub-agents and items that had ended. A fork has none of them, but its Inspector needs them."""
+        """Returns the finished sub-agents and items. A fork skips them, but its Inspector needs them."""
         ended = {id: task for id, task in self._run_state.tasks.items() if task.parent and task.finished_at}
         return (self._earlier.subtasks() if self._earlier else {}) | ended
 
     @cached_property
     def notes(self) -> dict[str, tuple[str, str | None]]:
-        """The text and the mark of each note as it stood at the fork."""
+        """The text and the taint of each note, as they were at the fork point."""
         notes = dict(self._earlier.notes) if self._earlier else {}
-        written = [
-            (outcome.seq or 0, request.data)
-            for task in self._events
-            for outcomes in [self._outcomes(task)]
-            for request in self._requests(task)
-            if request.data["tool"] == "write_note" and _writes(request) and "inherited" not in request.data
-            if (outcome := outcomes.get(request.data["call"])) and not _code_of(outcome)
-        ]
+        written = []
+        for task in self._events:
+            outcomes = self._outcomes(task)
+            for event in self._requests(task):
+                data, outcome = event.data, outcomes.get(event.data["call"])
+                is_own_note = data["tool"] == "write_note" and _is_write(event) and "inherited" not in data
+                if is_own_note and outcome and not _error_code(outcome):
+                    written.append((outcome.seq or 0, data))
         for _, request in sorted(written, key=lambda each: each[0]):
-            note = conform(request["args"], _NOTE)
+            note = conform(request["args"], _NOTE_SCHEMA)
             notes[str(note.get("name")).strip()] = str(note.get("text", "")), request.get("untrusted")
         return {name: note for name, note in notes.items() if note[0]}
 
     def unsettled_write(self) -> ev.ToolRequested | None:
-        """The request of a write of which nobody knows whether it happened."""
+        """Returns the request of a write whose outcome is unknown, if there is one."""
         for task, events in self._events.items():
             started = {event.data["call"] for event in events if isinstance(event, ev.ToolStarted)}
             settled = {event.data["call"] for event in events if isinstance(event, ev.ToolSettled)}
             outcomes = self._outcomes(task)
             for request in self._requests(task):
                 call = request.data["call"]
-                code = _code_of(outcomes[call]) if call in outcomes else "unknown_outcome"
+                code = _error_code(outcomes[call]) if call in outcomes else "unknown_outcome"
                 # An idempotent call is closed with nobody asked, and a fork would repeat it under a new key.
                 is_known = call not in started or (call in settled and request.data.get("effect") == "write")
-                if _writes(request) and (code == "unknown_outcome" or (code == "cancelled" and not is_known)):
+                if _is_write(request) and (
+                    code == "unknown_outcome" or (code == "cancelled" and not is_known)
+                ):
                     return request
         return None
 
     def _joined(self, task: str) -> ev.SessionJoined | None:
-        found = next(
-            (each for each in self._events.get(task, ()) if isinstance(each, ev.SessionJoined)), None
-        )
+        found = next((e for e in self._events.get(task, ()) if isinstance(e, ev.SessionJoined)), None)
         return self._earlier._joined(task) if found is None and self._earlier else found
 
     def _source_of(self, spec: TaskSpec) -> "ForkPrefix | None":
-        task, before = self._run_state.tasks.get(spec.id), self._before(spec.id)
-        if not task or not (
-            task.status in _CAME_TO_AN_END or any(isinstance(event, _Message) for event in before)
-        ):
+        """Returns the nearest prefix, along a chain of forks, in which the task had begun."""
+        task = self._run_state.tasks.get(spec.id)
+        has_messages = any(isinstance(event, _Message) for event in self._events_before_fork(spec.id))
+        if not task or not (task.status in _ENDED or has_messages):
             return self._earlier and self._earlier._source_of(spec)
-        # Another version may cut a list into other groups under the same IDs, which alone have a colon.
+        # Another version may group a list differently under the same IDs. Only items' IDs have a colon.
         is_other_work = ":" in spec.id and (task.instruction, task.args) != (spec.instruction, spec.args)
         return None if is_other_work else self
 
     def _conversation(self, task: str) -> Iterator[AnyEvent]:
         outcomes, approvals, edits = self._outcomes(task), OpenApprovals(), {}
-        for event in self._before(task):
+        for event in self._events_before_fork(task):
             if isinstance(event, _Message | ev.TaskTainted):
                 yield event
             elif isinstance(event, ev.DecisionOpened | ev.DecisionClosed):
@@ -118,7 +119,7 @@ class ForkPrefix:
                     edits[answer.call] = answer.args
             elif isinstance(event, ev.ToolRequested):
                 call = event.data["call"]
-                if call in outcomes and _code_of(outcomes[call]) not in _NO_OUTCOME:
+                if call in outcomes and _error_code(outcomes[call]) not in _NO_OUTCOME:
                     yield event
                     # A result that came after the point of the fork brings its taint along, as it did then.
                     yield from self._taints_before(task, outcomes[call])
@@ -133,14 +134,14 @@ class ForkPrefix:
                 yield event
 
     def _outcomes(self, task: str | None) -> dict[str, _Outcome]:
-        """A write that was requested by then keeps its outcome, however late that came."""
+        """Returns the inherited outcomes. A write requested before the fork keeps even a late outcome."""
         requests = {request.data["call"]: request for request in self._requests(task)}
         outcomes = {
             event.data["call"]: event
             for event in self._events[task]
             if isinstance(event, _Outcome)
             and event.data["call"] in requests
-            and ((event.seq or 0) <= self._fork.at or _writes(requests[event.data["call"]]))
+            and ((event.seq or 0) <= self._fork.at or _is_write(requests[event.data["call"]]))
         }
         if self._replaced and self._replaced[0] == task:
             call = self._replaced[1]
@@ -152,20 +153,20 @@ class ForkPrefix:
         return outcomes
 
     def _requests(self, task: str | None) -> list[ev.ToolRequested]:
-        return [event for event in self._before(task) if isinstance(event, ev.ToolRequested)]
+        return [event for event in self._events_before_fork(task) if isinstance(event, ev.ToolRequested)]
 
-    def _before(self, task: str | None) -> list[AnyEvent]:
+    def _events_before_fork(self, task: str | None) -> list[AnyEvent]:
         return [event for event in self._events.get(task, ()) if (event.seq or 0) <= self._fork.at]
 
 
 def _inherited(event: E) -> E:
-    data = {name: value for name, value in event.data.items() if name not in _NOT_THE_FORKS}
+    data = {name: value for name, value in event.data.items() if name not in _UNINHERITED_FIELDS}
     return event.model_copy(update={"data": data | {"inherited": True}})
 
 
-def _writes(request: ev.ToolRequested) -> bool:
+def _is_write(request: ev.ToolRequested) -> bool:
     return "effect" in request.data
 
 
-def _code_of(outcome: _Outcome) -> str | None:
+def _error_code(outcome: _Outcome) -> str | None:
     return outcome.data["error"]["code"] if "error" in outcome.data else None

@@ -1,6 +1,7 @@
-"""What a run remembers across its tasks: its writes, its denials and its tools' failures. It has no I/O.
+"""The ledger: a run's writes, denials and tool failures across all its tasks. It has no I/O.
 
-It is folded from the journal, so it needs no record of its own, and holds for a run of any age.
+It keeps a replan, a sub-agent or a fork from repeating a write or asking for a denied approval again. It is
+folded from the journal, so it needs no record of its own, and works for a run of any age.
 """
 
 import re
@@ -19,8 +20,8 @@ from .approvals import ApprovalAnswer, OpenApprovals
 from .call_identity import identity_of, identity_without_prose
 from .conversation import PLANNED_CALL
 
-# Many items in a row may earn one answer, such as "already cancelled", from a tool that is well.
-_WEIGHT_OF_AN_ITEMS_ANSWER = 0.1
+# A healthy tool may give many items in a row the same error, such as "already cancelled".
+_ITEM_FEEDBACK_WEIGHT = 0.1
 _WORD = re.compile(r"\w+")
 
 
@@ -35,11 +36,13 @@ class RecordedCall:
     """The arguments as the model gave them, before a repair or an approver changed them."""
     replaced: Sequence[str] = field(default=(), kw_only=True)
     sealed: str | None = field(default=None, kw_only=True)
-    """What policies put in place of the arguments that are named in `replaced`."""
+    """The encrypted values that policies put in place of the arguments named in `replaced`."""
 
 
 @dataclass
 class Denial(RecordedCall):
+    """A call whose approval was denied, or expired."""
+
     reason: str
 
 
@@ -51,18 +54,18 @@ class Write(RecordedCall):
     effect: str
     idempotency_key: str
     is_edited: bool
-    """An approver changed its arguments."""
+    """Whether an approver changed the arguments."""
     is_inherited: bool = False
-    """It was made by a run that this one was forked from."""
+    """Whether the write was made by a run that this one was forked from."""
     is_after_fork: bool = False
-    is_taken_over: bool = False
-    """It came after the fork, and a call of the fork has been given its result."""
+    is_reused_by_fork: bool = False
+    """Whether the write came after the fork point, and a call of the fork has reused its result."""
     outcome: ev.CallOutcome | None = None
     """The data of its `tool.finished` or `tool.settled` event."""
     untrusted: str | None = None
 
-    def is_beneath(self, spec: TaskSpec) -> bool:
-        """Returns whether that task of this run made it, or a sub-agent of that task."""
+    def is_made_under(self, spec: TaskSpec) -> bool:
+        """Returns whether the given task of this run, or one of its sub-agents, made the write."""
         return f"{self.task.id}.".startswith(f"{spec.id}.") and not self.is_inherited
 
     @property
@@ -71,8 +74,8 @@ class Write(RecordedCall):
 
     @property
     def is_part_of_the_run(self) -> bool:
-        """What the first run did after the fork is none of the fork's past, until the fork does it too."""
-        return (self.was_made or self.is_in_doubt) and (self.is_taken_over or not self.is_after_fork)
+        """Whether this run may have had the effect. A write after the fork point counts once reused."""
+        return (self.was_made or self.is_in_doubt) and (self.is_reused_by_fork or not self.is_after_fork)
 
     @property
     def result(self) -> Any:
@@ -80,12 +83,12 @@ class Write(RecordedCall):
 
     @property
     def error(self) -> ev.Error:
-        """Why it failed. Its code is empty if it has not."""
+        """The write's error, whose code is empty if it has not failed."""
         return (self.outcome and self.outcome.get("error")) or {"code": "", "message": ""}
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether it failed in a way that may have come after its effect."""
+        """Whether the write failed in a way that may have come after its effect."""
         # A `write` that timed out is given this error only once it is known not to have happened.
         timed_out = self.effect == "idempotent" and self.error["code"] == "tool_timeout"
         return timed_out or self.error.get("may_have_happened", False)
@@ -93,14 +96,14 @@ class Write(RecordedCall):
 
 @dataclass
 class _Streak:
-    """The failures of one tool since its last success."""
+    """The consecutive failures of one tool since its last success."""
 
     count: float = 0
     message: str = ""
     round: int = 0
 
     def in_round(self, round: int, limit: int) -> int:
-        """Returns the count, less what gives a new plan one trial call."""
+        """Returns the count, capped after a replan so that the new plan gets one trial call."""
         return int(self.count if round <= self.round else min(self.count, limit - 1))
 
 
@@ -108,15 +111,16 @@ C = TypeVar("C", bound=RecordedCall)
 
 
 @dataclass
-class _Calls(Generic[C]):
-    """The recorded calls of one tool. They are indexed when asked, since that takes the tool's schema."""
+class _CallIndex(Generic[C]):
+    """The recorded calls of one tool. They are indexed lazily, since that needs the tool's schema."""
 
     all: list[C] = field(default_factory=list)
     _indexes: dict[Any, tuple[int, defaultdict[str, list[C]]]] = field(default_factory=dict)
 
-    def like(
+    def matching(
         self, tool: Tool, spellings: list[Any], seal: Seal | None, identify: Callable[..., str] = identity_of
     ) -> list[C]:
+        """Returns the calls whose arguments have the same identity as any of `spellings`."""
         indexed, index = self._indexes.get((tool.signature, identify), (0, defaultdict(list)))
         for call in self.all[indexed:]:
             changes = seal.open(call.sealed) if seal and call.sealed else None
@@ -136,8 +140,8 @@ class Ledger:
         self.denials: list[Denial] = []
         self.denied_in: set[int] = set()
         """The rounds in which a call was not made for want of an approval."""
-        self.upset: set[str] = set()
-        """The tasks in or beneath which a call was denied, or a write failed or was changed by a person."""
+        self.deviated: set[str] = set()
+        """The IDs of tasks in or under which a call was denied, or a write failed or was edited."""
         self._by_item: defaultdict[str | None, list[RecordedCall]] = defaultdict(list)
         self._specs: dict[str, TaskSpec] = {}
         self._taints: dict[str, str] = {}
@@ -146,23 +150,22 @@ class Ledger:
         self._inherited: dict[str, Write] = {}
         self._edited: set[tuple[str, str]] = set()
         self._open_approvals = OpenApprovals()
-        self._writes: defaultdict[str, _Calls[Write]] = defaultdict(_Calls[Write])
-        self._denials: defaultdict[str, _Calls[Denial]] = defaultdict(_Calls[Denial])
+        self._writes: defaultdict[str, _CallIndex[Write]] = defaultdict(_CallIndex[Write])
+        self._denials: defaultdict[str, _CallIndex[Denial]] = defaultdict(_CallIndex[Denial])
         self._doubts: defaultdict[str, dict[str, Write]] = defaultdict(dict)
         self._streaks: dict[tuple[str, str], _Streak] = {}
 
-    def inherit(self, first: "Ledger", run_id: str, at: int) -> None:
-        """Takes in the writes of the run that this one was forked from at event `at`."""
-        for write in first.writes:
+    def inherit(self, original: "Ledger", run_id: str, at: int) -> None:
+        """Adds the writes of the original run, from which this one was forked at event `at`."""
+        for write in original.writes:
             if not write.is_inherited:
                 write.is_inherited, write.is_after_fork = True, int(write.id) > at
                 write.id = f"{run_id}/{write.id}"
-        self.writes += first.writes
-        self._inherited = {write.id: write for write in first.writes}
-        for write in first.writes:
             self._by_item[write.root.item].append(write)
-        # A fork goes on from `at`, so an equal write that came after that is the one that it means.
-        for write in sorted(first.writes, key=lambda write: not write.is_after_fork):
+        self.writes += original.writes
+        self._inherited = {write.id: write for write in original.writes}
+        # A fork continues from `at`, so among equal writes it should first reuse those that came later.
+        for write in sorted(original.writes, key=lambda write: not write.is_after_fork):
             self._writes[write.tool].all.append(write)
 
     def apply(self, event: AnyEvent) -> None:
@@ -195,30 +198,35 @@ class Ledger:
                 assert_never(event)
 
     def root_of(self, spec: TaskSpec) -> TaskSpec:
+        """Returns the planned task or the item that a sub-agent works for, or else the task itself."""
         while spec.parent and not spec.is_item:
             spec = self._specs[spec.parent]
         return spec
 
     def is_of_earlier_attempt(self, call: RecordedCall, spec: TaskSpec) -> bool:
-        """Tasks and items of one plan are each work of their own. A task and its sub-agents share theirs."""
+        """Returns whether the call belongs to an earlier attempt at this task's work.
+
+        Tasks and items of one plan are separate work. A task and its sub-agents share theirs.
+        """
         if self._comes_before(call, spec) or (isinstance(call, Write) and call.is_inherited):
             return True
         return call.task.id != spec.id and call.root.id == self.root_of(spec).id
 
     def earlier_calls(self, spec: TaskSpec) -> list[RecordedCall]:
-        """Returns the writes and denials of earlier attempts, but for an item not those of other items."""
+        """Returns the writes and denials of earlier attempts. An item is not given other items' calls."""
         item = self.root_of(spec).item
-        calls = (
-            [*self.writes, *self.denials] if item is None else [*self._by_item[None], *self._by_item[item]]
-        )
+        if item is None:
+            calls = [*self.writes, *self.denials]
+        else:
+            calls = [*self._by_item[None], *self._by_item[item]]
         return [call for call in calls if self.is_of_earlier_attempt(call, spec)]
 
     def equal_writes(self, tool: Tool, spellings: list[Any], seal: Seal | None) -> list[Write]:
         """Returns the writes whose arguments, as asked for or as sent, equal one of `spellings`."""
-        return self._writes[tool.name].like(tool, spellings, seal)
+        return self._writes[tool.name].matching(tool, spellings, seal)
 
     def is_overtaken(self, write: Write, spec: TaskSpec) -> bool:
-        """Returns whether this work has made another write since, so that an equal call may be meant."""
+        """Returns whether this work has made another write since, so that a repeat may be intended."""
         root = self.root_of(spec)
         return not write.is_inherited and any(
             isinstance(later, Write)
@@ -229,23 +237,27 @@ class Ledger:
             for later in self._by_item[root.item]
         )
 
-    def doubt_about(self, spec: TaskSpec, tool: Tool, equal: list[Write]) -> Write | None:
+    def write_in_doubt(self, spec: TaskSpec, tool: Tool, equal: list[Write]) -> Write | None:
         """Returns a write that may have happened, and that a call of `tool` by this task might repeat."""
         own = [w for w in equal if w.task.id == spec.id or self.is_of_earlier_attempt(w, spec)]
         if settled := [write for write in own if write.was_made or write.is_in_doubt]:
             return settled[-1] if settled[-1].is_in_doubt else None
         root, doubts = self.root_of(spec), self._doubts[tool.name]
-        if root.id in doubts or root.is_item:  # one item's doubt is no reason to ask about a thousand others
+        if root.id in doubts or root.is_item:  # one item in doubt must not hold up a thousand others
             return doubts.get(root.id)
         return next((write for write in doubts.values() if self._comes_before(write, spec)), None)
 
     def denial_of(
         self, spec: TaskSpec, tool: Tool, spellings: list[Any], seal: Seal | None, would_ask: bool
     ) -> Denial | None:
-        """The task that was told why may reword its call. Another attempt is only putting it in new words."""
+        """Returns the latest denial that covers this call, if there is one.
+
+        The task that was told the reason may reword its call and ask again. For any other attempt, a call
+        that differs only in free text is the same call.
+        """
         denials = self._denials[tool.name]
-        reworded = denials.like(tool, spellings, seal, identity_without_prose) if would_ask else []
-        found = denials.like(tool, spellings, seal)
+        reworded = denials.matching(tool, spellings, seal, identity_without_prose) if would_ask else []
+        found = denials.matching(tool, spellings, seal)
         found = found or [denial for denial in reworded if self.is_of_earlier_attempt(denial, spec)]
         return found[-1] if found else None
 
@@ -259,7 +271,7 @@ class Ledger:
         is_of_earlier_step = call.root.is_step and call.root.id in self.root_of(spec).needs
         return call.task.round < spec.round or is_of_earlier_step
 
-    def _recorded(self, task: str, call: str, tool: str, args: Any) -> dict[str, Any]:
+    def _common_fields(self, task: str, call: str, tool: str, args: Any) -> dict[str, Any]:
         """Returns the fields that every `RecordedCall` has."""
         spec, asked = self._specs[task], self._asked.get((task, call), args)
         return {"task": spec, "root": self.root_of(spec), "tool": tool, "args": args, "asked": asked}
@@ -268,7 +280,7 @@ class Ledger:
         if "effect" not in data or "inherited" in data:
             return
         write = Write(
-            **self._recorded(task, data["call"], data["tool"], data["args"]),
+            **self._common_fields(task, data["call"], data["tool"], data["args"]),
             replaced=data.get("replaced", ()),
             sealed=data.get("sealed"),
             id=str(self.through),
@@ -285,7 +297,7 @@ class Ledger:
         if answer.edited:
             self._edited.add((task, answer.call))
         if answer.denial and answer.answer != "withdrawn":
-            recorded = self._recorded(task, answer.call, answer.tool, answer.shown_args)
+            recorded = self._common_fields(task, answer.call, answer.tool, answer.shown_args)
             denial = Denial(**recorded, replaced=answer.replaced, sealed=answer.sealed, reason=answer.denial)
             self.denials.append(denial)
             self._denials[denial.tool].all.append(denial)
@@ -297,7 +309,7 @@ class Ledger:
         asked = self._asked.pop((task, data["call"]), None)
         write = self._requested.get((task, data["call"]))
         if code in DENIALS or (write and (error or write.is_edited)):
-            self._note_upset(spec)
+            self._add_deviation(spec)
         if write:
             write.outcome, write.untrusted = data, self._taints.get(task)
             if write.is_in_doubt:
@@ -305,16 +317,16 @@ class Ledger:
             elif write.was_made:  # whoever let it through has looked into what was in doubt
                 self._clear_doubts(write)
         if "forked" in data and data["forked"] in self._inherited:
-            self._inherited[data["forked"]].is_taken_over = True
+            self._inherited[data["forked"]].is_reused_by_fork = True
         if code == "approval_denied":
             self.denied_in.add(spec.round)
         if code not in REFUSALS and "reused" not in data:
-            self._count(self.root_of(spec), tool, error, asked)
+            self._update_streaks(self.root_of(spec), tool, error, asked)
 
-    def _note_upset(self, spec: TaskSpec) -> None:
-        self.upset.add(spec.id)
+    def _add_deviation(self, spec: TaskSpec) -> None:
+        self.deviated.add(spec.id)
         if spec.parent and not spec.is_item:
-            self._note_upset(self._specs[spec.parent])
+            self._add_deviation(self._specs[spec.parent])
 
     def _clear_doubts(self, write: Write) -> None:
         doubts = self._doubts[write.tool]
@@ -323,28 +335,27 @@ class Ledger:
             for root in [root for root, doubt in doubts.items() if self._comes_before(doubt, write.task)]:
                 del doubts[root]
 
-    def _count(self, root: TaskSpec, tool: str, error: ev.Error | None, args: Any) -> None:
+    def _update_streaks(self, root: TaskSpec, tool: str, error: ev.Error | None, args: Any) -> None:
+        """Extends the tool's failure streaks, which the fuses read, or ends them on a success."""
         for scope in _fuse_scopes(root):
             streak = self._streaks.pop((scope, tool), _Streak())
             if not error:
                 continue
             # An error that changes with the call is the tool's feedback, or one item's own, and no outage.
-            is_an_answer, is_across_items = error["code"] == ToolError.code, root.is_item and not scope
+            is_feedback, is_across_items = error["code"] == ToolError.code, root.is_item and not scope
             message = _without_serials(error["message"], args)
-            is_new = (is_an_answer or is_across_items) and message != streak.message
-            weight = _WEIGHT_OF_AN_ITEMS_ANSWER if is_an_answer and is_across_items else 1
+            is_new = (is_feedback or is_across_items) and message != streak.message
+            weight = _ITEM_FEEDBACK_WEIGHT if is_feedback and is_across_items else 1
             count = round(weight + (0 if is_new else streak.count), 1)
             self._streaks[scope, tool] = _Streak(count, message, max(root.round, streak.round))
 
 
 def _without_serials(message: str, args: Any) -> str:
-    """Leaves out numbers that the call did not give, such as a request's ID or the time."""
+    """Strips numbers that the call did not supply, such as a request ID, so that errors compare equal."""
     given = set(_WORD.findall(str(args)))
-    return _WORD.sub(
-        lambda word: "" if re.search(r"\d", word[0]) and word[0] not in given else word[0], message
-    )
+    return _WORD.sub(lambda m: "" if re.search(r"\d", m[0]) and m[0] not in given else m[0], message)
 
 
 def _fuse_scopes(root: TaskSpec) -> tuple[str, ...]:
-    """The empty scope is the whole run. A map of plain calls has `tolerate` in place of a shared fuse."""
+    """Returns where failures count; "" is the whole run. A map of plain calls uses `tolerate` instead."""
     return (root.id,) if root.is_item and root.tool else (root.id, "")

@@ -1,4 +1,4 @@
-"""A task in a worker's hands: its conversation, what is not yet recorded of it, and being told to stop."""
+"""A task while a worker holds it: its conversation, its unrecorded events, and requests to stop it."""
 
 import asyncio
 import time
@@ -18,39 +18,42 @@ T = TypeVar("T")
 
 
 class Interrupted(Exception):
-    """The task is to be given back to the store, which knows whether to cancel or requeue it."""
+    """The worker must release the task to the store, which knows whether to cancel or requeue it."""
 
 
 class ClaimLost(Exception):
-    """The task is no longer this worker's. Nothing that it did from here on would count."""
+    """The task was parked or taken from this worker, so the store would refuse any further change."""
 
 
 class TaskFailed(TrigaError):
-    """The task ends with this error."""
+    """Ends the task with this error's code and message."""
 
 
 class ActiveTask:
+    """Buffers a task's events and spending, and commits them to the store under the claim's fence."""
+
     def __init__(self, claim: ClaimedTask, work: WorkQueue) -> None:
         self.claim = claim
         self.conversation = Conversation(claim.conversation)
         self._work = work
         self._unrecorded = Progress()
-        self._has_news = asyncio.Event()
+        self._wake_up = asyncio.Event()
         self._interruptible: asyncio.Future[Any] | None = None
-        self._interrupted = self._leaving = False
+        self._interrupted = self._release_requested = False
         self._lap = time.monotonic()
 
     def handle_notice(self, notice: Notice) -> None:
+        """Applies an event that the store sent, such as a call's result. Any other notice stops the task."""
         if notice.event:
             self.conversation.apply(notice.event)
-            self._has_news.set()
+            self._wake_up.set()
         else:
             self.interrupt()
 
     def request_release(self) -> None:
-        """Gives the task back at the next point where that wastes nothing."""
-        self._leaving = True
-        self._has_news.set()
+        """Asks the task to release its claim at the next point where that wastes no work."""
+        self._release_requested = True
+        self._wake_up.set()
 
     def interrupt(self) -> None:
         self._interrupted = True
@@ -58,18 +61,21 @@ class ActiveTask:
         if self._interruptible:
             self._interruptible.cancel()
 
-    def leave_if_asked(self) -> None:
-        if self._leaving:
+    def raise_if_release_requested(self) -> None:
+        if self._release_requested:
             raise Interrupted
 
     async def await_results(self, calls: Sequence[NewCall | NewApproval]) -> None:
         while any(call.id not in self.conversation.turns[-1].results for call in calls):
-            self.leave_if_asked()
-            self._has_news.clear()
-            await self._has_news.wait()
+            self.raise_if_release_requested()
+            self._wake_up.clear()
+            await self._wake_up.wait()
 
-    async def within(self, seconds: float, step: Awaitable[T]) -> T:
-        """Only what passes through here can be interrupted. A change to the task's record never is."""
+    async def run_with_timeout(self, seconds: float, step: Awaitable[T]) -> T:
+        """Awaits a step, raising `TimeoutError` after `seconds`, or `Interrupted` if the task is stopped.
+
+        Only a step that is awaited here can be interrupted, so a write to the task's record never is.
+        """
         task = self._interruptible = asyncio.ensure_future(step)
         if self._interrupted:
             task.cancel()
@@ -77,7 +83,8 @@ class ActiveTask:
             async with asyncio.timeout(seconds):
                 return await task
         except asyncio.CancelledError:
-            if (current := asyncio.current_task()) and current.cancelling():
+            current = asyncio.current_task()
+            if current and current.cancelling():  # the loop itself was cancelled, not just the step
                 raise
             raise Interrupted from None
         finally:
@@ -87,6 +94,11 @@ class ActiveTask:
         """Adds an event to the conversation at once, and to the journal with the next `record`."""
         self.conversation.apply(event)
         self._unrecorded.events.append(event)
+
+    def taint(self, source: str | None) -> None:
+        """Records that the task has seen untrusted content. Only the first source is kept."""
+        if source and not self.conversation.untrusted:
+            self.add(ev.TaskTainted(data={"source": source}))
 
     def start_clock(self) -> None:
         self._lap = time.monotonic()
@@ -99,7 +111,7 @@ class ActiveTask:
     def answer(
         self, call: ToolCall, agent: str, result: Any = None, error: Failure | None = None, **more: Any
     ) -> None:
-        """Answers a call that goes to no pool. `more` are further fields of its `CallOutcome`."""
+        """Records the outcome of a call that goes to no pool. `more` holds further `CallOutcome` fields."""
         request = ev.ToolRequested.Data(call=call.id, agent=agent, tool=call.name, args=call.arguments)
         outcome = ev.CallOutcome(call=call.id, tool=call.name, ms=0, **more)
         if error:
@@ -111,7 +123,7 @@ class ActiveTask:
         self._unrecorded.answered.append(({**request, **more}, error))
 
     def alert(self, kind: str, message: str) -> None:
-        """The message leaves Triga unredacted, so it may hold only names that the app defines."""
+        """Alerts operators. The message is not redacted, so it may hold only names that the app defines."""
         self.add(ev.AlertRaised(data={"kind": kind, "message": message}))
 
     def spend(self, spend: Spend) -> None:
@@ -122,11 +134,12 @@ class ActiveTask:
             await self.record()
 
     async def record(self, calls: Sequence[NewCall | NewApproval] = ()) -> None:
+        """Commits the buffered events, and queues the calls or asks for their approval, in one change."""
         progress, self._unrecorded = self._unrecorded, Progress()
         if not await self._work.record_step(self.claim, progress, calls):
             raise ClaimLost
 
-    async def give_back(self) -> None:
+    async def release(self) -> None:
         await self._work.record_step(self.claim, self._unrecorded, release=True)
 
     async def postpone(self, outage: Outage) -> None:

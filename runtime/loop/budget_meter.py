@@ -1,4 +1,4 @@
-"""Holds one task's model calls to their budgets and rates, and counts what they spend."""
+"""Enforces token and cost budgets and rate limits on model calls, and records what each call spends."""
 
 import asyncio
 import hashlib
@@ -15,11 +15,11 @@ from ..schema.messages import ModelSource, Reply, Request, Tokens
 from ..store.store import Store
 from .active_task import ActiveTask, ClaimLost
 
-_USUAL_REPLY = 4096  # a call waits for other calls, rather than take a share below this
+_USUAL_REPLY = 4096  # a call waits for other calls to settle, rather than accept a cap below this
 _SHORTEST_REPLY = 256
-_TEMPLATE = 600  # tokens that a provider or prompted mode may add to a request
-_PER_LINE = 16
-# The provider may have done the work, and will bill it.
+_TEMPLATE_TOKENS = 600  # tokens that a provider or prompted mode may add to a request
+_TOKENS_PER_LINE = 16
+# After these errors the provider may have done the work, and will bill it.
 _MAY_BE_BILLED = (
     *("model_first_byte_timeout", "model_idle_timeout", "model_timeout"),
     *("model_incomplete_reply", "model_bad_reply", "model_declined"),
@@ -29,7 +29,7 @@ Wait = Callable[[Awaitable[None]], Awaitable[None]]
 
 
 class MeteredCall:
-    """A reservation that is never settled is charged by the store, with all that it can have used."""
+    """Meters one model call. If its reservation is never settled, the store charges the worst case."""
 
     def __init__(self, task: ActiveTask, config: TaskConfig, store: Store, model: ModelSource) -> None:
         self._task = task
@@ -37,12 +37,15 @@ class MeteredCall:
         self._store = store
         self._model = model
         self._request: Request | None = None
-        self._counted: tuple[str, int] | None = None
+        self._rate_estimate: tuple[str, int] | None = None
 
     async def open(self, request: Request, wait: Wait) -> Request:
-        """Returns the request to send. Raises `ClaimLost` if a budget is spent, which ends the run."""
+        """Reserves budget, and returns the request with its token cap and its rate limit.
+
+        Raises `ClaimLost` if a budget is spent, which ends the run.
+        """
         if await self._store.rates.hold_back(self._model):
-            tokens = _likely_tokens(request)
+            tokens = _estimated_input_tokens(request)
             request = replace(request, throttle=lambda key: self._take_rates(key, tokens))
         self._request, reservation, cap = request, None, 0
 
@@ -53,7 +56,7 @@ class MeteredCall:
             elif not await request.before_retry(error, seconds):
                 return False
             if error.code in _MAY_BE_BILLED:
-                self.break_off()
+                self.charge_unreported()
                 if reservation:
                     cap = await self._reserve(replace(reservation, output=cap), lambda pause: pause)
             return True
@@ -66,20 +69,24 @@ class MeteredCall:
         return replace(request, max_tokens=cap, latest_cap=lambda: cap, before_retry=before_retry)
 
     async def settle(self, tokens: Tokens) -> None:
+        """Records the tokens that the provider reported, and corrects the rate limit's estimate."""
         self._spend(tokens)
-        if self._counted and (more := tokens.input + tokens.output - self._counted[1]) > 0:
-            await self._store.rates.add_tokens(self._model, self._counted[0], more)
+        if self._rate_estimate:
+            key, estimate = self._rate_estimate
+            excess = tokens.input + tokens.output - estimate
+            if excess > 0:
+                await self._store.rates.add_tokens(self._model, key, excess)
 
     def fail(self, error: ModelError) -> None:
         if error.code in _MAY_BE_BILLED:
-            self.break_off()
+            self.charge_unreported()
         elif self._config.rules.budgets:
             self._task.spend(Spend(self._config.agent.name, self._model.name, calls=0))
 
-    def break_off(self) -> None:
-        """Counts an attempt whose tokens nobody will tell. Under a budget, its reservation is charged."""
+    def charge_unreported(self) -> None:
+        """Charges an attempt with no reported usage: an estimate, or under a budget its reservation."""
         if self._request and not self._config.rules.budgets:
-            self._spend(Tokens(input=_likely_tokens(self._request)), estimated=True)
+            self._spend(Tokens(input=_estimated_input_tokens(self._request)), estimated=True)
 
     def _spend(self, tokens: Tokens, *, estimated: bool = False) -> None:
         cost = self._model.cost_of(tokens)
@@ -88,14 +95,16 @@ class MeteredCall:
 
     async def _take_rates(self, key: str, tokens: int) -> float:
         key = hashlib.sha256(key.encode()).hexdigest()[:8]
-        self._counted = key, tokens
+        self._rate_estimate = key, tokens
         return await self._store.rates.take(self._model, key, tokens)
 
     def _reservation(self, request: Request) -> Reservation:
-        model, input = self._model, _most_tokens(request, self._model)
-        cap = model.max_tokens or max(model.window - _likely_tokens(request) - _TEMPLATE, model.window // 4)
+        model, input = self._model, _max_input_tokens(request, self._model)
+        cap = model.max_tokens or max(
+            model.window - _estimated_input_tokens(request) - _TEMPLATE_TOKENS, model.window // 4
+        )
         usual = model.max_tokens or _USUAL_REPLY
-        # After a reply that was cut off, a share of the same size would only be spent in vain again.
+        # After a reply that was cut off, a cap of the same size would only be spent in vain again.
         own = request.messages[request.opening :]
         cut_off = [each.tokens.output for each in own if isinstance(each, Reply) and each.cut_short]
 
@@ -115,11 +124,9 @@ class MeteredCall:
         )
 
     async def _reserve(self, reservation: Reservation, wait: Wait) -> int:
-        """Waits while the calls of other tasks hold what this one needs."""
-        pause = 0.02
-        while (
-            cap := await self._store.work.reserve(self._task.claim, reservation, self._config.rules.budgets)
-        ) == 0:
+        """Returns the output tokens granted, waiting while other tasks' calls hold what this one needs."""
+        claim, budgets, pause = self._task.claim, self._config.rules.budgets, 0.02
+        while (cap := await self._store.work.reserve(claim, reservation, budgets)) == 0:
             await wait(asyncio.sleep(random.uniform(pause, 2 * pause)))
             pause = min(2 * pause, 0.5)
         if cap is None:
@@ -127,15 +134,15 @@ class MeteredCall:
         return cap
 
 
-def _likely_tokens(request: Request) -> int:
+def _estimated_input_tokens(request: Request) -> int:
     return sum(map(tokens_in, [request.instructions, *lines_of(request.messages)]))
 
 
-def _most_tokens(request: Request, model: ModelSource) -> int:
-    """A bound, not an estimate: a token is a byte at least. What the model has counted is taken as that."""
+def _max_input_tokens(request: Request, model: ModelSource) -> int:
+    """Returns an upper bound on input tokens: one per byte, except where the model has counted them."""
 
     def size(*texts: str) -> int:
-        return sum(len(text.encode(errors="replace")) + _PER_LINE for text in texts)
+        return sum(len(text.encode(errors="replace")) + _TOKENS_PER_LINE for text in texts)
 
     fixed = to_text([request.output_schema, list(map(astuple, request.tools))])
     replies = [(n, m) for n, m in enumerate(request.messages) if isinstance(m, Reply)]
@@ -145,4 +152,4 @@ def _most_tokens(request: Request, model: ModelSource) -> int:
         if position > request.opening and reply.model == model.name and reply.tokens.input:
             since = size(*lines_of(request.messages[position + 1 :]))
             bound = min(bound, reply.tokens.input + reply.tokens.output + since)
-    return bound + _TEMPLATE
+    return bound + _TEMPLATE_TOKENS

@@ -1,4 +1,4 @@
-"""Cuts a task's context to fit its model, and has what is cut summarised."""
+"""Compaction: drops older messages so that a task fits its model's window, and has them summarised."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -16,7 +16,9 @@ from .fallback import BeforeRetry, Fallback
 Complete = Callable[[ModelSource, Request, TextSink], Awaitable[Reply]]
 
 
-class _Unheard:
+class _NullSink:
+    """A text sink that discards its text, since a summary is not streamed to clients."""
+
     def write(self, text: str) -> None: ...
     def reset(self) -> None: ...
 
@@ -33,9 +35,10 @@ class Compactor:
         self._complete = complete
 
     async def compact(self, model: ModelSource, retry: BeforeRetry | None, *, forced: bool = False) -> bool:
-        """Returns whether anything was cut. It is `forced` once the model has said that it overflows."""
+        """Compacts if needed, and returns whether it did. `forced` follows a context overflow error."""
         kind, size = self._strategy.kind, self._strategy.window_of(model.window)
-        if kind == "full" or not (cut := self._window.cut(size, forced=forced)):
+        cut = None if kind == "full" else self._window.cut(size, forced=forced)
+        if not cut:
             return False
         data = {"strategy": kind, "window": size, "kept": cut.kept, "summary": self._window.summary or ""}
         if kind != "window":
@@ -45,12 +48,13 @@ class Compactor:
         return True
 
     async def _summarise(self, cut: Cut, model: ModelSource, retry: BeforeRetry | None) -> dict[str, Any]:
+        """Returns the fields that the summary, or its failure, adds to the `context.compacted` event."""
         chain = self._summariser
         try:
             if chain is None:
-                return await self._write(cut, model, cut.window, retry)
+                return await self._request_summary(cut, model, cut.window, retry)
             return await self._fallback.first_answer(
-                chain, 0, lambda model_index, retry: self._write(cut, chain.models[model_index], None, retry)
+                chain, 0, lambda index, retry: self._request_summary(cut, chain.models[index], None, retry)
             )
         except ModelError as error:
             if chain is None and error.code != "model_context_overflow":
@@ -58,15 +62,16 @@ class Compactor:
             # A cheaper model's failure must not end the task, so the messages go unsummarised.
             return {"error": {"code": error.code, "message": error.message}}
 
-    async def _write(
-        self, cut: Cut, writer: ModelSource, window: int | None, retry: BeforeRetry | None
+    async def _request_summary(
+        self, cut: Cut, summariser: ModelSource, window: int | None, retry: BeforeRetry | None
     ) -> dict[str, Any]:
         kind, task_id = self._strategy.kind, self._task.claim.task_id
-        request = summary_request(kind, self._window.summary, cut, window or writer.window, task_id)
+        request = summary_request(kind, self._window.summary, cut, window or summariser.window, task_id)
         request = replace(request, affinity=self._task.claim.item, before_retry=retry)
-        reply = await self._complete(writer, request, _Unheard())
-        facts = {"model": writer.name, "tokens": dict(reply.tokens)}
-        facts |= {"cost_usd": cost} if (cost := writer.cost_of(reply.tokens)) else {}
-        # Twice its allowance at most, or an overlong one would undo the cut.
+        reply = await self._complete(summariser, request, _NullSink())
+        fields: dict[str, Any] = {"model": summariser.name, "tokens": dict(reply.tokens)}
+        if cost := summariser.cost_of(reply.tokens):
+            fields["cost_usd"] = cost
+        # The summary is clipped at twice its allowance, since a longer one would undo the compaction.
         summary = reply.text.strip()[: 2 * longest_summary(cut.window)]
-        return facts | {"summary": summary} if summary else facts
+        return fields | {"summary": summary} if summary else fields

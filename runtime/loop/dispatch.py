@@ -1,4 +1,4 @@
-"""Turns a call that a model asked for into an order for the store: to make it, or to ask a person."""
+"""Decides what becomes of one call: it is queued, sent for approval, answered from the ledger or refused."""
 
 import functools
 import hashlib
@@ -21,15 +21,15 @@ from ..schema.messages import ToolCall
 from ..schema.questions import Question, ask_user
 from ..schema.runs import Failure, TaskSpec
 from ..store.store import Store
-from .steps import broken_premise
+from .steps import reason_to_skip_writes
 
 
-class WrongEdit(Exception):
+class InvalidEdit(Exception):
     """An approver changed a call's arguments to ones that its tool does not take."""
 
 
 CallAction = NewCall | NewApproval | Write | Failure
-"""A `Write` is one that the run has made already, and whose result answers the call."""
+"""What to do with a call. A `Write` is one that the run has already made, whose result is reused."""
 
 
 class Dispatcher:
@@ -46,11 +46,11 @@ class Dispatcher:
         self._read_ledger = functools.cache(lambda: store.ledgers.of(claim))
 
     @property
-    def quotable(self) -> str | None:
-        """What untrusted file the refusal of the last call may quote."""
-        return self._gate.quotable.source
+    def refusal_taint(self) -> str | None:
+        """The untrusted file that the last call's refusal may quote, if there is one."""
+        return self._gate.refusal_taint.source
 
-    async def ledger(self, calls: Sequence[ToolCall]) -> Ledger | None:
+    async def ledger_if_needed(self, calls: Sequence[ToolCall]) -> Ledger | None:
         """Returns the run's ledger, unless nothing in it can bear on the calls, as in most runs."""
         claim, conversation, tools = self._claim, self._conversation, self._config.agent.tools
         spec = claim.spec
@@ -64,40 +64,55 @@ class Dispatcher:
         return await self._read_ledger().read() if has_setbacks or (follows_others and would_write) else None
 
     async def action_for(self, call: ToolCall, seconds_left: float, ledger: Ledger | None) -> CallAction:
-        """A call that has waited for a person comes here again, and so meets every policy again."""
+        """Decides one call. After an approval it is decided again, and so meets every policy again."""
         try:
-            callee, agent = self._callee(call), self._config.agent
-            ruling, signed = await self._rule(call, callee)
-            self._check_premise(callee, ledger)
+            callee = self._callee(call)
+            ruling, signed = await self._apply_policies(call, callee)
+            self._skip_after_failed_write(callee, ledger)
             repeat = await self._check_repeat(call, callee, ruling, ledger)
             if repeat.made:
                 return repeat.made
-            rewrite = await self._rewrite(ruling.changes)
-            if question := ruling.unapproved(signed):
-                replaced = rewrite and f"A policy replaces these arguments: {', '.join(rewrite.replaced)}."
-                reason = " ".join(filter(None, [question[0], replaced, self._conversation.why_voided]))
-                return NewApproval(
-                    call.id, agent.name, callee.name, ruling.args, reason, question[1], rewrite
-                )
-            needed = [signer for signer in signed if ruling.unapproved(set(signed) - {signer})]
-            grant = CallGrant(ruling.untrusted, ruling.data_scope, needed)
-            is_guarded = bool(self._config.rules.policies.interceptors)
-            target, timeout = self._target(call, callee, ruling), seconds_left
-            if isinstance(target, Tool):
-                timeout = min(target.options.timeout or seconds_left, seconds_left)
-            key = repeat.idempotency_key or self._idempotency_key(call)
-            return NewCall(call.id, agent.name, ruling.args, key, target, timeout, grant, is_guarded, rewrite)
+            rewrite = await self._seal_rewrite(ruling.changes)
+            if approval := self._approval_request(call, ruling, signed, rewrite):
+                return approval
+            target = self._target(call, callee, ruling)
         except ToolError as refusal:
             return Failure(code=refusal.code, message=refusal.message)
+        needed = [signer for signer in signed if ruling.missing_approval(set(signed) - {signer})]
+        tool_timeout = target.options.timeout if isinstance(target, Tool) else None
+        return NewCall(
+            id=call.id,
+            agent=self._config.agent.name,
+            args=ruling.args,
+            idempotency_key=repeat.idempotency_key or self._idempotency_key(call),
+            callee=target,
+            timeout=min(tool_timeout or seconds_left, seconds_left),
+            grant=CallGrant(ruling.untrusted, ruling.data_scope, needed),
+            is_guarded=bool(self._config.rules.policies.interceptors),
+            rewrite=rewrite,
+        )
 
-    def _check_premise(self, callee: Tool | Agent, ledger: Ledger | None) -> None:
-        """The model asked for a write believing that those before it in its turn would be made."""
+    def _approval_request(
+        self, call: ToolCall, ruling: PolicyRuling, signed: list[Signer], rewrite: Rewrite | None
+    ) -> NewApproval | None:
+        """Returns the next approval to ask a person for, or None if the call has all that it needs."""
+        missing = ruling.missing_approval(signed)
+        if not missing:
+            return None
+        why, approval = missing
+        replaced = rewrite and f"A policy replaces these arguments: {', '.join(rewrite.replaced)}."
+        reason = " ".join(filter(None, [why, replaced, self._conversation.why_voided]))
+        agent = self._config.agent.name
+        return NewApproval(call.id, agent, call.name, ruling.args, reason, approval, rewrite)
 
-        def is_upset(call: ToolCall) -> bool:
-            return ledger is not None and self._child_id(call) in ledger.upset
+    def _skip_after_failed_write(self, callee: Tool | Agent, ledger: Ledger | None) -> None:
+        """Skips a write if an earlier one of its turn went wrong, since the model counted on that one."""
+
+        def has_deviated(call: ToolCall) -> bool:
+            return ledger is not None and self._child_id(call) in ledger.deviated
 
         turn = self._conversation.turns[-1]
-        why = not only_reads(callee) and broken_premise(turn, self._config.agent, is_upset)
+        why = not only_reads(callee) and reason_to_skip_writes(turn, self._config.agent, has_deviated)
         if why:
             message = f"{callee.name} was not run, because {why}. Call it again if it is still right."
             raise ToolError(message, code="skipped")
@@ -105,44 +120,47 @@ class Dispatcher:
     async def _check_repeat(
         self, call: ToolCall, callee: Tool | Agent, ruling: PolicyRuling, ledger: Ledger | None
     ) -> RepeatCheck:
-        """Adds to the ruling any approval that the run's past calls for."""
-        if not isinstance(callee, Tool) or not (ledger or ruling.questions):
+        """Checks the call against the run's earlier writes and denials, which may require an approval."""
+        if not isinstance(callee, Tool) or not (ledger or ruling.approvals):
             return RepeatCheck()
         # Before a person is asked, the ledger is always read, since another task may just have asked them.
         ledger = ledger or await self._read_ledger().read()
         seal = await self._get_seal() if self._config.rules.policies.interceptors else None
         repeat = await self._repeats.check(ledger, call, callee, ruling, seal)
-        if repeat.question:
-            self._gate.add_question(ruling, repeat.question, confirmation_of(callee.options.approval))
+        if repeat.approval_reason:
+            approval = confirmation_of(callee.options.approval)
+            self._gate.require_approval(ruling, repeat.approval_reason, approval)
         return repeat
 
     def _callee(self, call: ToolCall) -> Tool | Agent:
         if callee := self._config.agent.tools.get(call.name):
             return callee
-        offered = (
-            ", ".join(spec.name for spec in tool_specs(self._config.agent, self._config.rules.caller))
-            or "none"
-        )
+        specs = tool_specs(self._config.agent, self._config.rules.caller)
+        offered = ", ".join(spec.name for spec in specs) or "none"
         raise ToolError(f"There is no tool {call.name!r:.80}. You have: {offered}.", code="unknown_tool")
 
-    async def _rule(self, call: ToolCall, callee: Tool | Agent) -> tuple[PolicyRuling, list[Signer]]:
-        """Also returns who has approved exactly the arguments that would be sent."""
+    async def _apply_policies(
+        self, call: ToolCall, callee: Tool | Agent
+    ) -> tuple[PolicyRuling, list[Signer]]:
+        """Applies the policies. Returns their ruling, and who has approved exactly these arguments."""
         if not isinstance(call.arguments, dict):
             raise _bad_arguments("They must be one JSON object.")
         answers = self._conversation.approvals.get(call.id, [])
-        if answers and (denial := answers[-1].denial):
-            raise ToolError(f"{call.name} was not run. {denial}", code="approval_denied")
+        if answers and answers[-1].denial:
+            raise ToolError(f"{call.name} was not run. {answers[-1].denial}", code="approval_denied")
         edit = next((answer for answer in reversed(answers) if answer.edited), None)
-        ruling = await self._consult(call, callee, edit, {})
-        signed = await self._signers(answers, edit, ruling)
-        if edit and not signed and (kept := without_credentials(await self._changes_in(edit) or {})):
-            # An edit is of the call as it was rewritten, so it stands if the policies leave that as it is.
-            as_edited = await self._consult(call, callee, edit, kept)
-            if signed := await self._signers(answers, edit, as_edited):
+        ruling = await self._ruling_for(call, callee, edit, {})
+        signed = await self._valid_signers(answers, edit, ruling)
+        if not edit or signed:
+            return ruling, signed
+        if kept := without_credentials(await self._approved_rewrites(edit) or {}):
+            # The approver edited the rewritten call, so the edit holds if the policies leave that as it is.
+            as_edited = await self._ruling_for(call, callee, edit, kept)
+            if signed := await self._valid_signers(answers, edit, as_edited):
                 return as_edited, signed
         return ruling, signed
 
-    async def _consult(
+    async def _ruling_for(
         self, call: ToolCall, callee: Tool | Agent, edit: ApprovalAnswer | None, changes: Changes
     ) -> PolicyRuling:
         assert isinstance(call.arguments, dict)
@@ -152,33 +170,34 @@ class Dispatcher:
             await self._gate.rule(self._config.agent, callee, ruling)
         except ToolError as refusal:
             if edit and refusal.code == "bad_arguments":
-                raise WrongEdit(refusal.message) from None
+                raise InvalidEdit(refusal.message) from None
             raise
         return ruling
 
-    async def _signers(
+    async def _valid_signers(
         self, answers: list[ApprovalAnswer], edit: ApprovalAnswer | None, ruling: PolicyRuling
     ) -> list[Signer]:
-        """An approval outlasts a new credential, and no other change to what the tool is sent."""
-        stands = []
+        """Returns whose approvals still hold. Any change to the arguments but a new credential voids one."""
+        valid = []
         for answer in answers:
-            if (changes := await self._changes_in(answer)) is None:
+            changes = await self._approved_rewrites(answer)
+            if changes is None:
                 continue
             # An edit may have been repaired since, as a model's arguments would be.
             approved = (ruling.args if answer is edit else answer.args) | changes
             added = {name: approved[name] for name in ruling.changes if name in approved}
             if meaning_of(approved, added) == meaning_of(ruling.args, ruling.changes):
-                stands.append(answer)
+                valid.append(answer)
         # Another person's approval counts also where the run's user may not give one.
-        by_others = [(a.signer[0], False) for a in stands if a.by != self._claim.submission.user]
-        return list(dict.fromkeys([*(answer.signer for answer in stands), *by_others]))
+        by_others = [(a.signer[0], False) for a in valid if a.by != self._claim.submission.user]
+        return list(dict.fromkeys([*(answer.signer for answer in valid), *by_others]))
 
-    async def _changes_in(self, answer: ApprovalAnswer) -> Changes | None:
-        """Returns those that the approver let stand, or None if they can no longer be read."""
+    async def _approved_rewrites(self, answer: ApprovalAnswer) -> Changes | None:
+        """Returns the policies' rewrites that the approver did not edit, or None if they are unreadable."""
         changes = (await self._get_seal()).open(answer.sealed) if answer.sealed else {}
         return changes and {name: value for name, value in changes.items() if name not in answer.edited}
 
-    async def _rewrite(self, changes: Changes) -> Rewrite | None:
+    async def _seal_rewrite(self, changes: Changes) -> Rewrite | None:
         return Rewrite(sorted(changes), (await self._get_seal()).close(changes)) if changes else None
 
     async def _get_seal(self) -> Seal:
@@ -188,12 +207,14 @@ class Dispatcher:
     def _target(
         self, call: ToolCall, callee: Tool | Agent, ruling: PolicyRuling
     ) -> Tool | TaskSpec | Question:
+        """Returns what the call goes to: a tool, a sub-agent's new task, or a question for the user."""
         if isinstance(callee, Tool):
             if callee.function is ask_user:
-                return Question(callee.name, _text(ruling, "question", "what you want to know"))
+                return Question(callee.name, _text_argument(ruling, "question", "what you want to know"))
             return callee
-        parent, instruction = self._claim.spec, _text(ruling, "task", "what is to be done")
-        if parent.depth >= (depth := self._config.rules.limits.depth):
+        parent, instruction = self._claim.spec, _text_argument(ruling, "task", "what is to be done")
+        depth = self._config.rules.limits.depth
+        if parent.depth >= depth:
             message = f"Sub-agents may lie only {depth} deep, so {callee.name} was not asked. Do without."
             raise ToolError(message, code="depth_limit")
         return TaskSpec(
@@ -210,15 +231,16 @@ class Dispatcher:
         return f"{self._claim.spec.id}.{call.name}.{list(self._conversation.calls).index(call.id) + 1}"
 
     def _idempotency_key(self, call: ToolCall) -> str:
-        """A model that repeats a timed-out call is retrying it, so the retry carries the same key."""
+        """Returns the call's key. A repeat of a call that hit its timeout is a retry, and gets its key."""
         timed_out = (result.call for _, result, code in self._conversation.outcomes if code == "tool_timeout")
         same = (old for old in timed_out if (old.name, old.arguments) == (call.name, call.arguments))
         return hashlib.sha256(f"{self._claim.item}/{next(same, call).id}".encode()).hexdigest()[:32]
 
 
-def _text(ruling: PolicyRuling, name: str, meaning: str) -> str:
-    """Its reader is a person or a model, who gets it as rewritten, but with no credential."""
-    if isinstance(text := ruling.sent.get(name), str) and text.strip():
+def _text_argument(ruling: PolicyRuling, name: str, meaning: str) -> str:
+    """Returns a text argument for a person or a sub-agent: as rewritten, but with credentials hidden."""
+    text = ruling.sent.get(name)
+    if isinstance(text, str) and text.strip():
         secrets = secrets_added(ruling.args, ruling.changes)
         return hide(text, (form for secret in secrets for form in forms_of(secret)))
     raise _bad_arguments(f"{name}: say, as a string, {meaning}.")

@@ -1,4 +1,4 @@
-"""Tells a model's outage, which a task waits out, from a fault that waiting or a new plan cannot mend."""
+"""Tells a model's outage, which a task waits out, from errors that neither waiting nor a replan can fix."""
 
 import random
 
@@ -11,42 +11,52 @@ from ..store.store import Store
 
 FIRST_WAIT = 1.0
 LONGEST_WAIT = 60.0
-_LONGEST_ASKED = 3600.0
-_OF_THE_SET_UP = ("model_key_refused", "model_quota_spent", "model_not_found", "model_tools_unsupported")
-_OF_THE_ENDPOINT = (
+_LONGEST_RETRY_AFTER = 3600.0
+_CONFIGURATION_ERRORS = (
+    "model_key_refused",
+    "model_quota_spent",
+    "model_not_found",
+    "model_tools_unsupported",
+)
+_ENDPOINT_ERRORS = (
     *("model_unreachable", "model_connect_timeout", "model_first_byte_timeout", "model_unavailable"),
     *("model_rate_limited", "model_bad_reply", "model_key_unavailable"),
 )
 
 
-def may_pass(error: ModelError) -> bool:
-    """A reply that took all of the model's timeout would take it again, and be billed again."""
+def is_transient(error: ModelError) -> bool:
+    """Returns whether waiting may help. A reply that hit the model's timeout would do so, and bill, again."""
     return error.retryable and error.code != "model_timeout"
 
 
-async def outage_in(
+async def outage_for(
     error: ModelError, chain: Chain, conversation: Conversation, breakers: Breakers
 ) -> Outage | None:
-    """Returns how long to wait, if the error can pass. A model that has never answered is set up wrongly."""
-    if not may_pass(error) or not (conversation.turns or await _has_answered(chain, breakers)):
+    """Returns how long to park the task, or None if the error is no outage.
+
+    A model that has never answered is taken to be misconfigured rather than down.
+    """
+    if not is_transient(error) or not (conversation.turns or await _has_answered(chain, breakers)):
         return None
     backoff = min(FIRST_WAIT * 2 ** min(conversation.outages, 16), LONGEST_WAIT)
     # The jitter keeps all the tasks that one outage parked from coming back together.
-    seconds = max(backoff, min(error.retry_after or 0, _LONGEST_ASKED)) * random.uniform(1, 1.25)
+    seconds = max(backoff, min(error.retry_after or 0, _LONGEST_RETRY_AFTER)) * random.uniform(1, 1.25)
     return Outage(chain.name, error.code, error.message[:2000], round(seconds * 1000))
 
 
-async def is_outdated(error: ModelError, run_id: str, store: Store) -> bool:
-    """Returns whether the error is in an older version's set-up, which the current one may have mended."""
-    if error.code not in _OF_THE_SET_UP:
+async def is_from_old_version(error: ModelError, run_id: str, store: Store) -> bool:
+    """Returns whether the error is in an older version's configuration, which may have been fixed since."""
+    if error.code not in _CONFIGURATION_ERRORS:
         return False
     target, run = await store.releases.target(), await store.reader.run(run_id)
     return target.is_served and run.version not in (target.current, target.candidate)
 
 
-async def is_beyond_a_plan(code: str, chain: Chain, breakers: Breakers) -> bool:
+async def is_unfixable_by_replan(code: str, chain: Chain, breakers: Breakers) -> bool:
     """Returns whether a task that failed with this code would fail alike under any plan."""
-    return code in _OF_THE_SET_UP or (code in _OF_THE_ENDPOINT and not await _has_answered(chain, breakers))
+    return code in _CONFIGURATION_ERRORS or (
+        code in _ENDPOINT_ERRORS and not await _has_answered(chain, breakers)
+    )
 
 
 async def _has_answered(chain: Chain, breakers: Breakers) -> bool:

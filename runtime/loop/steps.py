@@ -1,6 +1,6 @@
 """The loop's state machine. It has no I/O: the same conversation always gives the same next step.
 
-AskModel ──calls──▶ CallTools ──▶ AskModel        Any step but Judge gives way to Fail
+AskModel ──calls──▶ CallTools ──▶ AskModel        Fail replaces any step but Judge
     └─────text────▶ Judge ──unfit──▶ AskModel     once a limit is reached.
 """
 
@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..agent import Agent, only_reads
-from ..journal.conversation import Conversation, Turn
+from ..journal.conversation import Conversation, Entry, Turn
 from ..large_results import READ_RESULT
 from ..limits import Limits
-from ..schema.messages import Reply, ToolCall
+from ..schema.messages import Reply, ToolCall, UserMessage
 from ..schema.runs import Failure
 
 
@@ -28,6 +28,8 @@ class CallTools:
 
 @dataclass(frozen=True)
 class Judge:
+    """The model has replied without calls, so its text is checked as the task's answer."""
+
     reply: Reply
 
 
@@ -40,26 +42,27 @@ Step = AskModel | CallTools | Judge | Fail
 
 
 def next_step(conversation: Conversation, agent: Agent, limits: Limits) -> Step:
+    """Picks the task's next step, and enforces its timeout and its limits on turns and tool calls."""
     last = conversation.entries[-1]
     if isinstance(last, Turn) and not last.reply.calls:
         return Judge(last.reply)
     seconds_left = limits.timeout - _seconds_spent(conversation, agent)
     if seconds_left < 0.001:  # the journal counts in milliseconds
-        return Fail(timed_out(limits))
+        return Fail(task_timeout_failure(limits))
     # Calls of the last turn are not made either: no model would ever read their results.
     if len(conversation.turns) >= limits.turns:
-        return _over("turn_limit", f"gave no usable answer in {limits.turns} turns", "turns", conversation)
+        return _over("turn_limit", f"gave no usable answer in {limits.turns} turns", "turns", last)
     if len(conversation.calls) > limits.tool_calls:
         return _over("tool_call_limit", f"asked for over {limits.tool_calls} tool calls", "tool_calls")
-    if isinstance(last, Turn) and (calls := last.unanswered):
-        return CallTools(next(_batches(calls, agent)), seconds_left)
+    if isinstance(last, Turn) and last.unanswered:
+        return CallTools(next(_batches(last.unanswered, agent)), seconds_left)
     return AskModel(seconds_left)
 
 
-def broken_premise(turn: Turn, agent: Agent, is_upset: Callable[[ToolCall], bool]) -> str | None:
-    """Returns why the turn's remaining writes are not to be made, if an earlier one did not go as asked.
+def reason_to_skip_writes(turn: Turn, agent: Agent, has_deviated: Callable[[ToolCall], bool]) -> str | None:
+    """Returns why the turn's remaining writes must be skipped: an earlier one did not go as asked.
 
-    `is_upset` tells whether that happened within the sub-agent that a call went to.
+    `has_deviated` says whether that happened inside the sub-agent that a call went to.
     """
     for call in turn.reply.calls:
         callee, result = agent.tools.get(call.name), turn.results.get(call.id)
@@ -70,25 +73,25 @@ def broken_premise(turn: Turn, agent: Agent, is_upset: Callable[[ToolCall], bool
         if result.failed or call.id in turn.edited:
             what = "did not succeed" if result.failed else "was changed by a person"
             return f"your earlier call of {call.name:.80} in the same turn {what}"
-        if isinstance(callee, Agent) and is_upset(call):
+        if isinstance(callee, Agent) and has_deviated(call):
             return f"not all went as asked for {call.name}, which you called earlier in the same turn"
     return None
 
 
-def timed_out(limits: Limits) -> Failure:
+def task_timeout_failure(limits: Limits) -> Failure:
     message = f"The task used up its {limits.timeout:g} s. Raise its timeout, or give it less to do."
     return Failure(code="task_timeout", message=message)
 
 
-def _over(code: str, what: str, limit: str, conversation: Conversation | None = None) -> Fail:
+def _over(code: str, what: str, limit: str, last: Entry | None = None) -> Fail:
     message = f"The model {what}. Raise Limits({limit}=...), or give it less to do."
-    if conversation and not isinstance(last := conversation.entries[-1], Turn):
+    if isinstance(last, UserMessage):
         message += f" It was last told: {last.text:.500}"
     return Fail(Failure(code=code, message=message))
 
 
 def _batches(calls: Sequence[ToolCall], agent: Agent) -> Iterator[list[ToolCall]]:
-    """Neighbouring reads run together. Anything else runs alone, in the model's order."""
+    """Groups neighbouring reads, which run together. Any other call runs alone, in the model's order."""
     reads: list[ToolCall] = []
     for call in calls:
         callee = agent.tools.get(call.name)
@@ -104,8 +107,8 @@ def _batches(calls: Sequence[ToolCall], agent: Agent) -> Iterator[list[ToolCall]
 
 
 def _seconds_spent(conversation: Conversation, agent: Agent) -> float:
-    """Execution only: a batch costs what its slowest call ran for, however long it queued."""
-    return conversation.model_seconds + sum(
+    """Returns the time that counts against the task's timeout, which excludes queueing and waiting."""
+    return conversation.model_seconds + sum(  # a batch costs as much as its slowest call
         max(turn.finished.get(call.id, {}).get("ms", 0) / 1000 for call in batch)
         for turn in conversation.turns
         for batch in _batches(turn.reply.calls, agent)

@@ -1,4 +1,4 @@
-"""Sends a reply's text to the run's watchers as it arrives. Deltas are a courtesy, never journaled."""
+"""Streams a reply's text to the run's subscribers as it arrives. Deltas are best-effort, never journaled."""
 
 import asyncio
 
@@ -6,12 +6,12 @@ from ..schema import events as ev
 from ..schema.commands import ClaimedTask
 from ..store.redis.work_queue import WorkQueue
 
-_COALESCE = 0.05
-_UNHEARD = 0.5
+_INTERVAL = 0.05  # seconds between two deltas
+_IDLE_INTERVAL = 0.5  # the same, while nobody subscribes
 
 
 class TextStream:
-    """A reader rebuilds the text by cutting what it has at each delta's `offset`, and appending."""
+    """Publishes text deltas. A reader truncates its text at each delta's `offset`, and appends."""
 
     def __init__(self, work: WorkQueue, claim: ClaimedTask, turn: int) -> None:
         self._work = work
@@ -19,7 +19,7 @@ class TextStream:
         self._turn = turn
         self._parts: list[str] = []
         self._sent_parts = self._sent_length = 0
-        self._stale = self._has_spoken = False
+        self._has_unsent = self._has_written = False
         self._sender: asyncio.Task[None] | None = None
 
     @property
@@ -28,42 +28,42 @@ class TextStream:
 
     def write(self, text: str) -> None:
         self._parts.append(text)
-        self._has_spoken = True
-        self._wake()
+        self._has_written = True
+        self._schedule_send()
 
     def reset(self) -> None:
         if self._parts:
             self._parts, self._sent_parts, self._sent_length = [], 0, 0
-            self._wake()
+            self._schedule_send()
 
     async def retract(self) -> None:
-        """A `reset` that is sent before it returns, since no reply may follow to take the text's place."""
-        if self._has_spoken:
+        """Resets the text and publishes that at once, since no other reply may come to replace it."""
+        if self._has_written:
             self.reset()
             self.close()
-            self._has_spoken = False
+            self._has_written = False
             await self._publish(0, "")
 
     def close(self) -> None:
-        """Whatever is unsent reaches readers with the `model.replied` event."""
+        """Stops publishing. Any unsent text reaches readers with the `model.replied` event."""
         if self._sender:
             self._sender.cancel()
             self._sender = None
 
-    def _wake(self) -> None:
-        self._stale = True
+    def _schedule_send(self) -> None:
+        self._has_unsent = True
         if self._sender is None or self._sender.done():
             self._sender = asyncio.create_task(self._send())
 
     async def _send(self) -> None:
-        while self._stale:
-            self._stale = False
+        while self._has_unsent:
+            self._has_unsent = False
             text, offset = "".join(self._parts[self._sent_parts :]), self._sent_length
             self._sent_parts, self._sent_length = len(self._parts), offset + len(text)
-            heard = await self._publish(offset, text)
-            if not heard:  # the first reader to come is given the text from its start
+            has_readers = await self._publish(offset, text)
+            if not has_readers:  # the first reader to come is given the text from its start
                 self._sent_parts = self._sent_length = 0
-            await asyncio.sleep(_COALESCE if heard else _UNHEARD)
+            await asyncio.sleep(_INTERVAL if has_readers else _IDLE_INTERVAL)
 
     async def _publish(self, offset: int, text: str) -> bool:
         data = ev.TextDelta.Data(attempt=self._claim.attempt, turn=self._turn, offset=offset, text=text)

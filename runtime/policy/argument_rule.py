@@ -11,12 +11,14 @@ from .verdicts import Call, Verdict
 
 
 class ArgumentRule:
-    """Each condition that is given must hold, for the value or for each item of a list. None passes.
+    """An interceptor that checks one argument of one tool.
+
+    Each condition that is given must hold, for the value or for each item of a list. None always passes.
 
     Args:
         allow: The values that are allowed, or a pattern that the whole value must match.
         forbid: A pattern that must not occur in it, in any letter case.
-        in_goal: The value must stand in the run's goal, as a whole word.
+        in_goal: The value must occur in the run's goal, as a whole word.
         otherwise: "deny", or "ask" for the approval of the run's user.
     """
 
@@ -49,20 +51,20 @@ class ArgumentRule:
             return None
         given = to_json_value(call.args.get(self._argument))
         for value in given if isinstance(given, list) else [given]:
-            if value is not None and (fault := self._fault(value, call.goal)):
+            fault = None if value is None else self._fault(value, call.goal)
+            if fault:
                 return self._object(f"The {self._argument} of {self._tool} {fault}.")
         return None
 
     def check(self, tools: Iterable[Tool]) -> None:
-        """A misspelt rule would guard nothing, in silence."""
+        """Raises unless one of the tools has this argument, since a misspelt rule would guard nothing."""
         if not any(tool.name == self._tool and self._argument in tool.signature.names for tool in tools):
             raise DefinitionError(f"{self._where}: no tool of that name has such a parameter. Correct it.")
 
     def _fault(self, value: Any, goal: str) -> str | None:
         text = to_text(int(value) if isinstance(value, float) and value.is_integer() else value)
-        if (self._values is not None and value not in self._values) or (
-            self._pattern and not self._pattern.fullmatch(text)
-        ):
+        is_unlisted = self._values is not None and value not in self._values
+        if is_unlisted or (self._pattern and not self._pattern.fullmatch(text)):
             return "is not among the allowed values"
         if self._forbidden and self._forbidden.search(text):
             return "holds something that is forbidden"
@@ -72,5 +74,5 @@ class ArgumentRule:
 
 
 def _as_a_word(text: str) -> str:
-    """So that neither ann@example.co nor 100 is found in "ann@example.co.uk owes 1,100.50"."""
+    """Returns a whole-word pattern: neither ann@example.co nor 100 is in "ann@example.co.uk 1,100.50"."""
     return rf"(?<!\w)(?<!\w[.@+-])(?<!\d,){re.escape(text)}(?!\w|[.@+-]\w|,\d)"

@@ -1,4 +1,7 @@
-"""Puts one call to every policy. It fails closed: a policy that raises or hangs has denied the call."""
+"""Checks a call against scopes, interceptors, approval rules and taint.
+
+The gate fails closed: a policy that raises or hits its timeout has denied the call.
+"""
 
 import asyncio
 import logging
@@ -16,38 +19,43 @@ from ...tools.identity import EVERY_SCOPE
 from ...tools.taint import Taint
 from ...utils.threads import consult, in_thread
 from ..agent import Agent
-from ..redaction.logs import at_hand
+from ..redaction.logs import current_arguments
 from ..redaction.rewrites import Changes, secrets_added
 from ..schema.commands import Claim, Submission
 from .verdicts import Call, DataScope, Interceptor, Verdict, narrowed
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 10.0
+PATIENCE = 10.0  # the timeout of one policy, in seconds
 
 Signer = tuple[str | None, bool]
-"""Who must approve: a scope or the run's user, and whether that user may do so with the scope."""
+"""Who must approve: a scope (None for the run's user), and whether that user may self-approve."""
 
 
 @dataclass
 class PolicyRuling:
+    """What the policies decide about one call. `Gate.rule` fills it in."""
+
     args: dict[str, Any]
-    """As the model or an approver gave them. Only these are recorded and shown."""
+    """The arguments as the model or an approver gave them. Only these are recorded and shown."""
     data_scope: DataScope
     untrusted: str | None
     changes: Changes = field(default_factory=dict)
-    questions: list[tuple[str, Approval]] = field(default_factory=list)
+    approvals: list[tuple[str, Approval]] = field(default_factory=list)
+    """Each approval that the call needs, after the reason for it."""
 
     @property
     def sent(self) -> dict[str, Any]:
+        """The arguments that the tool gets, with the policies' rewrites."""
         return self.args | self.changes
 
-    def unapproved(self, signed: Collection[Signer]) -> tuple[str, Approval] | None:
-        """The next approval that is needed, with every reason for which its approver is asked."""
-        if not (open := [each for each in self.questions if signer_of(each[1]) not in signed]):
+    def missing_approval(self, signed: Collection[Signer]) -> tuple[str, Approval] | None:
+        """Returns the next approval that is still needed, with all the reasons for asking its approver."""
+        missing = [(reason, each) for reason, each in self.approvals if signer_of(each) not in signed]
+        if not missing:
             return None
-        reasons = (reason for reason, approval in open if signer_of(approval) == signer_of(open[0][1]))
-        return " ".join(reasons), open[0][1]
+        _, first = missing[0]
+        return " ".join(reason for reason, each in missing if signer_of(each) == signer_of(first)), first
 
 
 def signer_of(approval: Approval) -> Signer:
@@ -62,72 +70,74 @@ class Gate:
         self._files = files
         self._submission = submission
         self._claim = claim
-        self.quotable = Taint()
-        """What untrusted file the last call's validators and policies had, and its refusal may quote."""
+        self.refusal_taint = Taint()
+        """The untrusted file that the last call's validators or policies read. A refusal may quote it."""
 
     async def rule(
         self, agent: Agent, callee: Tool | Agent, ruling: PolicyRuling, *, is_final: bool = False
     ) -> None:
         """Completes `ruling`, or raises `ToolError` to refuse. A call that `is_final` is not rewritten."""
-        self.quotable = Taint()
-        if not self._submission.has(scope := callee.requires):
+        self.refusal_taint = Taint()
+        scope = callee.requires
+        if not self._submission.has(scope):
             message = f"{callee.name} was not run: it needs the scope {scope!r}, which the user lacks."
             raise ToolError(message, code="forbidden")
         approval = callee.options.approval if isinstance(callee, Tool) else None
-        # A call that acts is always bound, since only that finds a marked file however its ID is spelled.
-        if not (self._interceptors or approval or _acts(callee)):
+        # A write is always bound, since only that finds a tainted file however its ID is spelled.
+        if not (self._interceptors or approval or _has_external_effect(callee)):
             return
-        before = at_hand.set(ruling.sent)
+        token = current_arguments.set(ruling.sent)
         try:
-            await self._consult_all(agent, callee, ruling, is_final)
+            await self._apply_policies(agent, callee, ruling, is_final)
         finally:
-            at_hand.reset(before)
+            current_arguments.reset(token)
 
-    def add_question(self, ruling: PolicyRuling, reason: str, approval: Approval) -> None:
-        """Where an approver is named, only the local user approves their own call unless the app says so."""
+    def require_approval(self, ruling: PolicyRuling, reason: str, approval: Approval) -> None:
+        """Adds an approval. With a named approver, only the local user may self-approve by default."""
         if approval.self_approval is None:
             is_allowed = approval.approver is None or self._submission.has(EVERY_SCOPE)
             approval = replace(approval, self_approval=is_allowed)
-        ruling.questions.append((reason, approval))
+        ruling.approvals.append((reason, approval))
 
-    async def _consult_all(
+    async def _apply_policies(
         self, agent: Agent, callee: Tool | Agent, ruling: PolicyRuling, is_final: bool
     ) -> None:
-        call, verdicts, is_rewritten = await self._describe(agent, callee, ruling), [], False
+        call, verdicts, is_rewritten = await self._bind_call(agent, callee, ruling), [], False
         for interceptor in self._interceptors:
-            verdicts.append(verdict := await self._ask(interceptor, call, ruling, _as_verdict))
+            verdict = await self._call_policy(interceptor, call, ruling, _as_verdict)
+            verdicts.append(verdict)
             if verdict.denial is not None:
-                raise ToolError(f"{callee.name} was not run. {_told(verdict.denial, ruling)}", code="denied")
-            if not is_final and (changed := ruling.sent | verdict.changes) != ruling.sent:
+                reason = _safe_reason(verdict.denial, ruling)
+                raise ToolError(f"{callee.name} was not run. {reason}", code="denied")
+            changed = ruling.sent | verdict.changes
+            if not is_final and changed != ruling.sent:
                 ruling.changes, is_rewritten = _differing(changed, ruling.args), True
-                call = await self._describe(agent, callee, ruling)
-        if is_rewritten:  # what was said of other arguments counts for nothing
-            return await self._consult_all(agent, callee, ruling, is_final=True)
+                call = await self._bind_call(agent, callee, ruling)
+        if is_rewritten:  # the verdicts so far were on other arguments, so every policy is asked again
+            return await self._apply_policies(agent, callee, ruling, is_final=True)
         for verdict in verdicts:
             if verdict.question:
-                self.add_question(ruling, _told(verdict.question[0], ruling), verdict.question[1])
+                self.require_approval(ruling, _safe_reason(verdict.question[0], ruling), verdict.question[1])
             ruling.data_scope = narrowed(ruling.data_scope, verdict.data_scope)
         is_vouched_for = any(verdict.despite_untrusted for verdict in verdicts)
         approval = callee.options.approval if isinstance(callee, Tool) else None
-        if approval and (approval.when is None or await self._ask(approval.when, call, ruling, bool)):
-            self.add_question(ruling, f"{callee.name} needs approval.", approval)
-        if ruling.untrusted and _acts(callee) and not is_vouched_for:
-            reason = (
-                f"{callee.name} was asked for after the model read untrusted content: {ruling.untrusted}."
-            )
-            self.add_question(ruling, reason, confirmation_of(approval))
+        if approval and (approval.when is None or await self._call_policy(approval.when, call, ruling, bool)):
+            self.require_approval(ruling, f"{callee.name} needs approval.", approval)
+        if ruling.untrusted and _has_external_effect(callee) and not is_vouched_for:
+            reason = f"{callee.name} was asked for after the model read untrusted content: {call.untrusted}."
+            self.require_approval(ruling, reason, confirmation_of(approval))
         return None
 
-    async def _describe(self, agent: Agent, callee: Tool | Agent, ruling: PolicyRuling) -> Call:
-        """Policies see what the tool would, so that no spelling of an argument gets past them."""
+    async def _bind_call(self, agent: Agent, callee: Tool | Agent, ruling: PolicyRuling) -> Call:
+        """Returns the call with the values that the tool would get, so that no spelling evades a policy."""
         values, submission = ruling.sent, self._submission
         if isinstance(callee, Tool):
             taint = Taint(ruling.untrusted)
-            files = self._files.of(submission, taint, uploads=self.quotable)
+            files = self._files.of(submission, taint, uploads=self.refusal_taint)
             try:
                 values = await in_thread(_repair, callee, ruling, files)
             finally:
-                self.quotable.add(taint.source)
+                self.refusal_taint.add(taint.source)
             ruling.untrusted = taint.source
         return Call(
             tool=callee.name,
@@ -143,10 +153,11 @@ class Gate:
             untrusted=ruling.untrusted,
         )
 
-    async def _ask(
+    async def _call_policy(
         self, policy: Interceptor, call: Call, ruling: PolicyRuling, read: Callable[[Any], Any]
     ) -> Any:
-        at_hand.set(ruling.sent)
+        """Calls one policy under its timeout. Raises `ToolError` if it fails or gives no valid answer."""
+        current_arguments.set(ruling.sent)
         with hiding(secrets_added(ruling.args, ruling.changes)):
             try:
                 async with asyncio.timeout(PATIENCE):
@@ -158,19 +169,22 @@ class Gate:
                 raise ToolError(message, code="policy_failed") from None
 
 
-def _told(reason: str, ruling: PolicyRuling) -> str:
-    """A policy's reason may quote an exception, or the arguments as another policy has rewritten them."""
+def _safe_reason(reason: str, ruling: PolicyRuling) -> str:
+    """Hides secrets in a policy's reason, which may quote an exception or rewritten arguments."""
     with hiding(secrets_added(ruling.args, ruling.changes)):
         return without_secrets(reason)
 
 
-def _acts(callee: Tool | Agent) -> bool:
-    """A sub-agent inherits the mark, and Triga's own memory keeps it, so neither needs a person."""
+def _has_external_effect(callee: Tool | Agent) -> bool:
+    """Returns whether a tainted task needs approval for this call.
+
+    Sub-agents inherit the taint and Triga's own memory keeps it, so neither needs a person.
+    """
     return isinstance(callee, Tool) and callee.options.effect != "read" and not callee.keeps_taints
 
 
 def _repair(tool: Tool, ruling: PolicyRuling, files: FileStore) -> dict[str, Any]:
-    """Mends the ruling's arguments or its changes, and returns the values that the tool would get."""
+    """Repairs the ruling's arguments or rewrites in place, and returns the values that the tool gets."""
     if not ruling.changes:
         ruling.args, values = bind(tool, ruling.args, files)
         return values
@@ -191,6 +205,7 @@ def _differing(sent: dict[str, Any], args: dict[str, Any]) -> Changes:
 
 
 def bind(tool: Tool, args: dict[str, Any], files: FileStore) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the repaired arguments and the tool's values. Any validator's error becomes a `ToolError`."""
     try:
         return tool.signature.repair_and_bind(args, files)
     except ToolError:
@@ -200,7 +215,7 @@ def bind(tool: Tool, args: dict[str, Any], files: FileStore) -> tuple[dict[str, 
         raise ToolError(message, code="bad_arguments") from None
 
 
-def _as_verdict(said: Any) -> Verdict:
-    if not isinstance(said, Verdict | None):
-        raise TypeError(f"An interceptor returns a Verdict or None, not {type(said).__name__}")
-    return said or Verdict()
+def _as_verdict(returned: Any) -> Verdict:
+    if not isinstance(returned, Verdict | None):
+        raise TypeError(f"An interceptor returns a Verdict or None, not {type(returned).__name__}")
+    return returned or Verdict()

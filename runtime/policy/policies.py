@@ -1,4 +1,4 @@
-"""An app's policies, checked as a whole."""
+"""An app's interceptors, quotas and redaction, validated together."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from ..redaction.redaction import Redaction
 from .verdicts import Interceptor
 
 ANY_TENANT = "*"
+_DEFAULT_QUOTA = Quota()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,9 +21,8 @@ class Policies:
     strict: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.interceptors, list | tuple) or not all(
-            map(takes_one_argument, self.interceptors)
-        ):
+        is_list = isinstance(self.interceptors, list | tuple)
+        if not is_list or not all(map(takes_one_argument, self.interceptors)):
             raise DefinitionError("App: interceptors must be a list of functions of one argument, the Call.")
         if not isinstance(self.quotas, Mapping) or not all(
             isinstance(tenant, str) and isinstance(quota, Quota) for tenant, quota in self.quotas.items()
@@ -32,9 +32,6 @@ class Policies:
             raise DefinitionError(f"App: redaction must be a Redaction, not {self.redaction!r:.80}.")
 
     def quota_of(self, tenant: str) -> Quota:
-        """What a tenant's own quota does not set comes from that of any tenant."""
-        general, own = self.quotas.get(ANY_TENANT, _USUAL), self.quotas.get(tenant)
+        """Returns a tenant's quota. Fields that its own does not set come from the "*" quota."""
+        general, own = self.quotas.get(ANY_TENANT, _DEFAULT_QUOTA), self.quotas.get(tenant)
         return general.model_copy(update=own.model_dump(exclude_unset=True)) if own else general
-
-
-_USUAL = Quota()

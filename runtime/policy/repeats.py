@@ -1,4 +1,4 @@
-"""Holds a call against its run's ledger, so that no write is made twice and nobody is asked twice."""
+"""Checks a call against its run's ledger, so that no write is made twice and no denial is asked again."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,14 +16,14 @@ from .gate import PolicyRuling
 
 @dataclass(frozen=True)
 class RepeatCheck:
-    """What the run's past means for a call. With no field set, the call is new."""
+    """What the run's history means for a call. With no field set, the call is new."""
 
     made: Write | None = None
     """The write whose recorded result answers the call, which is then not run."""
-    question: str | None = None
+    approval_reason: str | None = None
     """Why a person must approve the call."""
     idempotency_key: str | None = None
-    """The key of the call that this one is another attempt at."""
+    """The key of the earlier call that this one retries."""
 
 
 class RepeatGuard:
@@ -35,66 +35,61 @@ class RepeatGuard:
     async def check(
         self, ledger: Ledger, call: ToolCall, tool: Tool, ruling: PolicyRuling, seal: Seal | None
     ) -> RepeatCheck:
-        """Raises `ToolError` if a person has denied the call."""
+        """Compares the call with earlier writes. Raises `ToolError` if a person has already denied it."""
         spec, spellings = self._claim.spec, [call.arguments, ruling.args]
         if ruling.changes:  # an earlier Triga recorded the arguments as they were sent
             spellings += meaning_of(ruling.args, ruling.changes), ruling.sent
         equal = ledger.equal_writes(tool, spellings, seal)
-        repeat = await self._of_writes(ledger, call, tool, equal)
-        would_ask = bool(ruling.questions or repeat.question)
-        if not repeat.made and (denial := ledger.denial_of(spec, tool, spellings, seal, would_ask)):
+        repeat = await self._check_writes(ledger, call, tool, equal)
+        would_ask = bool(ruling.approvals or repeat.approval_reason)
+        denial = None if repeat.made else ledger.denial_of(spec, tool, spellings, seal, would_ask)
+        if denial:
             message = f"{tool.name} was not run, and nobody is asked about it again. {denial.reason}"
             raise ToolError(message, code="approval_denied")
         return repeat
 
-    async def _of_writes(self, ledger: Ledger, call: ToolCall, tool: Tool, equal: list[Write]) -> RepeatCheck:
-        if (
-            tool.options.effect == "read" or tool.keeps_taints
-        ):  # Triga's own notes and facts are safe to set again
+    async def _check_writes(
+        self, ledger: Ledger, call: ToolCall, tool: Tool, equal: list[Write]
+    ) -> RepeatCheck:
+        if tool.options.effect == "read" or tool.keeps_taints:  # notes and facts are safe to write again
             return RepeatCheck()
         spec, name, is_fork = self._claim.spec, tool.name, bool(self._claim.submission.fork)
         made = [write for write in equal if write.was_made and ledger.is_of_earlier_attempt(write, spec)]
         root = ledger.root_of(spec)
         attempt = root.parent or spec.id  # the items of a map share what the earlier map made
         is_idempotent = tool.options.effect == "idempotent"
-        stands_for = [
+        reusable = [
             write
             for write in made
-            if self._may_stand_for(write, tool) and (is_idempotent or not ledger.is_overtaken(write, spec))
+            if self._can_reuse(write, tool) and (is_idempotent or not ledger.is_overtaken(write, spec))
         ]
-        earlier = await self._ledgers.claim(f"{self._claim.item}/{call.id}", attempt, stands_for)
+        earlier = await self._ledgers.claim(f"{self._claim.item}/{call.id}", attempt, reusable)
         if earlier and (is_fork or not is_idempotent):
             return RepeatCheck(made=earlier)
-        question = f"This run is a fork, and the first run made no such call of {name}." if is_fork else None
-        doubt = ledger.doubt_about(spec, tool, equal)
+        why = f"This run is a fork, and the first run made no such call of {name}." if is_fork else None
+        doubt = ledger.write_in_doubt(spec, tool, equal)
         if is_idempotent:
             same = earlier or next((write for write in equal if write is doubt), None)
-            return RepeatCheck(question=question, idempotency_key=same and same.idempotency_key)
+            return RepeatCheck(approval_reason=why, idempotency_key=same and same.idempotency_key)
         if doubt:
-            question = (
-                f"An earlier call of {name} may have taken effect before it failed: {doubt.error['message']}"
-            )
+            error = doubt.error["message"]
+            why = f"An earlier call of {name} may have taken effect before it failed: {error}"
         elif made:
-            question = (
-                f"Task {made[-1].task.id} has made this very call of {name}, and this would make it again."
-            )
+            why = f"Task {made[-1].task.id} has made this very call of {name}, and this would make it again."
         timed_out = (w for w in equal if w.task.id == spec.id and w.error["code"] == "tool_timeout")
-        return RepeatCheck(
-            question=question, idempotency_key=next((w.idempotency_key for w in timed_out), None)
-        )
+        key = next((write.idempotency_key for write in timed_out), None)
+        return RepeatCheck(approval_reason=why, idempotency_key=key)
 
-    def _may_stand_for(self, write: Write, tool: Tool) -> bool:
-        """Where that is not sure, a person is asked."""
+    def _can_reuse(self, write: Write, tool: Tool) -> bool:
+        """Returns whether the write's result can safely answer this call. If not, a person is asked."""
         spec, agent = self._claim.spec, self._agents.get(write.task.agent)
-        theirs = agent and agent.tools.get(tool.name)
-        if not isinstance(theirs, Tool) or (theirs.source or theirs.function) != (
-            tool.source or tool.function
-        ):
+        other = agent and agent.tools.get(tool.name)
+        if not isinstance(other, Tool) or (other.source or other.function) != (tool.source or tool.function):
             return False  # two agents may have different tools of one name
-        # A planned call that is tried again has no model to say that its neighbour's write is not its own.
-        return not (spec.tool and spec.supersedes) or _name_of(write.root.id) in map(
-            _name_of, spec.supersedes
-        )
+        if spec.tool and spec.supersedes:
+            # A replanned call has no model to notice that a sibling task's write is not its own.
+            return _name_of(write.root.id) in map(_name_of, spec.supersedes)
+        return True
 
 
 def _name_of(task_id: str) -> str:

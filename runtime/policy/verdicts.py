@@ -17,9 +17,9 @@ class Call:
 
     tool: str
     args: dict[str, Any]
-    """As the tool would get them: validated, in their own types, and with defaults."""
+    """The arguments as the tool would get them: validated, in their own types, and with defaults."""
     effect: str
-    """The tool's, or "delegate" for a sub-agent."""
+    """The tool's effect, or "delegate" for a sub-agent."""
     agent: str
     user: str
     tenant: str
@@ -28,12 +28,12 @@ class Call:
     run_id: str
     trace_id: str
     untrusted: str | None
-    """What untrusted thing the model had seen when it asked, if any."""
+    """The source of any untrusted content that the model had seen when it asked."""
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Made by `allow`, `deny`, `ask` and `rewrite`."""
+    """An interceptor's answer about a call. Make one with `allow`, `deny`, `ask` or `rewrite`."""
 
     denial: str | None = None
     question: tuple[str, Approval] | None = None
@@ -45,20 +45,22 @@ class Verdict:
     def allow(
         cls, *, data_scope: Mapping[str, Any] | None = None, despite_untrusted: bool = False
     ) -> "Verdict":
-        """It overrules no other policy.
+        """Allows the call, unless another policy objects.
 
         Args:
             data_scope: For each name, the values that the call may touch. The tool gets `ctx.data_scope`.
-            despite_untrusted: The write needs no approval for coming from a marked context.
+            despite_untrusted: The write needs no approval for coming from a tainted context.
         """
         scope = {name: to_json_value(values) for name, values in (data_scope or {}).items()}
-        if strays := [name for name, values in scope.items() if not isinstance(values, list)]:
-            raise DefinitionError(f"data_scope[{strays[0]!r}] must be a list of the values that are allowed.")
+        if invalid := [name for name, values in scope.items() if not isinstance(values, list)]:
+            raise DefinitionError(
+                f"data_scope[{invalid[0]!r}] must be a list of the values that are allowed."
+            )
         return cls(data_scope=scope, despite_untrusted=despite_untrusted)
 
     @classmethod
     def deny(cls, reason: str) -> "Verdict":
-        """The model is told the reason."""
+        """Refuses the call. The model is told the reason."""
         return cls(denial=str(reason))
 
     @classmethod
@@ -70,7 +72,7 @@ class Verdict:
         self_approval: bool | None = None,
         expiry: float | None = None,
     ) -> "Verdict":
-        """The options are those of `Approval`."""
+        """Requires a person's approval for the call. The options are those of `Approval`."""
         approval = Approval(approver=approver, self_approval=self_approval, expiry=expiry)
         return cls(question=(str(reason), approval))
 
@@ -81,10 +83,11 @@ class Verdict:
 
 
 Interceptor = Callable[[Call], Any]
-"""Returns a `Verdict`, or None if it has no objection. It may be async, and may be asked more than once."""
+"""A policy function, sync or async, that returns a `Verdict` or None. It may be called repeatedly."""
 
 
 def narrowed(scope: DataScope, by: DataScope) -> DataScope:
+    """Returns the intersection of two data scopes. A name that only one of them limits keeps its limit."""
     return scope | {
         name: [value for value in values if value in scope[name]] if name in scope else values
         for name, values in by.items()

@@ -1,14 +1,16 @@
-"""The kinds of sensitive text that can be told by their form. Each pattern runs in linear time."""
+"""Detects keys, emails, and ID, account, card and phone numbers. Each pattern runs in linear time."""
 
 import re
 from collections.abc import Iterator
 
 Span = tuple[int, int, str]
-"""A start, an end and a kind."""
+"""The start, the end and the kind of one sensitive piece of text."""
 
 # Chinese has no spaces, so only ASCII next to a match makes it part of something else.
 _START, _END = r"(?<![A-Za-z0-9_])(?<![0-9][.])", r"(?![A-Za-z0-9_]|[.][0-9])"
-_WIDE = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkeys((0xA0, 0x202F, 0x3000), " ")
+_FULL_WIDTH_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkeys(
+    (0xA0, 0x202F, 0x3000), " "
+)
 _DAY = r"(?:0[1-9]|1[0-2])[0-3]\d"
 
 _KEYS = re.compile(
@@ -38,7 +40,9 @@ _HAS_DIGITS = re.compile(r"\d\D{0,2}\d")
 
 
 def sensitive_spans(text: str) -> Iterator[Span]:
-    text = text if text.isascii() else text.translate(_WIDE)  # one character for one, so places hold
+    text = (
+        text if text.isascii() else text.translate(_FULL_WIDTH_TO_ASCII)
+    )  # one character for one, so offsets stay valid
     yield from ((*found.span(), "key") for found in _KEYS.finditer(text))
     if "@" in text:
         yield from ((*found.span(), "email") for found in _EMAIL.finditer(text))

@@ -1,4 +1,4 @@
-"""Redacts log records as they are made, so that no handler can see what they held."""
+"""Redacts log records as they are created, so that no handler sees a sensitive value."""
 
 import contextlib
 import functools
@@ -13,15 +13,15 @@ from typing import Any
 from ...secrecy.masking import without_secrets
 from .redaction import Redaction
 
-at_hand: ContextVar[Any] = ContextVar("at_hand", default=None)
-"""The arguments of the tool call that is under way. Their sensitive values are hidden wherever they occur."""
-_of_this_app: ContextVar[Redaction | None] = ContextVar("redaction", default=None)
-_adding = threading.Lock()
+current_arguments: ContextVar[Any] = ContextVar("at_hand", default=None)
+"""The arguments of the tool call in progress. Their sensitive values are hidden wherever they occur."""
+_current_redaction: ContextVar[Redaction | None] = ContextVar("redaction", default=None)
+_install_lock = threading.Lock()
 
 
-class _Factory:
-    # These are the class's, because an earlier factory may live on inside that of a library, such as Ray.
-    of_all_apps: tuple[Callable[[], Redaction | None], ...] = ()
+class _RedactingFactory:
+    # These are class attributes, since a library such as Ray may wrap an earlier instance in its own factory.
+    redactions: tuple[Callable[[], Redaction | None], ...] = ()
     is_own_process = False
 
     def __init__(self) -> None:
@@ -31,27 +31,28 @@ class _Factory:
         record = self._make(*args, **kwargs)
         # The exporter of spans logs its headers if they are malformed, and whatever its collector answers.
         is_triga = (record.name or "").partition(".")[0] in ("triga", "opentelemetry")
-        if self.is_own_process or is_triga or at_hand.get() is not None:
-            self._redact(record, _of_this_app.get() or self._of_any_app())
+        if self.is_own_process or is_triga or current_arguments.get() is not None:
+            self._redact(record, _current_redaction.get() or self._strictest())
         return record
 
-    def _of_any_app(self) -> Redaction:
-        """A record that no app claims might be of any, so it loses what any of them would hide."""
-        living = [redaction for redaction in (each() for each in self.of_all_apps) if redaction]
+    def _strictest(self) -> Redaction:
+        """Returns the union of all apps' redactions, for a record that might belong to any of them."""
+        living = [redaction for redaction in (each() for each in self.redactions) if redaction]
         fields = frozenset(name for redaction in living for name in redaction.fields)
         patterns = frozenset(pattern for redaction in living for pattern in redaction.patterns)
         return _combined(fields, patterns)
 
     def _redact(self, record: logging.LogRecord, redaction: Redaction) -> None:
-        known, said = list(redaction.secrets_in(at_hand.get())), f"{record.msg} {record.args}"
+        known, message = list(redaction.secrets_in(current_arguments.get())), f"{record.msg} {record.args}"
         with contextlib.suppress(TypeError, ValueError, KeyError):  # a wrong format must not fail the caller
-            said = record.getMessage()
+            message = record.getMessage()
 
         def clean(text: str) -> str:
             return redaction.text(without_secrets(text), known)
 
-        record.msg, record.args = clean(said), ()
-        if record.exc_info and (error := record.exc_info[1]):
+        record.msg, record.args = clean(message), ()
+        error = record.exc_info and record.exc_info[1]
+        if error:
             lines = "".join(traceback.format_exception(error)).rstrip()
             record.error_text = clean(traceback.format_exception_only(error)[0].strip())
             record.exc_info, record.exc_text = None, clean(lines)
@@ -63,24 +64,29 @@ def _combined(fields: frozenset[str], patterns: frozenset[str]) -> Redaction:
 
 
 def redact_logs(redaction: Redaction, *, is_own_process: bool = False) -> None:
-    """Adds an app's redaction to those of this process, for as long as the app exists.
+    """Applies an app's redaction to this process's log records, for as long as the app exists.
 
-    In a process that is the user's, only the records of Triga and of tool calls are touched.
+    In a process that the user owns, only the records of Triga and of tool calls are touched.
     """
-    with _adding:
-        if not isinstance(logging.getLogRecordFactory(), _Factory):
-            logging.setLogRecordFactory(_Factory())
-        others = [each for each in _Factory.of_all_apps if each() is not None and each() is not redaction]
+    with _install_lock:
+        if not isinstance(logging.getLogRecordFactory(), _RedactingFactory):
+            logging.setLogRecordFactory(_RedactingFactory())
+        others = [
+            each for each in _RedactingFactory.redactions if each() is not None and each() is not redaction
+        ]
         # A process of Triga's own serves one app, and keeps its redaction for good.
-        _Factory.of_all_apps = (*others, (lambda: redaction) if is_own_process else weakref.ref(redaction))
-        _Factory.is_own_process |= is_own_process
+        _RedactingFactory.redactions = (
+            *others,
+            (lambda: redaction) if is_own_process else weakref.ref(redaction),
+        )
+        _RedactingFactory.is_own_process |= is_own_process
 
 
 @contextlib.contextmanager
 def logging_with(redaction: Redaction | None) -> Iterator[None]:
-    """The records made within, also by the tasks and threads that Triga starts there, are one app's."""
-    before = _of_this_app.set(redaction)
+    """Applies one app's redaction to records made in the block, and in tasks and threads it starts."""
+    token = _current_redaction.set(redaction)
     try:
         yield
     finally:
-        _of_this_app.reset(before)
+        _current_redaction.reset(token)

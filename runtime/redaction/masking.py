@@ -1,6 +1,6 @@
-"""Shows a model placeholders for sensitive values, and puts the values back into what it says.
+"""Shows a model placeholders for sensitive values, and puts the values back into its replies.
 
-The journal holds the real values, and a placeholder follows from its value. So nothing needs storing.
+The journal holds the real values, and a placeholder is derived from its value, so nothing needs storing.
 """
 
 import hmac
@@ -21,55 +21,61 @@ class Masker:
         self._redaction = redaction
         self._salt = salt
         self._values: dict[str, str] = {}
-        self._known: dict[str, None] = {}  # in the order in which they came
+        self._known: dict[str, None] = {}  # an ordered set
         self._masked: dict[str, str] = {}
 
     def learn(self, texts: Iterable[str]) -> None:
-        """What was once seen in a sensitive field stays hidden, also after that field is cut away."""
+        """Collects the values of sensitive fields, which stay hidden after compaction drops the field."""
         unread = [text for text in texts if text not in self._masked]
         if new := {each: None for each in self._redaction.secrets_in(unread) if each not in self._known}:
             self._known |= new
             self._masked.clear()
         for text in unread:
-            self._text(text)
+            self._mask_text(text)
 
     def mask(self, request: Request) -> Request:
         self.learn([request.instructions, *(message.text for message in request.messages)])
-        instructions = f"{self._text(request.instructions)}\n\n{_NOTE}".lstrip()
-        return replace(
-            request, instructions=instructions, messages=list(map(self._message, request.messages))
-        )
+        instructions = f"{self._mask_text(request.instructions)}\n\n{_NOTE}".lstrip()
+        messages = list(map(self._mask_message, request.messages))
+        return replace(request, instructions=instructions, messages=messages)
 
     def restore(self, reply: Reply, *, is_summary: bool) -> Reply:
-        """A summary outlives the fields that told a secret for one, so it keeps their placeholders."""
+        """Puts the real values back into a reply.
+
+        A summary keeps the placeholders of field values, since it outlives the fields that identified them as
+        secret.
+        """
 
         def restored(value: Any) -> Any:
             if isinstance(value, dict):
                 return {restored(name): restored(item) for name, item in value.items()}
             if isinstance(value, list):
                 return list(map(restored, value))
-            return _PLACEHOLDER.sub(real, value) if isinstance(value, str) else value
+            return _PLACEHOLDER.sub(real_value, value) if isinstance(value, str) else value
 
-        def real(found: re.Match[str]) -> str:
+        def real_value(found: re.Match[str]) -> str:
             is_kept = is_summary and found[1].startswith(FIELD)
             return found[0] if is_kept else self._values.get(found[1], found[0])
 
         calls = [call.model_copy(update={"arguments": restored(call.arguments)}) for call in reply.calls]
         return reply.model_copy(update={"text": restored(reply.text), "calls": calls})
 
-    def _message(self, message: Message) -> Message:
+    def _mask_message(self, message: Message) -> Message:
         if isinstance(message, Reply):
-            update = {"text": self._text(message.text), "calls": list(map(self._call, message.calls))}
+            update = {
+                "text": self._mask_text(message.text),
+                "calls": list(map(self._mask_call, message.calls)),
+            }
             return message.model_copy(update=update)
         if isinstance(message, ToolResult):
-            return ToolResult(self._call(message.call), self._text(message.text), message.failed)
-        return UserMessage(self._text(message.text))
+            return ToolResult(self._mask_call(message.call), self._mask_text(message.text), message.failed)
+        return UserMessage(self._mask_text(message.text))
 
-    def _call(self, call: ToolCall) -> ToolCall:
+    def _mask_call(self, call: ToolCall) -> ToolCall:
         arguments = self._redaction.value(call.arguments, self._known, self._placeholder)
         return call.model_copy(update={"arguments": arguments})
 
-    def _text(self, text: str) -> str:
+    def _mask_text(self, text: str) -> str:
         if text not in self._masked:
             self._masked[text] = self._redaction.text(text, self._known, self._placeholder)
         return self._masked[text]

@@ -1,19 +1,21 @@
-"""The provider keys that this process has read, so that it can keep them out of all that it writes."""
+"""The provider API keys that this process has read, so that it can keep them out of all that it writes."""
 
 import json
 from urllib.parse import quote
 
 from ...secrecy.masking import remember
 
-_SHORTEST = 16  # local servers are given stand-ins such as "ollama", which are also ordinary words
+_SHORTEST = 16  # local servers are given dummy keys such as "ollama", which are also ordinary words
 
-# Replaced and never changed, since other threads read it.
+# The set is replaced rather than mutated, since other threads read it.
 _held: frozenset[str] = frozenset()
 
 
 def hold(key: str) -> None:
+    """Registers a key, with its JSON and URL encodings, as text to redact."""
     global _held
-    if len(key := key.strip()) >= _SHORTEST and key not in _held:
+    key = key.strip()
+    if len(key) >= _SHORTEST and key not in _held:
         _held |= {key, json.dumps(key)[1:-1], quote(key, safe="")}
         remember(key)
 

@@ -1,4 +1,4 @@
-"""`Redaction`: what counts as sensitive, and text and values without it."""
+"""`Redaction` defines what is sensitive, and removes it from text and from JSON values."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,52 +12,51 @@ from .detectors import Span, sensitive_spans
 from .provider_keys import held_keys
 
 FIELD = "secret"
-_USUAL_FIELDS = ("password", "passwd", "secret", "token", "api_key", "private_key", "authorization", "cvv")
+_DEFAULT_FIELDS = ("password", "passwd", "secret", "token", "api_key", "private_key", "authorization", "cvv")
 _SHORTEST = 4  # a shorter value is hidden in its field, but not looked for elsewhere
-_MOST_KNOWN = 200  # and so is any after this many, or the time would grow with their square
+_MOST_KNOWN = 200  # so are values beyond this many, or the search would take quadratic time
 _QUOTED = r"""(?:\\?"((?:[^"\\]|\\[^"]|\\"(?![,}])){0,4000}+)|'([^']{0,4000}+)|([^\s,;&"'(){}\[\]]+))"""
 
-StandIn = Callable[[str, str], str]
-"""Takes a kind and the text that was found."""
+Placeholder = Callable[[str, str], str]
+"""Takes the kind and the text of a sensitive value, and returns what to show in its place."""
 
 
-def _name_the_kind(kind: str, found: str) -> str:
+def _kind_label(kind: str, found: str) -> str:
     return f"[{kind}]"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Redaction:
-    """Keys, emails, and phone, card, account and ID numbers are always redacted. This adds to them."""
+    """Adds to what is always redacted: keys, emails, and phone, card, account and ID numbers."""
 
     fields: Sequence[str] = ()
     """Names of arguments and of keys, at any depth, whose values are sensitive."""
     patterns: Sequence[str] = ()
-    """Regular expressions."""
+    """Regular expressions whose matches are sensitive."""
     towards_model: bool = False
-    """Models see placeholders too, which become the real values again in their calls and answers."""
+    """Whether models see placeholders too. Real values are put back into their calls and answers."""
 
     def __post_init__(self) -> None:
         for option, texts in {"fields": self.fields, "patterns": self.patterns}.items():
-            if not isinstance(texts, list | tuple) or not all(
-                isinstance(t, str) and t.strip() for t in texts
-            ):
+            is_list = isinstance(texts, list | tuple)
+            if not is_list or not all(isinstance(text, str) and text.strip() for text in texts):
                 raise DefinitionError(f"Redaction: {option} must be a list of strings, not {texts!r:.80}.")
         try:
             _ = self._patterns
         except re.error as error:
             raise DefinitionError(f"Redaction: the pattern {error.pattern!r} is wrong: {error}.") from None
 
-    def text(self, text: str, known: Iterable[str] = (), stand_in: StandIn = _name_the_kind) -> str:
-        """`known` are values that have been seen in a sensitive field."""
+    def text(self, text: str, known: Iterable[str] = (), placeholder: Placeholder = _kind_label) -> str:
+        """Returns the text redacted. `known` holds values that were seen in a sensitive field elsewhere."""
         parts, done = [], 0
         spans = sorted(self._spans(text, known), key=lambda span: (span[0], -span[1]))
         for start, end, kind in spans:
             if end > max(start, done):
-                parts += text[done:start], stand_in(kind, text[max(start, done) : end])
+                parts += text[done:start], placeholder(kind, text[max(start, done) : end])
                 done = end
         return "".join(parts) + text[done:]
 
-    def value(self, value: Any, known: Iterable[str] = (), stand_in: StandIn = _name_the_kind) -> Any:
+    def value(self, value: Any, known: Iterable[str] = (), placeholder: Placeholder = _kind_label) -> Any:
         known = [*islice(known, _MOST_KNOWN), *islice(self.secrets_in(value), _MOST_KNOWN)]
 
         def walk(value: Any, is_secret: bool) -> Any:
@@ -70,13 +69,13 @@ class Redaction:
                 return [walk(item, is_secret) for item in value]
             if isinstance(value, bool) or not isinstance(value, str | int | float):
                 return value
-            text = stand_in(FIELD, str(value)) if is_secret else self.text(str(value), known, stand_in)
+            text = placeholder(FIELD, str(value)) if is_secret else self.text(str(value), known, placeholder)
             return value if text == str(value) else text
 
         return walk(value, False)
 
     def secrets_in(self, value: Any, _is_secret: bool = False) -> Iterator[str]:
-        """The values of its sensitive fields, also where those are written out within a text."""
+        """Yields the values of sensitive fields, including fields that are written out inside a text."""
         if isinstance(value, dict):
             for name, item in value.items():
                 yield from self.secrets_in(item, _is_secret or self._is_field(name))
@@ -99,7 +98,8 @@ class Redaction:
 
     def _field_spans(self, text: str) -> Iterator[Span]:
         for found in self._context.finditer(text):
-            if found[group := found.lastindex or 0] not in ("null", "None", "true", "false", "Bearer"):
+            group = found.lastindex or 0
+            if found[group] not in ("null", "None", "true", "false", "Bearer"):
                 yield *found.span(group), FIELD
 
     def _is_field(self, name: Any) -> bool:
@@ -107,8 +107,8 @@ class Redaction:
 
     @cached_property
     def _names(self) -> str:
-        """`api_key` is also `API-Key`, `apiKey` and the end of `db_api_key` or `dbApiKey`."""
-        words = (re.findall(r"[A-Z]?[^A-Z_ -]+|[A-Z]+", name) for name in (*_USUAL_FIELDS, *self.fields))
+        """The pattern of field names. `api_key` also matches `API-Key`, `apiKey` and `dbApiKey`."""
+        words = (re.findall(r"[A-Z]?[^A-Z_ -]+|[A-Z]+", name) for name in (*_DEFAULT_FIELDS, *self.fields))
         names = "|".join("[_ -]?".join(map(re.escape, each)) for each in words if each)
         return rf"(?:(?<![A-Za-z0-9])|(?<=[a-z])(?=[A-Z]))(?i:{names})"
 

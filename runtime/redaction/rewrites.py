@@ -1,4 +1,4 @@
-"""What interceptors put in place of a call's arguments. It is for the tool alone, and is stored encrypted."""
+"""Arguments that interceptors have rewritten. Only the tool may see them, so they are stored encrypted."""
 
 import asyncio
 import base64
@@ -16,12 +16,14 @@ from ...tools.blobs import AWAY
 from ...tools.results import to_text
 
 Changes = dict[str, Any]
-"""The value of each argument that was replaced."""
+"""The new value of each argument that was rewritten."""
 
 _ID = re.compile("(^|_)(id|uuid|ref|reference)s?$")
 
 
 class Seal:
+    """Encrypts (`close`) and decrypts (`open`) rewritten arguments with the installation's key."""
+
     def __init__(self, secret: bytes) -> None:
         from cryptography.fernet import Fernet  # most apps rewrite nothing
 
@@ -29,7 +31,7 @@ class Seal:
 
     @classmethod
     async def under(cls, secret_named: Callable[[str], bytes]) -> "Seal":
-        """An outage of the file store, which holds the key, delays a call and never fails it."""
+        """Loads the key. An outage of the file store, which holds it, delays a call and never fails it."""
         while True:
             try:
                 return cls(await asyncio.to_thread(secret_named, "seal"))
@@ -42,7 +44,7 @@ class Seal:
         return self._cipher.encrypt(json.dumps(changes).encode()).decode()
 
     def open(self, sealed: str) -> Changes | None:
-        """Returns None if they were sealed under another key."""
+        """Returns the decrypted changes, or None if they were sealed with another key."""
         from cryptography.fernet import InvalidToken
 
         with contextlib.suppress(InvalidToken):
@@ -51,7 +53,7 @@ class Seal:
 
 
 def meaning_of(args: dict[str, Any], changes: Changes) -> dict[str, Any]:
-    """Returns what the tool is sent, less the added credentials: a call is the same under a new one."""
+    """Returns the arguments as sent, with added credentials blanked: a new one makes no new call."""
     return args | _blanked(changes, "")
 
 
@@ -60,7 +62,7 @@ def without_credentials(changes: Changes) -> Changes:
 
 
 def renewed(changes: Changes, fresh: Changes) -> Changes:
-    """Returns the changes with the credentials of `fresh`, and with all else as it was cleared."""
+    """Returns the changes with their credentials taken from `fresh`, and all else as it was approved."""
     return {
         name: fresh[name] if name in fresh and _blanked(fresh[name], name) == _blanked(value, name) else value
         for name, value in changes.items()
@@ -68,7 +70,7 @@ def renewed(changes: Changes, fresh: Changes) -> Changes:
 
 
 def secrets_added(args: dict[str, Any], changes: Changes) -> list[str]:
-    """Returns what the tool must not repeat. A harmless value, such as a currency, is not among it."""
+    """Returns the secrets that a rewrite added. A harmless value, such as a currency, is not one."""
     own = to_text(args).lower() if changes else ""
     return [secret for secret in _secrets_in(changes, "") if secret.lower() not in own]
 
@@ -86,7 +88,7 @@ def _blanked(value: Any, name: str) -> Any:
 def _secrets_in(value: Any, name: str) -> Iterator[str]:
     if isinstance(value, dict):
         for inner, item in value.items():
-            # Beneath "credentials" or "cookies", any name may hold one, but "region" holds a mere word.
+            # Beneath "credentials" or "cookies", any key may hold a secret, but "region" holds a mere word.
             is_inherited = names_a_secret(name) and len(to_text(item)) >= 12
             yield from _secrets_in(item, name if is_inherited else inner)
     elif isinstance(value, list):

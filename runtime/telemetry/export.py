@@ -1,4 +1,4 @@
-"""Spans in OpenTelemetry's GenAI conventions. They hold no prompt, argument or result."""
+"""Exports spans in OpenTelemetry's GenAI conventions. They hold no prompt, argument or result."""
 
 import os
 from collections.abc import Iterator
@@ -23,16 +23,20 @@ from ..schema.run_state import RunState
 from ..schema.runs import RunSummary, TaskView
 from .ids import read_traceparent, span_id
 
-_REDACTION = Redaction()  # a model chooses a task's ID
+_REDACTION = Redaction()  # a model chooses task IDs, so they may hold sensitive text
 _chosen_ids: ContextVar[tuple[int, int] | None] = ContextVar("chosen_ids", default=None)
 
 
 class _ChosenIds(RandomIdGenerator):
+    """Lets a span be given a fixed trace ID and span ID, which the SDK has no parameter for."""
+
     def generate_trace_id(self) -> int:
-        return ids[0] if (ids := _chosen_ids.get()) else super().generate_trace_id()
+        ids = _chosen_ids.get()
+        return ids[0] if ids else super().generate_trace_id()
 
     def generate_span_id(self) -> int:
-        return ids[1] if (ids := _chosen_ids.get()) else super().generate_span_id()
+        ids = _chosen_ids.get()
+        return ids[1] if ids else super().generate_span_id()
 
 
 class Exporter:
@@ -50,40 +54,42 @@ class Exporter:
 
     @contextmanager
     def live_span(
-        self, claim: Claim, operation: str, subject: str, facts: dict[str, str]
+        self, claim: Claim, operation: str, subject: str, gen_ai: dict[str, str]
     ) -> Iterator[trace.Span]:
+        """Opens a span for a model call or a tool call, as a child of its task's span."""
         with self._tracer.start_as_current_span(
             f"{operation} {subject}",
-            context=_beneath(claim.trace_id, span_id(claim.run_id, claim.task_id)),
+            context=_child_context(claim.trace_id, span_id(claim.run_id, claim.task_id)),
             kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
-            attributes=_attributes(operation, facts, claim.run_id, claim.task_id),
+            attributes=_attributes(operation, gen_ai, claim.run_id, claim.task_id),
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
             try:
                 yield span
             except Exception as error:
-                self.mark(span, error.code if isinstance(error, TrigaError) else "stopped")
+                self.set_error(span, error.code if isinstance(error, TrigaError) else "stopped")
                 raise
 
-    def mark(self, span: trace.Span, error_code: str | None) -> None:
+    def set_error(self, span: trace.Span, error_code: str | None) -> None:
         if error_code:
             span.set_attribute("error.type", error_code)
             span.set_status(trace.StatusCode.ERROR)
 
     def add_run(self, run: RunSummary, events: list[AnyEvent]) -> None:
+        """Exports the spans of a finished run and of its tasks, from its journal."""
         caller = read_traceparent(events[0].data.get("traceparent"))
-        parent = _beneath(run.trace_id, int(caller[1], 16)) if caller else Context()
-        self._add(run, run, "invoke_workflow", run.entry, parent)
+        parent = _child_context(run.trace_id, int(caller[1], 16)) if caller else Context()
+        self._add_span(run, run, "invoke_workflow", run.entry, parent)
         for task in RunState(events).tasks.values():
-            above = span_id(run.id, task.parent) if task.parent else span_id(run.id)
+            parent_id = span_id(run.id, task.parent) if task.parent else span_id(run.id)
             operation = "plan" if task.role == "plan" else "invoke_agent"
-            self._add(run, task, operation, task.agent, _beneath(run.trace_id, above))
+            self._add_span(run, task, operation, task.agent, _child_context(run.trace_id, parent_id))
 
     def flush(self) -> None:
         self._provider.force_flush(3000)
 
-    def _add(
+    def _add_span(
         self, run: RunSummary, part: RunSummary | TaskView, operation: str, agent: str, parent: Context
     ) -> None:
         is_task = isinstance(part, TaskView)
@@ -91,23 +97,25 @@ class Exporter:
         start = (part.started_at if is_task else None) or part.created_at
         attributes = _attributes(operation, {"agent.name": agent}, *names) | {"triga.status": part.status}
         chosen = _chosen_ids.set((int(run.trace_id, 16), span_id(*names)))
-        span = self._tracer.start_span(
-            f"{operation} {agent}", parent, attributes=attributes, start_time=_ns(start)
-        )
+        name = f"{operation} {agent}"
+        span = self._tracer.start_span(name, parent, attributes=attributes, start_time=_ns(start))
         _chosen_ids.reset(chosen)
-        self.mark(span, part.error and part.error.code)
+        self.set_error(span, part.error and part.error.code)
         span.end(_ns(part.finished_at or start))
 
 
-def _beneath(trace_id: str, parent_id: int) -> Context:
+def _child_context(trace_id: str, parent_id: int) -> Context:
     sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
     parent = trace.SpanContext(int(trace_id, 16), parent_id, is_remote=True, trace_flags=sampled)
     return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())
 
 
-def _attributes(operation: str, facts: dict[str, str], run_id: str, task_id: str = "") -> dict[str, str]:
-    named = {f"gen_ai.{name}": value for name, value in (facts | {"operation.name": operation}).items()}
-    return named | {"triga.run.id": run_id} | ({"triga.task.id": _REDACTION.text(task_id)} if task_id else {})
+def _attributes(operation: str, gen_ai: dict[str, str], run_id: str, task_id: str = "") -> dict[str, str]:
+    named = {f"gen_ai.{name}": value for name, value in (gen_ai | {"operation.name": operation}).items()}
+    named["triga.run.id"] = run_id
+    if task_id:
+        named["triga.task.id"] = _REDACTION.text(task_id)
+    return named
 
 
 def _ns(moment: datetime) -> int:

@@ -1,4 +1,4 @@
-"""What the rest of Triga calls to make spans. Without an `OTEL_*` exporter it costs nothing."""
+"""The tracing calls that the rest of Triga makes. Without an `OTEL_*` exporter they do nothing."""
 
 import functools
 import os
@@ -27,12 +27,14 @@ def _exporter() -> "Exporter | None":
 
 @contextmanager
 def chat(claim: Claim, model: str) -> Iterator[Callable[[Reply], None]]:
-    if not (exporter := _exporter()):
+    """Traces a model call, and yields a function that adds the reply's token usage to the span."""
+    exporter = _exporter()
+    if not exporter:
         yield lambda reply: None
         return
     provider, _, name = model.partition(":")
-    facts = {"provider.name": provider, "request.model": name or model}
-    with exporter.live_span(claim, "chat", name or model, facts) as span:
+    gen_ai = {"provider.name": provider, "request.model": name or model}
+    with exporter.live_span(claim, "chat", name or model, gen_ai) as span:
         yield lambda reply: span.set_attributes(
             {
                 "gen_ai.usage.input_tokens": reply.tokens.input,
@@ -43,16 +45,21 @@ def chat(claim: Claim, model: str) -> Iterator[Callable[[Reply], None]]:
 
 @contextmanager
 def execute_tool(claim: ClaimedCall) -> Iterator[Callable[[str | None], None]]:
-    if not (exporter := _exporter()):
+    """Traces a tool call, and yields a function that sets the span's error code."""
+    exporter = _exporter()
+    if not exporter:
         yield lambda code: None
         return
-    facts = {"tool.name": claim.tool, "tool.call.id": claim.call_id, "tool.type": "function"}
-    with exporter.live_span(claim, "execute_tool", claim.tool, facts) as span:
-        yield functools.partial(exporter.mark, span)
+    gen_ai = {"tool.name": claim.tool, "tool.call.id": claim.call_id, "tool.type": "function"}
+    with exporter.live_span(claim, "execute_tool", claim.tool, gen_ai) as span:
+        yield functools.partial(exporter.set_error, span)
 
 
 def run_observer() -> Callable[[RunSummary, list[AnyEvent]], None] | None:
-    """Runs and tasks outlive processes, so their spans are made afterwards, from the journal."""
+    """Returns the function that exports a finished run's spans, or None without an exporter.
+
+    Runs and tasks outlive processes, so their spans are made afterwards, from the journal.
+    """
     exporter = _exporter()
     return exporter and exporter.add_run
 

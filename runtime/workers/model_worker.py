@@ -1,7 +1,6 @@
-"""The worker that fills a local model's post."""
+"""The worker that hosts a local model."""
 
 import asyncio
-import time
 
 from ...utils.threads import in_thread
 from ..models.local.host import Host, Hosting
@@ -12,14 +11,14 @@ from .worker import Job, Worker
 
 
 class ModelWorker(Worker[Claim]):
-    """Its calls come over a socket, so it claims nothing. It keeps a lease so that its death is seen."""
+    """Serves model calls over a socket and claims no work. It keeps a lease so that its death is noticed."""
 
     def __init__(self, store: Store, info: WorkerInfo, hosting: Hosting, *, lease: float) -> None:
         super().__init__(store, info, lease=lease)
         self._hosting = hosting
 
     async def run(self) -> None:
-        # Before it joins the roster, where the silence of a long load would count against it.
+        # The model loads before the worker registers, or a slow load would count as missed heartbeats.
         self._host = Host(self._hosting.key, await in_thread(self._hosting.load))
         await self._host.open()
         try:
@@ -27,10 +26,10 @@ class ModelWorker(Worker[Claim]):
         finally:
             await self._host.aclose()
 
-    async def _empty_hands(self) -> None:
+    async def _drain_jobs(self) -> None:
         self._host.refuse_more()
-        while self._host.calls and (seconds_left := (self._leave_by or 0) - time.monotonic()) > 0:
-            await asyncio.wait(self._host.calls, timeout=min(seconds_left, 1))
+        while self._host.calls and self._grace_left() > 0:
+            await asyncio.wait(self._host.calls, timeout=min(self._grace_left(), 1))
 
     async def _claim(self, number: int, room: int) -> ClaimBatch[Claim]:
         return ClaimBatch([], 0)

@@ -1,4 +1,4 @@
-"""One member of a tool pool. It starts calls itself, so a call's fate never hangs on its Executor's."""
+"""The worker of a tool pool. It claims calls itself, so an Executor's death never loses or repeats one."""
 
 from collections.abc import Callable, Mapping
 

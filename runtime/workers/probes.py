@@ -1,4 +1,4 @@
-"""Probes the endpoints that are in use or tripped. The store gives each probe to just one worker."""
+"""Health probes of model endpoints that are in use or have an open breaker. One worker gets each probe."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from ..store.redis.breakers import Breakers
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY = 1.0
+_POLL_INTERVAL = 1.0
 
 
 async def keep_probing(models: Sequence[ModelSource], breakers: Breakers, connect: Connect) -> None:
@@ -31,4 +31,4 @@ async def keep_probing(models: Sequence[ModelSource], breakers: Breakers, connec
         while by_address:
             for address, tenants in (await breakers.claim_probes(list(by_address))).items():
                 group.create_task(probe(address, tenants))
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL_INTERVAL)

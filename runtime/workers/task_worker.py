@@ -1,4 +1,4 @@
-"""A Planner, Executor or Inspector: many task loops on one event loop."""
+"""The worker behind a Planner, an Executor or an Inspector. It runs many task loops on one event loop."""
 
 import asyncio
 from collections.abc import Sequence
@@ -15,13 +15,7 @@ from .worker import Job, Worker
 
 class TaskWorker(Worker[ClaimedTask]):
     def __init__(
-        self,
-        store: Store,
-        info: WorkerInfo,
-        role: Role,
-        *,
-        lease: float,
-        probed: Sequence[ModelSource] = (),
+        self, store: Store, info: WorkerInfo, role: Role, *, lease: float, probed: Sequence[ModelSource] = ()
     ) -> None:
         super().__init__(store, info, lease=lease)
         self._role = role

@@ -1,4 +1,4 @@
-"""One attempt at a tool call, or at finding out what became of one."""
+"""Runs one attempt at a tool call, or its `reconcile` hook, which finds out whether a lost write happened."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ from ..agent import Agent
 from ..memory.store_access import StoreAccess
 from ..policy.gate import Gate, PolicyRuling
 from ..policy.policies import Policies
-from ..redaction.logs import at_hand
+from ..redaction.logs import current_arguments
 from ..redaction.rewrites import Changes, Seal, renewed, secrets_added, without_credentials
 from ..schema.commands import ClaimedCall, Notice, Submission
 from ..schema.runs import REFUSALS, Failure
@@ -42,6 +42,8 @@ _MAY_HAVE_HAPPENED = "It may have taken effect all the same, so do not simply ca
 
 @dataclass(frozen=True)
 class CallEnd:
+    """How an attempt ended. "lost" means that nobody knows whether the call took effect."""
+
     ending: Literal["returned", "lost", "not_happened"]
     result: Any = None
     error: Failure | None = None
@@ -49,6 +51,11 @@ class CallEnd:
 
 
 class ToolCallJob:
+    """Rechecks a claimed call's policies, runs its tool, and stores the result.
+
+    The job keeps no timer. When a call reaches its timeout, the store sends a notice, which interrupts it.
+    """
+
     def __init__(
         self, claim: ClaimedCall, agent: Agent, policies: Policies, host: ToolHost, store: Store
     ) -> None:
@@ -76,32 +83,32 @@ class ToolCallJob:
         self.interrupt()
 
     def request_release(self) -> None:
-        """A call cannot be handed on, so it runs to its end."""
+        """Does nothing: a running call cannot move to another worker, so it runs to its end."""
 
     def interrupt(self) -> None:
-        """A thread cannot be cancelled. It ends by itself, or with its process."""
+        """Cancels an async tool. A sync one cannot be cancelled, and ends by itself or with its process."""
         self._stopped = True
         if self._cancel:
             self._cancel()
 
     async def run(self) -> None:
-        refusal = await self._unseal() or await self._check_again()
-        at_hand.set(self._claim.args | self._changes)
+        refusal = await self._unseal() or await self._recheck_policies()
+        current_arguments.set(self._claim.args | self._changes)
         with hiding(self._secrets):
             await self._run(refusal)
 
     async def _run(self, refusal: Failure | None) -> None:
-        with spans.execute_tool(self._claim) as note_error:
+        with spans.execute_tool(self._claim) as set_span_error:
             if refusal:
                 end = CallEnd("lost" if self._claim.reconciling else "returned", error=refusal)
             elif self._stopped:
                 end = CallEnd("lost" if self._claim.reconciling else "not_happened")
             elif inspect.iscoroutinefunction(self._function):
-                end = await self._on_host(lambda: self._function(**self._arguments()))
-            elif not isinstance(end := await in_thread(self._call), CallEnd):
-                awaitable = end
-                end = await self._on_host(lambda: awaitable)
-            note_error(end.error.code if end.error else "stopped" if end.ending == "lost" else None)
+                end = await self._call_async(lambda: self._function(**self._arguments()))
+            else:
+                started = await in_thread(self._call_sync)
+                end = started if isinstance(started, CallEnd) else await self._call_async(lambda: started)
+            set_span_error(end.error.code if end.error else "stopped" if end.ending == "lost" else None)
         if self._reporter:
             self._reporter.cancel()
             await self._send_progress()
@@ -116,34 +123,34 @@ class ToolCallJob:
                 self._taint.source and without_secrets(self._taint.source),
                 may_have_happened=end.may_have_happened,
             )
-        except OSError as error:  # to die of it would put every other write of this actor in doubt
+        except OSError as error:  # a crash here would put every other write of this worker in doubt
             message = f"{self._tool.name} ran, but its result could not be stored: {error.strerror}."
             failure = Failure(code="result_not_stored", message=message)
             await self._store.work.finish_call(self._claim, end.ending, error=failure, may_have_happened=True)
 
     async def _unseal(self) -> Failure | None:
-        """Reads what policies put in place of arguments. A call that has waited gets new credentials."""
+        """Decrypts the arguments that policies rewrote. A call that has waited gets fresh credentials."""
         claim = self._claim
         if not claim.sealed:
             return None
-        if (cleared := (await Seal.under(self._store.secret)).open(claim.sealed)) is None:
+        seal = await Seal.under(self._store.secret)
+        original = seal.open(claim.sealed)
+        if original is None:
             message = f"The rewritten arguments of {claim.tool} cannot be read, since seal-key has changed."
             return Failure(code="policy_failed", message=message)
         fresh = PolicyRuling(claim.args, self._data_scope, claim.grant.untrusted)
-        if claim.submission and without_credentials(cleared) != cleared:
-            with contextlib.suppress(ToolError):  # whether it may still run is asked next
+        if claim.submission and without_credentials(original) != original:
+            with contextlib.suppress(ToolError):  # the recheck that follows decides whether it may run
                 await self._gate(claim.submission).rule(self._agent, self._tool, fresh)
-        self._changes = renewed(cleared, fresh.changes)
-        self._secrets = [
-            secret for changes in (cleared, self._changes) for secret in secrets_added(claim.args, changes)
-        ]
+        self._changes = renewed(original, fresh.changes)
+        self._secrets = secrets_added(claim.args, original) + secrets_added(claim.args, self._changes)
         return None
 
     def _gate(self, submission: Submission) -> Gate:
         return Gate(self._policies.interceptors, self._store.files, submission, self._claim)
 
-    async def _check_again(self) -> Failure | None:
-        """A call that has waited, or is run again, may have lost its permission since it was cleared."""
+    async def _recheck_policies(self) -> Failure | None:
+        """Applies the policies again, since a delayed or retried call may have lost its permission."""
         claim = self._claim
         if claim.submission is None or claim.reconciling:
             return None
@@ -152,12 +159,12 @@ class ToolCallJob:
             await self._gate(claim.submission).rule(self._agent, self._tool, ruling, is_final=True)
         except ToolError as refusal:
             return Failure(code=refusal.code, message=refusal.message)
-        if ruling.unapproved(claim.grant.signed):
+        if ruling.missing_approval(claim.grant.signed):
             return Failure(code="denied", message=f"{claim.tool} was not run: it now needs an approval.")
         self._data_scope = ruling.data_scope
         return None
 
-    def _call(self) -> Any:
+    def _call_sync(self) -> Any:
         try:
             result = self._function(**self._arguments())
             # An async function looks synchronous from behind a plain decorator.
@@ -165,7 +172,7 @@ class ToolCallJob:
         except BaseException as error:
             return self._raised(error)
 
-    async def _on_host(self, begin: Callable[[], Any]) -> CallEnd:
+    async def _call_async(self, begin: Callable[[], Any]) -> CallEnd:
         async def call() -> CallEnd:
             try:
                 end = await begin()
@@ -180,8 +187,7 @@ class ToolCallJob:
         return await asyncio.shield(outcome)
 
     def _arguments(self) -> dict[str, Any]:
-        claim, signature = self._claim, self._tool.signature
-        files = self._files
+        claim, signature, files = self._claim, self._tool.signature, self._files
         repaired, arguments = signature.repair_and_bind(claim.args | self._changes, files)
         self._is_bound = True
         context = Context(
@@ -206,7 +212,7 @@ class ToolCallJob:
         return signature.keywords(repaired, arguments, context)
 
     def _returned(self, result: Any) -> CallEnd | Awaitable[CallEnd]:
-        """Reads the result where the tool ran, since a cursor may belong to its thread."""
+        """Converts the tool's result on the thread where the tool ran, since a cursor may be tied to it."""
         if self._claim.reconciling:
             if not isinstance(result, Outcome):
                 return CallEnd("lost")
@@ -219,11 +225,11 @@ class ToolCallJob:
 
         async def finish() -> CallEnd:
             await reading.finish()
-            return self._ended_with(value, reading.fault)
+            return self._end_with_value(value, reading.fault)
 
-        return finish() if reading.unfinished else self._ended_with(value, reading.fault)
+        return finish() if reading.unfinished else self._end_with_value(value, reading.fault)
 
-    def _ended_with(self, value: Any, fault: str | None) -> CallEnd:
+    def _end_with_value(self, value: Any, fault: str | None) -> CallEnd:
         text = to_text(value)
         if len(text) > MAX_RESULT:
             raise TooLarge
@@ -238,6 +244,7 @@ class ToolCallJob:
         return CallEnd("returned", message if value == f"<{fault}>" else value)
 
     def _raised(self, error: BaseException) -> CallEnd:
+        """Turns an exception into the call's outcome, judging whether a write may have happened."""
         claim, kind = self._claim, self._tool.options.effect
         if isinstance(error, TooLarge):
             message = f"{claim.tool} ran, but its result is over 16 MiB. Large results belong in a File."
@@ -246,7 +253,7 @@ class ToolCallJob:
         error = error.error if isinstance(error, Raised) else error
         effect = effect_of(error) if kind != "read" and self._is_bound else "none"
         if kind != "read" and self._has_returned and effect == "none":
-            effect = "possible"  # its iterator was refused something, which undoes nothing before that
+            effect = "possible"  # the error came from iterating its result, after the tool had returned
         if isinstance(error, ToolError) and not claim.reconciling:
             # A tool's own error must not pass for a refusal, which no fuse counts as a failure.
             code = ToolError.code if error.code in REFUSALS and self._is_bound else error.code
@@ -254,11 +261,10 @@ class ToolCallJob:
         elif self._stopped:
             return CallEnd("lost")
         else:
-            log.warning(
-                "Tool %s raised (%s, trace %s)", claim.tool, claim.item, claim.trace_id, exc_info=error
-            )
-            said = error.message if isinstance(error, TrigaError) else f"{type(error).__name__}: {error}"
-            failure = Failure(code="tool_failed", message=f"{claim.tool} failed with {said}")
+            trace_id = claim.trace_id
+            log.warning("Tool %s raised (%s, trace %s)", claim.tool, claim.item, trace_id, exc_info=error)
+            detail = error.message if isinstance(error, TrigaError) else f"{type(error).__name__}: {error}"
+            failure = Failure(code="tool_failed", message=f"{claim.tool} failed with {detail}")
         failure.message = without_addresses(failure.message)
         if claim.reconciling or (kind, effect) == ("write", "unknown"):
             return CallEnd("lost", error=failure)
@@ -267,11 +273,11 @@ class ToolCallJob:
         return CallEnd("returned", error=failure, may_have_happened=effect != "none")
 
     def _report(self, message: str) -> None:
-        """It is called from any thread. The message is cut last, which could leave half of a secret."""
+        """Reports progress from any thread. Secrets are hidden before the last cut, which may split one."""
         with hiding(self._secrets):
-            self._loop.call_soon_threadsafe(self._note_progress, without_secrets(message[:10_000])[:1000])
+            self._loop.call_soon_threadsafe(self._queue_progress, without_secrets(message[:10_000])[:1000])
 
-    def _note_progress(self, message: str) -> None:
+    def _queue_progress(self, message: str) -> None:
         self._progress = message
         if self._reporter is None or self._reporter.done():
             self._reporter = asyncio.create_task(self._keep_reporting())

@@ -1,4 +1,4 @@
-"""Where a pool actor runs its users' code: never on the event loop that keeps its lease."""
+"""Runs a pool's lifespan and async tools on their own event loop, so they cannot block its heartbeats."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ _threads_of_call: ContextVar[list[Future[Any]]] = ContextVar("threads_of_call")
 
 
 class _TrackedThreads(ThreadPoolExecutor):
-    """Cancelling `asyncio.to_thread` leaves its thread running, so a call must know of its threads."""
+    """Records the threads that a call starts, since cancelling `asyncio.to_thread` leaves them running."""
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         outcome = start_thread(fn, *args, **kwargs)
@@ -42,7 +42,7 @@ class ToolHost:
         if self._pool.lifespan is None:
             return
         opened: Future[Any] = Future()
-        self._lifetime = self._thread.submit(self._live(self._pool.lifespan, opened))
+        self._lifetime = self._thread.submit(self._run_lifespan(self._pool.lifespan, opened))
         self.deps = await asyncio.wrap_future(opened)
 
     async def close(self) -> None:
@@ -50,19 +50,19 @@ class ToolHost:
         if self._lifetime:
             await asyncio.wait([asyncio.wrap_future(self._lifetime)], timeout=5)
         if self.connections.by_source:
-            await asyncio.wait(
-                [asyncio.wrap_future(self._thread.submit(self.connections.close()))], timeout=5
-            )
+            closing = self._thread.submit(self.connections.close())
+            await asyncio.wait([asyncio.wrap_future(closing)], timeout=5)
         self._thread.close()
 
     def start(self, work: Coroutine[Any, Any, T]) -> tuple[asyncio.Future[T], Callable[[], Any]]:
-        """Returns the outcome, which comes only once the work has really ended, and a way to cancel it.
+        """Starts `work`, and returns a future for its outcome and a function that cancels it.
 
-        `work` must turn its own cancellation into a result.
+        The future resolves only once the work's threads have ended too. `work` must turn its own cancellation
+        into a result.
         """
         running: list[asyncio.Task[Any] | None] = []
 
-        async def to_the_end() -> T:
+        async def run_and_join_threads() -> T:
             threads: list[Future[Any]] = []
             _threads_of_call.set(threads)
             running.append(asyncio.current_task())
@@ -77,12 +77,12 @@ class ToolHost:
                 task.cancel()
 
         loop = self._thread.loop
-        outcome = asyncio.wrap_future(self._thread.submit(to_the_end()))
-        # Two hops, as starting takes two: so a cancel cannot arrive before the work has begun.
+        outcome = asyncio.wrap_future(self._thread.submit(run_and_join_threads()))
+        # Starting takes two turns of the loop. So does this, or it could arrive before the work has begun.
         return outcome, lambda: loop.call_soon_threadsafe(loop.call_soon, cancel)
 
-    async def _live(self, lifespan: Callable[[], Any], opened: Future[Any]) -> None:
-        """One task enters and leaves the lifespan, as task groups and cancel scopes require."""
+    async def _run_lifespan(self, lifespan: Callable[[], Any], opened: Future[Any]) -> None:
+        """Enters and exits the lifespan in one asyncio task, as task groups and cancel scopes require."""
         async with contextlib.AsyncExitStack() as stack:
             try:
                 opened.set_result(await _enter(lifespan, stack))

@@ -1,4 +1,4 @@
-"""What every worker does, whatever its work: keep a lease, claim, listen, and drain."""
+"""The base class of all workers: keeps a lease by heartbeats, claims work, routes notices and drains."""
 
 import asyncio
 import contextlib
@@ -17,15 +17,17 @@ from ..store.store import Store
 T = TypeVar("T", bound=Claim)
 
 DRAIN = 20.0
-"""Seconds that work in hand gets to end, once a worker is asked to stop."""
+"""The seconds that running jobs get to finish, once a worker is asked to stop."""
 _SLOW_POLL = 1.0
 _CLAIM_AT_ONCE = 32  # so that a burst is shared among the workers
 
 Observer = Callable[[str, asyncio.Task[None]], None]
-"""Is shown each piece of work as it starts, under a name that holds its role, task and trace ID."""
+"""Is called as each job starts, with its asyncio task and a name made of its role, task and trace ID."""
 
 
 class Job(Protocol):
+    """One claimed task or tool call that a worker runs."""
+
     async def run(self) -> None: ...
     def handle_notice(self, notice: Notice) -> None: ...
     def request_release(self) -> None: ...
@@ -39,36 +41,37 @@ class Worker(ABC, Generic[T]):
         self._ready = asyncio.Event()
         self._store = store
         self._capacity = info.capacity
-        self._beat_every = min(1.0, lease / 5)
+        self._heartbeat_interval = min(1.0, lease / 5)
         self._inbox = store.inbox(info)
         self._jobs: dict[str, tuple[Job, asyncio.Task[None]]] = {}
         self._claiming = asyncio.Lock()
-        self._look_again = asyncio.Event()
-        self._beat_now = asyncio.Event()
+        self._wake_up = asyncio.Event()
+        self._heartbeat_now = asyncio.Event()
         self._backlog = 0
         self._listening = False
-        self._leave_by: float | None = None
+        self._drain_deadline: float | None = None
 
     @abstractmethod
-    async def _claim(self, number: int, room: int) -> ClaimBatch[T]: ...
+    async def _claim(self, number: int, room: int) -> ClaimBatch[T]:
+        """Claims up to `room` items. `number` counts the requests, so that a resend claims nothing more."""
 
     @abstractmethod
     def _job_for(self, claim: T) -> tuple[str, Job]:
-        """A name for the work, and the job that does it."""
+        """Returns a name for the claimed work, and the job that does it."""
 
     def drain(self, grace: float = DRAIN) -> None:
-        """From now on nothing is claimed, and `run` returns once nothing is held or the grace is over.
+        """Stops claiming, so that `run` returns once all jobs have ended or `grace` seconds have passed.
 
         A later call can only shorten the grace.
         """
-        leave_by = time.monotonic() + grace
-        if self._leave_by is None or leave_by < self._leave_by:
-            self._leave_by = leave_by
-            self._look_again.set()
-            self._beat_now.set()
+        deadline = time.monotonic() + grace
+        if self._drain_deadline is None or deadline < self._drain_deadline:
+            self._drain_deadline = deadline
+            self._wake_up.set()
+            self._heartbeat_now.set()
 
     async def start(self) -> asyncio.Task[None]:
-        """Returns, once the worker is consuming, the task in which it runs."""
+        """Starts the worker, waits until it is consuming, and returns the asyncio task that runs it."""
         running, ready = asyncio.create_task(self.run()), asyncio.create_task(self._ready.wait())
         try:
             await asyncio.wait([running, ready], return_when=asyncio.FIRST_COMPLETED)
@@ -85,9 +88,9 @@ class Worker(ABC, Generic[T]):
         await self._store.registry.join(self.info)
         try:
             async with asyncio.TaskGroup() as group:
-                background = [group.create_task(self._beat()), group.create_task(self._listen())]
+                background = [group.create_task(self._send_heartbeats()), group.create_task(self._listen())]
                 await self._consume(group)
-                await self._empty_hands()
+                await self._drain_jobs()
                 for task in (*background, *(task for _, task in self._jobs.values())):
                     task.cancel()
                 is_empty = not self._jobs
@@ -99,42 +102,46 @@ class Worker(ABC, Generic[T]):
 
     async def _consume(self, group: asyncio.TaskGroup) -> None:
         numbers = itertools.count(1)
-        while self._leave_by is None:
-            self._look_again.clear()
+        while self._drain_deadline is None:
+            self._wake_up.clear()
             if room := min(self._capacity - len(self._jobs), _CLAIM_AT_ONCE):
                 async with self._claiming:
                     batch = await self._claim(next(numbers), room)
                     for claim in batch.claims:
-                        self._start(claim, group)
+                        self._start_job(claim, group)
                 is_moving = batch.claims or batch.backlog != self._backlog
                 self._backlog = batch.backlog
                 if batch.backlog and is_moving:
                     continue
-            await _wait(self._look_again, _SLOW_POLL)
+            await _wait(self._wake_up, _SLOW_POLL)
 
-    def _start(self, claim: T, group: asyncio.TaskGroup) -> None:
+    def _start_job(self, claim: T, group: asyncio.TaskGroup) -> None:
         name, job = self._job_for(claim)
         task = group.create_task(job.run())
         self._jobs[claim.fence] = job, task
-        task.add_done_callback(lambda _: self._forget(claim.fence))
+        task.add_done_callback(lambda _: self._remove_job(claim.fence))
         if self.observer:
             self.observer(f"{name} {claim.trace_id}", task)
 
-    def _forget(self, fence: str) -> None:
-        if self._backlog or self._leave_by is not None or len(self._jobs) == self._capacity:
-            self._look_again.set()
+    def _remove_job(self, fence: str) -> None:
+        if self._backlog or self._drain_deadline is not None or len(self._jobs) == self._capacity:
+            self._wake_up.set()
         del self._jobs[fence]
 
-    async def _empty_hands(self) -> None:
+    async def _drain_jobs(self) -> None:
+        """Asks each job to release its claim, waits out the grace, and then interrupts the rest."""
         for job, _ in self._jobs.values():
             job.request_release()
-        while self._jobs and (seconds_left := (self._leave_by or 0) - time.monotonic()) > 0:
-            self._look_again.clear()
-            await _wait(self._look_again, min(seconds_left, _SLOW_POLL))
+        while self._jobs and self._grace_left() > 0:
+            self._wake_up.clear()
+            await _wait(self._wake_up, min(self._grace_left(), _SLOW_POLL))
         for job, _ in self._jobs.values():
             job.interrupt()
         if self._jobs:
             await asyncio.wait([task for _, task in self._jobs.values()], timeout=1)
+
+    def _grace_left(self) -> float:
+        return (self._drain_deadline or 0) - time.monotonic()
 
     async def _listen(self) -> None:
         while True:
@@ -146,10 +153,10 @@ class Worker(ABC, Generic[T]):
                 continue
             self._set_listening(True)
             if wake_up:
-                self._look_again.set()
+                self._wake_up.set()
             for notice in notices:
                 if notice.fence not in self._jobs:
-                    async with self._claiming:  # it may have overtaken the answer to its own claim
+                    async with self._claiming:  # the notice may have overtaken the reply to its claim
                         pass
                 if held := self._jobs.get(notice.fence):
                     held[0].handle_notice(notice)
@@ -157,18 +164,18 @@ class Worker(ABC, Generic[T]):
     def _set_listening(self, listening: bool) -> None:
         if listening != self._listening:
             self._listening = listening
-            self._beat_now.set()
+            self._heartbeat_now.set()
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
-            self._beat_now.clear()
-            consuming = self._listening and self._leave_by is None and not self._store.is_away
+            self._heartbeat_now.clear()
+            consuming = self._listening and self._drain_deadline is None and not self._store.is_away
             registry, read_to = self._store.registry, self._inbox.read_to
             if not await registry.heartbeat(self.info.id, consuming=consuming, read_to=read_to):
-                self.drain(math.inf)  # it was retired, and whoever did so decides how long it has
+                self.drain(math.inf)  # the worker was retired, and whoever did that sets the deadline
             if consuming:
                 self._ready.set()
-            await _wait(self._beat_now, self._beat_every)
+            await _wait(self._heartbeat_now, self._heartbeat_interval)
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:

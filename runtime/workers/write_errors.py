@@ -1,4 +1,4 @@
-"""What the error that a write raised says about whether the write took effect.
+"""Classifies the error that a write raised: might the write have taken effect all the same?
 
 Libraries share no base class for such errors, and none of them is imported here. So an error is known by
 the names of its classes, by an HTTP or SQL status that it carries, and by where it was raised.
@@ -48,13 +48,13 @@ def effect_of(error: BaseException) -> Effect:
         "possible" for any other error, since it may have come after the effect.
     """
     errors = list(_chain(error))
-    if any(_verdict(each) == "unknown" for each in errors):
+    if any(_classify(each) == "unknown" for each in errors):
         return "unknown"
     if isinstance(error, ToolError) and error.code == "bad_arguments":
         return "none"
     if any(_is_named(each, _UNREADABLE) for each in errors):
         return "possible"
-    return _verdict(error)
+    return _classify(error)
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:
@@ -63,7 +63,7 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
     unseen: list[tuple[BaseException, set[str]]] = [(error, set())]
     while unseen:
         error, connecting = unseen.pop()
-        if id(error) in seen:  # a chain can be a circle
+        if id(error) in seen:  # a chain can contain a cycle
             continue
         seen.add(id(error))
         if _caught_in(error) not in connecting:
@@ -76,10 +76,10 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
         unseen += [(each, connecting) for each in behind if each is not None]
 
 
-def _verdict(error: BaseException, depth: int = 0) -> Effect:
-    """Judges one error. One that only wraps another is judged by that one."""
+def _classify(error: BaseException, depth: int = 0) -> Effect:
+    """Classifies one error. An error that only wraps others is classified by those."""
     if isinstance(error, ToolError):
-        return _of_tool_error(error, depth)
+        return _classify_tool_error(error, depth)
     if _never_connected(error):
         return "possible" if _was_retried(error) else "none"
     known = _by_http_status(error) or _by_protocol(error)
@@ -90,23 +90,23 @@ def _verdict(error: BaseException, depth: int = 0) -> Effect:
     if _is_named(error, _REFUSED):
         return "none"
     wrapped = _wrapped(error) if depth < 20 else []
-    if wrapped and all(_verdict(each, depth + 1) == "none" for each in wrapped):
+    if wrapped and all(_classify(each, depth + 1) == "none" for each in wrapped):
         return "none"
     return "unknown" if _is_named(error, _CONNECTION_FAILED) else "possible"
 
 
-def _of_tool_error(error: ToolError, depth: int) -> Effect:
-    """A handler may wrap any bug in a `ToolError`, so it is judged by the error that it stands for."""
+def _classify_tool_error(error: ToolError, depth: int) -> Effect:
+    """Classifies a `ToolError` by its cause, since a handler may wrap any bug in one."""
     if error.code in _AFTER_THE_CALL or isinstance(error, Reported):
         return "possible"
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     if cause is None or _caught_in(cause) == "triga" or depth >= 20:
         return "none"
-    return _verdict(cause, depth + 1)
+    return _classify(cause, depth + 1)
 
 
 def _wrapped(error: BaseException) -> list[BaseException]:
-    """An error that merely arose while another was handled does not wrap it."""
+    """Returns the errors that this one wraps. Merely being raised while handling one does not count."""
     if isinstance(error, BaseExceptionGroup):
         return list(error.exceptions)
     if error.__cause__ is not None:
@@ -129,7 +129,7 @@ def _never_connected(error: BaseException) -> bool:
 
 
 def _was_retried(error: BaseException) -> bool:
-    """botocore drops the errors of its earlier attempts, and only its loop's counter tells of them."""
+    """Returns whether botocore had retried. It drops earlier errors, so only its loop counter shows it."""
     return any(
         (_package(frame.f_globals.get("__name__")), frame.f_code.co_name) == ("botocore", "_send_request")
         and frame.f_locals.get("attempts", 1) > 1
@@ -178,7 +178,7 @@ def _is_named(error: BaseException, pattern: re.Pattern[str] | str) -> bool:
 
 
 def _caught_in(error: BaseException) -> str:
-    """The package whose code handled the error."""
+    """Returns the name of the package whose code caught the error."""
     return _package(error.__traceback__.tb_frame.f_globals.get("__name__")) if error.__traceback__ else ""
 
 
