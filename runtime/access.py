@@ -1,4 +1,4 @@
-"""The access table: which role may take which action, and on whose data. Every way in asks it."""
+"""The access table: which role may take which action, and on whose data. Every entry point checks it."""
 
 from enum import IntEnum
 from typing import NamedTuple, Protocol
@@ -6,13 +6,13 @@ from typing import NamedTuple, Protocol
 from ..tools.identity import EVERY_SCOPE, Identity
 
 OPERATOR = "operator"
-"""The scope of those who look after one tenant."""
+"""The scope of a tenant's operators."""
 ADMIN = "triga:admin"
-"""The scope of those who look after the installation. Its prefix keeps an app's own `admin` apart from it."""
+"""The scope of the installation's administrators. The prefix keeps it apart from an app's own `admin`."""
 
 
 class Whose(IntEnum):
-    """Whose data an action may touch. Each includes those before it."""
+    """Whose data an action may touch. Each level includes those before it."""
 
     NOBODY = 0
     OWN = 1
@@ -28,7 +28,7 @@ class Owned(Protocol):
 
 
 class Action(NamedTuple):
-    """One row of the table. An approver has the scope that the decision at hand names."""
+    """One row of the table. An approver is a caller with the scope that the decision in question names."""
 
     name: str
     user: Whose
@@ -37,7 +37,7 @@ class Action(NamedTuple):
     admin: Whose
 
     def reach(self, caller: Identity, approver: str | None = None) -> Whose:
-        """Returns the widest reach of the caller's roles. The data folder's owner has no bounds."""
+        """Returns the widest access that the caller's roles give. The data folder's owner may do all."""
         if caller.has(EVERY_SCOPE):
             return Whose.ALL
         roles = [(self.admin, ADMIN), (self.operator, OPERATOR)]
@@ -45,16 +45,16 @@ class Action(NamedTuple):
             roles.append((self.approver, approver))
         return max([self.user, *(whose for whose, scope in roles if caller.has(scope))])
 
-    def allows(self, caller: Identity, thing: Owned, approver: str | None = None) -> bool:
-        if thing.tenant != caller.tenant:
+    def allows(self, caller: Identity, resource: Owned, approver: str | None = None) -> bool:
+        if resource.tenant != caller.tenant:
             needed = Whose.ALL
         else:
-            needed = Whose.OWN if thing.user == caller.user else Whose.TENANT
+            needed = Whose.OWN if resource.user == caller.user else Whose.TENANT
         return self.reach(caller, approver) >= needed
 
     @property
     def scope(self) -> str:
-        """The lesser of the two scopes that open the action, for a refusal to name."""
+        """The lesser scope that permits the action, which a refusal names."""
         return OPERATOR if self.operator else ADMIN
 
 
@@ -67,7 +67,7 @@ SUBMIT          = Action("run.submit",            _OWN, _NO,      _OWN,     _OWN
 GIVE_PLAN       = Action("run.plan",              _NO,  _NO,      _OWN,     _OWN)
 READ_RUN        = Action("run.read",              _OWN, _NO,      _TENANT,  _ALL)
 READ_UNREDACTED = Action("run.read_unredacted",   _OWN, _NO,      _OWN,     _OWN)
-CONTROL_RUN           = Action("run.steer",             _OWN, _NO,      _TENANT,  _ALL)
+CONTROL_RUN     = Action("run.steer",             _OWN, _NO,      _TENANT,  _ALL)
 FORK            = Action("run.fork",              _OWN, _NO,      _OWN,     _OWN)
 CHOOSE_MODEL    = Action("run.choose_model",      _NO,  _NO,      _OWN,     _OWN)
 GIVE_RESULT     = Action("run.give_result",       _NO,  _TENANT,  _TENANT,  _ALL)
@@ -82,11 +82,11 @@ CHANGE_SETUP    = Action("installation.change",   _NO,  _NO,      _NO,      _ALL
 
 TABLE = [each for each in list(globals().values()) if isinstance(each, Action)]
 
-# The action that it takes to give each field a value, by whichever way the request comes in.
+# The action that a caller needs in order to set each field of a request, through any entry point.
 REQUEST_FIELDS = {
     **dict.fromkeys(["goal", "entry", "input", "label", "untrusted"], SUBMIT),
     **dict.fromkeys(["files", "session"], USE_DATA),
-    "history": SUBMIT,  # it cannot outrank the agent's instructions, and brings its untrusted mark along
+    "history": SUBMIT,  # it cannot outrank the agent's instructions, and brings its taint along
     "limits": SUBMIT,  # they only lower the app's
     "webhook": SUBMIT,  # only to the hosts that the installation lists
     "plan": GIVE_PLAN,
@@ -94,5 +94,5 @@ REQUEST_FIELDS = {
 FORK_FIELDS = {"at": FORK, "model": CHOOSE_MODEL, "version": CHOOSE_MODEL, "result": GIVE_RESULT}
 
 
-def owns(caller: Identity, thing: Owned) -> bool:
-    return (caller.tenant, caller.user) == (thing.tenant, thing.user)
+def owns(caller: Identity, resource: Owned) -> bool:
+    return (caller.tenant, caller.user) == (resource.tenant, resource.user)

@@ -1,4 +1,4 @@
-"""`Agent`: instructions, tools and a model."""
+"""The `Agent` class, and helpers that inspect an agent's tools."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from .models.chain import Models, as_chain
 from .output import Output
 from .schema.messages import ToolSpec
 
-_DELEGATION = {
+_SUB_AGENT_SCHEMA = {
     "type": "object",
     "properties": {"task": {"type": "string", "description": "What to do, with every fact that it needs"}},
     "required": ["task"],
@@ -24,7 +24,10 @@ _DELEGATION = {
 
 
 class Agent:
-    """Alone, an agent is one task with no planning. Listed in another's `tools`, it is a sub-agent."""
+    """A model with instructions and tools.
+
+    Alone, an agent runs as one task with no planning. Listed in another's `tools`, it is a sub-agent.
+    """
 
     def __init__(
         self,
@@ -84,6 +87,7 @@ def _callees_in(source: Any) -> Sequence[Tool | Agent]:
 
 
 def check_types(owner: str, **options: tuple[Any, Any]) -> None:
+    """Raises `DefinitionError` unless each option, given as (value, type), has its type."""
     for option, (value, expected) in options.items():
         if not isinstance(value, expected):
             wanted = getattr(expected, "__name__", None) or expected.__args__[0].__name__
@@ -98,6 +102,7 @@ def with_sub_agents(agent: Agent) -> Iterator[Agent]:
 
 
 def only_reads(callee: Tool | Agent) -> bool:
+    """Returns whether a tool, or every tool of a sub-agent at any depth, is free of side effects."""
     if isinstance(callee, Tool):
         return callee.options.effect == "read"
     return all(map(only_reads, callee.tools.values()))
@@ -108,11 +113,11 @@ def summary_of(agent: Agent) -> str:
 
 
 def tool_specs(agent: Agent, caller: Identity = LOCAL) -> list[ToolSpec]:
-    """The agent's tools as the model sees them: without those that the caller may not use."""
+    """Returns the agent's tools as its model sees them, without those that the caller may not use."""
     return [
         ToolSpec(name, callee.signature.description, callee.signature.schema)
         if isinstance(callee, Tool)
-        else ToolSpec(name, summary_of(callee), _DELEGATION)
+        else ToolSpec(name, summary_of(callee), _SUB_AGENT_SCHEMA)
         for name, callee in agent.tools.items()
         if caller.has(callee.requires)
     ]

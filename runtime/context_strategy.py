@@ -1,4 +1,4 @@
-"""`ContextStrategy`: what becomes of an agent's older messages, once they crowd its model's window."""
+"""`ContextStrategy`: how an agent's older messages are compacted when they fill its model's window."""
 
 from typing import Literal, get_args
 
@@ -14,7 +14,7 @@ class ContextStrategy:
 
     Args:
         model: Writes the summary or the facts. By default, the agent's own model.
-        tokens: The window to stay within, where that is to be less than the model's own.
+        tokens: The window to stay within, if it should be smaller than the model's own.
     """
 
     def __init__(

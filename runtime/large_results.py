@@ -1,4 +1,4 @@
-"""A result too large for the window is shown in outline, with a tool to page or search the rest."""
+"""Truncates tool results that are too large for the window. `read_result` pages or searches the rest."""
 
 import json
 import re
@@ -21,10 +21,11 @@ READ_RESULT = ToolSpec(
     },
 )
 
-_AROUND = 150
+_AROUND = 150  # characters shown before a search hit
 
 
 def outline(result: ToolResult, limit: int) -> ToolResult:
+    """Returns the result, or if it is over `limit` characters, its start and how to read the rest."""
     if len(result.text) <= limit:
         return result
     start = result.text[: limit // 4]
@@ -36,32 +37,31 @@ def outline(result: ToolResult, limit: int) -> ToolResult:
 
 
 def read(results: dict[str, str], arguments: dict[str, Any], limit: int) -> str:
-    """Raises `ToolError`. What it returns is always short enough to be shown whole."""
+    """Implements `read_result`. The text is always short enough to be shown whole. Raises `ToolError`."""
     name, search = str(arguments.get("result")), arguments.get("search")
     if name not in results:
         large = [id for id, text in results.items() if len(text) > limit or not id.isalnum()]
-        raise ToolError(
-            f"result: there is none named {name!r:.80}. The large ones: {', '.join(large[-20:])}."
-        )
+        names = ", ".join(large[-20:])
+        raise ToolError(f"result: there is none named {name!r:.80}. The large ones: {names}.")
     given = str(arguments.get("offset") or 0).removesuffix(".0")
     if not re.fullmatch(r"[0-9]{1,12}", given):
         raise ToolError(f"offset: it must be a whole number from 0 up (got {given!r:.80}).")
     text, offset, room = results[name], int(given), limit * 3 // 4
     if search not in (None, ""):
-        return _passages(text, str(search), offset, room)
+        return _search(text, str(search), offset, room)
     end = min(offset + room, len(text))
-    return f"{text[offset:end]}\n" + (
-        f"[Next offset: {end}, of {len(text)}.]" if end < len(text) else "[The end.]"
-    )
+    footer = f"[Next offset: {end}, of {len(text)}.]" if end < len(text) else "[The end.]"
+    return f"{text[offset:end]}\n{footer}"
 
 
-def _passages(text: str, search: str, offset: int, room: int) -> str:
+def _search(text: str, search: str, offset: int, room: int) -> str:
     lines: list[str] = []
     pattern, around = re.compile(re.escape(search), re.IGNORECASE), min(_AROUND, room // 4)
     while found := pattern.search(text, offset):
         start, end = max(0, found.start() - around), found.start() + 2 * around
         line = f"At {start}: {text[start:end]}"
-        if (room := room - len(line) - 1) < 0 and lines:
+        room -= len(line) + 1
+        if room < 0 and lines:
             return "\n".join([*lines, f"[More from offset {found.start()}.]"])
         lines.append(line)
         offset = found.start() + around
@@ -74,9 +74,11 @@ def _shape(text: str) -> str:
     except (ValueError, RecursionError):
         return f" in {text.count(chr(10)) + 1} lines"
     if isinstance(value, list):
-        return f": a JSON list of {len(value)} items" + (_keys(value[0], ", the first with") if value else "")
-    return _keys(value, ": a JSON object with")
+        return f": a JSON list of {len(value)} items" + (
+            _describe_keys(value[0], ", the first with") if value else ""
+        )
+    return _describe_keys(value, ": a JSON object with")
 
 
-def _keys(value: Any, lead: str) -> str:
+def _describe_keys(value: Any, lead: str) -> str:
     return f"{lead} the keys {', '.join(value):.100}" if isinstance(value, dict) and value else ""

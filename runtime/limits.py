@@ -1,4 +1,4 @@
-"""`Limits`, and how an app's, a team's, an agent's and a request's combine."""
+"""`Limits` on a run and its tasks (turns, timeout, replans, budgets), and a tenant's `Quota`."""
 
 from typing import Annotated, Any
 
@@ -21,13 +21,13 @@ class Limits(BaseModel, frozen=True, extra="forbid"):
     deadline: Seconds = 7200
     """Seconds per run. The clock stands still while the run waits for a person."""
     depth: int = Field(default=3, ge=0, le=20)
-    """How many sub-agents may lie beneath one another."""
+    """How deeply sub-agents may be nested."""
     tokens: int | None = Field(default=None, ge=1, le=10**13)
     """Input and output tokens per run."""
     cost_usd: float | None = Field(default=None, gt=0, le=10**9)
     """US dollars per run."""
     failures: int = Field(default=3, ge=1, le=10_000)
-    """Failures of one tool in a row, after which it is cut off for the run's plan."""
+    """Consecutive failures of one tool, after which it is cut off until the next replan."""
     repeats: int = Field(default=3, ge=1, le=10_000)
     """How often one call may give a task the same result."""
 
@@ -42,7 +42,7 @@ class Limits(BaseModel, frozen=True, extra="forbid"):
 
 
 def combine(*layers: Limits | None, asked: dict[str, Any] | None = None) -> Limits:
-    """What a layer sets overrides the layers before it. What a request asks for can only lower that."""
+    """Merges limits. Each layer overrides those before it, and the request's `asked` can only lower them."""
     limits = Limits()
     for layer in filter(None, layers):
         limits = limits.model_copy(update=layer.model_dump(exclude_unset=True))
@@ -58,9 +58,9 @@ class Quota(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """One tenant's share of an installation."""
 
     weight: float = Field(default=1, ge=0.01, le=1000)
-    """The turns that it takes in a queue for each turn of a tenant of weight 1."""
+    """The tenant's share of a queue, relative to a tenant of weight 1."""
     queued: int = Field(default=20_000, ge=1)
-    """Runs that may wait to start, after which its goals are refused."""
+    """How many runs may wait to start. Further goals are refused."""
     daily_tokens: int | None = Field(default=None, ge=0)
     daily_cost_usd: float | None = Field(default=None, ge=0)
 

@@ -1,4 +1,4 @@
-"""An answer of a declared type: the schema that asks for it, and the reading of what came."""
+"""Typed outputs: the schema that a model is asked to follow, and the parsing of its answer."""
 
 import contextlib
 import json
@@ -19,11 +19,12 @@ from .schema.events import AnyEvent
 
 
 class UnusableReply(Exception):
-    """An answer cannot be used. The message tells the model what to mend."""
+    """A model's answer cannot be used. The message tells the model what to correct."""
 
 
 def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+    number = float(text)
+    if not math.isfinite(number):
         raise UnusableReply(f"It holds {text:.20}, which is not a number that JSON can carry.")
     return number
 
@@ -32,8 +33,8 @@ _DECODER = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_f
 
 
 def read_object(text: str) -> dict[str, Any]:
-    """The JSON object in a reply, whatever prose or code fence stands around it."""
-    # Never just any later brace, which would take a piece of a broken object for the whole.
+    """Returns the JSON object in a reply, ignoring any prose or code fence around it."""
+    # Only the first brace, or the first in a fence: a later one might be a piece of a broken object.
     for start in (0, max(0, text.find("```"))):
         with contextlib.suppress(ValueError, RecursionError):
             return _DECODER.raw_decode(text, text.index("{", start))[0]
@@ -41,7 +42,7 @@ def read_object(text: str) -> dict[str, Any]:
 
 
 def object_schema(**properties: dict[str, Any]) -> dict[str, Any]:
-    """An object with exactly these properties. Definitions move to the root, where references look."""
+    """Returns a schema with exactly these properties. `$defs` move to the root, where `$ref` looks."""
     schema: dict[str, Any] = {"type": "object", "properties": {}, "required": list(properties)}
     for name, part in properties.items():
         schema["properties"][name] = {key: value for key, value in part.items() if key != "$defs"}
@@ -51,6 +52,8 @@ def object_schema(**properties: dict[str, Any]) -> dict[str, Any]:
 
 
 class Output:
+    """An agent's or a team's output type, with the conversions between a reply, a value and stored JSON."""
+
     def __init__(self, kind: Any, owner: str) -> None:
         self.kind = str if kind is None else kind
         try:
@@ -63,7 +66,7 @@ class Output:
 
     @property
     def reply_schema(self) -> dict[str, Any] | None:
-        """Providers hold a reply only to an object schema, so any other type is wrapped in one."""
+        """The schema to request. Providers enforce only object schemas, so other types are wrapped."""
         if self.kind is str:
             return None
         return self.schema if self._is_object else object_schema(value=self.schema)
@@ -83,14 +86,14 @@ class Output:
             raise UnusableReply(explain(error)) from None
 
     def restore(self, stored: Any, written: Sequence[Any], files: FileStore) -> Any:
-        """The value of which `stored` is the dump. Raises `UnusableReply` if that is not of this type.
+        """Rebuilds the value that was dumped as `stored`. Raises `UnusableReply` if its type is wrong.
 
         A dump cannot simply be loaded: validators would convert it again, and serializers may have no
-        inverse. So `written` has the answers as a model wrote them, from `written_in`.
+        inverse. So the answers as the model wrote them, from `written_in`, are tried first.
         """
         sources = [*written, *(_with_defaults(each, stored) for each in written)]
         attempts = [partial(self.load, each, files) for each in sources]
-        attempts.append(partial(self._build, stored, files))
+        attempts.append(partial(self._load_without_validators, stored, files))
         values = []
         for attempt in attempts:
             with contextlib.suppress(Exception):  # a validator of the user's may raise anything
@@ -100,7 +103,7 @@ class Output:
         return values[0] if values else self.load(stored, files)
 
     def written_in(self, events: Sequence[AnyEvent], stored: Any) -> list[Any]:
-        """What the model wrote in each task of a journal that ended with this dump, the latest task first."""
+        """Returns the raw answer of each task whose output was `stored`, the latest first."""
         inspections = {
             e.task for e in events if isinstance(e, ev.TaskCreated) and e.data.get("role") == "inspect"
         }
@@ -120,7 +123,7 @@ class Output:
     def dump(self, value: Any) -> Any:
         return to_json_value(self._adapter.dump_python(value, mode="json", round_trip=True))
 
-    def _build(self, stored: Any, files: FileStore) -> Any:
+    def _load_without_validators(self, stored: Any, files: FileStore) -> Any:
         validator = without_own_validators(self._adapter.core_schema)
         return validator.validate_json(json.dumps(stored), context=files, by_name=True)
 
@@ -137,7 +140,7 @@ class Output:
 
 
 def _with_defaults(written: Any, stored: Any) -> Any:
-    """What the model left out is taken from the dump, since a default such as a new ID does not repeat."""
+    """Fills in omitted fields from the dump, since a default such as a new ID would not repeat."""
     if isinstance(written, dict) and isinstance(stored, dict):
         return stored | {name: _with_defaults(item, stored.get(name)) for name, item in written.items()}
     if isinstance(written, list) and isinstance(stored, list) and len(written) == len(stored):

@@ -1,4 +1,4 @@
-"""How an installation is run. Each setting is also a `TRIGA_*` variable."""
+"""An installation's settings. Each can also be set by a `TRIGA_*` environment variable."""
 
 import base64
 import contextlib
@@ -20,39 +20,39 @@ class Settings(BaseSettings):
     files: str | None = None
     """Where files, large values and code are kept, if not in the data folder."""
     redis_replicas: int | None = Field(default=None, ge=0, le=100)
-    """How many must have each change. By default one, behind Sentinels or while Redis has any."""
+    """How many replicas must confirm each change. By default one, with Sentinels or any replica."""
     redis_unsafe: bool = False
-    """Run on a Redis whose settings let it lose accepted runs."""
+    """Whether to run on a Redis whose configuration lets it lose accepted runs."""
     take_over: str | None = None
-    """The ID that Redis bears, for a start that means to give it another archive or file store."""
+    """The installation ID stored in Redis. Giving it permits a change of archive or file store."""
     ray_address: str | None = None
     requirements: Path | None = None
     replicas: int = Field(default=1, ge=1, le=64)
-    """Of the API."""
+    """The number of API replicas."""
     executor_cpus: float = Field(default=0.5, ge=0, le=1024)
-    """What an Executor reserves on a cluster. Any other worker reserves a fifth of it."""
+    """The CPUs that an Executor reserves on a cluster. Any other worker reserves a fifth of this."""
     scale_down_after: float = Field(default=60, gt=0, le=86400)
     executors: int = Field(default=1, ge=1, le=256)
     capacity: int = Field(default=2000, ge=1, le=100_000)
-    """Tasks that one Planner, Executor or Inspector holds at once."""
+    """How many tasks one Planner, Executor or Inspector holds at once."""
     lease: float = Field(default=10, ge=1, le=3600)
-    """Seconds of silence after which a living worker loses its tasks."""
+    """The heartbeat timeout in seconds, after which a worker loses its tasks even if it is alive."""
     decision_expiry: float = Field(default=7 * 86400, gt=0, le=366 * 86400)
     retention_days: float = Field(default=90, gt=0, le=36_500)
     redis_memory: ByteSize = Field(default=ByteSize(2**30), ge=2**21)
-    """What the local Redis may hold before it refuses new goals."""
+    """How much the local Redis may hold before new goals are refused."""
     offline: bool = False
     audit_days: float = Field(default=180, gt=0, le=36_500)
     public_url: str = ""
-    """How others reach the service, for the links in alerts."""
+    """The service's external URL, for the links in alerts."""
     allowed_origins: str = ""
-    """Those of other sites whose pages may act by their users' cookies, with commas between."""
+    """Comma-separated origins of other sites whose pages may use their visitors' cookies here."""
     dashboard_url: str | None = None
     """Where browsers reach Ray's dashboard. By default, where Ray says that it is."""
     alert_webhook: HttpUrl | None = Field(default=None, repr=False)
     webhook_secret: str | None = Field(default=None, repr=False)
     webhook_hosts: str = ""
-    """Those that a run's webhook may name, with commas between. One without a scheme is https."""
+    """Comma-separated hosts that a run's webhook may name. A host without a scheme means https."""
     stream_redis: str | None = Field(default=None, repr=False)
     """Where the app's goal streams are, if not in Triga's own Redis."""
 
@@ -82,7 +82,7 @@ class Settings(BaseSettings):
         return base64.b64decode((self.webhook_secret or "").removeprefix("whsec_"), validate=True)
 
     @model_validator(mode="after")
-    def _can_sign(self) -> Self:
+    def _require_webhook_secret(self) -> Self:
         has_webhook = self._webhook_origins or self.alert_webhook
         with contextlib.suppress(ValueError):
             if not has_webhook or len(self.webhook_key) >= 24:
@@ -97,7 +97,7 @@ def _origin(url: HttpUrl) -> str:
 
 
 def read_settings(**given: Any) -> Settings:
-    """What is given, unless it is None, overrides the environment."""
+    """Returns the settings. Arguments that are not None override the environment."""
     try:
         return Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""A session's earlier messages. They are stored once, in the journals of its runs, and read from there."""
+"""Loads a session's earlier messages, which are stored only in the journals of its runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,36 +11,38 @@ from ..schema.events import AnyEvent
 from ..schema.messages import Reply, UserMessage
 from ..schema.runs import Said
 from ..store.runs.reader import RunReader
-from .unfinished_runs import note_on
+from .unfinished_runs import describe_unfinished_run
 
 _READ_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
 class SessionHistory:
+    """The messages that a model is shown before its own task's."""
+
     joined: SessionPosition = field(default_factory=SessionPosition)
     summary: str | None = None
-    """What stands for the entries that a context strategy has left out, if it has."""
+    """The summary of the entries that a compaction dropped, or None if there has been none."""
     entries: list[tuple[EntryPosition, Entry]] = field(default_factory=list)
     untrusted: str | None = None
-    """A mark stays for good, since summaries and replies pass on what the model has read."""
+    """The session's taint. It is permanent, since summaries and replies pass on what was read."""
 
 
 def history_from(history: Sequence[Said]) -> SessionHistory:
-    """A caller's own record. Each of the user's messages begins an exchange, as a run would in a session."""
+    """Converts a history that the caller sent. Each user message begins an exchange, as a run does."""
     entries: list[tuple[EntryPosition, Entry]] = []
-    for said in history:
-        if said.role == "user" or not entries:  # providers refuse a conversation that the model begins
-            text = said.text if said.role == "user" else "[The conversation begins.]"
+    for message in history:
+        if message.role == "user" or not entries:  # providers refuse a conversation that the model begins
+            text = message.text if message.role == "user" else "[The conversation begins.]"
             entries.append((EntryPosition(f"history.{len(entries)}", 0), UserMessage(text)))
-        if said.role == "assistant":
+        if message.role == "assistant":
             exchange, position = entries[-1][0]
-            entries.append((EntryPosition(exchange, position + 1), Turn(Reply(model="", text=said.text))))
+            entries.append((EntryPosition(exchange, position + 1), Turn(Reply(model="", text=message.text))))
     return SessionHistory(entries=entries)
 
 
 def exchange_in(run_id: str, journal: Sequence[AnyEvent]) -> Conversation:
-    """What a run adds to its session: all of a lone agent's conversation, or a team's goal and answer."""
+    """Returns what a run adds to its session: a lone agent's conversation, or a team's goal and answer."""
     submission, result = Submission.of(journal), _result_of(journal)
     task = next((event.task for event in journal if isinstance(event, ev.SessionJoined)), None)
     exchange = Conversation(event for event in journal if task and event.task == task)
@@ -58,8 +60,8 @@ def exchange_in(run_id: str, journal: Sequence[AnyEvent]) -> Conversation:
 async def recall(
     reader: RunReader, session: str, joined: SessionPosition | None, own_run: str
 ) -> SessionHistory:
-    """Reads back only as far as the last compaction. A resumed task passes where it joined."""
-    # These are read first, so that a run which ends meanwhile is among the ones or the others.
+    """Loads a session's history back to its last compaction. A resumed task passes where it `joined`."""
+    # Live runs are read first, so that a run which ends meanwhile is in at least one of the two lists.
     live = [] if joined else await reader.unarchived_runs_of(session)
     runs = await reader.ended_runs_of(session)
     run_ids = [run.id for run in runs]
@@ -71,24 +73,40 @@ async def recall(
     else:
         journals = await reader.journals(sorted(joined.unfinished))
         unfinished = {run_id: journal[: joined.unfinished[run_id]] for run_id, journal in journals.items()}
-    counts: dict[str | None, int] = {run_id: n for n, run_id in enumerate(run_ids, 1)}
-    run_ids = run_ids[: counts.get(joined.after, 0)]
+    summary, entries, visible = await _ended_history(reader, run_ids, joined.after)
+    taints = [run.untrusted for run in runs[:visible]]
+    for run_id, journal in unfinished.items():
+        # A note has a position of its own, or a compaction that kept it would count as keeping its run.
+        entries.append((EntryPosition(f"{run_id}.note", 0), UserMessage(describe_unfinished_run(journal))))
+        taints += [event.data["source"] for event in journal if isinstance(event, ev.TaskTainted)]
+    return SessionHistory(joined, summary, entries, next(filter(None, taints), None))
 
-    # A compaction stands for the runs that had ended when its own began. A parked run may have been
-    # overtaken since, so the one that stands for most need not be the last to end.
+
+async def _ended_history(
+    reader: RunReader, run_ids: list[str], last: str | None
+) -> tuple[str | None, list[tuple[EntryPosition, Entry]], int]:
+    """Returns the summary and the entries of the ended runs up to `last`, and the number of those runs."""
+    counts: dict[str | None, int] = {run_id: n for n, run_id in enumerate(run_ids, 1)}
+    run_ids = run_ids[: counts.get(last, 0)]
+
+    # A compaction covers the runs that had ended when its own run began. A parked run may have been
+    # overtaken since, so the compaction that covers most need not be that of the last run to end.
     exchanges: dict[str, Conversation] = {}
     compaction, covered, unread = None, 0, len(run_ids)
     while unread > covered:
         batch = run_ids[max(covered, unread - _READ_AT_ONCE) : unread]
         unread -= len(batch)
-        exchanges |= (found := await _read(reader, batch))
+        found = await _read_exchanges(reader, batch)
+        exchanges |= found
         for exchange in reversed(found.values()):
             seen = counts.get(exchange.joined and exchange.joined.after, 0)
             if exchange.compaction and seen >= covered:
                 compaction, covered = exchange.compaction, seen
 
     shown = Compaction("", dict.fromkeys(run_ids[covered:], 1) | (compaction.kept if compaction else {}))
-    exchanges |= await _read(reader, [id for id in run_ids if id in shown.kept and id not in exchanges])
+    exchanges |= await _read_exchanges(
+        reader, [id for id in run_ids if id in shown.kept and id not in exchanges]
+    )
     entries = [
         (EntryPosition(run_id, position), entry)
         for run_id in run_ids
@@ -96,24 +114,15 @@ async def recall(
         for position, entry in enumerate(exchanges[run_id].entries)
         if shown.keeps(EntryPosition(run_id, position))
     ]
-    # Their places are not their runs', or a compaction that kept a note would count as keeping that run.
-    entries += [
-        (EntryPosition(f"{id}.note", 0), UserMessage(note_on(journal))) for id, journal in unfinished.items()
-    ]
-    taints = [run.untrusted for run in runs[: len(run_ids)]]
-    taints += [
-        e.data["source"] for journal in unfinished.values() for e in journal if isinstance(e, ev.TaskTainted)
-    ]
-    untrusted = next(filter(None, taints), None)
-    return SessionHistory(joined, compaction.summary if compaction else None, entries, untrusted)
+    return compaction.summary if compaction else None, entries, len(run_ids)
 
 
-async def _read(reader: RunReader, run_ids: Sequence[str]) -> dict[str, Conversation]:
+async def _read_exchanges(reader: RunReader, run_ids: Sequence[str]) -> dict[str, Conversation]:
     exchanges = {}
     for run_id, journal in (await reader.journals(run_ids)).items():
         exchanges[run_id] = exchange_in(run_id, journal)
         result = _result_of(journal)
-        if result and "error" in result:  # or a model may take up what its user has cancelled
+        if result and "error" in result:  # without this, a model may resume what its user cancelled
             note = f"[That request ended unanswered: {result['error']['code']}.]"
             exchanges[run_id].entries.append(UserMessage(note))
     return exchanges

@@ -1,4 +1,4 @@
-"""What a role tells the loop about one task."""
+"""`TaskConfig`: how a role (Planner, Executor or Inspector) sets up the shared loop for one task."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -31,14 +31,14 @@ class TaskPrompt:
     opening: str
     """The task's first message."""
     sources: Mapping[str, str]
-    """The whole of each text that `opening` shows in part, by the name under which the model can read it."""
+    """The full text of everything that `opening` truncates, by its name for `read_result`."""
     session: str | None
     """The key of the session whose earlier messages the model is shown."""
     history: SessionHistory
     """The earlier messages that the caller sent along, for a run that has no session."""
     reply_schema: dict[str, Any] | None
     judge: Callable[[str], Awaitable[TaskResult]] | None
-    """Reads an answer, or raises `UnusableReply`. Without one, any text is the task's output."""
+    """Parses the final reply, or raises `UnusableReply`. With None, any text is the task's output."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a model is told of a run of its session that has begun and not ended. It has no I/O."""
+"""Describes to a model another run of its session that is still in progress. It has no I/O."""
 
 from collections.abc import Sequence
 
@@ -14,8 +14,8 @@ _MOST_LINES = 20
 _LONGEST_LINE = 1000
 
 
-def note_on(journal: Sequence[AnyEvent]) -> str:
-    """Its goal, the writes that it has asked for, and what it waits for."""
+def describe_unfinished_run(journal: Sequence[AnyEvent]) -> str:
+    """Returns a note with the run's goal, what it waits for, and the writes that it has requested."""
     run_state = RunState(journal)
     writes = [
         run_state.call(event)
@@ -26,14 +26,16 @@ def note_on(journal: Sequence[AnyEvent]) -> str:
         "[An earlier request in this conversation is not finished. It goes on by itself, so do not do its "
         "work or ask for its calls again.",
         _clipped(f"The request: {Submission.of(journal).goal}"),
-        *_some(_waits(journal)),
-        *_some([_write(call) for call in writes if not (call.error and call.error.code in REFUSALS)]),
+        *_capped(_describe_waits(journal)),
+        *_capped(
+            [_describe_write(call) for call in writes if not (call.error and call.error.code in REFUSALS)]
+        ),
     ]
     return "\n".join(lines) + "]"
 
 
-def _waits(journal: Sequence[AnyEvent]) -> list[str]:
-    """Describes the open decisions, and the approved calls that wait for the run to have its turn again."""
+def _describe_waits(journal: Sequence[AnyEvent]) -> list[str]:
+    """Describes the open decisions, and the approved calls that wait for the run's turn in its session."""
     approvals = OpenApprovals()
     undecided: dict[str, str] = {}
     approved: dict[tuple[str | None, str | None], str] = {}
@@ -41,7 +43,7 @@ def _waits(journal: Sequence[AnyEvent]) -> list[str]:
         match event:
             case ev.DecisionOpened():
                 approvals.apply(event)
-                undecided[event.data["decision"]] = _wait_for(event.data)
+                undecided[event.data["decision"]] = _describe_decision(event.data)
                 approved.pop((event.task, event.data.get("call")), None)  # it went on to a second approver
             case ev.DecisionClosed():
                 del undecided[event.data["decision"]]
@@ -54,19 +56,19 @@ def _waits(journal: Sequence[AnyEvent]) -> list[str]:
     return [*undecided.values(), *approved.values()]
 
 
-def _wait_for(decision: ev.DecisionOpened.Data) -> str:
+def _describe_decision(decision: ev.DecisionOpened.Data) -> str:
     if decision["kind"] == "approval":
         return f"It waits for a person to approve {decision.get('tool')}({to_text(decision.get('args'))})"
     return f"It waits for a person: {decision['reason']}"
 
 
-def _write(call: CallView) -> str:
+def _describe_write(call: CallView) -> str:
     return f"It has called {call.tool}({to_text(call.args)}): {call.status}"
 
 
-def _some(lines: list[str]) -> list[str]:
-    left_out = len(lines) - _MOST_LINES
-    return [*map(_clipped, lines[:_MOST_LINES]), *[f"And {left_out:,} more like these."] * (left_out > 0)]
+def _capped(lines: list[str]) -> list[str]:
+    shown, left_out = list(map(_clipped, lines[:_MOST_LINES])), len(lines) - _MOST_LINES
+    return [*shown, f"And {left_out:,} more like these."] if left_out > 0 else shown
 
 
 def _clipped(line: str) -> str:

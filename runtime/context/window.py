@@ -1,6 +1,6 @@
-"""What a model is shown of a conversation, and where to cut it when that is too much. It has no I/O.
+"""The context window: what a model is shown of a conversation, and where compaction cuts it.
 
-Between two cuts the messages only grow at their end, so a provider's cache of their start stays warm.
+It has no I/O. Between two cuts the messages only grow at the end, so a provider's prompt cache stays warm.
 """
 
 import math
@@ -17,10 +17,10 @@ from .session_history import SessionHistory
 from .task_config import TaskConfig
 
 BYTES_PER_TOKEN = 3.5  # on the safe side for prose and for JSON; an overflow error corrects the rest
-_FULL_AT = 0.75  # the rest is for the reply
-_KEPT = 0.4  # of the room that there is, so that cuts are rare
-_WORTH_A_CUT = 0.1
-_SMALLEST_GUESS = 1000  # tokens, of a window that has overflowed
+_FULL_AT = 0.75  # of the window; the rest is for the reply
+_KEPT_SHARE = 0.4  # of the available room survives a cut, so that cuts are rare
+_MIN_CUT_SHARE = 0.1  # of the window; a cut that frees less is not made
+_SMALLEST_GUESS = 1000  # tokens; the least that a window is taken to hold after an overflow
 _SMALLEST_RESULT, _LARGEST_RESULT = 600, 48_000  # characters
 
 
@@ -29,7 +29,7 @@ def tokens_in(text: str) -> int:
 
 
 def fair_share(lengths: Sequence[int], total: int, *, least: int) -> int:
-    """The length to which the longest must be cut, for all to fit in `total`."""
+    """Returns the length to which the longest items must be cut for all of them to fit in `total`."""
     for left, length in zip(range(len(lengths), 0, -1), sorted(lengths), strict=True):
         if length * left > total:
             return max(least, total // left)
@@ -38,43 +38,43 @@ def fair_share(lengths: Sequence[int], total: int, *, least: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Shown:
+class _RenderedEntry:
+    """One entry as the model sees it, with its large results truncated."""
+
     place: EntryPosition
     messages: list[Message]
     tokens: int
-    needs_reader: bool
+    needs_read_result: bool
 
 
 @dataclass(frozen=True)
 class Cut:
+    """A proposed compaction."""
+
     kept: dict[str, int]
-    """As in a `Compaction`."""
+    """The entries that stay, in the form of `Compaction.kept`."""
     dropped: list[Message]
     window: int
-    """The tokens that the model is now believed to take."""
+    """How many tokens the model is now believed to accept."""
 
 
 class Window:
     def __init__(
         self, run_id: str, conversation: Conversation, history: SessionHistory, config: TaskConfig
     ) -> None:
-        # By the smallest window of the chain, so that a result is shown alike to every model in it.
+        # Sizes follow the chain's smallest window, so that all its models are shown a result alike.
         smallest = min(config.agent.context.window_of(model.window) for model in config.models.chain.models)
         self.result_limit = max(_SMALLEST_RESULT, min(_LARGEST_RESULT, round(smallest * 0.8)))
-        """The characters of one result that are shown whole: under a quarter of the window."""
+        """The longest result, in characters, that is shown whole: under a quarter of the window."""
         self._turn_limit = round(smallest * 1.6)  # for the results of parallel calls together
         self._tools = tool_specs(config.agent, config.rules.caller)
-        fixed = [
-            config.prompt.instructions,
-            config.prompt.reply_schema,
-            [astuple(tool) for tool in self._tools],
-        ]
+        fixed = [config.prompt.instructions, config.prompt.reply_schema, list(map(astuple, self._tools))]
         self._fixed_tokens = tokens_in(to_text(fixed))
         self._goal = EntryPosition(run_id, 0)
         self._conversation = conversation
         self._history = history
         self._sources = config.prompt.sources
-        self._shown: list[_Shown] = []
+        self._rendered: list[_RenderedEntry] = []
 
     @property
     def summary(self) -> str | None:
@@ -83,21 +83,20 @@ class Window:
 
     def readable(self) -> dict[str, str]:
         """Returns all that `read_result` can read, by name."""
-        turns = (entry for _, entry in self._everything() if isinstance(entry, Turn))
-        return dict(self._sources) | {
-            id: result.text for turn in turns for id, result in turn.results.items()
-        }
+        turns = (entry for _, entry in self._all_entries() if isinstance(entry, Turn))
+        results = {id: result.text for turn in turns for id, result in turn.results.items()}
+        return dict(self._sources) | results
 
     def lines(self) -> Iterator[str]:
-        """Of all that the task has, shown or not."""
-        return lines_of([message for _, entry in self._everything() for message in messages_of(entry)])
+        """Yields the text of every message that the task has, including those that were cut."""
+        return lines_of([message for _, entry in self._all_entries() for message in messages_of(entry)])
 
     def tools(self) -> list[ToolSpec]:
-        needs_reader = self._sources or any(shown.needs_reader for shown in self._kept())
-        return [*self._tools, READ_RESULT] if needs_reader else self._tools
+        needs_read_result = self._sources or any(shown.needs_read_result for shown in self._kept())
+        return [*self._tools, READ_RESULT] if needs_read_result else self._tools
 
     def messages(self) -> tuple[list[Message], int]:
-        """The messages, and where among them the task's goal is."""
+        """Returns the messages to send, and the index of the task's goal among them."""
         kept = self._kept()
         parts = [(shown.place, shown.messages) for shown in kept]
         if self.summary is not None:
@@ -108,7 +107,7 @@ class Window:
         return [message for _, part in parts for message in part], sum(len(part) for _, part in before_goal)
 
     def cut(self, window: int, *, forced: bool = False) -> Cut | None:
-        """Where to cut, if that is needed and would help. The goal and the newest entry always stay."""
+        """Returns where to cut, if that is needed and would help. The goal and newest entry always stay."""
         kept, fixed = self._kept(), self._fixed_tokens + tokens_in(self.summary or "")
         goals = {shown.place.run_id: shown.tokens for shown in kept if shown.place.position == 0}
         size = sum(shown.tokens for shown in kept) - goals[self._goal.run_id]
@@ -117,9 +116,9 @@ class Window:
         is_fitted = (self._conversation.fitted_to or math.inf) <= window
         if not forced and (size <= room or is_fitted):
             return None
-        first = _first_kept(kept, goals, min(size, room) * _KEPT)
+        first = _first_kept(kept, goals, min(size, room) * _KEPT_SHARE)
         leaving = (s for s in kept[:first] if s.place != EntryPosition(kept[first].place.run_id, 0))
-        if sum(shown.tokens for shown in leaving) <= (0 if forced else window * _WORTH_A_CUT):
+        if sum(shown.tokens for shown in leaving) <= (0 if forced else window * _MIN_CUT_SHARE):
             return None
         places = [shown.place for shown in kept[first:]]
         starts = {run: 1 for run, _ in places} | {run: n for run, n in reversed(places) if n}
@@ -127,29 +126,29 @@ class Window:
             window = min(window, max(_SMALLEST_GUESS, fixed + size))
         return Cut(starts, [message for shown in kept[:first] for message in shown.messages], window)
 
-    def _everything(self) -> list[tuple[EntryPosition, Entry]]:
+    def _all_entries(self) -> list[tuple[EntryPosition, Entry]]:
         own = enumerate(self._conversation.entries)
         return [*self._history.entries, *((EntryPosition(self._goal.run_id, n), entry) for n, entry in own)]
 
-    def _kept(self) -> list[_Shown]:
-        """A model is asked only when every entry is complete, so each is measured once."""
-        self._shown += (self._show(*placed) for placed in self._everything()[len(self._shown) :])
+    def _kept(self) -> list[_RenderedEntry]:
+        """Returns the uncut entries. All are complete when a model is asked, so each is measured once."""
+        self._rendered += (self._render(*placed) for placed in self._all_entries()[len(self._rendered) :])
         compaction = self._conversation.compaction
-        return [shown for shown in self._shown if not compaction or compaction.keeps(shown.place)]
+        return [shown for shown in self._rendered if not compaction or compaction.keeps(shown.place)]
 
-    def _show(self, place: EntryPosition, entry: Entry) -> _Shown:
+    def _render(self, place: EntryPosition, entry: Entry) -> _RenderedEntry:
         first, *rest = messages_of(entry)
         results = [message for message in rest if isinstance(message, ToolResult)]
         lengths = [min(len(result.text), self.result_limit) for result in results]
         limit = min(self.result_limit, fair_share(lengths, self._turn_limit, least=_SMALLEST_RESULT))
         messages = [first, *(outline(result, limit) for result in results)]
-        # A model that is paging through a result keeps the tool, though the outline has been cut.
-        needs_reader = any(len(r.text) > limit or r.call.name == READ_RESULT.name for r in results)
-        return _Shown(place, messages, sum(map(tokens_in, lines_of(messages))), needs_reader)
+        # A model that is paging through a result keeps the tool, even once the result itself is cut.
+        needs_read_result = any(len(r.text) > limit or r.call.name == READ_RESULT.name for r in results)
+        return _RenderedEntry(place, messages, sum(map(tokens_in, lines_of(messages))), needs_read_result)
 
 
-def _first_kept(kept: Sequence[_Shown], goals: dict[str, int], allowed: float) -> int:
-    """An earlier run of which anything stays keeps its goal too, so its last entry pays for that."""
+def _first_kept(kept: Sequence[_RenderedEntry], goals: dict[str, int], allowed: float) -> int:
+    """Returns the index of the oldest entry that fits. Keeping any of a run also costs its goal."""
     taken = 0
     for index in reversed(range(len(kept))):
         run_id, position = kept[index].place

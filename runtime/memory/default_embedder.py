@@ -17,7 +17,7 @@ _WEIGHTS = "onnx/model.onnx"
 _FILES = ("config.json", "special_tokens_map.json", "tokenizer.json", "tokenizer_config.json", _WEIGHTS)
 
 # One text at a time takes every core already, and a pool may have hundreds of calls under way.
-_in_use = threading.Lock()
+_embed_lock = threading.Lock()
 
 
 def check() -> None:
@@ -29,7 +29,7 @@ def check() -> None:
 
 
 def fetch(*, offline: bool) -> Path:
-    """The folder that holds the model. The hub is asked only if it is not on this machine."""
+    """Returns the folder that holds the model, downloading it only if it is not on this machine."""
     from huggingface_hub import constants, snapshot_download, try_to_load_from_cache
 
     found = [try_to_load_from_cache(NAME, name) for name in _FILES]
@@ -55,7 +55,7 @@ def fetch(*, offline: bool) -> Path:
 
 
 def embed(texts: list[str]) -> list[Any]:
-    with _in_use:
+    with _embed_lock:
         return list(_model().embed(texts))
 
 

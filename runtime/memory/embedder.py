@@ -1,4 +1,4 @@
-"""Any function from texts to vectors, with a name, and with its answers checked."""
+"""Wraps a user's embedding function: names it, and validates and normalises its vectors."""
 
 import asyncio
 import contextlib
@@ -14,9 +14,9 @@ from ...tools.checks import takes_one_argument
 from ..schema.facts import Vector
 
 Embed = Callable[[list[str]], Any]
-"""Returns a vector for each text. It may be async."""
+"""A function, sync or async, that returns a vector for each text."""
 
-MAX_DIMENSIONS = 16_000  # pgvector's
+MAX_DIMENSIONS = 16_000  # pgvector's limit
 
 
 class Embedder:
@@ -33,22 +33,23 @@ class Embedder:
 
     async def embed(self, texts: list[str]) -> list[Vector]:
         is_async = inspect.iscoroutinefunction(self.function)
-        said = self.function(texts) if is_async else await asyncio.to_thread(self.function, texts)
-        said = await said if inspect.isawaitable(said) else said
-        return await asyncio.to_thread(self._read, said, len(texts))  # a generator does its work here
+        raw = self.function(texts) if is_async else await asyncio.to_thread(self.function, texts)
+        raw = await raw if inspect.isawaitable(raw) else raw
+        return await asyncio.to_thread(self._to_vectors, raw, len(texts))  # a generator does its work here
 
-    def _read(self, said: Any, count: int) -> list[Vector]:
-        said, rows = list(said) if isinstance(said, Iterable) else said, []
+    def _to_vectors(self, raw: Any, count: int) -> list[Vector]:
+        raw = list(raw) if isinstance(raw, Iterable) else raw
+        rows = []
         with contextlib.suppress(TypeError, ValueError, OverflowError):
-            rows = [[float(value) for value in row] for row in said]
+            rows = [[float(value) for value in row] for row in raw]
         sizes, lengths = {len(row) for row in rows}, [math.hypot(*row) for row in rows]
-        is_sound = len(sizes) == 1 and 0 < min(sizes) <= MAX_DIMENSIONS and all(map(math.isfinite, lengths))
-        if len(rows) != count or not is_sound:
+        is_valid = len(sizes) == 1 and 0 < min(sizes) <= MAX_DIMENSIONS and all(map(math.isfinite, lengths))
+        if len(rows) != count or not is_valid:
             raise DefinitionError(
                 f"The embedder {self.name} must return one vector for each text, all of one size, each of "
-                f"1 to {MAX_DIMENSIONS:,} finite numbers. For {count}, it returned {reprlib.repr(said):.120}."
+                f"1 to {MAX_DIMENSIONS:,} finite numbers. For {count}, it returned {reprlib.repr(raw):.120}."
             )
-        # The size is part of the name, so that vectors of two sizes never meet. The rounding spares
+        # The size is part of the name, so that vectors of two sizes are never compared. The rounding is for
         # PostgreSQL, which refuses a number too small for a float.
         return [
             Vector(f"{self.name}/{len(row)}", [round(value / (length or 1), 12) for value in row])
@@ -57,7 +58,7 @@ class Embedder:
 
 
 def _name_of(function: Embed) -> str:
-    """It changes with the function's source, where the choice of a model is usually written."""
+    """Returns a name that changes with the function's source, where its model is usually chosen."""
     named = function if inspect.isroutine(function) else type(function)
     try:
         source = inspect.getsource(named)

@@ -46,19 +46,13 @@ class Memory:
         Args:
             fact: One short statement that makes sense by itself.
         """
-        text, reach = _checked("fact", fact), StoreAccess.of(ctx)
+        text, access = _checked("fact", fact), StoreAccess.of(ctx)
         [vector] = await self._embedder.embed([text])
-        outcome, fact_id = await reach.ask(
-            reach.store.memories.add(
-                _owner(ctx),
-                text,
-                vector,
-                run_id=ctx.run_id,
-                untrusted=ctx.untrusted,
-                key=ctx.idempotency_key,
-                most=MAX_FACTS,
-            )
+        owner, key = _owner(ctx), ctx.idempotency_key
+        adding = access.store.memories.add(
+            owner, text, vector, run_id=ctx.run_id, untrusted=ctx.untrusted, key=key, most=MAX_FACTS
         )
+        outcome, fact_id = await access.ask(adding)
         if outcome == "full":
             raise ToolError(f"This user's memory is full, at {MAX_FACTS:,} facts. Forget one first.")
         statuses = {
@@ -78,17 +72,18 @@ class Memory:
             query: A question or a topic.
             limit: How many facts to return.
         """
-        text, reach, owner = _checked("query", query), StoreAccess.of(ctx), _owner(ctx)
-        memories = reach.store.memories
+        text, access, owner = _checked("query", query), StoreAccess.of(ctx), _owner(ctx)
+        memories = access.store.memories
         [vector] = await self._embedder.embed([text])
-        # Each batch is kept as it is done, so a call that is cut off leaves less for the next.
-        behind = await reach.ask(memories.unembedded(owner, vector.embedder))
-        for start in range(0, len(behind), _BATCH):
-            ctx.progress(f"Embedding earlier facts with {self._embedder.name}: {start} of {len(behind)}")
-            batch = behind[start : start + _BATCH]
+        # Each batch is stored at once, so a call that is interrupted leaves less for the next to embed.
+        unembedded = await access.ask(memories.unembedded(owner, vector.embedder))
+        for start in range(0, len(unembedded), _BATCH):
+            ctx.progress(f"Embedding earlier facts with {self._embedder.name}: {start} of {len(unembedded)}")
+            batch = unembedded[start : start + _BATCH]
             found = await self._embedder.embed([fact.text for fact in batch])
-            await reach.ask(memories.add_vectors(owner, {f.id: v for f, v in zip(batch, found, strict=True)}))
-        nearest = await reach.ask(memories.nearest(owner, vector, limit))
+            vectors = {fact.id: each for fact, each in zip(batch, found, strict=True)}
+            await access.ask(memories.add_vectors(owner, vectors))
+        nearest = await access.ask(memories.nearest(owner, vector, limit))
         ctx._taint.add(next(filter(None, (fact.untrusted for fact, _ in nearest)), None))
         return [
             {
@@ -107,8 +102,8 @@ class Memory:
         Args:
             id: The fact's id, as recall gives it.
         """
-        reach = StoreAccess.of(ctx)
-        if not await reach.ask(reach.store.memories.remove(_owner(ctx), id.strip(), ctx.idempotency_key)):
+        access = StoreAccess.of(ctx)
+        if not await access.ask(access.store.memories.remove(_owner(ctx), id.strip(), ctx.idempotency_key)):
             raise ToolError(f"There is no fact with the id {id!r:.80}. Find its id with recall.")
         return "Forgotten."
 
@@ -118,7 +113,7 @@ def uses_memory(agents: Iterable[Agent]) -> bool:
 
 
 def fetch_embedders(agents: Iterable[Agent], *, offline: bool) -> None:
-    """Downloads the default model if it is needed and missing, and says so on standard error."""
+    """Downloads the default model if it is needed and missing, and reports that on standard error."""
     if any(memory._embedder.function is default_embedder.embed for memory in _memories_of(agents)):
         default_embedder.fetch(offline=offline)
 
@@ -134,7 +129,7 @@ def _owner(ctx: Context) -> Identity:
 
 
 def _checked(what: str, text: str) -> str:
-    """PostgreSQL can hold neither NUL nor half of a surrogate pair."""
+    """Returns the text without NULs or lone surrogates, which PostgreSQL refuses, and checks its length."""
     text = text.replace("\0", " ").encode(errors="replace").decode().strip()
     if not 0 < len(text) <= MAX_TEXT:
         raise ToolError(f"A {what} has 1 to {MAX_TEXT:,} characters, and this has {len(text):,}.")

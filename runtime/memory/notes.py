@@ -20,10 +20,11 @@ class Notes:
 
         It replaces any note of that name. Empty text deletes the note.
         """
-        name, reach = _checked(name), StoreAccess.of(ctx)
+        name, access = _checked(name), StoreAccess.of(ctx)
         if len(text) > MAX_TEXT:
             raise ToolError(f"A note holds {MAX_TEXT:,} characters, and this has {len(text):,}. Split it.")
-        match await reach.ask(reach.store.notes.write(reach.item, name, text, ctx.untrusted, most=MAX_NOTES)):
+        writing = access.store.notes.write(access.item, name, text, ctx.untrusted, most=MAX_NOTES)
+        match await access.ask(writing):
             case "full":
                 raise ToolError(f"This run has {MAX_NOTES} notes, which is the limit. Replace or delete one.")
             case "gone":
@@ -33,8 +34,8 @@ class Notes:
     @tool(effect="read")
     async def read_note(self, ctx: Context, name: str) -> str:
         """Read a note of this run, exactly as it was written."""
-        name, reach = _checked(name), StoreAccess.of(ctx)
-        text, untrusted = await reach.ask(reach.store.notes.read(ctx.run_id, name))
+        name, access = _checked(name), StoreAccess.of(ctx)
+        text, untrusted = await access.ask(access.store.notes.read(ctx.run_id, name))
         ctx._taint.add(untrusted)
         if text is None:
             names = ", ".join(map(repr, await self.list_notes(ctx))) or "none"
@@ -44,13 +45,14 @@ class Notes:
     @tool(effect="read")
     async def list_notes(self, ctx: Context) -> list[str]:
         """List the names of this run's notes."""
-        reach = StoreAccess.of(ctx)
-        taints = await reach.ask(reach.store.notes.taints(ctx.run_id))
-        ctx._taint.add(next(filter(None, taints.values()), None))  # a name is text too
+        access = StoreAccess.of(ctx)
+        taints = await access.ask(access.store.notes.taints(ctx.run_id))
+        ctx._taint.add(next(filter(None, taints.values()), None))  # a name can be untrusted text too
         return sorted(taints)
 
 
 def _checked(name: str) -> str:
-    if not 0 < len(name := name.strip()) <= MAX_NAME or not name.isprintable():
+    name = name.strip()
+    if not 0 < len(name) <= MAX_NAME or not name.isprintable():
         raise ToolError(f"A note's name is one line of 1 to {MAX_NAME} characters.")
     return name

@@ -1,4 +1,4 @@
-"""How Triga's own tools get to the store."""
+"""Gives Triga's built-in tools access to the store from the thread or event loop that they run on."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -16,9 +16,9 @@ T = TypeVar("T")
 class StoreAccess:
     store: Store
     loop: asyncio.AbstractEventLoop
-    """The store belongs to this loop, on which no tool runs."""
+    """The event loop that owns the store's connections. No tool runs on it."""
     item: str
-    """The call that is being made."""
+    """The store's ID for the tool call that is running."""
 
     @staticmethod
     def of(ctx: Context) -> "StoreAccess":
@@ -26,5 +26,6 @@ class StoreAccess:
             raise ToolError("Notes and Memory work only within a tool call. List them in an Agent's tools.")
         return ctx._reach
 
-    async def ask(self, question: Coroutine[Any, Any, T]) -> T:
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(question, self.loop))
+    async def ask(self, operation: Coroutine[Any, Any, T]) -> T:
+        """Runs a store operation on the store's own event loop, and returns its result."""
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(operation, self.loop))
