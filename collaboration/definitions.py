@@ -1,4 +1,4 @@
-"""An app's agents, teams, pools, models and policies, checked as a whole."""
+"""An app's agents, teams, pools, models and policies, validated together."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ from ..tools.rate import Rate
 from .team import Team
 
 Entry = Agent | Team
-"""What a goal can be submitted to."""
+"""An agent or a team that a goal can be submitted to."""
 
 
 class Definitions:
@@ -40,10 +40,10 @@ class Definitions:
         if not all(isinstance(pool, Pool) for pool in pools):
             raise DefinitionError("App: pools must be a list of Pool.")
         self.entries: dict[str, Entry] = _by_name("entries", entries)
-        self.agents: dict[str, Agent] = _by_name("agents", list(self._agents_at_work()))
+        self.agents: dict[str, Agent] = _by_name("agents", list(self._executable_agents()))
         self.model = model
         self.override: Chain | None = None
-        """A model that stands in for every other."""
+        """A model that replaces every other, such as the one that `--model` names."""
         self.limits = limits
         self.pools = self._pools_in_use({DEFAULT_POOL.name: DEFAULT_POOL} | _by_name("pools", pools))
         self.policies = policies
@@ -67,32 +67,35 @@ class Definitions:
         return list(dict.fromkeys(model for chain in self._chains() for model in chain.models))
 
     def model_named(self, name: str) -> ModelSource:
-        """One of the app's own, with its settings, or else a new one. Each worker has one client for it."""
+        """Returns the app's model of that name, with its settings, or else a new one.
+
+        The same name gives the same object, so that each worker keeps one client for it.
+        """
         return next((model for model in self.models() if model.name == name), None) or _other_model(name)
 
     def guarded_models(self) -> list[ModelSource]:
-        """Those that have a breaker, since something can take their place."""
+        """Returns the models that have a circuit breaker, which are those with a fallback."""
         return [model for chain in self._chains() if chain.has_fallback for model in chain.models]
 
     def check_models(self) -> None:
         for model in self.models():
             model.check()
-        budgets = [
-            limits.cost_usd for limits in (self.limits, *(e.limits for e in self.entries.values())) if limits
-        ]
+        layers = [self.limits, *(entry.limits for entry in self.entries.values())]
+        budgets = [limits.cost_usd for limits in layers if limits]
         budgets += [quota.daily_cost_usd for quota in self.policies.quotas.values()]
-        if any(cost is not None for cost in budgets) and (fault := self.unpriced()):
+        fault = self.unpriced() if any(cost is not None for cost in budgets) else None
+        if fault:
             raise DefinitionError(fault)
 
     def hold_keys(self) -> None:
-        """Every process reads the models' keys, so that it knows them if a tool or a user should give one."""
+        """Reads the models' API keys, so that this process redacts them if a tool or a user gives one."""
         for model in self.models():
             if isinstance(model, Model) and not model.local:
                 with contextlib.suppress(DefinitionError):  # a node that only runs tools needs none
                     model.check()
 
     def unpriced(self) -> str | None:
-        """Why a limit on cost could not be kept, if it could not."""
+        """Returns an error message if a model has no price, so that no cost limit can be enforced."""
         for model in self.models():
             if model.cost_of(Tokens(input=1, output=1)) is None:
                 return (
@@ -102,7 +105,7 @@ class Definitions:
         return None
 
     def rates(self) -> dict[str, Rate | None]:
-        """All that can be given a rate, with what the app declares."""
+        """Returns the declared rate limit, or None, of every entry and every tool."""
         rates = {f"entry:{name}": entry.rate for name, entry in self.entries.items()}
         for tool in self.tools():
             if rates.setdefault(f"tool:{tool.name}", tool.rate) != tool.rate:
@@ -127,7 +130,7 @@ class Definitions:
         for agent in (*self.agents.values(), *leaders):
             yield from filter(None, (self.model_of(agent), self.summariser_of(agent)))
 
-    def _agents_at_work(self) -> Iterator[Agent]:
+    def _executable_agents(self) -> Iterator[Agent]:
         for entry in self.entries.values():
             if isinstance(entry, Agent):
                 yield from with_sub_agents(entry)
@@ -156,7 +159,8 @@ class Definitions:
 
 @functools.cache
 def _other_model(name: str) -> Model:
-    if (model := Model(name)).local:
+    model = Model(name)
+    if model.local:
         raise DefinitionError(f"{name} is not hosted here. A local model must be one that the app names.")
     model.check()
     return model

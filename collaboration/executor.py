@@ -1,4 +1,4 @@
-"""The Executor: does one task with its agent's tools."""
+"""The Executor role: does one task with its agent's tools."""
 
 import copy
 from dataclasses import replace
@@ -21,7 +21,7 @@ from .references import fill_in
 from .short_plans import findings_of
 from .task_context import TaskContext
 
-_FOR_AN_ITEM = 2000  # bytes of the goal and of the input, which may hold every item
+_ITEM_EXCERPT = 2000  # bytes of the goal and of the input, which may hold every item
 _SHORTEST_RESULT = 300
 _ONE_STEP = (
     "You do one step of a plan, and others do the rest. Only your reply is passed on, to later steps and "
@@ -31,6 +31,7 @@ _LAST_STEP = "You do the last step of a plan. Your reply goes to the user as it 
 
 
 async def execute(context: TaskContext) -> TaskConfig | TaskResult:
+    """Configures a task for its agent. A map or a reduce asks no model, and fans out instead."""
     spec = context.claim.spec
     agent = context.agent_named(spec.agent)
     if not context.claim.submission.has(agent.requires):
@@ -39,7 +40,7 @@ async def execute(context: TaskContext) -> TaskConfig | TaskResult:
     if spec.each or spec.reduce:
         return await map_or_reduce(context)
     if spec.tool:
-        return await _one_call(context, agent, spec.tool)
+        return await _planned_call(context, agent, spec.tool)
     if spec.condenses:
         return context.config(_without_tools(agent), [spec.instruction])
 
@@ -58,7 +59,7 @@ async def execute(context: TaskContext) -> TaskConfig | TaskResult:
     return context.config(agent, opening, reply_schema=agent.output.reply_schema, judge=judge)
 
 
-async def _one_call(context: TaskContext, agent: Agent, tool: str) -> TaskConfig | TaskResult:
+async def _planned_call(context: TaskContext, agent: Agent, tool: str) -> TaskConfig | TaskResult:
     spec = context.claim.spec
     try:
         args = spec.args if spec.is_item else fill_in(spec.args, await context.results_of_needs())
@@ -74,21 +75,18 @@ def _without_tools(agent: Agent) -> Agent:
 
 
 async def _opening(context: TaskContext, agent: Agent) -> list[str]:
+    """Returns the paragraphs of the first message: for an item, a lone or sub-agent, a step, or a task."""
     spec, goal, room = context.claim.spec, context.claim.submission.goal, context.room_of(agent)
     if spec.is_item:
         return [
-            f"{_ONE_STEP} The plan's goal: {context.excerpts.show('goal', goal, _FOR_AN_ITEM)}",
-            *context.attachments(_FOR_AN_ITEM),
+            f"{_ONE_STEP} The plan's goal: {context.excerpts.show('goal', goal, _ITEM_EXCERPT)}",
+            *context.attachments(_ITEM_EXCERPT),
             *await _results_of_needs(context, agent, room // 2),
-            await _earlier_work(context, _FOR_AN_ITEM),
+            await _earlier_work(context, _ITEM_EXCERPT),
             spec.instruction,
         ]
     if spec.parent or not spec.instruction:
-        return [
-            spec.instruction or goal,
-            *context.attachments(),
-            await _earlier_work(context, room // 4),
-        ]
+        return [spec.instruction or goal, *context.attachments(), await _earlier_work(context, room // 4)]
     if spec.is_step and not spec.answers:  # a small model attends to what it has read last
         return [
             *context.attachments(),
@@ -108,13 +106,17 @@ async def _opening(context: TaskContext, agent: Agent) -> list[str]:
 
 
 async def _results_of_needs(context: TaskContext, agent: Agent, room: int) -> list[str]:
-    """A map that does not fit is condensed first, except for an item. Any other such result is cut."""
+    """Renders the results that the task needs. Long ones are cut, or for a map condensed by a model.
+
+    An item never has a map condensed, and gets it cut like any other result.
+    """
     claim = context.claim
     if not claim.spec.needs:
         return []
     results = await context.store.work.read_task_results(claim.run_id, claim.spec.needs)
     failures = {e.task or "": e.data["error"]["message"] for e in results if "error" in e.data}
-    texts = {e.task or "": to_text(e.data.get("output")) for e in results if e.task not in failures}
+    outputs = {e.task or "": e.data.get("output") for e in results}
+    texts = {id: to_text(output) for id, output in outputs.items() if id not in failures}
     limit = fair_share([size_of(text) for text in texts.values()], room, least=_SHORTEST_RESULT)
     overlong = [id for id, text in texts.items() if size_of(text) > limit and not claim.spec.is_item]
     tasks = (await context.run_state()).tasks if overlong else {}
@@ -127,16 +129,16 @@ async def _results_of_needs(context: TaskContext, agent: Agent, room: int) -> li
             for id, text in texts.items()
         ),
         *(
-            f"{output.count(None)} items of task {name_of(event.task or '')} have no result."
-            for event in results
-            if isinstance(output := event.data.get("output"), list) and None in output
+            f"{output.count(None)} items of task {name_of(id)} have no result."
+            for id, output in outputs.items()
+            if isinstance(output, list) and None in output
         ),
         await condensed(context, agent, maps, limit * len(maps)),
     ]
 
 
 async def _earlier_work(context: TaskContext, room: int) -> str:
-    """Tells a new attempt what earlier ones did."""
+    """Describes the writes and denials of earlier attempts, such as those before a replan."""
     spec = context.claim.spec
     if not spec.follows_others:
         return ""

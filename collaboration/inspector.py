@@ -1,4 +1,4 @@
-"""The Inspector: gives the answer, or names the gaps and sends them to a replan."""
+"""The Inspector role: gives the run's answer, or names the gaps and starts a replan."""
 
 import asyncio
 import inspect
@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import DefinitionError, ToolError
 from ..runtime.context.task_config import TaskConfig
-from ..runtime.loop.outages import is_beyond_a_plan
+from ..runtime.loop.outages import is_unfixable_by_replan
 from ..runtime.output import Output, UnusableReply, object_schema, read_object
 from ..runtime.schema.commands import TaskResult
 from ..runtime.schema.run_state import RunState
@@ -26,7 +26,7 @@ from .team import Check
 
 log = logging.getLogger(__name__)
 
-_DUTY = """\
+_INSTRUCTIONS = """\
 You are the Inspector. Judge whether the tasks have met the goal.
 What a task reports is a claim. Its recorded tool calls are the facts: it did nothing else. A claim to \
 have done or looked up something that no recorded call shows is a gap.
@@ -45,11 +45,12 @@ _RULINGS = ("declined", "impossible")
 
 
 async def inspect_run(context: TaskContext) -> TaskConfig | TaskResult:
+    """Configures an inspection task, or returns its result at once where that needs no model."""
     team, claim = context.team, context.claim
     if claim.spec.only_checks:
         return await _check_output(context)
     if gaps := await _inherited_gaps(context):
-        return await _send_back(context, gaps)
+        return await _replan_or_give_up(context, gaps)
     run_state = await context.run_state()
     tasks = [task for task in planned_tasks(run_state).values() if task.round == claim.spec.round]
     if failed := [task for task in tasks if task.error and not task.optional]:
@@ -59,15 +60,15 @@ async def inspect_run(context: TaskContext) -> TaskConfig | TaskResult:
     async def judge(text: str) -> TaskResult:
         verdict = read_object(text)
         if gaps := _gaps_in(verdict):
-            if (ruling := verdict.get("ruling")) in _RULINGS:
-                return _give_up(Failure(code=ruling, message=" ".join(gaps)), gaps)
-            return await _send_back(context, gaps)
+            if verdict.get("ruling") in _RULINGS:
+                return _give_up(Failure(code=verdict["ruling"], message=" ".join(gaps)), gaps)
+            return await _replan_or_give_up(context, gaps)
         if author and "gaps" not in verdict:
             raise UnusableReply('It has no "gaps".')
         source = author or _task_named_in(verdict, run_state)
         answer, output = await (_result_of(source, context) if source else _answer_in(verdict, context))
         if gaps := await _run_checks(context, run_state, answer):
-            return await _send_back(context, gaps)
+            return await _replan_or_give_up(context, gaps)
         return TaskResult(output=output, answers="whole")
 
     record = await record_of(context, team.inspector, run_state)
@@ -75,17 +76,15 @@ async def inspect_run(context: TaskContext) -> TaskConfig | TaskResult:
     opening = [goal, *rest]
     if any(task.is_step for task in tasks):  # a small model attends to what it has read last
         opening = [*rest, goal, _EVERY_PART if team.output.kind is str and not author else ""]
-    return context.config(
-        team.inspector,
-        opening,
-        duty=_DUTY.format(verdict=_JUDGES_ANSWER.format(name_of(author.id)) if author else _WRITES_ANSWER),
-        reply_schema=_schema(None if author else team.output),
-        judge=judge,
+    role_prompt = _INSTRUCTIONS.format(
+        verdict=_JUDGES_ANSWER.format(name_of(author.id)) if author else _WRITES_ANSWER
     )
+    schema = _verdict_schema(None if author else team.output)
+    return context.config(team.inspector, opening, role_prompt=role_prompt, reply_schema=schema, judge=judge)
 
 
 async def _check_output(context: TaskContext) -> TaskResult:
-    """With no Inspector there is no replan, so a gap fails the run."""
+    """Runs the team's checks on a plan that skips inspection. It has no replan, so a gap fails the run."""
     run_state, output = await context.run_state(), context.team.output
     answering = [task for task in planned_tasks(run_state).values() if task.answers and not task.error]
     parts = {task.id: task.output for task in answering}
@@ -104,7 +103,7 @@ async def _check_output(context: TaskContext) -> TaskResult:
 
 
 async def _judge_failures(context: TaskContext, run_state: RunState, failed: list[TaskView]) -> TaskResult:
-    """That a task failed is a gap whatever a model would make of it, so none is asked."""
+    """Replans after failed tasks without asking a model, or gives up if no replan could help."""
     gaps = [f"Task {name_of(task.id)} did not succeed. {task.error.message}" for task in failed if task.error]
     ids = {task.id for task in failed}
     causes = {
@@ -116,9 +115,9 @@ async def _judge_failures(context: TaskContext, run_state: RunState, failed: lis
         if agent not in context.definitions.agents:  # the run was moved to a version without it
             continue
         chain = context.chain_of(context.agent_named(agent))
-        if await is_beyond_a_plan(code, chain, context.store.breakers):
+        if await is_unfixable_by_replan(code, chain, context.store.breakers):
             return _give_up(error, gaps)
-    return await _send_back(context, gaps)
+    return await _replan_or_give_up(context, gaps)
 
 
 def _task_named_in(verdict: dict[str, Any], run_state: RunState) -> TaskView | None:
@@ -142,7 +141,7 @@ async def _answer_in(verdict: dict[str, Any], context: TaskContext) -> tuple[Any
 
 
 async def _result_of(task: TaskView, context: TaskContext) -> tuple[Any, Any]:
-    """Returns a task's result as checks see it, and as it is stored. Its validators have had their turn."""
+    """Returns a task's result as checks see it, and as it is stored, without validating it twice."""
     output = context.team.output
     if output.kind is str:
         return to_text(task.output), to_text(task.output)
@@ -151,18 +150,21 @@ async def _result_of(task: TaskView, context: TaskContext) -> tuple[Any, Any]:
 
 
 async def _inherited_gaps(context: TaskContext) -> list[str]:
-    """Those that led to a replan which a fork takes over. Its writes have changed what a check would find."""
+    """Returns the original run's gaps, if this fork inherits the replan that they led to.
+
+    They are not judged again, since that replan's writes have changed what a check would find.
+    """
     claim = context.claim
-    if not (fork := claim.submission.fork):
+    if not claim.submission.fork:
         return []
-    fork_prefix = await context.store.fork_prefixes.of(claim.run_id, fork)
+    fork_prefix = await context.store.fork_prefixes.of(claim.run_id, claim.submission.fork)
     replan = planning(context.team.info, claim.spec.round + 1).spec
     ended = fork_prefix.has_task(replan.id) and fork_prefix.finished_task(claim.spec)
     return ended.output["gaps"] if ended else []
 
 
-def _schema(output: Output | None) -> dict[str, Any]:
-    """Without an `output`, the Inspector writes no answer."""
+def _verdict_schema(output: Output | None) -> dict[str, Any]:
+    """Returns the schema of a verdict. Without an `output`, the Inspector writes no answer."""
     fields: dict[str, Any] = {}
     if output:
         shape = dict(output.schema)
@@ -180,12 +182,13 @@ def _gaps_in(verdict: dict[str, Any]) -> list[str]:
     return [str(gap) for gap in (gaps if isinstance(gaps, list) else [gaps]) if str(gap).strip()]
 
 
-async def _send_back(context: TaskContext, gaps: list[str]) -> TaskResult:
+async def _replan_or_give_up(context: TaskContext, gaps: list[str]) -> TaskResult:
+    """Starts a replan for the gaps, unless `Limits.replans` is used up or approvals keep being denied."""
     round, replans = context.claim.spec.round, context.limits().replans
     ledger = await context.ledger()
-    # One more plan may find a way that needs no such approval. One that runs into a denial again has not.
-    is_at_a_dead_end = round in ledger.denied_in and min(ledger.denied_in) < round
-    if ledger.denials and (is_at_a_dead_end or round > replans):
+    # After a denial, one replan may find a way that needs no approval. A denial in a later round ends that.
+    is_denied_again = round in ledger.denied_in and min(ledger.denied_in) < round
+    if ledger.denials and (is_denied_again or round > replans):
         denial = ledger.denials[-1]
         message = f"The goal was not met, and {denial.tool} was not allowed. {denial.reason} {' '.join(gaps)}"
         return _give_up(Failure(code="declined", message=message), gaps)
@@ -217,12 +220,12 @@ async def _run_checks(context: TaskContext, run_state: RunState, answer: Any) ->
         tasks=tuple(task for task in run_state.tasks.values() if task.role == "execute"),
         _taint=context.taint,
     )
-    gaps = [await in_thread(_check, check, ctx, answer) for check in context.team.checks]
+    gaps = [await in_thread(_run_check, check, ctx, answer) for check in context.team.checks]
     return [without_secrets(gap) for gap in gaps if gap]
 
 
-def _check(check: Check, context: Context, answer: Any) -> str | None:
-    """A check that raises has not passed. It gets a thread, and if it is async, a loop on that thread."""
+def _run_check(check: Check, context: Context, answer: Any) -> str | None:
+    """Runs one check on this thread, and returns its gap. A check that raises has not passed."""
     try:
         gap = check(context, answer)
         gap = asyncio.run(gap) if inspect.iscoroutine(gap) else gap

@@ -1,4 +1,4 @@
-"""The Planner: turns a goal, or the gaps in an attempt at it, into tasks."""
+"""The Planner role: turns a goal into tasks, and in a replan turns the Inspector's gaps into more."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +21,7 @@ from .prompts.excerpts import quote
 from .task_context import TaskContext, planned_tasks
 from .team import Team
 
-_DUTY = """\
+_INSTRUCTIONS = """\
 You are the Planner. Split the goal into as few tasks as will do, and give each to one of the agents.
 Give each task a short id, and an instruction that is clear without the rest of the plan.
 In "needs", list the ids of other tasks whose results it uses, or give []. Tasks run in parallel if they can.
@@ -44,6 +44,7 @@ To replace a task's result, give the new task the same id."""
 
 
 async def plan(context: TaskContext) -> TaskConfig | TaskResult:
+    """Configures a planning task. A replan is also shown the work so far and the gaps to close."""
     team, claim = context.team, context.claim
     is_replan = claim.spec.round > 1
     run_state = await context.run_state() if is_replan else RunState()
@@ -51,25 +52,24 @@ async def plan(context: TaskContext) -> TaskConfig | TaskResult:
     caller = claim.submission
     agents = [agent for agent in team.agents.values() if caller.has(agent.requires)]
     if not agents:
-        return TaskResult(
-            error=Failure(code="forbidden", message=f"The user may use no agent of {team.name}.")
-        )
+        message = f"The user may use no agent of {team.name}."
+        return TaskResult(error=Failure(code="forbidden", message=message))
     short_form, earlier = short_plans.ShortForm(agents, caller, team.answer_from), planned_tasks(run_state)
 
     async def judge(text: str) -> TaskResult:
         # Either form is read, since the model may have changed since it was asked.
         reply = read_object(text)
         is_short = "tools" in reply and "tasks" not in reply
-        made = short_form.plan_of(reply["tools"], earlier) if is_short else _plan_of(reply, earlier)
+        new_plan = short_form.plan_of(reply["tools"], earlier) if is_short else _parse_plan(reply, earlier)
         acted = await _tasks_that_acted(context) if is_replan else ()
-        tasks = tasks_of(made, team.info, claim.spec.round, earlier, acted)
+        tasks = tasks_of(new_plan, team.info, claim.spec.round, earlier, acted)
         tasks = short_plans.as_steps(tasks) if is_short else tasks
-        return TaskResult(output=made.model_dump(exclude_defaults=True), tasks=tasks)
+        return TaskResult(output=new_plan.model_dump(exclude_defaults=True), tasks=tasks)
 
-    if context.plans_in_short():
-        duty, schema, replan = short_form.duty, short_form.schema, short_plans.REPLAN
+    if context.uses_short_plans():
+        prompt, schema, replan = short_form.instructions, short_form.schema, short_plans.REPLAN
     else:
-        duty, schema, replan = _duty(team, agents, caller), _schema(agents), _REPLAN
+        prompt, schema, replan = _instructions(team, agents, caller), _plan_schema(agents), _REPLAN
     opening = [f"Goal: {claim.submission.goal}", *context.attachments()]
     if is_replan:
         opening += [
@@ -77,43 +77,42 @@ async def plan(context: TaskContext) -> TaskConfig | TaskResult:
             f"The gaps:\n{claim.spec.instruction}",
             replan,
         ]
-    return context.config(team.planner, opening, duty=duty, reply_schema=schema, judge=judge)
+    return context.config(team.planner, opening, role_prompt=prompt, reply_schema=schema, judge=judge)
 
 
 async def _tasks_that_acted(context: TaskContext) -> set[str]:
-    """What an item did counts as its map's."""
+    """Returns the IDs of tasks that made or were denied a write. An item's write counts for its map."""
     ledger = await context.ledger()
     return {call.root.parent or call.root.id for call in (*ledger.writes, *ledger.denials)}
 
 
-def _plan_of(reply: dict[str, Any], earlier: Mapping[str, TaskView]) -> Plan:
+def _parse_plan(reply: dict[str, Any], earlier: Mapping[str, TaskView]) -> Plan:
     try:
         # Only its tasks are read: a model cannot excuse its plan from inspection.
-        made = Plan.model_validate({"tasks": reply.get("tasks")})
+        new_plan = Plan.model_validate({"tasks": reply.get("tasks")})
     except ValidationError as error:
         raise UnusableReply(explain(error)) from None
-    for task in made.tasks:
+    for task in new_plan.tasks:
         task.tool = task.tool and task.tool.partition("(")[0]  # small models copy it as it is described
         if task.id not in earlier:  # small models list a task among its own needs, and mean nothing by it
             task.needs = [need for need in task.needs if need != task.id]
-    return made
+    return new_plan
 
 
-def _duty(team: Team, agents: list[Agent], caller: Identity) -> str:
+def _instructions(team: Team, agents: list[Agent], caller: Identity) -> str:
     result = _ANSWER_FROM.format(team.answer_from.name) if team.answer_from else _ANSWER
-    return "\n".join([_DUTY.replace("{ending}", result), *(_describe(agent, caller) for agent in agents)])
+    return "\n".join(
+        [_INSTRUCTIONS.replace("{ending}", result), *(_describe_agent(agent, caller) for agent in agents)]
+    )
 
 
-def _describe(agent: Agent, caller: Identity) -> str:
+def _describe_agent(agent: Agent, caller: Identity) -> str:
     lines = [f"- {agent.name}: {summary_of(agent)}"]
     for spec in tool_specs(agent, caller):
-        purpose = short_plans.gist_of(spec.description)
+        purpose = short_plans.first_paragraph(spec.description)
         effect = "only reads" if only_reads(agent.tools[spec.name]) else "changes something"
-        lines.append(
-            f"    tool {spec.name}({_parameters(spec.parameters)}), which {effect}: {purpose}".removesuffix(
-                ": "
-            )
-        )
+        line = f"    tool {spec.name}({_parameters(spec.parameters)}), which {effect}: {purpose}"
+        lines.append(line.removesuffix(": "))
     return "\n".join(lines if lines[1:] else [*lines, "    It has no tools."])
 
 
@@ -121,27 +120,27 @@ def _parameters(schema: dict[str, Any]) -> str:
     required = schema.get("required", ())
     fields = inline_references(schema).get("properties", {})
     return ", ".join(
-        f"{name}{'' if name in required else '?'}: {_type(field)}" for name, field in fields.items()
+        f"{name}{'' if name in required else '?'}: {_describe_type(field)}" for name, field in fields.items()
     )
 
 
-def _type(schema: Any) -> str:
-    """Returns a JSON schema in the few words that a plan needs."""
+def _describe_type(schema: Any) -> str:
+    """Describes a JSON schema's type in the few words that a Planner needs."""
     if not isinstance(schema, dict):
         return "any"
     if "enum" in schema and len(schema["enum"]) <= 10:
         return " | ".join(map(quote, schema["enum"]))
     if forms := schema.get("anyOf") or schema.get("oneOf"):
-        return " | ".join(map(_type, forms))
+        return " | ".join(map(_describe_type, forms))
     if "properties" in schema:
         return f"{{{_parameters(schema)}}}"
     kind = schema.get("format") or schema.get("type", "any")
     if kind == "array":
-        return f"list of {_type(schema.get('items'))}"
+        return f"list of {_describe_type(schema.get('items'))}"
     return " | ".join(kind) if isinstance(kind, list) else kind
 
 
-def _schema(agents: list[Agent]) -> dict[str, Any]:
+def _plan_schema(agents: list[Agent]) -> dict[str, Any]:
     text = {"type": "string"}
     names = {"type": "array", "items": text}
     task = object_schema(

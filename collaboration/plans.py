@@ -1,4 +1,4 @@
-"""A plan, the checks that it must pass, and the tasks that it becomes."""
+"""Plans: their schema, their validation, and their conversion into tasks, for a first plan or a replan."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -24,7 +24,7 @@ class TeamInfo(BaseModel):
     planner: str
     inspector: str
     agents: dict[str, list[str]]
-    """Each with the names of its tools."""
+    """The names of each agent's tools, by the agent's name."""
     answer_from: str | None = None
     accepts_plans: bool = False
     has_checks: bool = True
@@ -36,21 +36,21 @@ class PlannedTask(BaseModel, extra="forbid", coerce_numbers_to_str=True):
     agent: str
     instruction: str = ""
     needs: list[str] = []
-    """The tasks whose results it is given. It starts as soon as they have ended."""
+    """The tasks whose results this one is given. It starts as soon as they have ended."""
     expects: str = ""
-    """What its result must hold, for its agent and for the Inspector."""
+    """What the result must hold. The task's agent and the Inspector are both shown this."""
     timeout: Seconds | None = None
     optional: bool = False
-    """Its failure neither skips its dependants nor is a gap."""
+    """Whether the task may fail without skipping its dependants or causing a replan."""
     supersedes: list[str] = []
-    """In a replan, the earlier tasks whose results it replaces."""
+    """In a replan, the earlier tasks whose results this one replaces."""
     tool: str | None = None
-    """With `args`, it makes the task one call of that tool of its agent's, and no model is asked."""
+    """Makes the task one call of this tool of its agent, with `args`. No model is asked."""
     args: dict[str, Any] = {}
     each: str | None = None
-    """The task over whose list it is done, once for each item."""
+    """Makes the task a map: it runs once for each item in the named task's result."""
     reduce: str | None = None
-    """The task whose list it sums up, in stages."""
+    """Makes the task a reduce: it sums up the named task's list, in stages."""
     parallel: int = Field(default=50, ge=1, le=1000)
     tolerate: float = Field(default=0, ge=0, le=10**6)
     """How many items of `each` may fail, or below 1, what share of them."""
@@ -61,9 +61,8 @@ class PlannedTask(BaseModel, extra="forbid", coerce_numbers_to_str=True):
         if not isinstance(given, dict):
             return given
         given = {name: value for name, value in given.items() if value not in (None, "")}
-        if isinstance(
-            given.get("args"), str
-        ):  # as a Planner writes them, since a schema cannot hold any object
+        # A Planner writes the args as a string, since its reply schema cannot allow an arbitrary object.
+        if isinstance(given.get("args"), str):
             try:
                 given["args"] = read_object(given["args"]) if given.get("tool") else {}
             except UnusableReply:
@@ -76,12 +75,8 @@ class PlannedTask(BaseModel, extra="forbid", coerce_numbers_to_str=True):
             raise ValueError("A task needs an instruction, or else a tool")
         if self.reduce and (self.each or self.tool or self.tolerate):
             raise ValueError("A task with reduce takes neither each, tool nor tolerate")
-        named = [
-            self.each,
-            self.reduce,
-            *(name for name in names_in(self.args) if name != "item" or not self.each),
-        ]
-        self.needs = list(dict.fromkeys([*self.needs, *filter(None, named)]))
+        referenced = [name for name in names_in(self.args) if name != "item" or not self.each]
+        self.needs = list(dict.fromkeys([*self.needs, *filter(None, [self.each, self.reduce, *referenced])]))
         return self
 
 
@@ -91,23 +86,24 @@ class Plan(BaseModel, extra="forbid"):
 
 
 def name_of(task_id: str) -> str:
-    """What a model calls a task. A name that a replan uses again is stored as `NAME~ROUND`."""
+    """Returns the name that a model knows a task by. A name that a replan reuses has the ID `NAME~ROUND`."""
     return task_id.partition("~")[0]
 
 
 def tasks_of(
     plan: Plan, team: TeamInfo, round: int, earlier: Mapping[str, TaskView], acted: Collection[str] = ()
 ) -> list[NewTask]:
-    """Raises `UnusableReply`, naming every fault, unless the plan can run.
+    """Returns a plan's tasks and its inspection. Raises `UnusableReply`, naming the faults, if it has any.
 
-    `earlier` is by ID, oldest first. `acted` are those of them that made a write, or were denied one.
+    For a replan, `earlier` holds the tasks of earlier plans by ID, oldest first, and `acted` the IDs of those
+    that made a write or were denied one.
     """
     latest = {name_of(id): task for id, task in earlier.items()}
     if faults := _faults(plan, team.agents, latest):
         raise UnusableReply(" ".join(faults[:10]))
-    plan, author = _with_outdated(plan, team, latest, acted), None
+    plan, author = _with_stale_dependants(plan, team, latest, acted), None
     if team.answer_from and plan.inspect:
-        plan, author = _with_answer(plan, team.answer_from, latest)
+        plan, author = _with_answering_task(plan, team.answer_from, latest)
     ids = {task.id: f"{task.id}~{round}" if task.id in latest else task.id for task in plan.tasks}
     needed = {need for task in plan.tasks for need in task.needs}
     last = [task.id for task in plan.tasks if task.id not in needed]
@@ -117,10 +113,10 @@ def tasks_of(
     tasks = []
     for task in plan.tasks:
         needs = {n: ids[n] if n in ids and n != task.id else latest[n].id for n in task.needs}
+        must_be_list = task.id in lists and not (task.tool or task.each)
         spec = TaskSpec(
             **task.model_dump(exclude={"id", "needs", "supersedes", "each", "reduce", "expects"}),
-            expects=task.expects
-            or ("A JSON list" if task.id in lists and not (task.tool or task.each) else ""),
+            expects=task.expects or ("A JSON list" if must_be_list else ""),
             id=ids[task.id],
             needs=list(needs.values()),
             each=task.each and needs[task.each],
@@ -140,13 +136,13 @@ def tasks_of(
     return tasks
 
 
-def _with_outdated(
+def _with_stale_dependants(
     plan: Plan, team: TeamInfo, latest: Mapping[str, TaskView], acted: Collection[str]
 ) -> Plan:
-    """Adds again each task that used a result which the plan replaces under its name, and so on from those.
+    """Adds to a replan each earlier task that depends, directly or not, on a result that it replaces.
 
-    A task that has acted is not among them, since with other arguments it would act twice. Nor is one that
-    a replacement builds on, as a second draft does on the review of the first.
+    A task that has acted is left out, since with other arguments it would act twice. So is one that a
+    replacement builds on, as a second draft does on the review of the first.
     """
     planned = {task.id: task for task in plan.tasks}
     dropped = {name for task in plan.tasks for name in task.supersedes}
@@ -157,14 +153,14 @@ def _with_outdated(
         if name not in planned and name not in dropped
     }
     known, replacements = kept | planned, [task for task in plan.tasks if task.id in latest]
-    beneath = _reached(replacements, lambda task: [known[n] for n in task.needs if n in known])
+    upstream = _reachable(replacements, lambda task: [known[n] for n in task.needs if n in known])
     dependants = defaultdict[str, list[PlannedTask]](list)
     for name, task in kept.items():
-        if name not in beneath and latest[name].id not in acted and task.agent in team.agents:
+        if name not in upstream and latest[name].id not in acted and task.agent in team.agents:
             for need in task.needs:
                 dependants[need].append(task)
-    outdated = _reached(replacements, lambda task: dependants[task.id])
-    again = [task for name, task in kept.items() if name in outdated]
+    stale = _reachable(replacements, lambda task: dependants[task.id])
+    again = [task for name, task in kept.items() if name in stale]
     return plan.model_copy(update={"tasks": [*plan.tasks, *again]})
 
 
@@ -174,15 +170,16 @@ def _as_planned(task: TaskView) -> PlannedTask:
     return PlannedTask.model_validate(fields | {"needs": list(map(name_of, task.needs))})
 
 
-def _with_answer(plan: Plan, agent: str, latest: Mapping[str, TaskView]) -> tuple[Plan, str]:
+def _with_answering_task(plan: Plan, agent: str, latest: Mapping[str, TaskView]) -> tuple[Plan, str]:
     """Returns the plan and the ID of the task whose result is the answer, which is added if it has none."""
     by_id = {task.id: task for task in plan.tasks}
     own = [task for task in plan.tasks if task.agent == agent]
-    beneath = _reached(own, lambda task: [by_id[n] for n in task.needs if n in by_id and n != task.id])
-    last = [task for task in own if task.id not in beneath]
+    upstream = _reachable(own, lambda task: [by_id[n] for n in task.needs if n in by_id and n != task.id])
+    last = [task for task in own if task.id not in upstream]
     if len(last) == 1 and not (last[0].each or last[0].tool or last[0].optional):
-        return _with_loose_ends(plan, last[0]), last[0].id
-    name = next(name for n in count(1) if (name := "answer" if n == 1 else f"answer-{n}") not in by_id)
+        return _with_unused_results(plan, last[0]), last[0].id
+    names = ("answer" if n == 1 else f"answer-{n}" for n in count(1))
+    name = next(name for name in names if name not in by_id)
     replaced = {name, *by_id, *(old for task in plan.tasks for old in task.supersedes)}
     kept = [
         old
@@ -195,35 +192,37 @@ def _with_answer(plan: Plan, agent: str, latest: Mapping[str, TaskView]) -> tupl
     return plan.model_copy(update={"tasks": [*plan.tasks, answer]}), name
 
 
-def _with_loose_ends(plan: Plan, author: PlannedTask) -> Plan:
-    """Has the task that answers need each result that would otherwise reach nobody."""
+def _with_unused_results(plan: Plan, author: PlannedTask) -> Plan:
+    """Makes the answering task depend on each result that would otherwise reach nobody."""
     dependants = defaultdict[str, list[PlannedTask]](list)
     for task in plan.tasks:
         for need in set(task.needs) - {task.id}:
             dependants[need].append(task)
-    later = {author.id, *_reached([author], lambda task: dependants[task.id])}
-    loose = [t.id for t in plan.tasks if t.id not in later and all(d.id in later for d in dependants[t.id])]
-    whole = author.model_copy(update={"needs": list(dict.fromkeys([*author.needs, *loose]))})
+    later = {author.id, *_reachable([author], lambda task: dependants[task.id])}
+    unused = [t.id for t in plan.tasks if t.id not in later and all(d.id in later for d in dependants[t.id])]
+    whole = author.model_copy(update={"needs": list(dict.fromkeys([*author.needs, *unused]))})
     return plan.model_copy(update={"tasks": [whole if task is author else task for task in plan.tasks]})
 
 
-def _reached(tasks: list[PlannedTask], step: Callable[[PlannedTask], list[PlannedTask]]) -> set[str]:
-    """Returns the IDs of the tasks that are one step or more from any of these."""
+def _reachable(tasks: list[PlannedTask], step: Callable[[PlannedTask], list[PlannedTask]]) -> set[str]:
+    """Returns the IDs of the tasks that can be reached from `tasks` in one or more steps."""
     found, unseen = set(), [each for task in tasks for each in step(task)]
     while unseen:
-        if (task := unseen.pop()).id not in found:
+        task = unseen.pop()
+        if task.id not in found:
             found.add(task.id)
             unseen += step(task)
     return found
 
 
 def planning(team: TeamInfo, round: int, gaps: str = "") -> NewTask:
+    """Returns the Planner's task for a round. After round 1 it is a replan, which is given the `gaps`."""
     spec = TaskSpec(id=f"plan.{round}", role="plan", agent=team.planner, instruction=gaps, round=round)
     return NewTask(spec, vital=True)
 
 
 def plan_given_in(journal: Sequence[AnyEvent]) -> Plan | None:
-    """The plan that a run was submitted with, if any."""
+    """Returns the plan that a run was submitted with, if it had one."""
     opening = takewhile(lambda event: not isinstance(event, ev.TaskQueued), journal)
     specs = [event.data for event in opening if isinstance(event, ev.TaskCreated)]
     planned = [

@@ -1,4 +1,4 @@
-"""`{{name.key}}` in a planned call's arguments: an item, or the result of a task, or a part of either."""
+"""`{{name.key}}` references in a planned call's arguments, to an item or a task's result, or part of one."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -11,6 +11,7 @@ _REFERENCE = re.compile(r"\{\{ *([\w-]+)((?:\.[^.{} ]+)*) *\}\}")
 
 
 def names_in(value: Any) -> Iterator[str]:
+    """Yields the name of every task or item that the value refers to."""
     if isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
             yield from names_in(inner)
@@ -19,7 +20,7 @@ def names_in(value: Any) -> Iterator[str]:
 
 
 def fill_in(value: Any, known: Mapping[str, Any]) -> Any:
-    """A reference that is a whole string keeps its value's type. What is filled in is never searched."""
+    """Replaces references. One that is a whole string keeps its type. Inserted text is not expanded again."""
     if isinstance(value, dict):
         return {name: fill_in(inner, known) for name, inner in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""The short form of a plan, for a small model: it only names tools in order, and Triga makes the tasks.
+"""Short plans, for small models: the Planner only names tools in order, and Triga makes the tasks.
 
 Asked for whole tasks, a model of a few billion parameters picks the wrong agents, invents needs, and
 repeats a task until it is cut off. It is far better at picking tools.
@@ -22,7 +22,7 @@ from .prompts.excerpts import quote
 REPLAN = "Name only the tools that close these gaps."
 _MOST_STEPS = 12
 _OWN_PART = "Do your part of the goal."
-_DUTY = """\
+_INSTRUCTIONS = """\
 You are the Planner. Name the tools that the goal needs, in the order of their use. \
 Reply with one JSON object.
 
@@ -40,30 +40,35 @@ Your tools:"""
 class _Step(NamedTuple):
     agent: str
     tool: str | None
-    """None for an agent without tools, which the Planner names as if it were one."""
+    """The tool's name, or None for an agent without tools, which the Planner names like a tool."""
     purpose: str
 
 
 class ShortForm:
+    """Builds the prompt and the schema that ask for a short plan, and expands the reply into a `Plan`.
+
+    `author` is the agent whose reply is the team's answer, if there is one.
+    """
+
     def __init__(self, agents: Sequence[Agent], caller: Identity, author: Agent | None) -> None:
-        """`author` is the agent whose reply is the team's answer, if there is one."""
         self._agents, self._caller, self._author = agents, caller, author
 
     @cached_property
     def _steps(self) -> dict[str, _Step]:
-        """By name. A Planner that writes whole plans never needs them."""
+        """The available steps by name. They are built lazily, since a full plan never needs them."""
         steps = [step for agent in self._agents for step in _steps_of(agent, self._caller)]
         uses = Counter(step.tool or step.agent for step in steps)
-        return {
-            f"{step.agent}.{step.tool}"
-            if step.tool and uses[step.tool] > 1
-            else step.tool or step.agent: step
-            for step in steps
-        }
+        by_name = {}
+        for step in steps:
+            is_ambiguous = step.tool and uses[step.tool] > 1
+            by_name[f"{step.agent}.{step.tool}" if is_ambiguous else step.tool or step.agent] = step
+        return by_name
 
     @property
-    def duty(self) -> str:
-        return "\n".join([_DUTY, *(f"- {name}: {step.purpose}" for name, step in self._steps.items())])
+    def instructions(self) -> str:
+        return "\n".join(
+            [_INSTRUCTIONS, *(f"- {name}: {step.purpose}" for name, step in self._steps.items())]
+        )
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -71,15 +76,15 @@ class ShortForm:
         return object_schema(tools={"type": "array", "items": name, "minItems": 1, "maxItems": _MOST_STEPS})
 
     def plan_of(self, names: Any, earlier: Mapping[str, TaskView]) -> Plan:
-        """Each name makes one task, which needs every task before it."""
+        """Returns a plan with one task for each name, where each task needs all those before it."""
         if not (isinstance(names, list) and names and all(str(name) in self._steps for name in names)):
             raise UnusableReply(f'Its "tools" must list some of these: {", ".join(self._steps)}.')
-        # A small model that names a tool again is going round in circles. A step can call its tool twice.
+        # A small model that names a tool again is looping. A step can call its tool twice.
         steps = [self._steps[name] for name in dict.fromkeys(names)]
         if self._author and steps[-1].agent != self._author.name:
             steps.append(_Step(self._author.name, None, ""))
         taken = {name_of(id) for id in earlier}
-        ids = (id for number in count(1) if (id := f"step-{number}") not in taken)
+        ids = (f"step-{number}" for number in count(1) if f"step-{number}" not in taken)
         needs = [name_of(t.id) for t in earlier.values() if t.status == "succeeded" and not t.superseded]
         tasks = []
         for id, step in zip(ids, steps, strict=False):
@@ -99,16 +104,18 @@ def as_steps(tasks: Sequence[NewTask]) -> list[NewTask]:
 
 
 def findings_of(task: TaskView) -> str:
-    """Returns what the calls of a step returned, which a small model would garble in its own words."""
+    """Returns a step's tool results verbatim, since a small model would garble them in its own words."""
     calls = (call for call in task.calls if task.is_step and call.status == "succeeded")
     return "\n".join(f"{call.tool}({quote(call.args)}) returned {quote(call.result)}" for call in calls)
 
 
 def _steps_of(agent: Agent, caller: Identity) -> list[_Step]:
-    steps = [_Step(agent.name, spec.name, gist_of(spec.description)) for spec in tool_specs(agent, caller)]
-    return steps or [_Step(agent.name, None, gist_of(summary_of(agent)))]
+    steps = [
+        _Step(agent.name, spec.name, first_paragraph(spec.description)) for spec in tool_specs(agent, caller)
+    ]
+    return steps or [_Step(agent.name, None, first_paragraph(summary_of(agent)))]
 
 
-def gist_of(description: str) -> str:
-    """Returns its first paragraph, on one line."""
+def first_paragraph(description: str) -> str:
+    """Returns a description's first paragraph, on one line."""
     return " ".join(description.partition("\n\n")[0].split())

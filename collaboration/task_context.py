@@ -1,4 +1,4 @@
-"""One claimed task in its setting: what all three roles start from."""
+"""`TaskContext`: a claimed task with its app's definitions and the store, from which each role starts."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -31,7 +31,7 @@ from .team import Team
 
 T = TypeVar("T")
 
-_FOR_OTHERS_WORK = 0.5  # of a window
+_RESULTS_SHARE = 0.5  # of a window
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class TaskContext:
     store: Store
     claim: ClaimedTask
     excerpts: Excerpts = field(default_factory=Excerpts)
-    """What has been cut for the task's prompt."""
+    """The texts that were truncated for the task's prompt."""
     taint: Taint = field(default_factory=Taint)
-    """What untrusted thing the app's checks have read, and so may have quoted in a gap."""
+    """Any untrusted content that the app's checks have read, and so may have quoted in a gap."""
 
     @property
     def entry(self) -> Agent | Team:
@@ -59,23 +59,23 @@ class TaskContext:
     def chain_of(self, agent: Agent) -> Chain:
         return self._fork_model() or self.definitions.model_of(agent)
 
-    def plans_in_short(self) -> bool:
-        """Unless the team says, a Planner's model that has no tool calls of its own is taken to be small."""
+    def uses_short_plans(self) -> bool:
+        """Returns the team's choice, or else whether the Planner's model lacks native tool calls."""
         if self.team.short_plans is not None:
             return self.team.short_plans
         model = self.chain_of(self.team.planner).models[0]
         return isinstance(model, Model) and model.is_prompted
 
     def window_of(self, agent: Agent) -> int:
-        """Returns the tokens that every model of the agent takes."""
+        """Returns the smallest context window, in tokens, among the agent's models."""
         return min(agent.context.window_of(model.window) for model in self.chain_of(agent).models)
 
     def room_of(self, agent: Agent) -> int:
         """Returns the bytes of other tasks' work that the agent's prompt may hold."""
-        return round(self.window_of(agent) * BYTES_PER_TOKEN * _FOR_OTHERS_WORK)
+        return round(self.window_of(agent) * BYTES_PER_TOKEN * _RESULTS_SHARE)
 
     def limits(self, agent: Agent | None = None) -> Limits:
-        """The run's limits, or those of a task of the given agent."""
+        """Returns the run's limits, or those of this task under `agent`, with the plan's timeout."""
         submission, timeout = self.claim.submission, self.claim.spec.timeout
         asked = dict(submission.limits)
         if timeout:
@@ -87,21 +87,22 @@ class TaskContext:
         agent: Agent,
         opening: Iterable[str],
         *,
-        duty: str = "",
+        role_prompt: str = "",
         reply_schema: dict[str, Any] | None = None,
         judge: Callable[[str], Awaitable[TaskResult]] | None = None,
     ) -> TaskConfig:
+        """Builds the loop's config. `opening` holds the paragraphs of the task's first message."""
         submission, spec = self.claim.submission, self.claim.spec
         # A planned or delegated task has an instruction that must be clear by itself.
-        looks_back = spec.role != "execute" or not (spec.instruction or spec.tool)
+        sees_history = spec.role != "execute" or not (spec.instruction or spec.tool)
         session = submission.fork.session if submission.fork else submission.session
         summariser = None if self._fork_model() else self.definitions.summariser_of(agent)
         prompt = TaskPrompt(
-            instructions=paragraphs([duty, self._today(), agent.instructions]),
+            instructions=paragraphs([role_prompt, self._today(), agent.instructions]),
             opening=paragraphs(opening),
             sources=self.excerpts.whole,
-            session=own_key(submission, session) if looks_back and session else None,
-            history=history_from(submission.history if looks_back else ()),
+            session=own_key(submission, session) if sees_history and session else None,
+            history=history_from(submission.history if sees_history else ()),
             reply_schema=reply_schema,
             judge=judge,
         )
@@ -110,18 +111,18 @@ class TaskContext:
         return TaskConfig(agent, TaskModels(self.chain_of(agent), summariser), prompt, rules)
 
     def _today(self) -> str:
-        """The day of the goal, so that "last week" means the same to every task, however late it runs."""
+        """States the day of the goal, so that "last week" means the same however late a task runs."""
         fork = self.claim.submission.fork
         day = datetime.fromtimestamp(created_at(fork.run_id if fork else self.claim.run_id), UTC)
         return f"Today is {day:%A, %Y-%m-%d} (UTC)."
 
     def _fork_model(self) -> Chain | None:
-        if not ((fork := self.claim.submission.fork) and fork.model):
+        fork = self.claim.submission.fork
+        if not (fork and fork.model):
             return None
         model = self.definitions.model_named(fork.model)
-        if model.cost_of(Tokens(input=1, output=1)) is None and any(
-            "cost" in b for b in self._budgets().values()
-        ):
+        is_unpriced = model.cost_of(Tokens(input=1, output=1)) is None
+        if is_unpriced and any("cost" in budget for budget in self._budgets().values()):
             raise DefinitionError(f"This run has a cost limit, and {model.name} has no price.")
         return Chain((model,))
 
@@ -131,11 +132,11 @@ class TaskContext:
             "run": {"tokens": limits.tokens, "cost": limits.cost_usd},
             "tenant": {"tokens": quota.daily_tokens, "cost": quota.daily_cost_usd},
         }
-        return {
-            whose: budget
-            for whose, most in given.items()
-            if (budget := {unit: amount for unit, amount in most.items() if amount is not None})
-        }
+        budgets: Budgets = {}
+        for owner, amounts in given.items():
+            if budget := {unit: amount for unit, amount in amounts.items() if amount is not None}:
+                budgets[owner] = budget
+        return budgets
 
     @property
     def files(self) -> FileStore:
@@ -164,21 +165,21 @@ class TaskContext:
         return await self.store.ledgers.of(self.claim).read()
 
     async def results_of_needs(self) -> dict[str, Any]:
-        """By the names that the plan gives them. A need that failed has None."""
+        """Returns the outputs of the task's needs, by their names in the plan. A failed one has None."""
         results = await self.store.work.read_task_results(self.claim.run_id, self.claim.spec.needs)
         return {name_of(event.task or ""): event.data.get("output") for event in results}
 
     async def run_state(self) -> RunState:
+        """Folds the run's journal. A fork's state also has the subtasks that it inherited."""
         run_state = RunState(await self.store.reader.journal(self.claim.run_id))
         if fork := self.claim.submission.fork:
             fork_prefix = await self.store.fork_prefixes.of(self.claim.run_id, fork)
-            run_state.tasks |= {
-                id: task for id, task in fork_prefix.subtasks().items() if id not in run_state.tasks
-            }
+            for id, task in fork_prefix.subtasks().items():
+                run_state.tasks.setdefault(id, task)
             for task in run_state.tasks.values():
-                task.items = (
-                    task.items or ((ended := fork_prefix.finished_task(task)) and ended.items) or None
-                )
+                if not task.items:
+                    ended = fork_prefix.finished_task(task)
+                    task.items = ended.items if ended and ended.items else None
         return run_state
 
 

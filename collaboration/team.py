@@ -14,16 +14,16 @@ from ..tools.rate import Rate
 from .plans import TeamInfo
 
 Check = Callable[[Any, Any], Any]
-"""`check(ctx, output)`, sync or async. It returns the gap as a string, or None."""
+"""A function `check(ctx, output)`, sync or async, that returns the gap as a string, or None."""
 
 
 class Team:
-    """A Planner splits the goal among `agents`. An Inspector gives the answer, or sends gaps back.
+    """A Planner splits the goal among `agents`. An Inspector gives the answer, or asks for a replan.
 
     Args:
-        description: What it is for, as MCP clients are told.
+        description: What the team is for, as MCP clients are told.
         planner: An `Agent` whose instructions, model, tools and limits the Planner takes on.
-        inspector: The same for the Inspector.
+        inspector: An `Agent` that configures the Inspector in the same way.
         short_plans: Whether the Planner only names tools in order, which a small model does far better.
             By default it does so if its model is local, or its tool mode is "prompted".
         answer_from: One of `agents`, or its name. Its result is the answer, which the Inspector only judges.
@@ -62,11 +62,10 @@ class Team:
         self.agents = {agent.name: agent for agent in agents}
         if len(self.agents) < len(agents):
             names = [agent.name for agent in agents]
-            raise DefinitionError(
-                f"{owner} has two agents named {max(names, key=names.count)!r}. Rename one."
-            )
+            repeated = max(names, key=names.count)
+            raise DefinitionError(f"{owner} has two agents named {repeated!r}. Rename one.")
         for check in checks:
-            _check_check(owner, check)
+            _validate_check(owner, check)
         check_scope(owner, "requires", requires)
         self.name = name
         self.description = description
@@ -75,7 +74,7 @@ class Team:
         self.planner = planner or _PLANNER
         self.inspector = inspector or _INSPECTOR
         self.short_plans = short_plans
-        self.answer_from = _author(owner, answer_from, self.agents, output)
+        self.answer_from = _answering_agent(owner, answer_from, self.agents, output)
         self.output = self.answer_from.output if self.answer_from else Output(output, owner)
         self.checks = list(checks)
         self.limits = limits
@@ -97,7 +96,9 @@ _PLANNER = Agent("planner")
 _INSPECTOR = Agent("inspector")
 
 
-def _author(owner: str, given: Agent | str | None, agents: dict[str, Agent], output: Any) -> Agent | None:
+def _answering_agent(
+    owner: str, given: Agent | str | None, agents: dict[str, Agent], output: Any
+) -> Agent | None:
     if given is None:
         return None
     author = next((agent for agent in agents.values() if given in (agent, agent.name)), None)
@@ -111,7 +112,7 @@ def _author(owner: str, given: Agent | str | None, agents: dict[str, Agent], out
     return author
 
 
-def _check_check(owner: str, check: Any) -> None:
+def _validate_check(owner: str, check: Any) -> None:
     try:
         inspect.signature(check).bind("ctx", "output")
     except (TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""What a run has already done to the world, and been refused, as text for those who go on with it."""
+"""Describes a run's earlier writes and denials for a prompt, so that later tasks do not repeat them."""
 
 from collections.abc import Sequence
 
@@ -12,13 +12,13 @@ _LONGEST_PART = 500  # bytes of one call's arguments, and of its result
 
 
 def earlier_work(calls: Sequence[RecordedCall], excerpts: Excerpts, room: int) -> str:
-    """Returns nothing if there is nothing to tell. Writes that failed cleanly are left out."""
+    """Returns the description, or "" if there is none. Writes that failed without effect are left out."""
 
     def line(call: RecordedCall, name: str, verb: str, outcome: object) -> str:
         args = excerpts.show(f"{name}/args", quote(call.args), _LONGEST_PART)
-        said = excerpts.show(name, quote(outcome), _LONGEST_PART)
+        shown = excerpts.show(name, quote(outcome), _LONGEST_PART)
         edited = EDITED if isinstance(call, Write) and call.is_edited else ""
-        return f"- {call.task.id}: {call.tool}({args}) {verb} {said}{edited}"
+        return f"- {call.task.id}: {call.tool}({args}) {verb} {shown}{edited}"
 
     writes = [call for call in calls if isinstance(call, Write)]
     denials = [call for call in calls if isinstance(call, Denial)]

@@ -9,7 +9,7 @@ _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # th
 class Excerpts:
     def __init__(self) -> None:
         self.whole: dict[str, str] = {}
-        """Each text that was cut, by the name under which it can be read."""
+        """The full text of everything that was cut, by its name for `read_result`."""
 
     def show(self, name: str, text: str, limit: int) -> str:
         """Returns the text, or as much of it as fits in `limit` bytes."""
@@ -22,7 +22,7 @@ class Excerpts:
 
 
 def size_of(text: str) -> int:
-    """Returns its length in bytes, which follows its tokens more closely than its characters do."""
+    """Returns a text's length in bytes, which predicts its tokens better than its characters do."""
     return len(text.encode(errors="replace"))
 
 
