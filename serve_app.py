@@ -18,7 +18,7 @@ from ray.serve.schema import LoggingConfig
 
 from triga.actors.launch_config import LaunchConfig
 from triga.actors.ray_launcher import runtime_env_of
-from triga.actors.supervisor.actor import ON_THE_HEAD, end_actors, start_supervisor
+from triga.actors.supervisor.actor import ON_HEAD_NODE, end_actors, start_supervisor
 from triga.api.application import build_api
 from triga.api.server import LocalServer
 from triga.api.service import Service
@@ -26,8 +26,8 @@ from triga.control_plane.shipping.loading import load_blueprint
 from triga.errors import DefinitionError
 from triga.runtime.settings import read_settings
 from triga.runtime.store.store import Store
-from triga.runtime.workers.worker import DRAIN
-from triga.stack.cluster import prepare
+from triga.runtime.workers.worker import DRAIN_SECONDS
+from triga.stack.cluster import prepare_cluster
 from triga.stack.ray_host import run_host
 
 _NAME = "triga"
@@ -50,7 +50,7 @@ class Api:
         launch.prepare_process()
         store = Store(launch.address)
         blueprint = await asyncio.to_thread(launch.package.open, store.blobs)
-        blueprint.hold_keys()
+        blueprint.register_model_keys()
         self._api = build_api(Service(store, blueprint, launch.settings, follows_deploys=True))
         # The replica binds the port itself. Serve's proxy costs more CPU than the runs that it forwards,
         # and Serve's direct ingress cannot be relied on to bind its port again after a kill.
@@ -62,8 +62,8 @@ class Api:
 
 @serve.deployment(
     graceful_shutdown_wait_loop_s=0.1,
-    graceful_shutdown_timeout_s=DRAIN + 15,
-    ray_actor_options={"num_cpus": 0, "resources": ON_THE_HEAD},
+    graceful_shutdown_timeout_s=DRAIN_SECONDS + 15,
+    ray_actor_options={"num_cpus": 0, "resources": ON_HEAD_NODE},
     logging_config=_QUIET,
 )
 class SupervisorHost:
@@ -77,7 +77,7 @@ class SupervisorHost:
 
     async def __del__(self) -> None:
         with contextlib.suppress(RayActorError):  # a successor has replaced it, and has the workers now
-            await self._supervisor.stop.remote(DRAIN)
+            await self._supervisor.stop.remote(DRAIN_SECONDS)
             end_actors()
 
 
@@ -86,7 +86,7 @@ def app(arguments: dict[str, str]) -> Any:
     if not (address := arguments.get("app") or os.environ.get("TRIGA_APP")):
         raise DefinitionError("Name the app: `serve run serve_app:app app=shop.py`, or set TRIGA_APP.")
     blueprint = load_blueprint(address)
-    launch = prepare(blueprint, address, read_settings(), listen=None)
+    launch = prepare_cluster(blueprint, address, read_settings(), listen=None)
     # The deployments come from the package, since a replica could not import this file as `serve_app`.
     deployments: Any = importlib.import_module("triga.serve_app")
     return deployments.api_for(launch).bind(launch, deployments.SupervisorHost.bind(launch))
@@ -94,7 +94,7 @@ def app(arguments: dict[str, str]) -> Any:
 
 def api_for(launch: LaunchConfig) -> Any:
     deployment: Any = Api
-    options = {"num_cpus": 0, "resources": ON_THE_HEAD, "runtime_env": runtime_env_of(launch)}
+    options = {"num_cpus": 0, "resources": ON_HEAD_NODE, "runtime_env": runtime_env_of(launch)}
     return deployment.options(num_replicas=launch.settings.replicas, ray_actor_options=options)
 
 

@@ -14,8 +14,8 @@ from ..control_plane.worker_groups import WorkerGroup
 from ..errors import TrigaError
 from ..runtime.store.store import Store
 from ..runtime.telemetry import spans
-from ..runtime.workers.worker import DRAIN, Worker
-from ..utils.processes import mark_descendants
+from ..runtime.workers.worker import DRAIN_SECONDS, Worker
+from ..utils.processes import tag_descendants
 from ..utils.threads import LoopThread
 from .dashboard_tasks import DashboardTasks
 from .launch_config import LaunchConfig
@@ -36,13 +36,13 @@ class WorkerActor:
         )
         self._thread = LoopThread("worker")
         self._worker: Worker[Any] | None = None
-        signal.signal(signal.SIGTERM, lambda *_: self._begin_drain(DRAIN))
+        signal.signal(signal.SIGTERM, lambda *_: self._begin_drain(DRAIN_SECONDS))
 
     def start(self, launch: LaunchConfig, group: WorkerGroup, worker_id: str) -> TrigaError | None:
         """Starts the worker. An error is returned, since Ray would wrap a raised one in a traceback."""
         assert launch.package
         launch.prepare_process()
-        mark_descendants()
+        tag_descendants()
         try:
             self._store, lease = Store(launch.address), launch.settings.lease
             blueprint, node = launch.package.open(self._store.blobs), ray.get_runtime_context().get_node_id()

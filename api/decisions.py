@@ -12,7 +12,7 @@ from ..runtime.schema import events as ev
 from ..runtime.schema.runs import Decision, Page, RunView
 from ..tools.definition import Tool
 from ..tools.identity import Identity
-from ..tools.remote.listings import Offer
+from ..tools.remote.listings import RemoteToolSpec
 from ..tools.remote.schema_signature import SchemaSignature
 from . import visibility
 from .service import Service
@@ -119,7 +119,9 @@ async def _check_edit(service: Service, decision: Decision, changes: dict[str, A
         if schema is None:
             return
         # Only the changes are checked, since a type's own validator may accept more than its schema does.
-        signature = SchemaSignature(Offer(name=name, shown=schema | {"required": []}), lambda _: None)
+        signature = SchemaSignature(
+            RemoteToolSpec(name=name, shown=schema | {"required": []}), lambda _: None
+        )
         names = signature.names
         check = functools.partial(signature.repair_and_bind, changes, files)
     if unknown_names := changes.keys() - set(names):

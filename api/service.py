@@ -18,7 +18,7 @@ from ..control_plane.served_app import ServedApp
 from ..control_plane.versions.blueprint import Blueprint
 from ..errors import Conflict, Forbidden, NotFound, Unavailable
 from ..runtime import access
-from ..runtime.access import Action, Whose
+from ..runtime.access import AccessLevel, Action
 from ..runtime.schema import events as ev
 from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.run_filter import RunFilter
@@ -88,14 +88,14 @@ class Service:
 
     async def tenant_for(self, action: Action, asked: str | None = None) -> str | None:
         """Returns the tenant that the caller's action is limited to, or None for all tenants."""
-        if action.reach(self.caller) is Whose.ALL:
+        if action.reach(self.caller) is AccessLevel.ALL:
             return asked
         if asked not in (None, self.caller.tenant):
             raise await self.deny(access.ADMIN, action.name)
         return self.caller.tenant
 
     async def audit(self, action: str, args: dict[str, Any] | None = None, **options: Any) -> None:
-        await self.call_store(self.store.audit.note(self.caller, action, args, **options))
+        await self.call_store(self.store.audit.log_action(self.caller, action, args, **options))
 
     async def entries(self) -> list[EntryInfo]:
         """Returns the entries that the caller may use."""
@@ -122,9 +122,9 @@ class Service:
     ) -> Page[RunSummary]:
         caller = self.caller
         reach = access.READ_RUN.reach(caller)
-        if reach is Whose.TENANT and fields.setdefault("tenant", caller.tenant) != caller.tenant:
+        if reach is AccessLevel.TENANT and fields.setdefault("tenant", caller.tenant) != caller.tenant:
             return Page(items=[])
-        owner = own_key(caller) if reach is Whose.OWN else None
+        owner = own_key(caller) if reach is AccessLevel.OWN else None
         redaction = None if owner else await self.call_store(self.store.audit.redaction())
 
         def redact(run: RunSummary) -> RunSummary:
@@ -194,7 +194,7 @@ class Service:
                 run = await self.store.reader.run(run_id)
             except NotFound:
                 return
-            await self.store.audit.note(self.caller, "run.cancel", run_id=run_id, tenant=run.tenant)
+            await self.store.audit.log_action(self.caller, "run.cancel", run_id=run_id, tenant=run.tenant)
             why = Failure(code="cancelled", message="Its caller disconnected.")
             await self.store.control.stop(run_id, "cancelled", why)
 

@@ -21,7 +21,7 @@ _CONTENT = {
 
 def is_addressee(caller: Identity, decision: Decision) -> bool:
     """Returns whether the decision is addressed to the caller, who then sees it unredacted."""
-    if decision.is_in_models_place:
+    if decision.replaces_model:
         return access.GIVE_RESULT.allows(caller, decision) and access.READ_UNREDACTED.allows(caller, decision)
     if access.owns(caller, decision) and not decision.self_approval:
         return False
@@ -30,7 +30,7 @@ def is_addressee(caller: Identity, decision: Decision) -> bool:
 
 def may_answer(caller: Identity, decision: Decision, answer: str | None = None) -> bool:
     """Allows the addressee. An operator may also clear a stuck run, but never reuse another's approval."""
-    is_stuck = decision.kind in ("unknown_outcome", "paused", "version") or decision.is_in_models_place
+    is_stuck = decision.kind in ("unknown_outcome", "paused", "version") or decision.replaces_model
     spends_approval = answer == "retry" and decision.approver
     return is_addressee(caller, decision) or (
         is_stuck and not spends_approval and access.SETTLE.allows(caller, decision)
@@ -39,7 +39,7 @@ def may_answer(caller: Identity, decision: Decision, answer: str | None = None) 
 
 def action_for_value(decision: Decision, answer: str) -> Action | None:
     """Returns the extra action that a caller must be allowed in order to give a value with this answer."""
-    if answer == "happened" or decision.is_in_models_place:
+    if answer == "happened" or decision.replaces_model:
         return access.GIVE_RESULT
     if answer == "resume":  # the model reads the text as a message from the run's user
         return access.SUBMIT

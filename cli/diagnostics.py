@@ -13,7 +13,7 @@ from ..errors import Forbidden, TrigaError, Unavailable
 from ..runtime.schema.status import StatusView
 from ..runtime.settings import Settings, read_settings
 from ..runtime.store.checkup import check_database, durability_at
-from ..stack.local_redis import server_at_hand
+from ..stack.local_redis import installed_server
 from ..tools import blobs
 from .apps import load_app
 from .render.terminal import duration
@@ -74,7 +74,7 @@ def _redis(settings: Settings) -> Iterator[Finding]:
             yield Finding("warning", "redis", text)
         else:
             yield Finding("ok", "redis", "It answers, and is durable.")
-    elif server := server_at_hand():
+    elif server := installed_server():
         yield Finding("ok", "redis", f"Triga starts its own, with {Path(server).name}.")
     else:
         what = "TRIGA_OFFLINE forbids a download" if settings.offline else "Valkey is downloaded at first use"

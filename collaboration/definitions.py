@@ -87,7 +87,7 @@ class Definitions:
         if fault:
             raise DefinitionError(fault)
 
-    def hold_keys(self) -> None:
+    def register_model_keys(self) -> None:
         """Reads the models' API keys, so that this process redacts them if a tool or a user gives one."""
         for model in self.models():
             if isinstance(model, Model) and not model.local:

@@ -20,7 +20,7 @@ from ..tools.files import Files
 from ..tools.results import to_text
 from ..utils.threads import in_thread
 from .evidence import record_of
-from .plans import name_of, planning
+from .plans import name_of, planner_task
 from .task_context import TaskContext, planned_tasks
 from .team import Check
 
@@ -158,7 +158,7 @@ async def _inherited_gaps(context: TaskContext) -> list[str]:
     if not claim.submission.fork:
         return []
     fork_prefix = await context.store.fork_prefixes.of(claim.run_id, claim.submission.fork)
-    replan = planning(context.team.info, claim.spec.round + 1).spec
+    replan = planner_task(context.team.info, claim.spec.round + 1).spec
     ended = fork_prefix.has_task(replan.id) and fork_prefix.finished_task(claim.spec)
     return ended.output["gaps"] if ended else []
 
@@ -196,7 +196,7 @@ async def _replan_or_give_up(context: TaskContext, gaps: list[str]) -> TaskResul
         message = f"Gaps remain, and Limits(replans={replans}) allows no further plan. {' '.join(gaps)}"
         return _give_up(Failure(code="replans_exhausted", message=message), gaps)
     listed = "\n".join(f"- {gap}" for gap in gaps)
-    replan = planning(context.team.info, round + 1, listed)
+    replan = planner_task(context.team.info, round + 1, listed)
     return TaskResult(output={"gaps": gaps}, tasks=[replan], untrusted=context.taint.source)
 
 

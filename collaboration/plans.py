@@ -215,7 +215,7 @@ def _reachable(tasks: list[PlannedTask], step: Callable[[PlannedTask], list[Plan
     return found
 
 
-def planning(team: TeamInfo, round: int, gaps: str = "") -> NewTask:
+def planner_task(team: TeamInfo, round: int, gaps: str = "") -> NewTask:
     """Returns the Planner's task for a round. After round 1 it is a replan, which is given the `gaps`."""
     spec = TaskSpec(id=f"plan.{round}", role="plan", agent=team.planner, instruction=gaps, round=round)
     return NewTask(spec, vital=True)

@@ -7,7 +7,7 @@ import hashlib
 import json
 from collections.abc import Awaitable, Callable, Iterable
 
-from ..collaboration.plans import Plan, planning, tasks_of
+from ..collaboration.plans import Plan, planner_task, tasks_of
 from ..errors import Forbidden, NotFound, RequestError
 from ..runtime.access import GIVE_PLAN, REQUEST_FIELDS
 from ..runtime.limits import combine
@@ -209,7 +209,7 @@ def _open_question(runs: Iterable[RunView]) -> Decision | None:
     """Returns the first open question to the user, from the newest run that has one."""
     for run in sorted(runs, key=lambda run: run.id, reverse=True):
         for decision in run.waiting_on:
-            if decision.kind == "question" and not decision.is_in_models_place:
+            if decision.kind == "question" and not decision.replaces_model:
                 return decision
     return None
 
@@ -238,7 +238,7 @@ def _first_tasks(entry: EntryInfo, plan: Plan | None) -> list[NewTask]:
             raise RequestError(message, code="bad_plan")
         return [NewTask(TaskSpec(id=entry.name, agent=entry.name, answers="whole"), vital=True)]
     try:
-        return tasks_of(plan, entry.team, 1, {}) if plan else [planning(entry.team, 1)]
+        return tasks_of(plan, entry.team, 1, {}) if plan else [planner_task(entry.team, 1)]
     except UnusableReply as error:
         raise RequestError(f"The plan cannot run. {error}", code="bad_plan") from None
 

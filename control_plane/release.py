@@ -83,7 +83,7 @@ class Release(BaseModel, validate_by_name=True, serialize_by_alias=True):
         return AppPackage(version=self.version, **fields)
 
 
-def bundled(blueprint: Blueprint, address: str, requirements: Path | None) -> tuple[Release, bytes]:
+def bundle_release(blueprint: Blueprint, address: str, requirements: Path | None) -> tuple[Release, bytes]:
     """Returns the app's release and its packed folder. The version covers every file and requirement."""
     local = next((model.name for model in blueprint.models() if getattr(model, "local", None)), None)
     if local:

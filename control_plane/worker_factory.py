@@ -17,7 +17,7 @@ from ..runtime.workers.pool_worker import NewCallJob, PoolWorker
 from ..runtime.workers.task_worker import TaskWorker
 from ..runtime.workers.tool_call import ToolCallJob
 from ..runtime.workers.worker import Worker
-from ..utils.processes import birth_of
+from ..utils.processes import start_time_of
 from .versions.blueprint import Blueprint
 from .worker_groups import WorkerGroup
 
@@ -45,14 +45,14 @@ def build_worker(
     substitutes: Substitutes | None = None,
 ) -> Worker[Any]:
     """Returns a worker that has not been started. `node` is Ray's ID for the node that it runs on."""
-    blueprint.hold_keys()
+    blueprint.register_model_keys()
     info = WorkerInfo(
         id=worker_id,
         queue=group.queue,
         version=blueprint.version,
         host=socket.gethostname(),
         pid=os.getpid(),
-        born=birth_of(os.getpid()) or "",
+        born=start_time_of(os.getpid()) or "",
         node=node,
         capacity=group.capacity,
         has_alone_queue=group.capacity > 1 or group.is_alone,

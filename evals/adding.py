@@ -14,7 +14,7 @@ from ..collaboration.plans import plan_given_in
 from ..control_plane.versions.blueprint import Blueprint
 from ..control_plane.versions.first_version import first_names
 from ..errors import RequestError
-from ..runtime.context.session_history import SessionHistory, history_from, recall
+from ..runtime.context.session_history import SessionHistory, history_from, load_session_history
 from ..runtime.journal.conversation import SessionPosition
 from ..runtime.schema import events as ev
 from ..runtime.schema.commands import Submission
@@ -146,11 +146,11 @@ def _history_of(run: Run, submitted: Submission, journal: Sequence[AnyEvent]) ->
     if not (submitted.session and joined):
         return history_from(submitted.history)
     reader: Any = _ReaderOverHttp(run._client, submitted, joined)
-    return run._client._call(recall(reader, submitted.session, joined, run.id))
+    return run._client._call(load_session_history(reader, submitted.session, joined, run.id))
 
 
 class _ReaderOverHttp:
-    """Implements, over the API, the part of the store's `RunReader` that `recall` uses."""
+    """Implements, over the API, the part of the store's `RunReader` that `load_session_history` uses."""
 
     def __init__(self, client: Client, owner: Submission, joined: SessionPosition) -> None:
         self._client = client._client

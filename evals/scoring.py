@@ -21,7 +21,7 @@ from ..runtime.models.chain import Models, as_chain
 from ..runtime.schema.runs import Failure
 from ..tools.checks import place_of, takes_one_argument
 from ..tools.results import to_text
-from ..utils.threads import LoopThread, consult
+from ..utils.threads import LoopThread, call_user_function
 from .cases.case import Call, Case, Error, Task
 from .cases.files import read_cases
 from .playback.harness import CaseRun, run_cases
@@ -124,7 +124,7 @@ def measures_of(trials: Sequence[Trial]) -> dict[str, float]:
     return scores | {name: fmean(getattr(trial, name) for trial in trials) for name in COSTS}
 
 
-def shown(name: str, value: float) -> str:
+def format_measure(name: str, value: float) -> str:
     return "unknown" if math.isnan(value) else COSTS.get(name, "{:.2f}").format(value)
 
 
@@ -208,7 +208,7 @@ async def _add_scores(trials: Sequence[Trial], scorers: dict[str, Scorer], paral
 async def _run_scorer(scorer: Scorer, trial: Trial) -> float:
     """Scores 0 if the scorer raises, since it may not expect a failed run, and the trials are paid for."""
     try:
-        value = await consult(scorer, trial)
+        value = await call_user_function(scorer, trial)
     except Exception:
         log.warning("The scorer at %s raised, and scores 0", place_of(scorer), exc_info=True)
         return 0

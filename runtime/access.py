@@ -11,7 +11,7 @@ ADMIN = "triga:admin"
 """The scope of the installation's administrators. The prefix keeps it apart from an app's own `admin`."""
 
 
-class Whose(IntEnum):
+class AccessLevel(IntEnum):
     """Whose data an action may touch. Each level includes those before it."""
 
     NOBODY = 0
@@ -31,15 +31,15 @@ class Action(NamedTuple):
     """One row of the table. An approver is a caller with the scope that the decision in question names."""
 
     name: str
-    user: Whose
-    approver: Whose
-    operator: Whose
-    admin: Whose
+    user: AccessLevel
+    approver: AccessLevel
+    operator: AccessLevel
+    admin: AccessLevel
 
-    def reach(self, caller: Identity, approver: str | None = None) -> Whose:
+    def reach(self, caller: Identity, approver: str | None = None) -> AccessLevel:
         """Returns the widest access that the caller's roles give. The data folder's owner may do all."""
         if caller.has(EVERY_SCOPE):
-            return Whose.ALL
+            return AccessLevel.ALL
         roles = [(self.admin, ADMIN), (self.operator, OPERATOR)]
         if approver:
             roles.append((self.approver, approver))
@@ -47,9 +47,9 @@ class Action(NamedTuple):
 
     def allows(self, caller: Identity, resource: Owned, approver: str | None = None) -> bool:
         if resource.tenant != caller.tenant:
-            needed = Whose.ALL
+            needed = AccessLevel.ALL
         else:
-            needed = Whose.OWN if resource.user == caller.user else Whose.TENANT
+            needed = AccessLevel.OWN if resource.user == caller.user else AccessLevel.TENANT
         return self.reach(caller, approver) >= needed
 
     @property
@@ -58,7 +58,7 @@ class Action(NamedTuple):
         return OPERATOR if self.operator else ADMIN
 
 
-_NO, _OWN, _TENANT, _ALL = Whose
+_NO, _OWN, _TENANT, _ALL = AccessLevel
 
 # fmt: off
 #                                                 user  approver  operator  admin

@@ -47,7 +47,7 @@ def without_secrets(text: str) -> str:
             clean = cleaned(plain, decodings - 1)
             return word[0] if clean == plain else clean
 
-        text = without_secret_forms(_without(text, known))
+        text = without_secret_patterns(_without(text, known))
         return _URL_ENCODED.sub(decoded, text) if decodings and "%" in text else text
 
     return cleaned(text, 2)
@@ -85,7 +85,7 @@ def _holds_the_error(name: str, has_failed: bool) -> bool:
     return bool(_ERROR_FIELD.search(name)) or (has_failed and name in ("message", "detail", "reason"))
 
 
-def without_secret_forms(text: str) -> str:
+def without_secret_patterns(text: str) -> str:
     """Masks only pattern matches, so that the result is the same in every process."""
     parts, done = [], 0
     for start, end in sorted(secret_spans(text)):
@@ -98,20 +98,22 @@ def without_secret_forms(text: str) -> str:
 def remember(secret: str) -> None:
     """Masks `secret` in every later error and log record of this process."""
     global _remembered
-    _remembered = tuple(dict.fromkeys([*forms_of(secret), *_remembered]))[:_MAX_REMEMBERED]
+    _remembered = tuple(dict.fromkeys([*secret_variants(secret), *_remembered]))[:_MAX_REMEMBERED]
 
 
 @contextlib.contextmanager
-def hiding(secrets: Iterable[str]) -> Iterator[None]:
+def masking_secrets(secrets: Iterable[str]) -> Iterator[None]:
     """Masks `secrets` in the errors and log records made in this block, or in tasks and threads it starts."""
-    before = _call_secrets.set((*_call_secrets.get(), *(form for each in secrets for form in forms_of(each))))
+    before = _call_secrets.set(
+        (*_call_secrets.get(), *(form for each in secrets for form in secret_variants(each)))
+    )
     try:
         yield
     finally:
         _call_secrets.reset(before)
 
 
-def forms_of(secret: str) -> list[str]:
+def secret_variants(secret: str) -> list[str]:
     """Returns the secret and its parts, in each form in which a server is likely to repeat them."""
     scheme, _, token = secret.partition(" ")
     parts = [secret, *_PARTS.findall(secret)]
@@ -184,4 +186,4 @@ def _forms_in_variable(name: str, value: str) -> tuple[str, ...]:
     if is_credential(name, value) or (_SECRET_NAME_HINT.search(words) and looks_random(value)):
         secrets.append(value)
     secrets += map(unquote, list(secrets))
-    return tuple(form for secret in secrets if len(secret) >= 8 for form in forms_of(secret))
+    return tuple(form for secret in secrets if len(secret) >= 8 for form in secret_variants(secret))

@@ -3,7 +3,7 @@
 import os
 
 from ..actors.launch_config import LaunchConfig
-from ..control_plane.release import bundled
+from ..control_plane.release import bundle_release
 from ..control_plane.shipping import bundles
 from ..control_plane.versions.blueprint import Blueprint
 from ..control_plane.versions.first_version import first_names
@@ -36,13 +36,13 @@ def check_ray_auth() -> None:
         )
 
 
-def prepare(
+def prepare_cluster(
     blueprint: Blueprint, app: str, settings: Settings, listen: tuple[str, int] | None
 ) -> LaunchConfig:
     """Checks the stores, migrates the archive and ships the code."""
     address = address_of(settings)
     check_ray_auth()
-    release, bundle = bundled(blueprint, app, settings.requirements)
+    release, bundle = bundle_release(blueprint, app, settings.requirements)
     assert release.code
     thread, store = LoopThread("triga"), Store(address)
     try:

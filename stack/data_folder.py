@@ -14,7 +14,7 @@ from ..control_plane.shipping.read_only import remove_tree
 from ..errors import Unavailable
 from ..tools.blobs import blobs_at
 from ..utils.private_paths import make_file, restrict
-from ..utils.processes import MARK, birth_of, is_alive, kill_marked
+from ..utils.processes import STACK_VARIABLE, is_alive, kill_tagged, start_time_of
 
 _RECORD = "stack.json"
 _PRIVATE = (
@@ -71,10 +71,15 @@ class DataFolder:
             time.sleep(0.1)
 
     def environment(self) -> dict[str, str]:
-        return {**os.environ, MARK: str(self.scratch)}
+        return {**os.environ, STACK_VARIABLE: str(self.scratch)}
 
     def write_record(self, url: str | None) -> None:
-        record = {"scratch": str(self.scratch), "pid": os.getpid(), "born": birth_of(os.getpid()), "url": url}
+        record = {
+            "scratch": str(self.scratch),
+            "pid": os.getpid(),
+            "born": start_time_of(os.getpid()),
+            "url": url,
+        }
         draft = self.path / f"{_RECORD}.new"
         make_file(draft)
         draft.write_text(json.dumps(record))
@@ -112,7 +117,7 @@ def _read_record(path: Path) -> dict[str, Any] | None:
 
 def _kill_and_remove(scratch: Path) -> None:
     if scratch.name.startswith(_SCRATCH_PREFIX):
-        kill_marked(str(scratch))
+        kill_tagged(str(scratch))
         remove_tree(scratch)
 
 

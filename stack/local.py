@@ -27,11 +27,11 @@ from ..runtime.redaction.logs import redact_logs
 from ..runtime.settings import Settings
 from ..runtime.store.folder_secrets import owner_token
 from ..runtime.store.store import Address, Store
-from ..runtime.workers.worker import DRAIN
+from ..runtime.workers.worker import DRAIN_SECONDS
 from ..tools.blobs import blobs_at
 from ..tools.identity import LOCAL, Identity
 from ..utils.threads import LoopThread
-from .cluster import address_of, prepare
+from .cluster import address_of, prepare_cluster
 from .data_folder import DataFolder
 from .local_ray import LocalRay
 from .local_redis import LocalRedis
@@ -97,7 +97,7 @@ class Stack:
             blobs_at(self.folder.path).write("owner-key", BytesIO(self.store.secret("owner")))
         if self.blueprint:
             redact_logs(self.blueprint.policies.redaction)
-            self.thread.call(self.store.audit.keep_redaction(self.blueprint.policies.redaction))
+            self.thread.call(self.store.audit.save_redaction(self.blueprint.policies.redaction))
             if uses_memory(self.blueprint.agents.values()):
                 self.thread.call(self.store.memories.check())
 
@@ -125,12 +125,12 @@ class Stack:
                 log.warning(message, current)
         if self.ray:
             self.dashboard = self.ray.launch(launch)
-            self.exits.callback(self.ray.stop, DRAIN)
+            self.exits.callback(self.ray.stop, DRAIN_SECONDS)
         else:
             assert self.blueprint
             launcher = InlineLauncher(self.blueprint, self.store, self.settings.lease)
             supervisor = Supervisor(launch, self.store, launcher, LocalMonitor())
-            grace = 0 if disposable else DRAIN
+            grace = 0 if disposable else DRAIN_SECONDS
             self.exits.callback(lambda: self.thread.call(supervisor.stop(grace, archive=not disposable)))
             context = contextvars.copy_context()  # the duties and the workers that they start inherit it
             context.run(scratch.set, self.folder.scratch)
@@ -182,7 +182,9 @@ def start_stack(
         elif listen and settings.ray_address:
             stack._start_ray(serves_api=True, cluster=settings.ray_address)
             stack._open_store(archive=not disposable)
-            stack._start_workers(prepare(blueprint, address or "", settings, listen), disposable=disposable)
+            stack._start_workers(
+                prepare_cluster(blueprint, address or "", settings, listen), disposable=disposable
+            )
         else:
             package = AppPackage.of(blueprint, address) if address or not inline else None
             # Models are fetched first: the user sees the download, and a wrong name costs no start of Ray.

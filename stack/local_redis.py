@@ -103,7 +103,7 @@ class LocalRedis:
                 self._process = self._spawn()
 
 
-def server_at_hand() -> str | None:
+def installed_server() -> str | None:
     """Returns the path of a Valkey or Redis server that is on PATH or was downloaded earlier."""
     prefix = user_cache_path("triga") / "valkey"
     downloaded = str(prefix / "bin" / "valkey-server") if (prefix / "complete").exists() else None
@@ -111,7 +111,7 @@ def server_at_hand() -> str | None:
 
 
 def find_server(*, offline: bool = False) -> str:
-    if found := server_at_hand():
+    if found := installed_server():
         return found
     prefix = user_cache_path("triga", ensure_exists=True) / "valkey"
     with FileLock(prefix.with_suffix(".lock")):

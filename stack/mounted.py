@@ -54,7 +54,7 @@ class Mounted:
             if self.workers == "cluster":
                 address = address_of(settings)
                 redact_logs(blueprint.policies.redaction)
-                blueprint.hold_keys()
+                blueprint.register_model_keys()
             else:
                 app, inline = self.find_address(), self.workers == "inline"
                 starting = start_stack(blueprint, settings, address=app, is_service=True, inline=inline)

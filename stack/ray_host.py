@@ -23,10 +23,10 @@ from ray.exceptions import GetTimeoutError, RayActorError
 
 from ..actors.launch_config import LaunchConfig
 from ..actors.ray_launcher import NAMESPACE
-from ..actors.supervisor.actor import ON_THE_HEAD, end_actors, start_supervisor
+from ..actors.supervisor.actor import ON_HEAD_NODE, end_actors, start_supervisor
 from ..control_plane.shipping.read_only import remove_tree
 from ..errors import TrigaError, Unavailable
-from ..utils.processes import MARK, kill_marked
+from ..utils.processes import STACK_VARIABLE, kill_tagged
 from ..utils.threads import start_thread
 
 _SUPERVISOR_TIMEOUT = 3  # leases
@@ -81,7 +81,7 @@ def _start_ray() -> str:
         include_dashboard=True,
         object_store_memory=100 * 2**20,  # values live in the store, never here
         logging_level=logging.ERROR,
-        _temp_dir=str(Path(os.environ[MARK]) / "r"),
+        _temp_dir=str(Path(os.environ[STACK_VARIABLE]) / "r"),
     )
     return _job_page(context)
 
@@ -90,7 +90,7 @@ def _join_ray(address: str) -> str:
     context: Any = ray.init(address=address, namespace=NAMESPACE, logging_level=logging.ERROR)
     here = ray.get_runtime_context().get_node_id()
     resources = next((node["Resources"] for node in ray.nodes() if node["NodeID"] == here), {})
-    if not ON_THE_HEAD.keys() <= resources.keys():
+    if not ON_HEAD_NODE.keys() <= resources.keys():
         message = "Run `triga serve --ray-address` on the cluster's head, where its API is to listen."
         raise Unavailable(message)
     return context.dashboard_url and _job_page(context)
@@ -105,8 +105,8 @@ def _read_commands(commands: SimpleQueue[Any]) -> None:
     with open(0, "rb", closefd=False) as source, contextlib.suppress(EOFError):
         while True:
             commands.put(pickle.load(source))
-    kill_marked(os.environ[MARK])
-    remove_tree(Path(os.environ[MARK]))
+    kill_tagged(os.environ[STACK_VARIABLE])
+    remove_tree(Path(os.environ[STACK_VARIABLE]))
     os._exit(1)
 
 

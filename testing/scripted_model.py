@@ -5,7 +5,7 @@ from typing import Any
 from ..errors import ModelError
 from ..runtime.models.prompt import Prompt, as_reply
 from ..runtime.schema.messages import Reply, Request, TextSink, Tokens
-from ..utils.threads import consult
+from ..utils.threads import call_user_function
 
 
 class ScriptedModel:
@@ -50,7 +50,9 @@ class ScriptedModel:
     async def complete(self, request: Request, sink: TextSink) -> Reply:
         prompt = Prompt.of(request)
         reply = self._reply_for(prompt)
-        return as_reply(await consult(reply, prompt) if callable(reply) else reply, self.name, sink)
+        return as_reply(
+            await call_user_function(reply, prompt) if callable(reply) else reply, self.name, sink
+        )
 
     def _reply_for(self, prompt: Prompt) -> Any:
         script = self._scripts.get(prompt.task) or self._scripts.get(prompt.agent) or self._default

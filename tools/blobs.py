@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, Protocol
 from ..errors import Unavailable
 from ..utils.private_paths import restrict, restrict_entries
 
-AWAY = "files_unavailable"
+FILES_UNAVAILABLE = "files_unavailable"
 _SECRETS = ("owner-key", "audit-key", "mask-key", "store-id")
 _FOLDERS = ("files", "values", "bundles")
 _TRIGA_NAME = re.compile(r"file_[0-9a-f]{20}|run_[0-9a-f]{24}|[0-9a-f]{64}|\.[0-9a-f]{16}")
@@ -166,4 +166,4 @@ class _FsspecBlobs:
             raise
         except Exception as error:  # each store's library has errors of its own
             message = f"The file store cannot be used ({error}). Check it, --files and its credentials."
-            raise Unavailable(message, code=AWAY) from error
+            raise Unavailable(message, code=FILES_UNAVAILABLE) from error

@@ -50,7 +50,7 @@ class Context:
     tasks: "tuple[TaskView, ...]" = field(default=(), repr=False)
     """In a team's check, every task that the team's agents have run, with its calls and its result."""
     _report: Callable[[str], object] | None = field(default=None, repr=False)
-    _reach: "StoreAccess | None" = field(default=None, repr=False)
+    _store_access: "StoreAccess | None" = field(default=None, repr=False)
     _taint: Taint = field(default_factory=Taint, repr=False)
     _connections: Connections = field(default_factory=Connections, repr=False)
 

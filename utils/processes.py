@@ -7,12 +7,12 @@ from collections.abc import Iterable
 
 import psutil
 
-MARK = "TRIGA_STACK"
+STACK_VARIABLE = "TRIGA_STACK"
 """The environment variable that tags every process of a local stack. Its value names the stack."""
 _PARENT_VARIABLE = "TRIGA_STARTED_BY"
 
 
-def birth_of(pid: int) -> str | None:
+def start_time_of(pid: int) -> str | None:
     """Returns a process's start time, which with its PID identifies it uniquely, or None if it is dead."""
     try:
         process = psutil.Process(pid)
@@ -26,7 +26,7 @@ def birth_of(pid: int) -> str | None:
 
 
 def is_alive(pid: int, started_at: str) -> bool:
-    return birth_of(pid) == started_at
+    return start_time_of(pid) == started_at
 
 
 def is_frozen(pid: int) -> bool:
@@ -44,25 +44,25 @@ def kill_tree(pid: int, started_at: str) -> None:
             _kill([*process.children(recursive=True), process])
 
 
-def kill_marked(tag: str, variable: str = MARK, timeout: float = 10) -> None:
+def kill_tagged(tag: str, variable: str = STACK_VARIABLE, timeout: float = 10) -> None:
     """Kills every other process whose environment sets `variable` to `tag`, and waits for them to die."""
     deadline = time.monotonic() + timeout
     while found := [p for p in psutil.process_iter() if _has_tag(p, variable, tag)]:
         _kill(found)
         if time.monotonic() >= deadline:
             return
-        while any(birth_of(process.pid) for process in found) and time.monotonic() < deadline:
+        while any(start_time_of(process.pid) for process in found) and time.monotonic() < deadline:
             time.sleep(0.02)
 
 
-def mark_descendants() -> None:
+def tag_descendants() -> None:
     """Tags the processes that this one starts, so that `kill_orphans` can find them after it has died."""
-    os.environ[_PARENT_VARIABLE] = f"{os.getpid()}:{birth_of(os.getpid())}"
+    os.environ[_PARENT_VARIABLE] = f"{os.getpid()}:{start_time_of(os.getpid())}"
 
 
 def kill_orphans(pid: int, started_at: str) -> None:
     """Kills the processes that a dead process had started, and waits briefly for them to die."""
-    kill_marked(f"{pid}:{started_at}", _PARENT_VARIABLE, timeout=0.5)
+    kill_tagged(f"{pid}:{started_at}", _PARENT_VARIABLE, timeout=0.5)
 
 
 def _has_tag(process: psutil.Process, variable: str, tag: str) -> bool:

@@ -15,7 +15,7 @@ import uvloop
 
 T = TypeVar("T")
 
-MOST_THREADS = 32
+MAX_THREADS = 32
 _SIGNAL_CHECK_INTERVAL = 0.2  # seconds
 
 
@@ -24,10 +24,10 @@ def in_thread(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> async
     return asyncio.wrap_future(start_thread(function, *args, **kwargs))
 
 
-async def consult(function: Callable[..., Any], *args: Any) -> Any:
+async def call_user_function(function: Callable[..., Any], *args: Any) -> Any:
     """Calls a user's function, sync or async. A sync one may block, so it gets a thread.
 
-    A thread that hangs cannot be stopped, so one function has at most `MOST_THREADS`. Further calls wait
+    A thread that hangs cannot be stopped, so one function has at most `MAX_THREADS`. Further calls wait
     for one of those, and a call that is cancelled while it waits is never made.
     """
     if inspect.iscoroutinefunction(function):
@@ -71,7 +71,7 @@ class _PerFunctionPool:
         future: Future[Any] = Future()
         with self._lock:
             queue = self._by_function.setdefault(id(function), _CallQueue())
-            if queue.threads < MOST_THREADS:
+            if queue.threads < MAX_THREADS:
                 threading.Thread(target=self._work, args=(function, queue), daemon=True).start()
                 queue.threads += 1
             queue.waiting[future] = functools.partial(contextvars.copy_context().run, function, *args)

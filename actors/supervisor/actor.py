@@ -14,7 +14,7 @@ from ..process_monitor import LocalMonitor
 from ..ray_launcher import NAMESPACE, SUPERVISOR, RayLauncher, kill_actors, worker_names
 from .supervisor import Supervisor
 
-ON_THE_HEAD = {"node:__internal_head__": 0.001}
+ON_HEAD_NODE = {"node:__internal_head__": 0.001}
 
 
 class SupervisorActor:
@@ -52,7 +52,7 @@ def start_supervisor(launch: LaunchConfig) -> Any:
     kill_actors({SUPERVISOR})
     actor: Any = ray.remote(SupervisorActor)
     options = {"name": SUPERVISOR, "namespace": NAMESPACE, "lifetime": "detached", "max_restarts": -1}
-    return actor.options(**options, num_cpus=0, resources=ON_THE_HEAD).remote(launch)
+    return actor.options(**options, num_cpus=0, resources=ON_HEAD_NODE).remote(launch)
 
 
 def end_actors() -> None:

@@ -20,11 +20,11 @@ class AlertLog:
         self._public_url = settings.public_url
 
     async def tick(self) -> None:
-        while alerts := await self._alerts.untold("log", self._public_url):
+        while alerts := await self._alerts.undelivered("log", self._public_url):
             for alert in alerts:
                 about = f" {alert.link} (trace {alert.trace_id})" if alert.link else ""
                 log.warning("Alert for tenant %s: %s%s", alert.tenant, alert.message, about)
-            await self._alerts.note_told("log", alerts[-1])
+            await self._alerts.mark_delivered("log", alerts[-1])
 
 
 class AlertWebhook:
@@ -40,7 +40,7 @@ class AlertWebhook:
         self._sender = WebhookSender(settings.webhook_key)
 
     async def tick(self) -> None:
-        for alert in await self._alerts.untold("webhook", self._public_url):
+        for alert in await self._alerts.undelivered("webhook", self._public_url):
             if datetime.now(UTC) - alert.at < _GIVE_UP_AFTER:
                 await self._sender.send(self._webhook_url, alert.id, alert.model_dump_json())
-            await self._alerts.note_told("webhook", alert)
+            await self._alerts.mark_delivered("webhook", alert)

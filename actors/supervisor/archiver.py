@@ -24,12 +24,12 @@ class Archiver:
     async def tick(self) -> None:
         await self.archive(_SETTLED_FOR)
         deletion, now = self._store.deletion, time.monotonic()
-        await deletion.scrubber.pay()
+        await deletion.scrubber.scrub()
         if now >= self._clearing_due:
             self._clearing_due = now + _CLEARING_EVERY
             await deletion.clear()
         # Retention needs every run's links. They are found a batch at a time, so that archiving goes on.
-        if now >= self._retention_due and not await deletion.link_some_old_runs():
+        if now >= self._retention_due and not await deletion.backfill_links():
             self._retention_due = now + _RETENTION_EVERY
             await deletion.apply_retention(timedelta(days=self._settings.retention_days))
             await self._store.audit.apply_retention(timedelta(days=self._settings.audit_days))
@@ -41,4 +41,4 @@ class Archiver:
             self._usage_due = time.monotonic() + _USAGE_EVERY
             await self._store.usage.copy_to_archive()
         if not min_age:  # the stack is stopping
-            await self._store.deletion.scrubber.pay(None, at_once=True)
+            await self._store.deletion.scrubber.scrub(None, at_once=True)

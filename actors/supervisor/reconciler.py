@@ -162,14 +162,14 @@ class Reconciler:
             rules = [(version.release or self._launch).redaction for version in self._versions.values()]
             fields = sorted({field for each in rules for field in each.fields})
             patterns = sorted({pattern for each in rules for pattern in each.patterns})
-            await self._store.audit.keep_redaction(Redaction(fields=fields, patterns=patterns))
+            await self._store.audit.save_redaction(Redaction(fields=fields, patterns=patterns))
             self._redacted_versions = set(self._versions)
 
     async def _scale(self, version: _Version, target: Target, snapshot: RegistrySnapshot) -> None:
         if any(worker.version == version.name and worker.consuming for worker in snapshot.workers):
             version.has_had_workers = True
         for queue, group in version.groups.items():
-            present = snapshot.at_work(version.name, queue)
+            present = snapshot.active_workers(version.name, queue)
             wanted = group.observe(present, snapshot, target)
             if version.is_old and time.monotonic() - group.busy_at > _OLD_VERSION_IDLE_TIMEOUT:
                 wanted = 0
@@ -193,7 +193,9 @@ class Reconciler:
             queues = [queue for queue, each in version.groups.items() if not each.group.is_alone]
             if version.error:
                 await releases.change("refuse", name, error=str(version.error))
-            elif all(any(worker.consuming for worker in snapshot.at_work(name, queue)) for queue in queues):
+            elif all(
+                any(worker.consuming for worker in snapshot.active_workers(name, queue)) for queue in queues
+            ):
                 await releases.change("admit", name)
         elif name not in in_use:
             await releases.change("drop", name)

@@ -37,7 +37,7 @@ class RunWebhooks:
                 task.add_done_callback(lambda _, name=name, tasks=in_flight: tasks.pop(name))
         # Notices that were not sent are postponed too, or they would block the head of the queue.
         delays = {name: min(max(now - notice.at, _MIN_BACKOFF), _MAX_BACKOFF) for name, notice in due.items()}
-        await asyncio.gather(*(webhooks.put_off(name, now + delay) for name, delay in delays.items()))
+        await asyncio.gather(*(webhooks.postpone(name, now + delay) for name, delay in delays.items()))
 
     async def _deliver(self, name: str, notice: RunNotice, age: timedelta) -> None:
         try:
@@ -48,7 +48,7 @@ class RunWebhooks:
                 return
             about = {"tenant": notice.tenant, "id": notice.run_id, "trace_id": notice.trace_id}
             message = f"A run's webhook was given up after a day. {error.message}"
-            await self._store.alerts.raise_one("webhook", message, **about)
+            await self._store.alerts.raise_alert("webhook", message, **about)
         await self._store.webhooks.remove(name)
 
     def _body(self, notice: RunNotice) -> str:

@@ -26,9 +26,9 @@ class Scheduler:
     every = 0.5
 
     async def tick(self) -> None:
-        await self.fire_what_is_due(await self.store.now())
+        await self.fire_due(await self.store.now())
 
-    async def fire_what_is_due(self, now: datetime) -> None:
+    async def fire_due(self, now: datetime) -> None:
         schedules = (await self.app.current()).catalogue.schedules
         cursors = self.store.schedule_cursors
         stored = await cursors.all()
@@ -77,4 +77,4 @@ class Scheduler:
 
     async def _alert(self, schedule: Schedule, what: str) -> None:
         message = f"The schedule {schedule.name} {what}."
-        await self.store.alerts.raise_one("schedule", message, tenant=schedule.caller.tenant)
+        await self.store.alerts.raise_alert("schedule", message, tenant=schedule.caller.tenant)

@@ -8,10 +8,10 @@ from fastapi import Request
 
 from ...errors import Forbidden, Unavailable
 from ...runtime.store.folder_secrets import identity_in
-from ...secrecy.masking import hiding
+from ...secrecy.masking import masking_secrets
 from ...secrecy.patterns import is_credential
 from ...tools.identity import Identity
-from ...utils.threads import consult
+from ...utils.threads import call_user_function
 from ..service import Service
 from .oidc import Oidc, Verifier
 
@@ -69,10 +69,10 @@ def _token_in(request: Request) -> str:
 async def _call_auth_function(function: Any, request: Request) -> Identity | None:
     # The function's error may quote a token from the request, which no secret pattern would recognise.
     sent = [*request.headers.items(), *request.query_params.items()]
-    with hiding(value for name, value in sent if is_credential(name, value)):
+    with masking_secrets(value for name, value in sent if is_credential(name, value)):
         try:
             async with asyncio.timeout(_AUTH_FUNCTION_TIMEOUT):
-                found = await consult(function, request)
+                found = await call_user_function(function, request)
             if not isinstance(found, Identity | None):
                 raise TypeError(f"auth must return an Identity or None, not {type(found).__name__}")
         except Forbidden:

@@ -21,7 +21,7 @@ from ..service import Service
 from ..sse import KEEP_ALIVE, EventStream, frame
 from . import run_answers
 from .chat_bodies import ChatRequest
-from .chat_text import Narration
+from .chat_text import ChatTextStream
 
 
 def add_routes(api: FastAPI) -> None:
@@ -63,7 +63,7 @@ def add_routes(api: FastAPI) -> None:
         on_disconnect = None if idempotency_key else lambda: service.abandon(run.id, retriable)
         if body.stream:
             speaker = entry.name if entry.answers_in_text and not entry.team else None
-            narration = Narration(speaker, after_decision=decision)
+            narration = ChatTextStream(speaker, after_decision=decision)
             chunks = _chunks(service, run, narration, bool(body.stream_options.include_usage))
             return EventStream(chunks, on_disconnect)
         if ended := await _wait_unless_disconnected(request, service, run):
@@ -109,7 +109,7 @@ def _completion(run: RunView, caller: Identity) -> dict[str, Any]:
 
 
 async def _chunks(
-    service: Service, run: RunView, narration: Narration, with_usage: bool
+    service: Service, run: RunView, narration: ChatTextStream, with_usage: bool
 ) -> AsyncGenerator[str]:
     envelope = _envelope(run, "chat.completion.chunk")
 

@@ -4,7 +4,7 @@ from ...runtime.schema import events as ev
 from ...runtime.schema.events import AnyEvent
 
 
-class Narration:
+class ChatTextStream:
     """Computes the text to append to a chat stream for each event.
 
     Deltas are not ordered relative to replies, and may retract text. Sent text cannot be retracted, so

@@ -15,9 +15,9 @@ async def delete_and_scrub(service: Service, deleting: Awaitable[None]) -> None:
     await service.call_store(deleting, is_slow=True)
     scrubber = service.store.deletion.scrubber
     if service.blueprint is None:  # no stack is running, so no archiver would do it later
-        await service.call_store(scrubber.pay(None, at_once=True), is_slow=True)
+        await service.call_store(scrubber.scrub(None, at_once=True), is_slow=True)
     else:
-        await scrubber.pay(_SCRUB_PATIENCE)
+        await scrubber.scrub(_SCRUB_PATIENCE)
 
 
 def add_routes(api: FastAPI) -> None:

@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from ...control_plane.requests import RunRequest
 from ...errors import Conflict, RequestError, TrigaError
-from ...runtime.access import TABLE, USE_DATA, Whose
+from ...runtime.access import TABLE, USE_DATA, AccessLevel
 from ...runtime.schema.runs import Decision, Page, RunStatus, RunSummary, RunView, TaskView
 from ...runtime.schema.status import CallerView
 from ...tools.files import UPLOAD, File
@@ -157,7 +157,7 @@ def _add_files(api: FastAPI) -> None:
     @api.get("/v1/files/{file_id}", response_class=StreamingResponse, tags=["files"])
     def download_file(service: Served, file_id: str) -> Response:
         files = service.store.files
-        sees_all = USE_DATA.reach(service.caller) is Whose.ALL
+        sees_all = USE_DATA.reach(service.caller) is AccessLevel.ALL
         file = (files if sees_all else files.of(service.caller)).get(file_id)
         name = quote(file.name)
         filename = f'filename="{name}"' if name == file.name else f"filename*=utf-8''{name}"

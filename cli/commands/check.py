@@ -85,11 +85,11 @@ def _model_settings(agent: "Agent", blueprint: "Blueprint") -> dict[str, Any]:
 
 
 def _chain_names(chain: "Chain | None") -> list[str]:
-    from ...runtime.models.chain import PERSON, name_of
+    from ...runtime.models.chain import PERSON, rule_name
 
     if chain is None:
         return []
-    names = [*(model.name for model in chain.models), *map(name_of, chain.rules)]
+    names = [*(model.name for model in chain.models), *map(rule_name, chain.rules)]
     return [*names, PERSON] if chain.ends_with_person else names
 
 

@@ -55,7 +55,7 @@ def deploy(
     data: o.Data = None,
 ) -> None:
     """Ship an app's folder to a running service, as a new version: for all, or for an audience."""
-    from ...control_plane.release import bundled
+    from ...control_plane.release import bundle_release
     from ...control_plane.shipping.bundles import databases_in, names_in
     from ...errors import TrigaError
     from ...runtime.schema.status import StatusView
@@ -64,7 +64,7 @@ def deploy(
     staging = staging_of(audience_of(percent, users, scopes, tenants), thresholds or [])
     locator = o.locate(url, data)
     blueprint = load_app(app, model)
-    release, bundle = bundled(blueprint, app, requirements)
+    release, bundle = bundle_release(blueprint, app, requirements)
     if gate and not replay_cases(blueprint, gate):
         raise TrigaError(f"Version {release.version} fails its cases in {gate}, so nothing was shipped.")
     with locator.service() as target:

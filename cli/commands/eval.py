@@ -112,13 +112,15 @@ def replay_cases(
 
 def _run_live(blueprint: "Blueprint", cases: Path, options: dict[str, Any], junit: Path | None) -> bool:
     from ...evals.reports.junit import junit_xml
-    from ...evals.scoring import measures_of, shown
+    from ...evals.scoring import format_measure, measures_of
 
     started = time.monotonic()
     cards = _score(blueprint, cases, options)
     rows = {str(card.path): measures_of(card.trials) for card in cards}
     rows["mean"] = measures_of([trial for card in cards for trial in card.trials])
-    cells = [[name, *(shown(*measure) for measure in measures.items())] for name, measures in rows.items()]
+    cells = [
+        [name, *(format_measure(*measure) for measure in measures.items())] for name, measures in rows.items()
+    ]
     echo_table(["case", *rows["mean"]], cells)
     failed = [card for card in cards if not card.passed]
     lines = [line for card in failed for line in _failure_lines(card.path, list(card.faults()))]

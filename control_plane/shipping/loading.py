@@ -17,8 +17,8 @@ from platformdirs import user_cache_path
 from ...errors import DefinitionError, TrigaError
 from ...runtime.models.chain import as_chain
 from ...tools.blobs import Blobs
-from ...tools.remote.listings import Listing, carried
-from ...utils.processes import MARK
+from ...tools.remote.listings import Listing, shipped_listings
+from ...utils.processes import STACK_VARIABLE
 from ..versions.blueprint import Blueprint
 from ..versions.digests import Wording, restore_wording, wording_of
 from ..versions.first_version import first_names
@@ -116,13 +116,13 @@ class AppPackage:
         )
 
     def open(self, blobs: Blobs) -> Blueprint:
-        before = carried.set(self.listings)
+        before = shipped_listings.set(self.listings)
         try:
             blueprint = self._open(blobs)
         except DefinitionError as error:
             raise DefinitionError(error.message, code=UNLOADABLE) from error
         finally:
-            carried.reset(before)
+            shipped_listings.reset(before)
         blueprint.version = self.version
         return blueprint
 
@@ -137,7 +137,7 @@ class AppPackage:
         self.sources.install()
         root = Path(self.home) if self.home else None
         if self.bundle:
-            cache = Path(os.environ.get(MARK) or user_cache_path("triga"), "code")
+            cache = Path(os.environ.get(STACK_VARIABLE) or user_cache_path("triga"), "code")
             root = bundles.unpack(blobs, self.bundle, cache)
             refuse_writes_into(root)
         blueprint = load_blueprint(self.address, root, self.sources)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ..replaying import Result
-from ..scoring import Scorecard, measures_of, shown
+from ..scoring import Scorecard, format_measure, measures_of
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -19,7 +19,10 @@ def junit_xml(results: Sequence[Result | Scorecard]) -> str:
             kind, message = result.difference.kind if result.difference else "", str(result.difference)
         else:
             measures = measures_of(result.trials)
-            seconds, output = measures["seconds"], [f"{n} {shown(n, value)}" for n, value in measures.items()]
+            seconds, output = (
+                measures["seconds"],
+                [f"{n} {format_measure(n, value)}" for n, value in measures.items()],
+            )
             kind, message = "score", " ".join(result.faults())
         names = {"classname": result.path.parent.as_posix(), "name": result.path.stem}
         case = SubElement(suite, "testcase", names, time=f"{seconds:.3f}")

@@ -6,7 +6,7 @@ from html import escape
 from importlib.resources import files
 
 from ...tools.results import to_text
-from ..scoring import COSTS, Scorecard, measures_of, shown
+from ..scoring import COSTS, Scorecard, format_measure, measures_of
 
 Sides = Mapping[str, Sequence[Scorecard]]
 """Two sets of scorecards for the same cases, by name."""
@@ -22,15 +22,20 @@ def summary_rows(sides: Sides) -> Iterator[tuple[str, str, str, str, str]]:
     yield "passed", f"{passed[0]} of {total}", f"{passed[1]} of {total}", *_change("passed", *passed)
     old, new = (measures_of([t for card in cards for t in card.trials]) for cards in sides.values())
     for name in old:
-        yield name, shown(name, old[name]), shown(name, new[name]), *_change(name, old[name], new[name])
+        yield (
+            name,
+            format_measure(name, old[name]),
+            format_measure(name, new[name]),
+            *_change(name, old[name], new[name]),
+        )
 
 
 def _change(name: str, old: float, new: float) -> tuple[str, str]:
-    if shown(name, old) == shown(name, new) or math.isnan(old + new):
+    if format_measure(name, old) == format_measure(name, new) or math.isnan(old + new):
         return "", ""
     verdict = "better" if (new < old) == (name in COSTS) else "worse"
     if name in COSTS:
-        return f"{new / old - 1:+.0%}" if old else f"+{shown(name, new)}", verdict
+        return f"{new / old - 1:+.0%}" if old else f"+{format_measure(name, new)}", verdict
     return f"{new - old:+.{0 if name == 'passed' else 2}f}", verdict
 
 
@@ -72,7 +77,7 @@ def _side(name: str, card: Scorecard) -> str:
     worst = card.worst
     figures = "".join(
         f"<li class='{'worse' if measure in card.too_low else ''}'>"
-        f"<span class='dim'>{escape(measure)}</span> {shown(measure, value)}</li>"
+        f"<span class='dim'>{escape(measure)}</span> {format_measure(measure, value)}</li>"
         for measure, value in measures_of(card.trials).items()
     )
     outcome = f"Failed with {worst.error.code}. {worst.error.message}" if worst.error else worst.answer

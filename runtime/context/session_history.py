@@ -57,7 +57,7 @@ def exchange_in(run_id: str, journal: Sequence[AnyEvent]) -> Conversation:
     return exchange
 
 
-async def recall(
+async def load_session_history(
     reader: RunReader, session: str, joined: SessionPosition | None, own_run: str
 ) -> SessionHistory:
     """Loads a session's history back to its last compaction. A resumed task passes where it `joined`."""

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar, assert_never
 
 from ...errors import ToolError
 from ...tools.definition import Tool
-from ..redaction.rewrites import Seal, meaning_of
+from ..redaction.rewrites import Seal, comparable_args
 from ..schema import events as ev
 from ..schema.events import AnyEvent
 from ..schema.runs import DENIALS, REFUSALS, TaskSpec
@@ -124,7 +124,7 @@ class _CallIndex(Generic[C]):
         indexed, index = self._indexes.get((tool.signature, identify), (0, defaultdict(list)))
         for call in self.all[indexed:]:
             changes = seal.open(call.sealed) if seal and call.sealed else None
-            sent = meaning_of(call.args, changes or {})
+            sent = comparable_args(call.args, changes or {})
             for identity in {identify(tool, args) for args in (call.args, call.asked, sent)}:
                 index[identity].append(call)
         self._indexes[tool.signature, identify] = len(self.all), index

@@ -44,7 +44,7 @@ class MeteredCall:
 
         Raises `ClaimLost` if a budget is spent, which ends the run.
         """
-        if await self._store.rates.hold_back(self._model):
+        if await self._store.rates.apply_to(self._model):
             tokens = _estimated_input_tokens(request)
             request = replace(request, throttle=lambda key: self._take_rates(key, tokens))
         self._request, reservation, cap = request, None, 0

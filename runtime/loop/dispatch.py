@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Sequence
 
 from ...errors import ToolError
-from ...secrecy.masking import forms_of, hide
+from ...secrecy.masking import hide, secret_variants
 from ...tools.approval import confirmation_of
 from ...tools.definition import Tool
 from ..agent import Agent, only_reads, tool_specs
@@ -15,7 +15,7 @@ from ..journal.conversation import Conversation
 from ..journal.ledger import Ledger, Write
 from ..policy.gate import Gate, PolicyRuling, Signer
 from ..policy.repeats import RepeatCheck, RepeatGuard
-from ..redaction.rewrites import Changes, Seal, meaning_of, secrets_added, without_credentials
+from ..redaction.rewrites import Changes, Seal, comparable_args, secrets_added, without_credentials
 from ..schema.commands import CallGrant, ClaimedTask, NewApproval, NewCall, Rewrite
 from ..schema.messages import ToolCall
 from ..schema.questions import Question, ask_user
@@ -186,7 +186,7 @@ class Dispatcher:
             # An edit may have been repaired since, as a model's arguments would be.
             approved = (ruling.args if answer is edit else answer.args) | changes
             added = {name: approved[name] for name in ruling.changes if name in approved}
-            if meaning_of(approved, added) == meaning_of(ruling.args, ruling.changes):
+            if comparable_args(approved, added) == comparable_args(ruling.args, ruling.changes):
                 valid.append(answer)
         # Another person's approval counts also where the run's user may not give one.
         by_others = [(a.signer[0], False) for a in valid if a.by != self._claim.submission.user]
@@ -242,7 +242,7 @@ def _text_argument(ruling: PolicyRuling, name: str, meaning: str) -> str:
     text = ruling.sent.get(name)
     if isinstance(text, str) and text.strip():
         secrets = secrets_added(ruling.args, ruling.changes)
-        return hide(text, (form for secret in secrets for form in forms_of(secret)))
+        return hide(text, (form for secret in secrets for form in secret_variants(secret)))
     raise _bad_arguments(f"{name}: say, as a string, {meaning}.")
 
 

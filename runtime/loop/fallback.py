@@ -82,7 +82,9 @@ class Fallback:
             if error.code in _REQUEST_ERRORS or error in counted:
                 return False
             counted.append(error)
-            return await self._breakers.note(self._tenant, model.address, "failed", self._task.claim)
+            return await self._breakers.record_outcome(
+                self._tenant, model.address, "failed", self._task.claim
+            )
 
         async def before_retry(error: ModelError, wait: float) -> bool:
             if await count(error) or error.code in _TIMEOUTS:
@@ -95,5 +97,5 @@ class Fallback:
         except ModelError as error:
             await count(error)
             raise
-        await self._breakers.note(self._tenant, model.address, "served")
+        await self._breakers.record_outcome(self._tenant, model.address, "served")
         return answer

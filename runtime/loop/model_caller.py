@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 from ...errors import ModelError
 from ...tools.results import to_text
-from ...utils.threads import consult
+from ...utils.threads import call_user_function
 from ..context.task_config import TaskConfig
 from ..context.window import Window
-from ..models.chain import Rule, name_of
+from ..models.chain import Rule, rule_name
 from ..models.prompt import Prompt, as_reply
 from ..redaction.masking import Masker
 from ..schema import events as ev
@@ -130,7 +130,7 @@ class ModelCaller:
                 self._task.alert("stream_timeout", f"A reply of {model.name} timed out ({error.code}).")
             raise
         await metered.settle(reply.tokens)
-        await self._store.breakers.note_answer(model.address)
+        await self._store.breakers.record_reply(model.address)
         return masker.restore(reply, is_summary=request.role == "summarise") if masker else reply
 
     async def _with_task_timeout(self, step: Awaitable[T]) -> T:
@@ -157,18 +157,18 @@ class ModelCaller:
         for rule in self._config.models.chain.rules:
             answer = await self._with_task_timeout(self._ask_rule(rule))
             if answer is not None:
-                self._add_reply(as_reply(answer, name_of(rule), stream), model_index=0)
+                self._add_reply(as_reply(answer, rule_name(rule), stream), model_index=0)
                 return True
         return False
 
     async def _ask_rule(self, rule: Rule) -> Any:
         """Returns a fallback rule's reply, or None if the rule declines or raises."""
         try:
-            return await consult(rule, Prompt.of(self._request()))
+            return await call_user_function(rule, Prompt.of(self._request()))
         except Exception as error:
-            log.warning("The %s raised (trace %s)", name_of(rule), self._task.claim.trace_id, exc_info=True)
+            log.warning("The %s raised (trace %s)", rule_name(rule), self._task.claim.trace_id, exc_info=True)
             failure = ModelError(f"{type(error).__name__}: {error}", code="rule_failed")
-            self._fallback.record_failure(name_of(rule), failure)
+            self._fallback.record_failure(rule_name(rule), failure)
             return None
 
     async def _ask_person(self, error: ModelError) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ...errors import DefinitionError, ModelError, Unavailable
 from ...secrecy.masking import without_secrets
 from ...tools.results import to_text
-from ..context.session_history import recall
+from ..context.session_history import load_session_history
 from ..context.task_config import Role, TaskConfig
 from ..context.window import Window
 from ..output import UnusableReply
@@ -93,7 +93,9 @@ class TaskLoop(ActiveTask):
         """Loads the session's history, adds a fresh task's first message, and returns the context window."""
         conversation, session, history = self.conversation, config.prompt.session, config.prompt.history
         if session:
-            history = await recall(self._store.reader, session, conversation.joined, self.claim.run_id)
+            history = await load_session_history(
+                self._store.reader, session, conversation.joined, self.claim.run_id
+            )
             if conversation.joined is None:
                 joined = history.joined
                 self.add(ev.SessionJoined(data={"after": joined.after, "unfinished": joined.unfinished}))

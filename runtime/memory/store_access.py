@@ -22,9 +22,9 @@ class StoreAccess:
 
     @staticmethod
     def of(ctx: Context) -> "StoreAccess":
-        if ctx._reach is None:
+        if ctx._store_access is None:
             raise ToolError("Notes and Memory work only within a tool call. List them in an Agent's tools.")
-        return ctx._reach
+        return ctx._store_access
 
     async def ask(self, operation: Coroutine[Any, Any, T]) -> T:
         """Runs a store operation on the store's own event loop, and returns its result."""

@@ -27,7 +27,7 @@ class Chain:
 
     @property
     def name(self) -> str:
-        names = [model.name for model in self.models] + [name_of(rule) for rule in self.rules]
+        names = [model.name for model in self.models] + [rule_name(rule) for rule in self.rules]
         return ", then ".join([*names, PERSON] if self.ends_with_person else names)
 
     @property
@@ -35,7 +35,7 @@ class Chain:
         return len(self.models) + len(self.rules) + self.ends_with_person > 1
 
 
-def name_of(rule: Rule) -> str:
+def rule_name(rule: Rule) -> str:
     return f"rule:{getattr(rule, '__name__', type(rule).__name__)}"
 
 
@@ -60,5 +60,5 @@ def _checked_link(link: Any) -> Any:
     if isinstance(link, type) or not (hasattr(link, "connect") or callable(link)):
         raise DefinitionError(f"model must be 'provider:name' or a Model, not {link!r:.80}.")
     if not hasattr(link, "connect") and not takes_one_argument(link):
-        raise DefinitionError(f"The {name_of(link)} must take one argument, the Prompt.")
+        raise DefinitionError(f"The {rule_name(link)} must take one argument, the Prompt.")
     return link

@@ -10,15 +10,15 @@ from typing import Any
 
 from ...errors import DefinitionError, ModelError
 from ...tools.checks import needs_arguments
-from ...utils.threads import consult
-from ..redaction.provider_keys import hold
+from ...utils.threads import call_user_function
+from ..redaction.provider_keys import register_key
 
 KeySource = str | Callable[[], str | Awaitable[str]]
 ApiKey = KeySource | Sequence[KeySource] | Mapping[Any, float]
 
 FETCH_TIMEOUT = 30.0
 # The seconds for which a key is skipped after each failure that is specific to that key.
-RESTS = {"model_key_refused": 300.0, "model_quota_spent": 300.0, "model_rate_limited": 5.0}
+COOLDOWNS = {"model_key_refused": 300.0, "model_quota_spent": 300.0, "model_rate_limited": 5.0}
 
 
 class KeyUnavailable(Exception):
@@ -93,21 +93,21 @@ class Key:
             raise KeyUnavailable("it did not return in time") from None
 
     def start_cooldown(self, error: ModelError) -> None:
-        seconds = RESTS.get(error.code, RESTS["model_rate_limited"])
+        seconds = COOLDOWNS.get(error.code, COOLDOWNS["model_rate_limited"])
         self.is_exhausted = not error.retryable
         self.cooldown_ends = monotonic() + max(seconds, error.retry_after or 0)
 
 
 async def _fetch(function: Callable[[], Any]) -> str:
     try:
-        key = await consult(function)
+        key = await call_user_function(function)
     except (Exception, SystemExit) as error:  # its text may hold the secret
         raise KeyUnavailable(f"it raised {type(error).__name__}") from None
     if not isinstance(key, str):
         raise KeyUnavailable(f"it returned {type(key).__name__}, not str")
     if not is_valid_key(key):
         raise KeyUnavailable("its key is empty or not printable ASCII")
-    hold(key)
+    register_key(key)
     return key.strip()
 
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from ...errors import DefinitionError
 from ...tools.rate import Rate
-from ..redaction.provider_keys import hold
+from ..redaction.provider_keys import register_key
 from ..schema.messages import ModelClient, Tokens
 from .endpoint import PROVIDERS, Api, Endpoint, default_window, listed_cost
 from .keys import ApiKey, WeightedKeys, is_valid_key, parse_keys
@@ -185,7 +185,7 @@ class Model:
             raise DefinitionError(f"{self.name} has no API key. Set {fix}.")
         for key, _ in keys.entries:
             if isinstance(key, str):
-                hold(key)
+                register_key(key)
         return keys
 
     def _check_local(self) -> None:

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...errors import ToolError
-from ...secrecy.masking import hiding, without_secrets
+from ...secrecy.masking import masking_secrets, without_secrets
 from ...tools.approval import Approval, confirmation_of
 from ...tools.checks import place_of
 from ...tools.definition import Tool
 from ...tools.files import FileStore
 from ...tools.identity import EVERY_SCOPE
 from ...tools.taint import Taint
-from ...utils.threads import consult, in_thread
+from ...utils.threads import call_user_function, in_thread
 from ..agent import Agent
 from ..redaction.logs import current_arguments
 from ..redaction.rewrites import Changes, secrets_added
@@ -158,10 +158,10 @@ class Gate:
     ) -> Any:
         """Calls one policy under its timeout. Raises `ToolError` if it fails or gives no valid answer."""
         current_arguments.set(ruling.sent)
-        with hiding(secrets_added(ruling.args, ruling.changes)):
+        with masking_secrets(secrets_added(ruling.args, ruling.changes)):
             try:
                 async with asyncio.timeout(PATIENCE):
-                    return read(await consult(policy, call))
+                    return read(await call_user_function(policy, call))
             except (Exception, SystemExit):
                 place = place_of(policy)
                 log.warning("The policy at %s failed (trace %s)", place, call.trace_id, exc_info=True)
@@ -171,7 +171,7 @@ class Gate:
 
 def _safe_reason(reason: str, ruling: PolicyRuling) -> str:
     """Hides secrets in a policy's reason, which may quote an exception or rewritten arguments."""
-    with hiding(secrets_added(ruling.args, ruling.changes)):
+    with masking_secrets(secrets_added(ruling.args, ruling.changes)):
         return without_secrets(reason)
 
 

@@ -7,7 +7,7 @@ from ...errors import ToolError
 from ...tools.definition import Tool
 from ..agent import Agent
 from ..journal.ledger import Ledger, Write
-from ..redaction.rewrites import Seal, meaning_of
+from ..redaction.rewrites import Seal, comparable_args
 from ..schema.commands import ClaimedTask
 from ..schema.messages import ToolCall
 from ..store.runs.ledgers import Ledgers
@@ -38,7 +38,7 @@ class RepeatGuard:
         """Compares the call with earlier writes. Raises `ToolError` if a person has already denied it."""
         spec, spellings = self._claim.spec, [call.arguments, ruling.args]
         if ruling.changes:  # an earlier Triga recorded the arguments as they were sent
-            spellings += meaning_of(ruling.args, ruling.changes), ruling.sent
+            spellings += comparable_args(ruling.args, ruling.changes), ruling.sent
         equal = ledger.equal_writes(tool, spellings, seal)
         repeat = await self._check_writes(ledger, call, tool, equal)
         would_ask = bool(ruling.approvals or repeat.approval_reason)

@@ -11,7 +11,7 @@ _SHORTEST = 16  # local servers are given dummy keys such as "ollama", which are
 _held: frozenset[str] = frozenset()
 
 
-def hold(key: str) -> None:
+def register_key(key: str) -> None:
     """Registers a key, with its JSON and URL encodings, as text to redact."""
     global _held
     key = key.strip()
@@ -20,7 +20,7 @@ def hold(key: str) -> None:
         remember(key)
 
 
-def held_keys() -> frozenset[str]:
+def registered_keys() -> frozenset[str]:
     return _held
 
 

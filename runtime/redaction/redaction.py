@@ -9,7 +9,7 @@ from typing import Any
 
 from ...errors import DefinitionError
 from .detectors import Span, sensitive_spans
-from .provider_keys import held_keys
+from .provider_keys import registered_keys
 
 FIELD = "secret"
 _DEFAULT_FIELDS = ("password", "passwd", "secret", "token", "api_key", "private_key", "authorization", "cvv")
@@ -92,7 +92,7 @@ class Redaction:
         yield from self._field_spans(text)
         for pattern in self._patterns:
             yield from ((*found.span(), "redacted") for found in pattern.finditer(text))
-        for kind, values in (("key", held_keys()), (FIELD, set(islice(known, 2 * _MOST_KNOWN)))):
+        for kind, values in (("key", registered_keys()), (FIELD, set(islice(known, 2 * _MOST_KNOWN)))):
             for value in (value for value in values if len(value) >= _SHORTEST and value in text):
                 yield from ((*found.span(), kind) for found in re.finditer(re.escape(value), text))
 

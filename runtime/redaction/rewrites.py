@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...errors import Unavailable
-from ...secrecy.masking import HIDDEN, without_secret_forms
+from ...secrecy.masking import HIDDEN, without_secret_patterns
 from ...secrecy.patterns import is_credential, looks_random, names_a_secret, secret_spans, words_of
-from ...tools.blobs import AWAY
+from ...tools.blobs import FILES_UNAVAILABLE
 from ...tools.results import to_text
 
 Changes = dict[str, Any]
@@ -36,7 +36,7 @@ class Seal:
             try:
                 return cls(await asyncio.to_thread(secret_named, "seal"))
             except Unavailable as error:
-                if error.code != AWAY:
+                if error.code != FILES_UNAVAILABLE:
                     raise
                 await asyncio.sleep(1)
 
@@ -52,7 +52,7 @@ class Seal:
         return None
 
 
-def meaning_of(args: dict[str, Any], changes: Changes) -> dict[str, Any]:
+def comparable_args(args: dict[str, Any], changes: Changes) -> dict[str, Any]:
     """Returns the arguments as sent, with added credentials blanked: a new one makes no new call."""
     return args | _blanked(changes, "")
 
@@ -82,7 +82,7 @@ def _blanked(value: Any, name: str) -> Any:
         return {inner: _blanked(item, inner) for inner, item in value.items()}
     if isinstance(value, list):
         return [_blanked(item, name) for item in value]
-    return without_secret_forms(value) if isinstance(value, str) else value
+    return without_secret_patterns(value) if isinstance(value, str) else value
 
 
 def _secrets_in(value: Any, name: str) -> Iterator[str]:

@@ -33,7 +33,7 @@ class Audit:
     _archive: ArchiveConnection
     _secret: Callable[[str], bytes]
 
-    async def keep_redaction(self, redaction: Redaction) -> None:
+    async def save_redaction(self, redaction: Redaction) -> None:
         """Stores the app's redaction rules, so that a process without the app redacts in the same way."""
         rules = json.dumps(asdict(redaction))
         await self._connection.run("set_field", hash="cursors", field="redaction", value=rules)
@@ -43,7 +43,7 @@ class Audit:
 
     async def refusal(self, caller: Identity, scope: str | None, action: str) -> Forbidden:
         """Audits that the caller lacks a scope, and returns the error to raise."""
-        await self.note(caller, action, {"scope": scope}, kind="denial")
+        await self.log_action(caller, action, {"scope": scope}, kind="denial")
         message = f"That needs the scope {scope!r}, which {caller.user} does not have."
         if scope == ADMIN:
             message += (
@@ -51,7 +51,7 @@ class Audit:
             )
         return Forbidden(message)
 
-    async def note(
+    async def log_action(
         self,
         caller: Identity,
         action: str,

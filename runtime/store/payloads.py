@@ -11,7 +11,7 @@ from io import BytesIO
 from typing import Any, TypeVar
 
 from ...errors import Unavailable
-from ...tools.blobs import AWAY, Blobs
+from ...tools.blobs import FILES_UNAVAILABLE, Blobs
 from ..redaction.provider_keys import without_keys
 from ..schema import events as ev
 from ..schema.events import AnyEvent
@@ -87,7 +87,7 @@ async def _retry_outages(step: Callable[[], Any]) -> Any:
         try:
             return await asyncio.to_thread(step)
         except Unavailable as error:
-            if error.code != AWAY:
+            if error.code != FILES_UNAVAILABLE:
                 raise
             log.warning("%s", error.message)
             await asyncio.sleep(1)

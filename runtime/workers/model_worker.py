@@ -27,7 +27,7 @@ class ModelWorker(Worker[Claim]):
             await self._host.aclose()
 
     async def _drain_jobs(self) -> None:
-        self._host.refuse_more()
+        self._host.stop_accepting()
         while self._host.calls and self._grace_left() > 0:
             await asyncio.wait(self._host.calls, timeout=min(self._grace_left(), 1))
 

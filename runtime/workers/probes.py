@@ -25,7 +25,7 @@ async def keep_probing(models: Sequence[ModelSource], breakers: Breakers, connec
             log.info("The probe of %s failed: %s", address, error, exc_info=not isinstance(error, ModelError))
             outcome = "probe_failed"
         for tenant in tenants:
-            await breakers.note(tenant, address, outcome)
+            await breakers.record_outcome(tenant, address, outcome)
 
     async with asyncio.TaskGroup() as group:
         while by_address:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ...errors import ToolError, TrigaError
-from ...secrecy.masking import forms_of, hide, hiding, result_without_secrets, without_secrets
+from ...secrecy.masking import hide, masking_secrets, result_without_secrets, secret_variants, without_secrets
 from ...tools.context import Context
 from ...tools.definition import Tool
 from ...tools.files import Files
@@ -17,7 +17,7 @@ from ...tools.outcome import Outcome
 from ...tools.results import to_text
 from ...tools.results.forms import MAX_RESULT, TooLarge
 from ...tools.results.objects import without_addresses
-from ...tools.results.reading import Raised, Reading
+from ...tools.results.reading import IteratorError, JsonConverter
 from ...tools.taint import Taint
 from ...utils.threads import in_thread
 from ..agent import Agent
@@ -94,7 +94,7 @@ class ToolCallJob:
     async def run(self) -> None:
         refusal = await self._unseal() or await self._recheck_policies()
         current_arguments.set(self._claim.args | self._changes)
-        with hiding(self._secrets):
+        with masking_secrets(self._secrets):
             await self._run(refusal)
 
     async def _run(self, refusal: Failure | None) -> None:
@@ -118,7 +118,7 @@ class ToolCallJob:
             await self._store.work.finish_call(
                 self._claim,
                 end.ending,
-                hide(end.result, (form for secret in self._secrets for form in forms_of(secret))),
+                hide(end.result, (form for secret in self._secrets for form in secret_variants(secret))),
                 end.error,
                 self._taint.source and without_secrets(self._taint.source),
                 may_have_happened=end.may_have_happened,
@@ -204,7 +204,7 @@ class ToolCallJob:
             _taint=self._taint,
             _connections=self._host.connections,
             _report=self._report,
-            _reach=StoreAccess(self._store, self._loop, claim.item),
+            _store_access=StoreAccess(self._store, self._loop, claim.item),
         )
         if claim.reconciling:
             offered = arguments | {"ctx": context}
@@ -220,7 +220,7 @@ class ToolCallJob:
                 return CallEnd("not_happened")
             result = _HAPPENED if result.result is None else result.result
         self._has_returned = True
-        reading = Reading("result", is_for_model=True, is_stopped=lambda: self._stopped)
+        reading = JsonConverter("result", is_for_model=True, is_stopped=lambda: self._stopped)
         value = reading.read(result)
 
         async def finish() -> CallEnd:
@@ -250,7 +250,7 @@ class ToolCallJob:
             message = f"{claim.tool} ran, but its result is over 16 MiB. Large results belong in a File."
             failure = Failure(code="result_too_large", message=message)
             return CallEnd("returned", error=failure, may_have_happened=True)
-        error = error.error if isinstance(error, Raised) else error
+        error = error.error if isinstance(error, IteratorError) else error
         effect = effect_of(error) if kind != "read" and self._is_bound else "none"
         if kind != "read" and self._has_returned and effect == "none":
             effect = "possible"  # the error came from iterating its result, after the tool had returned
@@ -274,7 +274,7 @@ class ToolCallJob:
 
     def _report(self, message: str) -> None:
         """Reports progress from any thread. Secrets are hidden before the last cut, which may split one."""
-        with hiding(self._secrets):
+        with masking_secrets(self._secrets):
             self._loop.call_soon_threadsafe(self._queue_progress, without_secrets(message[:10_000])[:1000])
 
     def _queue_progress(self, message: str) -> None:

@@ -16,7 +16,7 @@ from ..store.store import Store
 
 T = TypeVar("T", bound=Claim)
 
-DRAIN = 20.0
+DRAIN_SECONDS = 20.0
 """The seconds that running jobs get to finish, once a worker is asked to stop."""
 _SLOW_POLL = 1.0
 _CLAIM_AT_ONCE = 32  # so that a burst is shared among the workers
@@ -59,7 +59,7 @@ class Worker(ABC, Generic[T]):
     def _job_for(self, claim: T) -> tuple[str, Job]:
         """Returns a name for the claimed work, and the job that does it."""
 
-    def drain(self, grace: float = DRAIN) -> None:
+    def drain(self, grace: float = DRAIN_SECONDS) -> None:
         """Stops claiming, so that `run` returns once all jobs have ended or `grace` seconds have passed.
 
         A later call can only shorten the grace.

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from .conform import Schema
-from .keywords import NOTES, normalize_keywords
+from .keywords import ANNOTATIONS, normalize_keywords
 from .references import References
 
 _NAMED = re.compile(r"#/(?:components/schemas|definitions|\$defs)/([^/]+)")
@@ -50,13 +50,13 @@ class Discriminators:
         taken = [value for variant in variants for value in self._tag_values(variant, tag)]
         own = [value for value, (_, target) in mapping.items() if target is base]
         own = own or [value for value in self._tag_values(base, tag) if value not in taken]
-        plain = {k: v for k, v in base.items() if k not in (*NOTES, "discriminator", "nullable")}
+        plain = {k: v for k, v in base.items() if k not in (*ANNOTATIONS, "discriminator", "nullable")}
         if own:
             variants.append({"properties": {tag: {"enum": own}}, "allOf": [plain]})
         elif not self._tag_values(base, tag):  # the server may know subtypes that the document does not
             other = {"properties": {tag: {"not": {"enum": taken}}}, "additionalProperties": True}
             variants.append(other | {"allOf": [plain]})
-        return {k: v for k, v in base.items() if k in (*NOTES, "nullable")} | {"anyOf": variants}
+        return {k: v for k, v in base.items() if k in (*ANNOTATIONS, "nullable")} | {"anyOf": variants}
 
     def _pin_tag(self, variant: Any, tag: str, mapping: dict[str, tuple[str, Any]], by_name: bool) -> Any:
         target = self._references.find(variant.get("$ref")) if isinstance(variant, dict) else None

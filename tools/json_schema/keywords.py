@@ -11,11 +11,11 @@ from typing import Any
 
 from .conform import Schema, conform
 
-OF_ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
-OF_LIST = {"allOf", "anyOf", "oneOf", "prefixItems"}
-OF_NAMED = {"properties", "patternProperties", "dependentSchemas"}
+HAS_SCHEMA = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
+HAS_SCHEMA_LIST = {"allOf", "anyOf", "oneOf", "prefixItems"}
+HAS_SCHEMA_MAP = {"properties", "patternProperties", "dependentSchemas"}
 IN_PLACE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"}
-NOTES = {"description", "default", "examples", "deprecated", "format", "readOnly", "contentMediaType"}
+ANNOTATIONS = {"description", "default", "examples", "deprecated", "format", "readOnly", "contentMediaType"}
 
 _TYPE_ALIASES = {
     "string": "str text file binary date datetime date-time uuid",
@@ -157,9 +157,9 @@ def _schema(value: Any) -> Any:
 
 
 _PARSERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(OF_ONE, _schema),
-    **dict.fromkeys(OF_LIST, _list),
-    **dict.fromkeys(OF_NAMED, lambda value: value if isinstance(value, dict) else _INVALID),
+    **dict.fromkeys(HAS_SCHEMA, _schema),
+    **dict.fromkeys(HAS_SCHEMA_LIST, _list),
+    **dict.fromkeys(HAS_SCHEMA_MAP, lambda value: value if isinstance(value, dict) else _INVALID),
     **dict.fromkeys([*_BOUNDS, *_BOUNDS.values()], _number),
     **dict.fromkeys(_COUNTS, _count),
     **dict.fromkeys(["uniqueItems", "deprecated", "readOnly"], _flag),

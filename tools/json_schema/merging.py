@@ -4,7 +4,7 @@ from itertools import permutations
 from typing import Any
 
 from .conform import Schema
-from .keywords import IN_PLACE, NOTES, OF_LIST, OF_NAMED, OF_ONE
+from .keywords import ANNOTATIONS, HAS_SCHEMA, HAS_SCHEMA_LIST, HAS_SCHEMA_MAP, IN_PLACE
 from .references import References
 
 _NUMBERS = {"integer", "number"}
@@ -19,7 +19,7 @@ def merge(first: Any, second: Any) -> Any:
         return first
     if _have_no_common_type(first, second):  # a subtype that changes the type overrides its base
         return {"anyOf": [first, second]}
-    shared = (first.keys() & second.keys()) - NOTES - {"properties", "required", "enum"}
+    shared = (first.keys() & second.keys()) - ANNOTATIONS - {"properties", "required", "enum"}
     # A consumer that inlines the `$ref` would overwrite one of the two sets of properties.
     is_beside_reference = any("$ref" in a and "properties" in b for a, b in permutations((first, second)))
     if is_beside_reference and "$ref" in first:
@@ -45,8 +45,8 @@ def _have_no_common_type(first: Schema, second: Schema) -> bool:
 
 
 def or_null(schema: Schema) -> Schema:
-    annotations = {key: value for key, value in schema.items() if key in NOTES}
-    assertions = {key: value for key, value in schema.items() if key not in NOTES}
+    annotations = {key: value for key, value in schema.items() if key in ANNOTATIONS}
+    assertions = {key: value for key, value in schema.items() if key not in ANNOTATIONS}
     return {"anyOf": [assertions, {"type": "null"}]} | annotations if assertions else schema
 
 
@@ -69,11 +69,11 @@ class _Relaxer:
         is_shared |= "properties" in schema
         for key, value in schema.items():
             outer = (hidden, is_shared) if key in _CONSTRAINING else (set(), False)
-            if key in OF_LIST:
+            if key in HAS_SCHEMA_LIST:
                 schema[key] = [self.relax(each, *outer) for each in value]
-            elif key in OF_NAMED or key == "$defs":
+            elif key in HAS_SCHEMA_MAP or key == "$defs":
                 schema[key] = {name: self.relax(each, *outer) for name, each in value.items()}
-            elif key in OF_ONE:
+            elif key in HAS_SCHEMA:
                 schema[key] = self.relax(value, *outer)
         return schema
 

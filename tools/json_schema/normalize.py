@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from .conform import Schema
 from .discriminators import Discriminators, tag_of
-from .keywords import IN_PLACE, OF_LIST, OF_NAMED, OF_ONE, has_flag, normalize_keywords
+from .keywords import HAS_SCHEMA, HAS_SCHEMA_LIST, HAS_SCHEMA_MAP, IN_PLACE, has_flag, normalize_keywords
 from .merging import make_satisfiable, merge, or_null
 from .references import References, Unusable
 
@@ -45,7 +45,7 @@ class Normalizer:
 def simplified(schema: Schema, root: Any) -> Schema:
     """Normalizes the schema of a tool's parameters, for which some servers give only the properties."""
     is_bare = all(isinstance(each, dict) and isinstance(each.get("type"), str) for each in schema.values())
-    if schema and is_bare and not schema.keys() & (OF_ONE | OF_NAMED):
+    if schema and is_bare and not schema.keys() & (HAS_SCHEMA | HAS_SCHEMA_MAP):
         schema = {"properties": schema}
     return Normalizer(root).simplified(schema)
 
@@ -109,11 +109,11 @@ class _Simplifier:
         variant_scope = scope.in_place(is_base=False, tag=tag or scope.tag)
         for key, value in result.items():
             inner = base_scope if key == "allOf" else variant_scope if key in IN_PLACE else scope.child()
-            if key in OF_LIST:
+            if key in HAS_SCHEMA_LIST:
                 result[key] = [self._subschema(each, inner) for each in value]
-            elif key in OF_ONE:
+            elif key in HAS_SCHEMA:
                 result[key] = self._subschema(value, inner)
-            elif key in OF_NAMED:
+            elif key in HAS_SCHEMA_MAP:
                 result[key] = {name: self._property(each, inner) for name, each in value.items()}
         others = result.pop("allOf", [])
         if "$ref" in schema:

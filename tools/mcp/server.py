@@ -11,7 +11,7 @@ from ..checks import is_positive
 from ..connections import Connections
 from ..context import Context
 from ..remote.credentials import Values
-from ..remote.listings import Offer
+from ..remote.listings import RemoteToolSpec
 from ..remote.source import RemoteTools, is_strings
 from .results import result_of
 from .session_pool import SessionPool
@@ -92,7 +92,7 @@ class McpServer(RemoteTools):
     def _identity(self) -> Any:
         return self._command, self._cwd, self._url, self._trusts_hints
 
-    def _list_tools(self) -> list[Offer]:
+    def _list_tools(self) -> list[RemoteToolSpec]:
         async def fetch() -> tuple[list[Any], str | None]:
             connections = Connections()
             try:
@@ -105,7 +105,7 @@ class McpServer(RemoteTools):
         entries, problem = self._run_blocking(fetch())
         specs = specs_of(entries, self._credentials.hide, trusts_hints=self._trusts_hints)
         if problem:
-            specs.append(Offer(name="later_pages", fault=self._credentials.hide(problem)))
+            specs.append(RemoteToolSpec(name="later_pages", fault=self._credentials.hide(problem)))
         return specs
 
     def _connect(self, connections: Connections) -> "McpSession":
@@ -131,7 +131,7 @@ class McpServer(RemoteTools):
             )
         return connections.by_source[self]
 
-    async def _call(self, spec: Offer, arguments: dict[str, Any], context: Context) -> Any:
+    async def _call(self, spec: RemoteToolSpec, arguments: dict[str, Any], context: Context) -> Any:
         from .session import SESSION_LOST
 
         async def report(progress: float, total: float | None, message: str | None) -> None:

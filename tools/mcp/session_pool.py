@@ -101,7 +101,7 @@ class SessionPool:
     def _using(self, entry: _Entry, context: Context) -> Iterator[None]:
         entry.calls += 1
         entry.runs.pop(context.run_id, None)
-        entry.runs[context.run_id] = functools.partial(_has_ended, context._reach, context.run_id)
+        entry.runs[context.run_id] = functools.partial(_has_ended, context._store_access, context.run_id)
         if len(entry.runs) > _RUNS_PER_SESSION:
             del entry.runs[next(iter(entry.runs))]
         try:

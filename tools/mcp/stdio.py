@@ -20,7 +20,7 @@ from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 from mcp_types import JSONRPCRequest, jsonrpc_message_adapter
 
-from ...utils.processes import MARK
+from ...utils.processes import STACK_VARIABLE
 from ..remote.credentials import Credentials
 from .messages import sanitize
 from .session import Exchange, current_exchange
@@ -82,7 +82,7 @@ class StdioChannel:
             logging_stderr.cancel()
 
     async def _start(self) -> Process:
-        stack_env = {MARK: os.environ[MARK]} if MARK in os.environ else {}
+        stack_env = {STACK_VARIABLE: os.environ[STACK_VARIABLE]} if STACK_VARIABLE in os.environ else {}
         given = await self._credentials.read("env")
         secrets = [value for value in given.values() if self._credentials.hide(value) != value]
         # Stderr is logged line by line, so each line of a secret such as a private key is redacted too.

@@ -6,32 +6,34 @@ from typing import Any
 
 from ..json_schema.normalize import as_parameters, simplified
 from ..json_schema.references import Unusable
-from ..remote.listings import Offer
+from ..remote.listings import RemoteToolSpec
 from ..remote.source import free_name, parameter_stem
 from ..results import to_text
 
 _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters")
 
 
-def specs_of(entries: list[Any], hide: Callable[[Any], Any], *, trusts_hints: bool) -> list[Offer]:
-    specs: list[Offer] = []
+def specs_of(entries: list[Any], hide: Callable[[Any], Any], *, trusts_hints: bool) -> list[RemoteToolSpec]:
+    specs: list[RemoteToolSpec] = []
     first: dict[str, Any] = {}
     for number, entry in enumerate(entries, 1):
         name = entry.get("name") if isinstance(entry, dict) else None
         if not isinstance(name, str) or not name:
-            specs.append(Offer(name=f"entry_{number}", fault=f"it has no name: {to_text(hide(entry)):.100}"))
+            specs.append(
+                RemoteToolSpec(name=f"entry_{number}", fault=f"it has no name: {to_text(hide(entry)):.100}")
+            )
         elif name not in first:
             first[name] = entry
             specs.append(_spec_of(entry, hide, trusts_hints))
         elif entry != first[name]:
             reason = "an earlier tool has the same name, and a call could not tell them apart"
-            specs.append(Offer(name=f"{hide(name)}.duplicate", labels=[hide(name)], fault=reason))
+            specs.append(RemoteToolSpec(name=f"{hide(name)}.duplicate", labels=[hide(name)], fault=reason))
     return specs
 
 
-def _spec_of(tool: dict[str, Any], hide: Callable[[Any], Any], trusts_hints: bool) -> Offer:
+def _spec_of(tool: dict[str, Any], hide: Callable[[Any], Any], trusts_hints: bool) -> RemoteToolSpec:
     description = to_text(hide(tool.get("description") or tool.get("title") or ""))
-    spec = Offer(name=hide(tool["name"]), description=description)
+    spec = RemoteToolSpec(name=hide(tool["name"]), description=description)
     hints, execution = tool.get("annotations"), tool.get("execution")
     if trusts_hints and isinstance(hints, dict):
         reads, repeats = (hints.get(hint) in (True, "true") for hint in ("readOnlyHint", "idempotentHint"))
@@ -63,7 +65,7 @@ def _is_json(value: Any) -> bool:
     return not isinstance(value, float) or math.isfinite(value)
 
 
-def _rename_parameters(spec: Offer) -> dict[str, str]:
+def _rename_parameters(spec: RemoteToolSpec) -> dict[str, str]:
     """Renames the parameters that a provider would refuse, and returns each one's name on the server."""
     shown, names = spec.shown, {}
     for old in shown["properties"]:

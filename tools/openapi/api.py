@@ -15,7 +15,7 @@ from ...utils.threads import in_thread
 from ..context import Context
 from ..json_schema.references import Unusable
 from ..remote.credentials import Values
-from ..remote.listings import Offer
+from ..remote.listings import RemoteToolSpec
 from ..remote.source import CONNECT_TIMEOUT, MAX_RESPONSE, RemoteTools, Unanswered, leaves_doubt, never_sent
 from .document import MAX_DOCUMENT, checked, parse
 from .operations import Operations
@@ -81,7 +81,7 @@ class OpenApi(RemoteTools):
         names = self._credentials.names
         return {("header", name) for name in names("headers")} | {("query", name) for name in names("query")}
 
-    def _list_tools(self) -> list[Offer]:
+    def _list_tools(self) -> list[RemoteToolSpec]:
         specs = list(Operations(self._read(), self._supplied()).specs())
         if self._base_url:
             return specs
@@ -127,10 +127,10 @@ class OpenApi(RemoteTools):
             reason = f"Its server answered {response.status}."
         raise Unavailable(f"The document of {self} cannot be fetched. {reason}")
 
-    def _check_sendable(self, spec: Offer, arguments: dict[str, Any]) -> None:
+    def _check_sendable(self, spec: RemoteToolSpec, arguments: dict[str, Any]) -> None:
         build(Route(**spec.target), arguments)
 
-    async def _call(self, spec: Offer, arguments: dict[str, Any], context: Context) -> Any:
+    async def _call(self, spec: RemoteToolSpec, arguments: dict[str, Any], context: Context) -> Any:
         from .sending import Sender, prepare
 
         route, sender = Route(**spec.target), Sender(self, MAX_RESPONSE)
@@ -145,7 +145,7 @@ class OpenApi(RemoteTools):
             raise never_sent(self, "the call was stopped before there was a connection") from None
         return await self._result(spec, route, response, context)
 
-    async def _result(self, spec: Offer, route: Route, response: "Reply", context: Context) -> Any:
+    async def _result(self, spec: RemoteToolSpec, route: Route, response: "Reply", context: Context) -> Any:
         status, mime = response.status, Message()
         if status >= 400:
             after = response.headers.get("Retry-After")

@@ -10,7 +10,7 @@ from ..json_schema.keywords import has_flag
 from ..json_schema.normalize import Normalizer
 from ..json_schema.references import Unusable
 from ..remote.credentials import HEADER_NAME
-from ..remote.listings import Offer
+from ..remote.listings import RemoteToolSpec
 from . import swagger
 from .media import accept_header, best_media
 from .parameters import ToolParameters, parameter_of
@@ -46,19 +46,19 @@ class Operations:
         hidden = supplied | {(str(key.get("in")), str(key.get("name"))) for key in keys}
         self._hidden = {(location, name.lower()) for location, name in hidden}
 
-    def specs(self) -> Iterator[Offer]:
+    def specs(self) -> Iterator[RemoteToolSpec]:
         for path, item in self._paths.items():
             if path.startswith("x-"):
                 continue
             try:
                 item = self._dereference(item)
             except Unusable as error:
-                yield Offer(name=path, fault=str(error))
+                yield RemoteToolSpec(name=path, fault=str(error))
                 continue
             for method in (method for method in _EFFECTS if method in item):
                 words = re.findall(r"[A-Za-z0-9]+", f"{method} {path}")
                 label = f"{method.upper()} {path}"
-                spec = Offer(name="_".join(words), labels=[label], effect=_EFFECTS[method])
+                spec = RemoteToolSpec(name="_".join(words), labels=[label], effect=_EFFECTS[method])
                 try:
                     self._fill(spec, method, path, item)
                 except Unusable as error:
@@ -67,7 +67,7 @@ class Operations:
                     spec.fault = f"it is malformed ({type(error).__name__}: {error!s:.100})"
                 yield spec
 
-    def _fill(self, spec: Offer, method: str, path: str, item: Node) -> None:
+    def _fill(self, spec: RemoteToolSpec, method: str, path: str, item: Node) -> None:
         operation = self._dereference(item[method])
         spec.name = str(operation.get("operationId") or spec.name)
         spec.labels += [f"tag:{tag}" for tag in _as_list(operation.get("tags"))]
@@ -89,7 +89,7 @@ class Operations:
         route.rivals = self._conflicts.of(route.path, spanning)
         spec.target = route.model_dump()
 
-    def _add_arguments(self, spec: Offer, route: Route, parameters: list[Node], body: Node) -> None:
+    def _add_arguments(self, spec: RemoteToolSpec, route: Route, parameters: list[Node], body: Node) -> None:
         route.media_type, media = best_media(body.get("content") or {}, self._normalizer.references)
         # They are normalized together, so that they share their `$defs`.
         given = [*map(_schema_of, parameters), media.get("schema") or {}]

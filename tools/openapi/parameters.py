@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ..json_schema.conform import Schema
-from ..json_schema.keywords import NOTES, has_flag
+from ..json_schema.keywords import ANNOTATIONS, has_flag
 from ..json_schema.normalize import as_parameters
 from ..remote.source import free_name, parameter_stem
 from .media import FILE_SCHEMA, file_schema, is_binary, without_null
@@ -47,7 +47,9 @@ class ToolParameters:
             self.files.append(self.add(Parameter(place="field", name="file"), file, True))
         elif kind in (FORM, MULTIPART) and not is_text:
             self._add_form(schema, encodings, is_required)
-        elif is_json(kind) or (takes_json(kind) and schema.keys() - NOTES and schema.get("type") != "string"):
+        elif is_json(kind) or (
+            takes_json(kind) and schema.keys() - ANNOTATIONS and schema.get("type") != "string"
+        ):
             if _is_plain_object(schema) and schema.get("properties"):
                 self._add_fields(schema, {})
             else:

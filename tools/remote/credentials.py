@@ -9,9 +9,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from ...errors import DefinitionError, ToolError
-from ...secrecy.masking import forms_of, hide, remember
+from ...secrecy.masking import hide, remember, secret_variants
 from ...secrecy.patterns import is_credential, looks_random
-from ...utils.threads import consult
+from ...utils.threads import call_user_function
 from ..checks import needs_arguments
 
 Values = Mapping[str, str | Callable[[], Any]]
@@ -57,7 +57,7 @@ class Credentials:
         values = {}
         for name, source in self._groups[group].items():
             try:
-                value = await consult(source) if callable(source) else source
+                value = await call_user_function(source) if callable(source) else source
             except Exception as error:  # its text may hold a secret that is not known here
                 problem = f"the function for {group}[{name!r}] raised {type(error).__name__}"
             else:
@@ -69,7 +69,7 @@ class Credentials:
 
     def add_secret(self, secret: str, *, permanent: bool = False) -> None:
         """Redacts a secret from now on, also in the encodings in which a server is likely to echo it."""
-        forms = forms_of(secret) if len(secret) >= _MIN_SECRET_LENGTH else []
+        forms = secret_variants(secret) if len(secret) >= _MIN_SECRET_LENGTH else []
         self._secrets = tuple(dict.fromkeys([*forms, *self._secrets]))[:_MAX_SECRETS]
         if permanent:
             self._permanent += tuple(forms)

@@ -23,7 +23,7 @@ from ..json_schema.conform import Schema
 log = logging.getLogger(__name__)
 
 
-class Offer(BaseModel):
+class RemoteToolSpec(BaseModel):
     """One remote tool as its source lists it, before the app's options are applied."""
 
     name: str
@@ -44,10 +44,10 @@ class Offer(BaseModel):
 
 
 class Listing(BaseModel):
-    offers: list[Offer]
+    offers: list[RemoteToolSpec]
 
 
-carried: ContextVar[Mapping[str, Listing]] = ContextVar("carried", default=MappingProxyType({}))
+shipped_listings: ContextVar[Mapping[str, Listing]] = ContextVar("carried", default=MappingProxyType({}))
 """The listings that came with the app that is being loaded, by key."""
 
 

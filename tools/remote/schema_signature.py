@@ -13,7 +13,7 @@ from ..files import FileStore
 from ..json_schema.conform import Schema, conform
 from ..json_schema.normalize import simplified
 from ..json_schema.unknown_keys import unknown_keys
-from .listings import Offer
+from .listings import RemoteToolSpec
 
 _MAX_ERRORS = 100
 _MAX_DEPTH = 64
@@ -22,7 +22,7 @@ _MAX_DEPTH = 64
 class SchemaSignature:
     """A remote tool's `Signature`. `vet` raises `ToolError` for valid arguments that cannot be sent."""
 
-    def __init__(self, spec: Offer, check: Callable[[dict[str, Any]], object]) -> None:
+    def __init__(self, spec: RemoteToolSpec, check: Callable[[dict[str, Any]], object]) -> None:
         self.description = spec.description
         self.schema = spec.shown
         self._spec = spec

@@ -21,7 +21,7 @@ from ..definition import Tool, check_reconcile, checked_options
 from ..files import File
 from ..rate import Rate
 from .credentials import Credentials, Values
-from .listings import Listing, Offer, carried, fetch_or_cached
+from .listings import Listing, RemoteToolSpec, fetch_or_cached, shipped_listings
 from .schema_signature import SchemaSignature
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class RemoteTools(abc.ABC):
 
     @functools.cached_property
     def listing(self) -> Listing:
-        if listing := carried.get().get(self.key):
+        if listing := shipped_listings.get().get(self.key):
             return listing
         listing = fetch_or_cached(self.key, self._list) if self._can_be_down else self._list()
         if skipped := [f"{spec.name}: {spec.fault}" for spec in listing.offers if spec.fault]:
@@ -106,14 +106,14 @@ class RemoteTools(abc.ABC):
         """Returns whatever else the listing depends on, for its cache key."""
 
     @abc.abstractmethod
-    def _list_tools(self) -> list[Offer]:
+    def _list_tools(self) -> list[RemoteToolSpec]:
         """Lists every tool of the source. Raises `Unavailable` if its server is down."""
 
     @abc.abstractmethod
-    async def _call(self, spec: Offer, arguments: dict[str, Any], context: Context) -> Any:
+    async def _call(self, spec: RemoteToolSpec, arguments: dict[str, Any], context: Context) -> Any:
         """Calls a tool. Raises `ToolError` if a failure's outcome is known, and otherwise `Unanswered`."""
 
-    def _check_sendable(self, spec: Offer, arguments: dict[str, Any]) -> None:
+    def _check_sendable(self, spec: RemoteToolSpec, arguments: dict[str, Any]) -> None:
         """Raises `ToolError` for valid arguments that cannot be sent."""
         return
 
@@ -135,7 +135,7 @@ class RemoteTools(abc.ABC):
                 spec.fault = "its schema is malformed"
         return Listing(offers=chosen)
 
-    def _check_patterns(self, option: str, patterns: Sequence[str], specs: list[Offer]) -> None:
+    def _check_patterns(self, option: str, patterns: Sequence[str], specs: list[RemoteToolSpec]) -> None:
         """Rejects a pattern that matches no tool, since a misspelt one would silently guard nothing."""
         for pattern in patterns:
             if not any(_matches(spec, [pattern]) for spec in specs):
@@ -144,7 +144,7 @@ class RemoteTools(abc.ABC):
                     f"{self}: {pattern!r} in {option} matches no tool. It has: {names:.600}."
                 )
 
-    def _tool(self, spec: Offer) -> Tool:
+    def _tool(self, spec: RemoteToolSpec) -> Tool:
         given, location = _DEFAULTS | {"effect": spec.effect}, f"{spec.name} of {self}"
         for pattern in sorted(self._options, key=lambda pattern: (pattern != "*", pattern == spec.name)):
             if _matches(spec, [pattern]):
@@ -159,7 +159,7 @@ class RemoteTools(abc.ABC):
         call = functools.partial(self._call_redacted, spec)
         return Tool(name, call, options, signature, Rate.of(options.rate, location), self)
 
-    async def _call_redacted(self, spec: Offer, arguments: dict[str, Any], context: Context) -> Any:
+    async def _call_redacted(self, spec: RemoteToolSpec, arguments: dict[str, Any], context: Context) -> Any:
         try:
             return self._credentials.hide(await self._call(spec, arguments, context))
         except (ToolError, Unanswered) as error:
@@ -224,11 +224,11 @@ def is_strings(value: Any) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
 
 
-def _matches(spec: Offer, patterns: Sequence[str]) -> bool:
+def _matches(spec: RemoteToolSpec, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(label, each) for label in (spec.name, *spec.labels) for each in patterns)
 
 
-def _assign_unique_names(specs: list[Offer]) -> None:
+def _assign_unique_names(specs: list[RemoteToolSpec]) -> None:
     taken: set[str] = set()
     for spec in specs:
         spec.labels.append(spec.name)

@@ -8,7 +8,7 @@ import json
 from typing import Any
 
 from ...errors import DefinitionError
-from .reading import Raised, Reading, TooLarge
+from .reading import IteratorError, JsonConverter, TooLarge
 
 
 def to_json_value(value: Any) -> Any:
@@ -17,10 +17,10 @@ def to_json_value(value: Any) -> Any:
     Raises:
         DefinitionError: A part of it cannot be represented as JSON.
     """
-    reading = Reading("value", is_for_model=False)
+    reading = JsonConverter("value", is_for_model=False)
     try:
         data = reading.read(value)
-    except Raised as raised:
+    except IteratorError as raised:
         raise raised.error from raised.error.__cause__
     except TooLarge:
         raise DefinitionError("A value is endless or over 16 MiB. Pass less of it.") from None

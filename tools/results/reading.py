@@ -19,14 +19,14 @@ _MAX_DEPTH = 100
 _MAX_BITS = 14_000  # Python neither prints nor parses an integer of over 4,300 digits
 
 
-class Raised(Exception):
+class IteratorError(Exception):
     """Wraps the error of an iterator that a tool returned. That is the tool's code, so it is its error."""
 
     def __init__(self, error: Exception) -> None:
         self.error = error
 
 
-class Reading:
+class JsonConverter:
     """Converts one value to JSON. A part that cannot be converted is replaced by an error message.
 
     Args:
@@ -47,7 +47,7 @@ class Reading:
         self._size = 0
 
     def read(self, value: Any, path: Path = None) -> Any:
-        """Returns the value as JSON. It raises only `TooLarge` or `Raised`."""
+        """Returns the value as JSON. It raises only `TooLarge` or `IteratorError`."""
         kind = type(value)
         if kind is str:
             return value if value.isascii() else replace_surrogates(value)
@@ -66,7 +66,7 @@ class Reading:
             if kind is list or kind is tuple:
                 return self._list(value, path)
             return self._object(value, path)
-        except (TooLarge, Raised):
+        except (TooLarge, IteratorError):
             raise
         except Exception as error:
             return self._placeholder(_failed(value, error, "Read it in the tool, and return its data"), path)
@@ -162,11 +162,11 @@ class Reading:
     def _catching(self, lazy: LazyItems | LazyRows, items: list[Any], path: Path) -> Iterator[None]:
         try:
             yield
-        except (TooLarge, Raised):
+        except (TooLarge, IteratorError):
             raise
         except Exception as error:
             if isinstance(lazy, LazyItems):
-                raise Raised(error) from error
+                raise IteratorError(error) from error
             fix = "Fetch its rows while its connection is open"
             items.append(self._placeholder(_failed(lazy.source, error, fix), path))
 

@@ -76,12 +76,12 @@ class Host:
             self._accept, self._path, limit=MAX_LINE_BYTES, backlog=4096
         )
 
-    def refuse_more(self) -> None:
+    def stop_accepting(self) -> None:
         self._server.close()
         self._path.unlink(missing_ok=True)
 
     async def aclose(self) -> None:
-        self.refuse_more()
+        self.stop_accepting()
         for call in self.calls:
             call.cancel()
         await asyncio.gather(*self.calls, return_exceptions=True)

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ....errors import Unavailable
-from ....utils.processes import MARK
+from ....utils.processes import STACK_VARIABLE
 from ...schema.messages import Tokens
 
 MAX_LINE_BYTES = 64 * 2**20
@@ -45,7 +45,7 @@ def encode_line(message: GenerateRequest | Step) -> bytes:
 
 def socket_folder(key: str) -> Path:
     """Returns the folder of a model's sockets: one per host, since a replacement may start early."""
-    folder = scratch.get(None) or os.environ.get(MARK)
+    folder = scratch.get(None) or os.environ.get(STACK_VARIABLE)
     if not folder:
         raise Unavailable("A local model answers only within a running app, which hosts it.")
     return Path(folder) / f"model-{key}"

@@ -13,7 +13,7 @@ from ....errors import ModelError
 from ...schema.messages import Reply, Request, TextSink, Tokens
 from ..endpoint import Endpoint
 from ..history import FRESH_START, KEY_NUMBER, last_key_number, without_reasoning
-from ..keys import RESTS, Key, KeyRing, KeyUnavailable, WeightedKeys
+from ..keys import COOLDOWNS, Key, KeyRing, KeyUnavailable, WeightedKeys
 from ..wire_json import encode, fix_surrogates
 from ..wrappers import update_sink
 from .dialect import Dialect
@@ -149,7 +149,7 @@ class HttpClient:
             except _Throttled as throttled:
                 waits.append(throttled.seconds)
             except ModelError as error:
-                if error.code not in RESTS and error.code != "model_key_unavailable":
+                if error.code not in COOLDOWNS and error.code != "model_key_unavailable":
                     raise
                 key.start_cooldown(error)
                 errors.append(error)

@@ -15,7 +15,7 @@ class Alerts:
     def __init__(self, connection: RedisConnection) -> None:
         self._connection = connection
 
-    async def raise_one(self, kind: str, message: str, **about: str) -> None:
+    async def raise_alert(self, kind: str, message: str, **about: str) -> None:
         """Raises an alert. `about` has the `tenant`, and the `id` and `trace_id` of any run."""
         await self._connection.run("raise_alert", kind=kind, message=message, about=about)
 
@@ -31,13 +31,13 @@ class Alerts:
             before = f"({batch[-1].id}"
         return alerts[:limit]
 
-    async def untold(self, reader: str, base_url: str) -> list[Alert]:
+    async def undelivered(self, reader: str, base_url: str) -> list[Alert]:
         """Returns the next alerts that have not been delivered to `reader`."""
         after = await self._connection.send("HGET", _CURSORS, f"alerts:{reader}") or "0"
         found = await self._connection.send("XRANGE", _STREAM, f"({after}", "+", "COUNT", _BATCH)
         return [_alert(id, flat, base_url) for id, flat in found]
 
-    async def note_told(self, reader: str, alert: Alert) -> None:
+    async def mark_delivered(self, reader: str, alert: Alert) -> None:
         await self._connection.run("set_field", hash="cursors", field=f"alerts:{reader}", value=alert.id)
 
 

@@ -19,7 +19,7 @@ class Breakers:
         self._connection = connection
         self._answered: set[str] = set()
 
-    async def note_answer(self, address: str) -> None:
+    async def record_reply(self, address: str) -> None:
         """Records that the endpoint has replied, which distinguishes an outage from a misconfiguration."""
         if address not in self._answered:
             await self._connection.run("set_field", hash="cursors", field=f"answered {address}", value="true")
@@ -38,7 +38,7 @@ class Breakers:
         found = (await self._connection.records(key("all", "breakers"))).values()
         return [{"tenant": each["tenant"], "address": each["address"]} for each in found if each["open"]]
 
-    async def note(
+    async def record_outcome(
         self,
         tenant: str,
         address: str,

@@ -33,7 +33,7 @@ class Rates:
         window = json.loads(await self._connection.send("HGET", key("all", "windows"), name) or "{}")
         return window.get("share", 1), await self._connection.send("ZCARD", key("queue", f"rate/{name}"))
 
-    async def hold_back(self, model: ModelSource) -> bool:
+    async def apply_to(self, model: ModelSource) -> bool:
         """Returns whether the model has any rate. It is cached, so a call without one costs no round trip."""
         if time.monotonic() - self._read_at > _CACHE_SECONDS:
             self._read_at = time.monotonic()

@@ -30,7 +30,7 @@ class Webhooks:
         found = await self._connection.send("ZRANGE", _PENDING, 0, _ms(now), "BYSCORE", "LIMIT", 0, limit)
         return {text: RunNotice.model_validate_json(text) for text in found}
 
-    async def put_off(self, name: str, until: datetime) -> None:
+    async def postpone(self, name: str, until: datetime) -> None:
         await self._connection.run("postpone_webhook", notice=name, at=_ms(until))
 
     async def remove(self, name: str) -> None:

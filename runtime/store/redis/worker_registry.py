@@ -51,11 +51,13 @@ class RegistrySnapshot(BaseModel):
     counts: dict[str, int]
     runs: int
 
-    def at_work(self, version: str, queue: str) -> list[WorkerState]:
+    def active_workers(self, version: str, queue: str) -> list[WorkerState]:
         return [w for w in self.workers if (w.version, w.queue) == (version, queue) and not w.retired]
 
     def consumers(self, version: str, queue: str) -> list[WorkerState]:
-        return [w for w in self.at_work(version, queue) if w.consuming and w.silent_for < _MISSED_BEATS]
+        return [
+            w for w in self.active_workers(version, queue) if w.consuming and w.silent_for < _MISSED_BEATS
+        ]
 
     def held(self, queue: str) -> int:
         return sum(worker.holds for worker in self.workers if worker.queue in (queue, f"{queue}:alone"))

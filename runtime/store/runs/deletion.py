@@ -72,7 +72,7 @@ class Deletion:
         )
         if not (run_ids or await self._sql.is_unfinished(owner, session)):
             raise no_such_session(session_id)
-        await self._audit.note(caller, "session.delete", {"session": session_id, "runs": run_ids})
+        await self._audit.log_action(caller, "session.delete", {"session": session_id, "runs": run_ids})
         await self.erase(run_ids, session)
 
     async def delete_run(self, caller: Identity, run_id: str) -> None:
@@ -97,7 +97,7 @@ class Deletion:
             {run_id, session or run_id},
             lambda why: Conflict(f"{run_id} cannot be deleted yet. {why}", code="run_busy"),
         )
-        await self._audit.note(caller, "run.delete", {"runs": run_ids}, run_id=run_id)
+        await self._audit.log_action(caller, "run.delete", {"runs": run_ids}, run_id=run_id)
         if session:
             await self._sql.remove_from_session(self._payloads, session, run)
         await self.erase(run_ids, run_id)
@@ -108,7 +108,7 @@ class Deletion:
         for live in await self._live_runs(owner, all_events=True):
             if file_id in live.links and not live.is_stopping:
                 raise Conflict(f"{file_id} is in use. {_why_busy(live.run)}", code="file_in_use")
-        await self._audit.note(caller, "file.delete", {"file": file_id})
+        await self._audit.log_action(caller, "file.delete", {"file": file_id})
         await asyncio.to_thread(self._files.remove, file_id, owner)
 
     async def apply_retention(self, kept_for: timedelta) -> None:
@@ -145,12 +145,12 @@ class Deletion:
             await self.scrubber.request()
             await self._sql.mark_cleared(left)
 
-    async def link_some_old_runs(self, owner: str | None = None) -> bool:
+    async def backfill_links(self, owner: str | None = None) -> bool:
         """Backfills the links of a batch of archived runs. Returns False once none is left."""
         return await self._sql.link_old_runs(self._payloads, owner)
 
     async def _link_old_runs(self, owner: str | None) -> None:
-        while await self.link_some_old_runs(owner):
+        while await self.backfill_links(owner):
             pass
 
     async def _find_when_idle(

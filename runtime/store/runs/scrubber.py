@@ -33,7 +33,7 @@ class Scrubber:
         """Asks for a rewrite. Call it once the deleted data has left both stores."""
         await self._set("owed", secrets.token_hex(8))
 
-    async def pay(self, timeout: float | None = 0, *, at_once: bool = False) -> None:
+    async def scrub(self, timeout: float | None = 0, *, at_once: bool = False) -> None:
         """Starts a requested rewrite if it is due or `at_once`. It goes on after the `timeout` has passed."""
         if self._task:  # it may have begun before the request
             await asyncio.wait([self._task], timeout=timeout)
