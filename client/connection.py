@@ -118,7 +118,7 @@ class Connection:
     async def _pool(self) -> _Pool:
         if self._is_closed:
             raise RequestError(
-                "This client is closed. To steer a run, keep it open: `with app.start() as client`."
+                "This client is closed. To control a run, keep it open: `with app.start() as client`."
             )
         loop = asyncio.get_running_loop()
         if loop not in self._pools:

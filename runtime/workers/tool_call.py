@@ -44,7 +44,7 @@ _MAY_HAVE_HAPPENED = "It may have taken effect all the same, so do not simply ca
 class CallEnd:
     """How an attempt ended. "lost" means that nobody knows whether the call took effect."""
 
-    ending: Literal["returned", "lost", "not_happened"]
+    outcome: Literal["returned", "lost", "not_happened"]
     result: Any = None
     error: Failure | None = None
     may_have_happened: bool = False
@@ -108,7 +108,7 @@ class ToolCallJob:
             else:
                 started = await in_thread(self._call_sync)
                 end = started if isinstance(started, CallEnd) else await self._call_async(lambda: started)
-            set_span_error(end.error.code if end.error else "stopped" if end.ending == "lost" else None)
+            set_span_error(end.error.code if end.error else "stopped" if end.outcome == "lost" else None)
         if self._reporter:
             self._reporter.cancel()
             await self._send_progress()
@@ -117,7 +117,7 @@ class ToolCallJob:
                 await in_thread(self._files.taint_saved)
             await self._store.work.finish_call(
                 self._claim,
-                end.ending,
+                end.outcome,
                 hide(end.result, (form for secret in self._secrets for form in secret_variants(secret))),
                 end.error,
                 self._taint.source and without_secrets(self._taint.source),
@@ -126,7 +126,7 @@ class ToolCallJob:
         except OSError as error:  # a crash here would put every other write of this worker in doubt
             message = f"{self._tool.name} ran, but its result could not be stored: {error.strerror}."
             failure = Failure(code="result_not_stored", message=message)
-            await self._store.work.finish_call(self._claim, end.ending, error=failure, may_have_happened=True)
+            await self._store.work.finish_call(self._claim, end.outcome, error=failure, may_have_happened=True)
 
     async def _unseal(self) -> Failure | None:
         """Decrypts the arguments that policies rewrote. A call that has waited gets fresh credentials."""
