@@ -184,7 +184,8 @@ class Service:
     def abandon(self, run_id: str, attempt: Attempt | None = None) -> None:
         """Cancels the run of a caller who has disconnected, in the background and through any outage.
 
-        The caller of an `attempt` may come back, so that run is paused, and cancelled if no retry joins it.
+        `attempt` is given for an HTTP request that its client may retry. The run is then only paused, and is
+        cancelled if no retry joins it.
         """
 
         async def cancel() -> None:

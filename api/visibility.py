@@ -39,6 +39,7 @@ def may_answer(caller: Identity, decision: Decision, answer: str | None = None) 
 
 def action_for_value(decision: Decision, answer: str) -> Action | None:
     """Returns the extra action that a caller must be allowed in order to give a value with this answer."""
+    # The value then stands in for a lost write's result, or for the reply of a model that is down.
     if answer == "happened" or decision.replaces_model:
         return access.GIVE_RESULT
     if answer == "resume":  # the model reads the text as a message from the run's user

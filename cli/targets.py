@@ -78,7 +78,7 @@ class Locator:
             yield next(targets)
 
     def installation(self, *, may_create: bool = False) -> contextlib.AbstractContextManager[Target]:
-        """Opens the service, or else the data folder itself in preference to its side folders."""
+        """Opens the service, or else the data folder itself rather than a `side-*` folder within it."""
         folder = self._settings.data
         has_data = folder in folders_with_data(folder)
         is_elsewhere = self._url or (not has_data and self._tries_default_url and _is_triga_at(DEFAULT_URL))

@@ -150,9 +150,9 @@ async def _result_of(task: TaskView, context: TaskContext) -> tuple[Any, Any]:
 
 
 async def _inherited_gaps(context: TaskContext) -> list[str]:
-    """Returns the original run's gaps, if this fork inherits the replan that they led to.
+    """In a fork that takes over the original run's next plan, returns the gaps which led to that plan.
 
-    They are not judged again, since that replan's writes have changed what a check would find.
+    They are not judged again, since that plan's writes have changed what a check would find.
     """
     claim = context.claim
     if not claim.submission.fork:

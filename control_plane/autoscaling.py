@@ -19,13 +19,14 @@ class Load:
 
 
 class Scaler:
-    def __init__(self, group: WorkerGroup, calm_for: float) -> None:
+    def __init__(self, group: WorkerGroup, scale_down_delay: float) -> None:
         self._group = group
-        self._calm_for = calm_for
+        self._scale_down_delay = scale_down_delay
         self._wanted: int | None = None
         self._changed_at = self._busy_at = 0.0
 
     def wanted(self, load: Load, least: int, most: int, now: float) -> int:
+        """Returns how many workers the group should have: more at once, and fewer only after a delay."""
         if self._wanted is None:  # a restarted supervisor begins from the workers that exist
             self._wanted, self._changed_at, self._busy_at = load.present, now, now
         group, wanted = self._group, self._wanted
@@ -38,7 +39,7 @@ class Scaler:
                 wanted += 1
         if load.depth or needed >= wanted:
             self._busy_at = now
-        elif now - self._busy_at > self._calm_for:
+        elif now - self._busy_at > self._scale_down_delay:
             wanted, self._busy_at = max(needed, wanted // 2) if load.holds else 0, now
         wanted = max(least, min(most, wanted))
         if wanted != self._wanted:

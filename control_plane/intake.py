@@ -75,7 +75,8 @@ class Intake:
             fork=fork,
         )
         fingerprint = await asyncio.to_thread(_fingerprint, submission, request.plan, files) if key else ""
-        if request.history and not submission.untrusted:  # after the fingerprint, since this can change
+        # A history's taint can differ between two tries of one request, so it is not in the fingerprint.
+        if request.history and not submission.untrusted:
             untrusted = await taint_of_history(self._store, caller, request.history)
             submission = submission.model_copy(update={"untrusted": untrusted})
         if request.session:

@@ -40,6 +40,7 @@ class Code(BaseModel):
 class Release(BaseModel, validate_by_name=True, serialize_by_alias=True):
     catalogue: Catalogue
     worker_groups: list[WorkerGroup] = Field(validation_alias="posts", serialization_alias="posts")
+    """The groups of workers that it needs. Releases are stored with these under the key `posts`."""
     redaction: Redaction
     code: Code | None = None
     """The bundle of a version that was shipped."""

@@ -18,7 +18,7 @@ class Pool:
     name: str
     _: KW_ONLY
     concurrency: int = 8
-    """The most calls that run at once, across the whole cluster."""
+    """The most calls that run at once, across the whole cluster. `start_calls.lua` enforces it."""
     isolated: bool = False
     """Each call has a process to itself, so that stopping it harms no other."""
     lifespan: Callable[[], Any] | None = None

@@ -1,4 +1,7 @@
-"""The loop's `AskModel` step: gets the next reply from a model, or else from a fallback rule or a person."""
+"""The loop's `AskModel` step: gets the next reply from a model, or else from a fallback rule or a person.
+
+Retries of one model, with their backoff, are in `models/providers/retrying_client.py`.
+"""
 
 import base64
 import functools
@@ -188,7 +191,7 @@ class ModelCaller:
         calls = [call.model_copy(update={"id": self._call_id(number)}) for number, call in numbered]
         data = reply.model_copy(update={"calls": calls}).model_dump(mode="json", exclude_defaults=True)
         if model_index:
-            data["link"] = model_index
+            data["link"] = model_index  # the name under which journals store it
         if cost := self._config.models.chain.models[model_index].cost_of(reply.tokens):
             data["cost_usd"] = cost
         self._task.add(ev.ModelReplied(data=ev.ModelReplied.Data(**data, ms=self._task.lap_ms())))

@@ -71,19 +71,22 @@ class Gate:
         self._submission = submission
         self._claim = claim
         self.refusal_taint = Taint()
-        """The untrusted file that the last call's validators or policies read. A refusal may quote it."""
+        """The taint of any upload that the last call's checks read. A refusal may quote that file."""
 
     async def rule(
         self, agent: Agent, callee: Tool | Agent, ruling: PolicyRuling, *, is_final: bool = False
     ) -> None:
-        """Completes `ruling`, or raises `ToolError` to refuse. A call that `is_final` is not rewritten."""
+        """Puts a call to the policies and fills in `ruling`, or raises `ToolError` to refuse the call.
+
+        With `is_final`, the arguments are already as they will be sent, and further rewrites are ignored.
+        """
         self.refusal_taint = Taint()
         scope = callee.requires
         if not self._submission.has(scope):
             message = f"{callee.name} was not run: it needs the scope {scope!r}, which the user lacks."
             raise ToolError(message, code="forbidden")
         approval = callee.options.approval if isinstance(callee, Tool) else None
-        # A write is always bound, since only that finds a tainted file however its ID is spelled.
+        # A write's arguments are always validated, since only that finds every tainted file among them.
         if not (self._interceptors or approval or _has_external_effect(callee)):
             return
         token = current_arguments.set(ruling.sent)

@@ -126,7 +126,9 @@ class ToolCallJob:
         except OSError as error:  # a crash here would put every other write of this worker in doubt
             message = f"{self._tool.name} ran, but its result could not be stored: {error.strerror}."
             failure = Failure(code="result_not_stored", message=message)
-            await self._store.work.finish_call(self._claim, end.outcome, error=failure, may_have_happened=True)
+            await self._store.work.finish_call(
+                self._claim, end.outcome, error=failure, may_have_happened=True
+            )
 
     async def _unseal(self) -> Failure | None:
         """Decrypts the arguments that policies rewrote. A call that has waited gets fresh credentials."""

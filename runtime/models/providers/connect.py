@@ -7,8 +7,8 @@ from ..native import NativeClient
 from ..prompted import PromptedClient
 from .anthropic_messages import AnthropicMessages
 from .chat_completions import ChatCompletions
-from .client import HttpClient
 from .responses import Responses
+from .retrying_client import HttpClient
 
 DIALECTS = {"chat": ChatCompletions, "responses": Responses, "messages": AnthropicMessages}
 

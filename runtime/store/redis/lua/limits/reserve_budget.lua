@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
--- Reserves a model call's input and its longest reply against every budget, or fails the run if a budget is spent.
--- args: op, item, fence, budgets (`run` and `tenant`, each with `tokens` or `cost`), call (a `Reservation`)
+-- Reserves a model call's input and its longest reply against the run's budget and the tenant's daily quota.
+-- If either is spent, it fails the run.
+-- args: op, item, fence, budgets (`run` and `tenant`, each with `tokens` or `cost`), call (a `Reservation`,
+--   whose `output`, `least`, `enough` and `usual` are sizes of the reply in tokens: see `schema/commands.py`)
 -- Returns the cap on the reply, which is what is left, or a share of that if other calls are in flight or about to be.
 -- Returns 0 while other calls hold what it needs, or 'gone' if the task is no longer this worker's.
 
@@ -10,7 +12,7 @@ local MAX_TASKS_COUNTED = 100 -- in a larger run, every active task counts as a 
 local run, task = records.find(args.item)
 if not run or task.fence ~= args.fence then return 'gone' end
 if task.reserved and task.reserved.op == args.op then return task.reserved.output end
-budgets.forfeit(run, task)
+budgets.forfeit(run, task) -- charges an earlier attempt's reservation that was never settled
 
 local call, usage, tenant = args.call, run.usage, budgets.tenant(run)
 local run_spent = {tokens = (usage.input_tokens or 0) + (usage.output_tokens or 0), cost = usage.cost_usd or 0}
@@ -51,7 +53,8 @@ local function contenders()
   return math.max(number, 1)
 end
 
--- A tenant's other runs may ask at any moment, so a part of its budget is always left for them.
+-- A tenant's other runs may ask at any moment, so a part of its budget is always left for them: a lone call
+-- takes three quarters at most, and one among others half of an equal share, down to a 32nd.
 local function max_fraction_of(account)
   if not account.is_shared then return 1 end
   return account.held and 1 / math.min(2 * (account.held.count + 1), 32) or 0.75

@@ -1,16 +1,18 @@
 #!lua flags=allow-oom
 -- Starts queued calls on a pool actor, as far as the pool has free slots. Each gets a fence of its own,
 -- and from here on counts as possibly done, whatever becomes of the task's worker.
--- args: op, worker, number (of this request), room, pool, concurrency. Returns {claims, backlog}.
+-- args: op, worker, number (by which a resend is recognised), room (the worker's spare capacity), pool, concurrency.
+-- Returns {claims, backlog}.
 
 local slots = key('slots', args.pool)
-local STALE_AFTER = 1000
+local STALE_AFTER = 1000 -- ms
 
 local function may_start(run, task, call)
   if run.key_id and redis.call('SISMEMBER', key('all', 'revoked'), run.key_id) == 1 then
     return calls.close(run, task, call, nil, failure('forbidden', call.tool .. " was not run: the user's key has been revoked."))
   end
   if rates.admit('tool:' .. call.tool, call.rate, run, call) then return true end
+  -- This timer fails the call as `rate_limited` once it has waited for as long as its timeout.
   if not call.waits_for_rate then timers.set('patience', call.item, now + call.timeout) end
   call.waits_for_rate = true
 end
@@ -33,12 +35,14 @@ local function try_start(fence, run, task, call)
   return true
 end
 
+-- The pool's concurrency limit holds across the cluster: each running call is in `slots`.
+local free_slots = args.concurrency - redis.call('SCARD', slots)
 -- Each of a pool's workers takes only its share, or the first to ask would take all.
 local peers = math.max(1, (records.worker(args.worker) or {}).peers or 1)
 local share = math.ceil(args.concurrency / peers) - redis.call('SCARD', key('held', args.worker))
 
-return dispatch.claim(math.min(args.room, share, args.concurrency - redis.call('SCARD', slots)), try_start, function(run, _, call)
-  -- If the interceptors' verdict is old, the worker gets the submission, with which it asks them again.
+return dispatch.claim(math.min(args.room, share, free_slots), try_start, function(run, _, call)
+  -- If the interceptors allowed the call a while ago, the worker gets the run's first event, to ask them again.
   local is_stale = call.cleared_at and (call.reconciling or call.attempt > 1 or call.started_at - call.cleared_at > STALE_AFTER)
   return {
     item = call.item, fence = call.fence, trace_id = run.trace_id, reconciling = call.reconciling,
