@@ -6,7 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("context_rig")
 
-from context_rig import Rig  # noqa: E402
+from support.in_process_runtime import Rig  # noqa: E402
 
 from triga import App  # noqa: E402
 

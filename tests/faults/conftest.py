@@ -7,7 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("fault_rig")
 
-from fault_rig import Rig  # noqa: E402
+from support.forked_runtime import Rig  # noqa: E402
 
 
 @pytest.fixture(scope="package")

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from fault_points import add_points
-from fault_rig import until
+from support.fault_points import add_points
+from support.forked_runtime import until
 
 from triga.runtime.schema.run_state import RunState
 

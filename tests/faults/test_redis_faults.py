@@ -1,8 +1,8 @@
 """A Redis that restarts, is away, is full, or whose connections are cut."""
 
 import pytest
-from fault_app import TIMEOUT, goal, think, use
-from fault_rig import POOL, until
+from support.apps.fault_app import TIMEOUT, goal, think, use
+from support.forked_runtime import POOL, until
 
 from triga.runtime.store.redis.scripts import script
 

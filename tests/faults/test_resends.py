@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
-from fault_app import blueprint
-from fault_rig import leaked_keys, until
+from support.apps.fault_app import blueprint
+from support.forked_runtime import leaked_keys, until
 
 from triga import Model
 from triga.runtime.schema.commands import NewCall, NewTask, Progress, Reservation, Spend, TaskResult

@@ -4,8 +4,8 @@ import os
 import signal
 
 import pytest
-from fault_app import delegate, think, use
-from fault_rig import POOL, until
+from support.apps.fault_app import delegate, think, use
+from support.forked_runtime import POOL, until
 
 from triga.utils.processes import birth_of
 

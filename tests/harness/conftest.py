@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from harness_kit import obey
+from support.goal_scripts import obey
 
 from triga import App
 from triga.testing import ScriptedModel, TestApp

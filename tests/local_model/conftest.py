@@ -1,7 +1,7 @@
 from importlib.util import find_spec
 
 import pytest
-from local_kit import HUB_ID
+from support.local_model import HUB_ID
 
 from triga import Unavailable
 from triga.runtime.models.local.weights import fetch

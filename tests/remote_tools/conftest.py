@@ -1,5 +1,5 @@
 import pytest
-from remote_kit import Web
+from support.remote_tools import Web
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,0 +1,21 @@
+import contextlib
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def site():
+    from support.ray_cluster import Site
+
+    folder = Path(tempfile.mkdtemp(prefix="tc", dir="/tmp"))  # Ray's sockets need a short path
+    try:
+        with contextlib.ExitStack() as exits:
+            yield Site(folder, exits)
+    finally:
+        for log in sorted(folder.glob("*.log")):
+            if not log.name.startswith(("s3", "redis")):
+                print(f"--- {log.name}\n{log.read_text()[-2500:]}")
+        shutil.rmtree(folder, ignore_errors=True)

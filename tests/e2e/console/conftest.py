@@ -1,0 +1,98 @@
+import shutil
+
+import pytest
+from fastapi import FastAPI
+from playwright.sync_api import expect, sync_playwright
+from support.apps.console_app import GATES, app
+
+from triga import Client
+from triga.api.application import build_api
+from triga.api.server import LocalServer
+from triga.api.service import Service
+from triga.testing import TestApp
+
+FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+PATIENCE = 45_000
+
+
+@pytest.fixture(scope="module")
+def service():
+    with TestApp(app) as client:
+        yield client
+
+
+@pytest.fixture
+def mounted(service):
+    """The URL of the same API, under a prefix in another FastAPI app."""
+    stack, outer = service._stack, FastAPI()
+    outer.mount("/tools/agents", build_api(Service(stack.store, stack.blueprint, stack.settings)))
+
+    async def serve():
+        return LocalServer(outer)
+
+    server = stack.thread.call(serve())
+    yield f"{server.url}/tools/agents"
+    stack.thread.call(server.aclose())
+
+
+@pytest.fixture
+def user(service, request):
+    """Makes a client, with its `token`, of a user in a tenant that is this test's alone."""
+
+    def make(name, *scopes):
+        token = service.admin.create_key(name, tenant=request.node.name[5:45], scopes=scopes).token
+        client = Client(service.url, token=token)
+        client.token = token
+        request.addfinalizer(client.close)
+        return client
+
+    return make
+
+
+@pytest.fixture
+def gates():
+    for gate in GATES.values():
+        gate.clear()
+    yield GATES
+    for gate in GATES.values():
+        gate.set()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """For a module only: while Playwright runs, no async test can."""
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on PATH")
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS).new_context()
+
+
+@pytest.fixture
+def errors():
+    """All that pages log as an error or a warning. A test removes those that it expects."""
+    logged = []
+    yield logged
+    assert logged == []
+
+
+@pytest.fixture
+def visit(browser, service, errors):
+    def open_page(client, place="", root=service.url):
+        page = browser.new_page()
+        page.set_default_timeout(PATIENCE)
+        page.on("console", lambda line: line.type in ("error", "warning") and errors.append(line.text))
+        page.on("pageerror", lambda error: errors.append(error.stack))
+        page.on("request", lambda request: request.url.startswith(root) or errors.append(request.url))
+        if client:
+            page.add_init_script(f"sessionStorage.setItem('triga.token /v1/', '{client.token}')")
+        page.goto(f"{root}/console#/{place}")
+        return page
+
+    yield open_page
+    for page in browser.pages:
+        page.close()

@@ -1,0 +1,346 @@
+"""The console in Chromium, and the routes that it asks. One file, so that they share a browser and an app."""
+
+import re
+
+import httpx
+from playwright.sync_api import expect
+from support.apps.console_app import LARGE_ID, MARKUP, app
+from support.versioned_service import Site
+
+from triga import Agent, App, ask_user, call
+from triga.testing import ScriptedModel
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def node(page, task):
+    return page.locator(f".node[data-key='{task}']")
+
+
+def status(page):
+    return page.locator(".title .badge")
+
+
+def ask(service, client, route, **query):
+    headers = {"Authorization": f"Bearer {client.token}"}
+    return httpx.get(f"{service.url}/v1/{route}", params=query, headers=headers, trust_env=False, timeout=45)
+
+
+def test_a_goal_is_submitted_watched_approved_and_its_file_downloaded(visit, user, gates):
+    page = visit(user("ann"))
+    expect(page.get_by_text("No runs yet")).to_be_visible()
+    button(page, "New run").click()
+    page.get_by_role("textbox", name="Goal").fill("Publish the weekly report")
+    button(page, "Start").click()
+
+    expect(node(page, "plan.1")).to_have_attribute("data-status", "running")
+    expect(page.locator(".node")).to_have_count(1)
+    gates["plan"].set()
+    expect(node(page, "gather")).to_have_attribute("data-status", "running")
+    expect(node(page, "write")).to_have_attribute("data-status", "pending")
+    expect(page.locator(".edges path")).to_have_count(3)
+    gates["figures"].set()
+
+    approval = page.get_by_role("article", name="Approval")
+    expect(approval).to_contain_text('"title": "Week 12"')
+    expect(approval).to_contain_text("publish needs approval")
+    button(approval, "Approve").click()
+    expect(status(page)).to_have_text("Succeeded")
+    expect(page.locator(".node[data-status=succeeded]")).to_have_count(4)
+    expect(page.get_by_role("region", name="Result")).to_contain_text("The report is out.")
+    with page.expect_download() as download:
+        button(page, "Download report.txt").click()
+    assert download.value.suggested_filename == "report.txt"
+    assert download.value.path().read_text() == "Week 12: 41 lamps"
+
+    button(page, "Trace").click()
+    page.get_by_role("option").filter(has_text="figures").click()
+    side = page.get_by_role("complementary", name="Details")
+    expect(side.locator("[aria-current=true]")).to_contain_text("41 lamps")
+    for said in ("Get the figures", "200 in, 40 out", "$0.0024", '"model": "scripted"'):
+        expect(side).to_contain_text(said)
+
+
+def test_markup_from_a_goal_a_model_or_a_tool_shows_as_text(visit, user):
+    ann = user("ann", "operator")
+    run = ann.run(f"goal {MARKUP}", entry="parrot", session="talk")
+    page = visit(ann, "inbox")
+
+    def shows(place, *texts):
+        page.evaluate("place => location.hash = place", f"#/{place}")
+        for text in texts:
+            expect(page.locator("main")).to_contain_text(text)
+        assert page.locator("main :is(script, img)").count() == 0
+
+    shows("inbox", MARKUP)
+    button(page, "Approve").click()
+    shows("chat/talk", f"goal {MARKUP}", f"model {MARKUP}", "<img src=x onerror=ran=1>.html")
+    shows("runs", "Any status", f"goal {MARKUP}")
+    shows(f"runs/{run.id}?task=parrot", "Raw reply", f"model {MARKUP}", f"tool {MARKUP}")
+    shows(f"audit?run_id={run.id}", "Verify the chain", MARKUP)
+    assert page.evaluate("window.ran") is None
+
+
+def test_a_chat_takes_a_file_streams_and_stops(visit, user, gates):
+    ann = user("ann")
+    page = visit(ann, "chat")
+
+    def send(text):
+        page.locator("input[type=file]").set_input_files(
+            {"name": "a.txt", "mimeType": "", "buffer": b"hello"}
+        )
+        page.get_by_label("Message").fill(text)
+        page.keyboard.press("Enter")
+        turn = page.locator(".turn").filter(has_text=text)
+        expect(turn).to_contain_text("reading page 1")
+        gates["reading"].set()
+        expect(turn).to_contain_text("So far")
+        gates["reading"].clear()
+        return turn
+
+    page.get_by_label("Agent or team").select_option("reader")
+    first = send("Read this")
+    button(page, "Stop").click()
+    expect(first).to_contain_text("Stopped.")
+    second = send("Once more")
+    gates["writing"].set()
+    expect(second.locator("strong")).to_have_text("hello")
+
+    page.reload()
+    expect(page.locator(".said")).to_have_text(["So farStopped.", "It says hello."])
+    expect(page.get_by_role("navigation", name="Conversations")).to_contain_text("Read this")
+    newer, older = ann.runs()
+    assert (older.status, newer.status) == ("cancelled", "succeeded")
+    assert older.session == newer.session
+
+
+def test_an_approver_sees_the_exact_call_and_may_change_or_deny_it(visit, user):
+    ann, lead = user("ann", "payments"), user("bo", "lead")
+    changed, denied = (ann.run("Pay the rent", entry="cashier") for _ in range(2))
+    own = visit(ann, f"runs/{changed.id}")
+    expect(own.get_by_text("This waits for someone else with the scope “lead”.")).to_be_visible()
+    expect(button(own, "Approve")).to_have_count(0)
+
+    page = visit(lead, "inbox")
+    first, second = (page.get_by_role("article").nth(n) for n in range(2))
+    expect(first).to_contain_text(f'"account": {LARGE_ID}')
+    expect(first).to_contain_text(r"rent\u202egnp")
+    second.get_by_label("Reason").fill("Paid already")
+    page.keyboard.press("Enter")  # which must not approve
+    button(second, "Deny").click()
+    expect(page.get_by_role("article")).to_have_count(1)
+    button(first, "Edit…").click()
+    arguments = page.get_by_label("Arguments")
+    arguments.fill(arguments.input_value().replace("250", "90"))
+    button(page, "Approve with changes").click()
+
+    expect(page.get_by_text("Nothing waits for you")).to_be_visible()
+    assert changed.wait().output.startswith(f"Paid 90 to {LARGE_ID}\n")
+    assert "Paid already" in denied.wait().output
+
+
+def test_a_question_is_answered_and_a_run_is_cancelled(visit, user):
+    ann = user("ann")
+    answered, cancelled = (ann.run(goal, entry="curious") for goal in ("First", "Second"))
+    page = visit(ann, f"runs/{answered.id}")
+    page.get_by_label("Your reply").fill("The twelfth")
+    button(page, "Reply").click()
+    expect(page.get_by_role("region", name="Result")).to_contain_text("The twelfth")
+
+    page.keyboard.type("gr")
+    page.get_by_label("Status").select_option("waiting")
+    expect(page.locator("tbody a")).to_have_text(["Second"])
+    page.get_by_role("heading", name="Runs").click()
+    page.keyboard.press("j")
+    page.keyboard.press("Enter")
+    button(page, "Cancel").click()
+    button(page, "Cancel the run").click()
+    expect(status(page)).to_have_text("Cancelled")
+    assert cancelled.wait(0).status == "cancelled"
+
+
+def test_wide_work_is_grouped_and_only_rows_in_sight_exist(visit, user):
+    ann = user("ann")
+    tasks = [{"id": f"t{n}", "agent": "clerk", "instruction": "WorkQueue"} for n in range(10)]
+    tasks += [
+        {"id": "list", "agent": "clerk", "tool": "count_to", "args": {"last": 80}},
+        {"id": "each", "agent": "clerk", "each": "list", "instruction": "WorkQueue"},
+    ]
+    run = ann.run("Wide", entry="desk", plan={"tasks": tasks, "inspect": False})
+    page = visit(ann, f"runs/{run.id}")
+    expect(page.locator(".node")).to_have_text([re.compile("11 tasks"), re.compile("each.*80 of 80")])
+    page.locator(".node").first.click()
+    expect(page.get_by_role("option")).to_have_count(11)
+    button(page, "Group of 11 tasks").click()
+    expect(button(page, "succeeded Succeeded 92")).to_be_visible()
+    assert page.get_by_role("option").count() < 50
+    page.get_by_role("listbox").press("End")
+    expect(page.get_by_role("option", selected=True)).to_contain_text(run.tasks()[-1].id)
+    expect(page.get_by_role("option", selected=True)).to_be_in_viewport()
+
+    button(page, "Trace").click()
+    folded = page.get_by_role("option").filter(has_text="80 items")
+    folded.click()
+    expect(page.get_by_role("option", name=re.compile(r"each:1\b"))).to_have_count(0)
+    page.keyboard.press("ArrowRight")
+    expect(folded.get_by_role("button")).to_have_attribute("aria-expanded", "true")
+    expect(page.get_by_role("option", name=re.compile(r"each:1\b"))).to_have_count(1)
+
+
+def test_operators_see_figures_change_rates_and_search_the_audit(visit, user, service):
+    ann, operator = user("ann"), user("op", "operator")
+    ann.run("Count", entry="counter")
+    assert ask(service, ann, "agents").status_code == 403
+    [figures] = [
+        each
+        for each in ask(service, operator, "agents", days=7).json()["items"]
+        if each["agent"] == "counter"
+    ]
+    assert figures["tools"] == {"count_to": 3, "missing": 1}
+    assert (figures["tool_calls"], figures["succeeded"], sum(figures["timeline"])) == (4, 2, 4)
+    assert (figures["model_calls"], figures["cost_usd"], figures["calls_per_minute"]) == (3, 0.0036, 0.8)
+    assert 0 <= figures["median_ms"] <= figures["p95_ms"]
+
+    page = visit(operator, "operations")
+    expect(page.get_by_role("region", name="Agents")).to_contain_text("counter")
+    expect(page.locator("main h2")).to_have_text(["Agents", "Alerts"])
+
+    page = visit(user("root", "triga:admin"), "operations")
+    page.get_by_label("Period").select_option("7 days")
+    row = page.get_by_role("region", name="Agents").get_by_role("row").filter(has_text="counter")
+    expect(row).to_contain_text(re.compile(r"count_to 75%.*50%.*\$0\.0036"))
+    expect(page.get_by_role("region", name="Pools and queues")).to_contain_text("executors")
+    button(page, "Change entry:counter").click()
+    page.get_by_role("dialog").get_by_label("Rate").fill("7/s")
+    button(page, "Save").click()
+    expect(page.get_by_role("region", name="Rates")).to_contain_text("7/s")
+
+    row.get_by_role("link").click()
+    page.get_by_label("Kind").select_option("denial")
+    button(page, "Search").click()
+    expect(page.locator("tbody tr")).to_have_text([re.compile("missing.*Unknown tool")])
+    button(page, "Verify the chain").click()
+    expect(page.get_by_text("The chain is intact")).to_be_visible()
+
+
+def test_a_run_is_followed_through_an_outage(visit, user, errors):
+    ann = user("ann")
+    run = ann.run("Ask me", entry="curious")
+    page = visit(ann, "inbox")
+    page.route("**/events?*", lambda route: route.abort())
+    page.get_by_role("link", name="Open the run").click()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    ann.decide(run.waiting_on[0], "reply", "Twelve")
+    page.unroute("**/events?*")
+    expect(page.get_by_role("option").filter(has_text="scripted")).to_have_count(2)
+    expect(page.get_by_role("alert")).to_have_count(0)
+    errors[:] = [error for error in errors if "ERR_FAILED" not in error]
+
+
+def test_signing_in_under_a_prefix_shows_a_user_only_what_is_theirs(visit, user, mounted, errors):
+    others = user("bo").run("Not for Ann", entry="clerk")
+    page = visit(None, "operations", root=mounted)
+    page.get_by_label("API key or token").fill("wrong")
+    button(page, "Sign in").click()
+    expect(page.get_by_role("alert")).to_have_text("That token is not valid.")
+    page.get_by_label("API key or token").fill(user("ann").token)
+    button(page, "Sign in").click()
+
+    expect(page.get_by_text("This page is for operators")).to_be_visible()
+    expect(page.get_by_role("link")).to_have_text(["Runs", "Chat", "Inbox"])
+    page.goto(f"{mounted}/console/#/runs/{others.id}")
+    expect(page.get_by_text("There is no run")).to_be_visible()
+    button(page, "Sign out").click()
+    expect(button(page, "Sign in")).to_be_visible()
+    assert page.evaluate("sessionStorage.length") == 0
+    errors[:] = [error for error in errors if not re.search("status of 40[14]", error)]
+
+
+def test_the_pages_need_no_credentials_and_allow_only_their_own_scripts(service):
+    with httpx.Client(base_url=service.url, trust_env=False) as web:
+        assert web.get("/console").headers["Location"] == "console/"
+        policy = web.get("/console/").headers["Content-Security-Policy"]
+        assert {"default-src 'none'", "script-src 'self'", "frame-ancestors 'none'"} < set(policy.split("; "))
+        assert web.get("/console/routes.py").status_code == 404
+        assert web.get("/v1/me").status_code == 401
+
+
+def test_the_caller_is_told_only_of_entries_that_are_open_to_them(service, user):
+    ann, bo = (ask(service, client, "me").json() for client in (user("ann"), user("bo", "payments")))
+    assert (ann["user"], ann["scopes"], bo["scopes"]) == ("ann", [], ["payments"])
+    assert set(bo["entries"]) - set(ann["entries"]) == {"cashier"}
+
+
+def test_runs_are_filtered_alike_in_redis_and_in_the_archive(service, user):
+    ann, operator = user("ann"), user("op", "operator")
+    title = 'Ärger: 100% "sure", says eve@example.com'
+    ended = ann.run(title, entry="clerk", label="cards", session="one")
+    for _ in range(3):
+        ann.run("Other cards, 1000", entry="clerk")
+    service._stack.thread.call(service._stack.store.archiver.archive_settled(0))
+    waiting = ann.run(title, entry="curious", label="cards")
+
+    def found(client, **query):
+        return [run["id"] for run in ask(service, client, "runs", **query).json()["items"]]
+
+    for query in ({"text": "äRGER"}, {"text": '0% "SURE'}, {"text": "eve@"}, {"label": "cards"}):
+        assert found(ann, **query) == [waiting.id, ended.id]
+        assert found(ann, **query, limit=1, after=waiting.id) == [ended.id]
+    assert found(ann, session="one") == found(ann, text=ended.trace_id) == [ended.id]
+    assert found(ann, entry="curious") == [waiting.id]
+    assert found(ann, user="op") == found(user("bo"), label="cards") == []
+    assert found(operator, text="Ärger", user="ann") == [waiting.id, ended.id]
+    assert found(operator, text="eve@") == [], "a search must not tell what is redacted"
+
+
+def test_a_run_whose_code_is_gone_is_continued_from_its_card(visit, tmp_path):
+    def app_that_says(word):
+        asker = Agent("asker", instructions=word, tools=[ask_user])
+        return App(asker, model=ScriptedModel(call("ask_user", question="Which?"), word))
+
+    site = Site(tmp_path, app_that_says("old"))
+    try:
+        run_id = site.user("ann").run("Ask").id
+        site.start(app_that_says("new"))
+        page = visit(site.admin.create_key("op", scopes=["triga:admin"]), "operations", root=site.url)
+        expect(page.get_by_role("region", name="Versions and nodes")).to_contain_text(
+            "Inline workers run only"
+        )
+        page.goto(f"{site.url}/console#/runs/{run_id}")
+        card = page.locator(".decision").filter(has_text="cannot be served")
+        expect(card).not_to_contain_text("Expires")
+        button(card, "Continue on the current code").click()
+        expect(card).to_have_count(0)
+        [question] = site.client.get(run_id).waiting_on
+        assert site.client.decide(question, "reply", "That").wait().output == "new"
+        page.close()
+    finally:
+        site.close()
+
+
+def test_an_operator_widens_and_rolls_back_a_candidate(visit, tmp_path):
+    site = Site(tmp_path, app)
+    try:
+        version = site.deploy(app, users=["ann"])
+        for name in ("ann", "bob"):
+            site.user(name).run("Count", entry="counter")
+        operator = site.admin.create_key("op", scopes=["triga:admin"])
+        page = visit(operator, "operations", root=site.url)
+        panel = page.get_by_role("region", name="Rollout")
+        expect(panel.get_by_role("row").filter(has_text="count_to")).to_contain_text("100%100%")
+
+        button(page, "Widen").click()
+        page.get_by_role("dialog").get_by_label("Percent").fill("12.5")
+        page.get_by_role("dialog").get_by_label("Add tenants").fill("lab, <b>acme</b>")
+        button(page.get_by_role("dialog"), "Widen").click()
+        expect(panel).to_contain_text("12.5% of sessions, user ann, tenant lab, tenant <b>acme</b>")
+        button(page, "Roll back").click()
+        page.get_by_role("dialog").get_by_label("Reason").fill(MARKUP)
+        button(page.get_by_role("dialog"), "Roll back").click()
+        expect(panel).to_contain_text(MARKUP)
+        assert site.admin.audit(action="rollout.rollback")[0].args == {"version": version, "reason": MARKUP}
+        page.close()
+    finally:
+        site.close()

@@ -1,0 +1,197 @@
+"""An installation with no Ray: a real Redis, the service, and a process for each worker and supervisor."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+import os
+import signal
+import time
+
+import httpx
+from support.apps.fault_app import blueprint, goal
+from support.fault_points import World
+from support.redis_proxy import RedisProxy
+from support.redis_server import RedisServer
+from support.worker_forker import address_of, order
+
+from triga.api.application import build_api
+from triga.api.server import LocalServer
+from triga.api.service import Service
+from triga.control_plane.requests import RunRequest
+from triga.runtime.schema.runs import ENDED
+from triga.runtime.settings import Settings
+from triga.runtime.store.store import Store
+from triga.utils.processes import birth_of
+
+POOL = "pool:default"
+_PATIENCE = 40
+_KEPT = [
+    f"triga:all:{name}"
+    for name in (
+        "workers",
+        "counts",
+        "format",
+        "schedules",
+        "rollout",
+        "seats",
+        "tenants",
+        "usage",
+        "releases",
+        "habits",
+        "cursors",
+        "alerts",
+        "audit",
+    )
+]
+_EXPIRING = ("triga:bell:", "triga:submitted:", "triga:done:")
+
+
+async def until(condition, what="the condition"):
+    """Returns the first true value that `condition` gives."""
+    give_up = time.monotonic() + _PATIENCE
+    while True:
+        found = condition()
+        if found := await found if inspect.isawaitable(found) else found:
+            return found
+        assert time.monotonic() < give_up, f"Gave up waiting for {what}."
+        await asyncio.sleep(0.01)
+
+
+def leaked_keys(redis):
+    inboxes = [f"triga:inbox:{worker}" for worker in redis.hkeys("triga:all:workers")]
+    names = set(redis.keys()) - {*_KEPT, *inboxes}
+    tenants = {name: json.loads(text) for name, text in redis.hgetall("triga:all:tenants").items()}
+    names |= {
+        f"what {name} holds" for name, tenant in tenants.items() if tenant["queued"] or "held" in tenant
+    }
+    return sorted(name for name in names if not (name.startswith(_EXPIRING) and redis.pttl(name) != -1))
+
+
+class Rig:
+    def __init__(self, nursery, folder):
+        self.folder = folder
+        self.world = World(folder)
+        self.ledger = self.world.ledger
+        self.redis = RedisServer(folder / "redis")
+        self.proxies = {}
+        self.exits = contextlib.AsyncExitStack()
+        self._nursery = nursery
+
+    async def start(self, *, proxied=(), database=None, decision_expiry=3600, staffed=True, **options):
+        """`proxied` names those who get a proxy: queues, "supervisor" or "service"."""
+        self.exits.enter_context(self.redis)
+        for user in proxied:
+            self.proxies[user] = await self.exits.enter_async_context(RedisProxy(self.redis.socket))
+        self._setup = {"lease": 30, "executors": 1, "capacity": 100, "points": False} | options
+        self._setup |= {
+            "nursery": self._nursery,
+            "folder": str(self.folder),
+            "redis": self.redis.url,
+            "routes": {user: proxy.url for user, proxy in self.proxies.items()},
+            "database": database or f"sqlite:///{self.folder / 'archive.db'}",
+        }
+        self.address = address_of(self._setup, "service")
+        self.store = Store(self.address)
+        self.exits.push_async_callback(self.store.aclose)
+        await self.store.check(durable=True)
+        await self.store.archive.open()
+        self.service = Service(self.store, blueprint, Settings(decision_expiry=decision_expiry))
+        self.exits.push_async_callback(order, self._nursery, end=str(self.folder))
+        if staffed:
+            await self.staff()
+        return self
+
+    async def staff(self):
+        self.exits.callback(asyncio.create_task(self._keep_supervisor()).cancel)
+        await self.until_staffed()
+
+    async def until_staffed(self):
+        async def is_staffed():
+            workers = await self.workers()
+            return sum(w.consuming and bool(birth_of(w.pid)) for w in workers) >= 3 + self._setup["executors"]
+
+        await until(is_staffed, "every post to be filled")
+
+    async def http(self):
+        server = LocalServer(build_api(self.service))
+        self.exits.push_async_callback(server.aclose)
+        client = httpx.AsyncClient(base_url=server.url, trust_env=False, timeout=_PATIENCE)
+        return await self.exits.enter_async_context(client)
+
+    async def submit(self, *turns, key=None, **request):
+        return (await self.service.submit(RunRequest(goal=goal(*turns), **request), key=key)).id
+
+    async def until_run(self, run_id, condition):
+        async def look():
+            run = await self.store.reader.run(run_id)
+            return condition(run) and run
+
+        return await until(look, f"run {run_id}")
+
+    async def ended(self, run_id):
+        return await self.until_run(run_id, lambda run: run.status in ENDED)
+
+    async def output(self, run_id):
+        run = await self.until_run(run_id, lambda run: run.status in (*ENDED, "waiting"))
+        assert run.status == "succeeded", run
+        return run.output
+
+    async def decision(self, run_id):
+        (decision,) = (await self.until_run(run_id, lambda run: run.waiting_on)).waiting_on
+        return decision
+
+    async def events(self, run_id, kind):
+        return [event for event in await self.store.reader.journal(run_id) if event.type == kind]
+
+    async def stalled(self, name, times=1):
+        await until(lambda: self.count("stall", name) >= times, f"{name} to stall")
+
+    def count(self, what, name):
+        return len(self.ledger.find(what=what, name=name))
+
+    def effects(self):
+        return [entry["name"] for entry in self.ledger.find(what="effect")]
+
+    async def workers(self, queue=None):
+        return [w for w in (await self.store.registry.snapshot()).workers if queue in (None, w.queue)]
+
+    async def until_worker(self, queue, condition):
+        async def is_met():
+            return any(map(condition, await self.workers(queue)))
+
+        await until(is_met, f"a worker of {queue}")
+
+    async def let_pass(self, seconds):
+        """Only for tests whose subject is that this much time, a lease or a poll, changes nothing."""
+        await asyncio.sleep(seconds)
+
+    async def signal(self, queue, number):
+        """Signals the queue's busiest worker, and returns it."""
+        worker = max(await self.workers(queue), key=lambda worker: worker.holds)
+        os.kill(worker.pid, number)
+        return worker
+
+    async def kill(self, queue):
+        worker = await self.signal(queue, signal.SIGKILL)
+        await until(lambda: not birth_of(worker.pid), "the worker to die")
+        return worker
+
+    async def gone(self, worker):
+        async def is_gone():
+            return worker.id not in [other.id for other in await self.workers()]
+
+        await until(is_gone, f"{worker.id} to leave the roster")
+
+    async def until_clean(self):
+        """Waits until Redis holds nothing of any run: no record, queue entry, timer or slot."""
+        with contextlib.suppress(AssertionError):
+            await until(lambda: not leaked_keys(self.redis.client))
+        assert leaked_keys(self.redis.client) == []
+        assert self.ledger.find(what="exception") == []
+
+    async def _keep_supervisor(self):
+        while pid := await order(self._nursery, setup=self._setup):
+            self.supervisor = pid
+            while birth_of(pid):
+                await asyncio.sleep(0.02)
