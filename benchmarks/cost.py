@@ -9,7 +9,8 @@ import uvloop
 from loop import APP, STEPS, drive
 from memory import ACTORS
 from model_server import serve_model
-from support.service import Served, until
+from support.service import Served
+from support.waiting import wait_until as until
 
 RUNS = 3000
 

@@ -16,7 +16,8 @@ from graphs_app import PLANNING, THINKING
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support.service import Served, until
+from support.service import Served
+from support.waiting import wait_until as until
 
 APP = Path(__file__).resolve().with_name("graphs_app.py")
 # Each task's seconds in its tool, and its needs.

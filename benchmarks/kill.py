@@ -20,7 +20,7 @@ from model_server import serve_model
 from peer import PEERS, Peer, start_workers
 from peers.workload import CALLS, GOAL, WRITE_SECONDS
 from report import attempt, table, verdict
-from support.service import until
+from support.waiting import wait_until as until
 
 from triga import AsyncClient
 

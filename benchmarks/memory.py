@@ -9,7 +9,8 @@ import psutil
 import uvloop
 from loop import APP, drive
 from model_server import serve_model
-from support.service import Served, until
+from support.service import Served
+from support.waiting import wait_until as until
 
 ACTORS = ("Executor", "ToolPool", "Supervisor", "ServeReplica")
 _RESEND_WINDOW = 31  # for so long, Redis remembers each accepted run

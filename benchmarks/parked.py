@@ -11,7 +11,7 @@ from model_server import serve_model
 from peers.workload import GOAL
 from report import attempt, table, verdict
 from speed import steps_per_second
-from support.service import until
+from support.waiting import wait_until as until
 
 from triga import AsyncClient
 from triga.runtime.store.redis.keys import key

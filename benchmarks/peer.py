@@ -20,7 +20,7 @@ sys.path.append(str(HERE.parent / "tests"))
 
 from support.postgres import temporary_postgres  # noqa: E402
 from support.redis_server import free_port  # noqa: E402
-from support.service import until  # noqa: E402
+from support.waiting import wait_until as until  # noqa: E402
 
 ENVIRONMENTS = HERE / ".peers"
 START_LIMIT = 90

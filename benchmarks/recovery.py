@@ -11,7 +11,8 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support.service import Served, is_dead, until
+from support.service import Served, is_dead
+from support.waiting import wait_until as until
 
 ROUNDS = 3
 TOOL_TIMEOUT = 1

@@ -1,24 +1,42 @@
+"""Shares the tests out among pytest-xdist's processes, and loads the common fixtures."""
+
 import gc
+from pathlib import Path
 
 import pytest
 
-# Tests on Ray spend much of their time waiting, so two lanes of about one length run side by side.
+pytest.register_assert_rewrite("support")
+pytest_plugins = ["support.fixtures", "support.redis_setups"]
+
+_TESTS = Path(__file__).parent
+# Two Rays at once keep two cores busy, and a third would starve them. So the tests on Ray form two lanes.
 _RAY_LANES = {
-    "ray-a": ("/tests/stack/",),
-    "ray-b": ("test_cluster.py", "test_chaos.py", "test_guarded_service.py", "_on_ray.py"),
+    "ray-a": ("e2e/service/", "e2e/test_installed", "e2e/test_local_stack"),
+    "ray-b": (
+        "e2e/cluster/",
+        "faults/test_chaos",
+        "e2e/service/test_policies",
+        "e2e/local_model/test_model_host",
+        "e2e/cli/test_serve",
+        "e2e/test_one_goal",
+    ),
 }
 
 
+def _path_of(item):
+    return item.path.relative_to(_TESTS).as_posix() if item.path.is_relative_to(_TESTS) else item.path.name
+
+
 def _lane_of(item):
-    path = item.path.as_posix()
-    return next((lane for lane, parts in _RAY_LANES.items() if any(part in path for part in parts)), None)
+    path = _path_of(item)
+    return next((lane for lane, starts in reversed(_RAY_LANES.items()) if path.startswith(starts)), None)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Under xdist, a file stays in one process, and so does a lane. The lanes are longest, so go first."""
+    """Keeps each file, and each lane, in one process. The lanes are longest, so they go first."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(_lane_of(item) or item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(_lane_of(item) or _path_of(item)))
     items.sort(key=lambda item: (_lane_of(item) is None, _lane_of(item)))
 
 

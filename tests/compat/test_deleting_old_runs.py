@@ -2,14 +2,14 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
+from support.paths import STORED_DATA
 
 from triga import Agent, App, NotFound
 from triga.testing import ScriptedModel
 
-STORED = Path(__file__).with_name("archive-0003")
+STORED = STORED_DATA / "archive-0003"
 
 
 @pytest.mark.parametrize("what", ["session", "run"])

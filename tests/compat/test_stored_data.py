@@ -2,14 +2,14 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 from stored_app import app
+from support.paths import STORED_DATA
 
 from triga.evals import replay
 
-FORMATS = sorted(facts.parent for facts in Path(__file__).parent.glob("*/facts.json"))
+FORMATS = sorted(facts.parent for facts in STORED_DATA.glob("*/facts.json"))
 
 
 def holds(now, then):

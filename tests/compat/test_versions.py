@@ -4,10 +4,10 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from support.service import until
+from support.paths import STORED_DATA
+from support.waiting import wait_until
 
 from triga import Agent, App, Approval, Memory, Notes, RequestError, Team, ask_user, call, tool
 from triga.control_plane.shipping import snapshots
@@ -16,7 +16,7 @@ from triga.testing import ScriptedModel
 from triga.tools.arguments import signature
 from triga.tools.blobs import blobs_at
 
-STORED = Path(__file__).with_name("served-0.1.0")
+STORED = STORED_DATA / "served-0.1.0"
 RUNS = json.loads((STORED / "runs.json").read_text())
 
 
@@ -57,7 +57,7 @@ def kinds(client, run_id):
 
 
 def answer(client, run_id, kind, word):
-    decision = until(lambda: next((d for d in client.get(run_id).waiting_on if d.kind == kind), None))
+    decision = wait_until(lambda: next((d for d in client.get(run_id).waiting_on if d.kind == kind), None))
     return client.decide(decision, word)
 
 
@@ -129,14 +129,14 @@ def test_a_run_waits_while_its_code_cannot_be_had_and_a_person_decides(bank):
     bank.write("rules.py", 'NAME = "second"')
     with bank.load().start(data=bank.data, inline=True) as client:
         for run_id in (failed, RUNS["agent"], RUNS["team"]):
-            until(lambda run_id=run_id: kinds(client, run_id) == ["approval", "version"])
+            wait_until(lambda run_id=run_id: kinds(client, run_id) == ["approval", "version"])
         assert answer(client, failed, "version", "fail").wait().error.code == "version_mismatch"
         answer(client, RUNS["agent"], "version", "continue")
         assert answer(client, RUNS["agent"], "approval", "approve").wait().output == "second"
 
     shutil.copy(STORED / "app" / "rules.py", bank.folder)
     with bank.load().start(data=bank.data, inline=True) as client:
-        until(lambda: kinds(client, RUNS["team"]) == ["approval"])
+        wait_until(lambda: kinds(client, RUNS["team"]) == ["approval"])
         assert answer(client, RUNS["team"], "approval", "approve").wait().status == "succeeded"
     assert bank.ledger() == ["second 1", "first 2"]
 
@@ -159,9 +159,9 @@ def test_a_run_that_continues_without_its_agent_is_planned_again(tmp_path):
 
 def test_another_apps_runs_are_left_alone_and_cannot_continue_on_it(bank):
     with App(Agent("teller"), model=ScriptedModel("Done.")).start(data=bank.data, inline=True) as client:
-        until(lambda: "version" in kinds(client, RUNS["agent"]))
+        wait_until(lambda: "version" in kinds(client, RUNS["agent"]))
         assert kinds(client, RUNS["team"]) == ["approval"]
     with App(Agent("desk"), model=ScriptedModel("Done.")).start(data=bank.data, inline=True) as client:
-        until(lambda: "version" in kinds(client, RUNS["team"]))
+        wait_until(lambda: "version" in kinds(client, RUNS["team"]))
         with pytest.raises(RequestError, match="has no entry 'teller'"):
             answer(client, RUNS["agent"], "version", "continue")

@@ -3,13 +3,12 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import docx
 import pytest
+from support.paths import ROOT
 from support.service import clean_environment, thin_environment
 
-ROOT = Path(__file__).parents[2]
 UV = [sys.executable, "-m", "uv", "--quiet", "--offline"]
 
 pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs the git checkout")

@@ -40,13 +40,13 @@ class RandomModel(ScriptedModel):
         self._died_at = set()
 
     def cancel_the_run(self):
-        self._loop.call_soon_threadsafe(self.rig.soon, self.rig.service.cancel(self.run_id))
+        self._loop.call_soon_threadsafe(self.runtime.soon, self.runtime.service.cancel(self.run_id))
 
     async def complete(self, request, sink):
         point = (self.seed, self.tag, request.role, request.task, request.turn, size_of(request))
         if self._deadly and point not in self._died_at and random.Random(str(point)).random() < 0.3:
             self._died_at.add(point)
-            await self.rig.die_here(request.task.partition(".")[0] if "." in request.task else "execute")
+            await self.runtime.die_here(request.task.partition(".")[0] if "." in request.task else "execute")
         if request.role == "summarise":  # it keeps the goals' tags, so that a loss would show
             return Reply(model="m", text=" ".join(sorted(set(_TAG.findall(request.messages[0].text)))) or "-")
         self.requests[self.tag, request.task].append(request)
@@ -128,28 +128,28 @@ def entries_of(model, kind):
     return agent("clerk", fetch, store, stall, confirm), team
 
 
-async def play(rig, model, seed, *, deadly):
+async def play(runtime, model, seed, *, deadly):
     """Returns each run, in the order of their ends, with its tag and the runs that ended before it began."""
     model.begin(seed, deadly=deadly)
     dice, ended, parked = random.Random(seed), [], []
 
     async def see_to(tag, run_id, before):
-        run = await rig.wait(run_id)
+        run = await runtime.wait(run_id)
         (parked if run.status == "waiting" else ended).append((tag, run, before))
         if dice.random() < 0.15:
-            await rig.archive()
+            await runtime.archive()
 
     for number in range(RUNS):
         model.tag, entry = f"g{number}", dice.choice(["clerk"] * 5 + ["team"])
         goal = f"{model.tag} " + "please " * dice.choice([0, 10, 80])
         model.waiting[model.tag] = {tag for tag, _, _ in parked}
-        model.run_id = await rig.submit(goal, entry=entry, session=f"{seed}-{deadly}")
+        model.run_id = await runtime.submit(goal, entry=entry, session=f"{seed}-{deadly}")
         await see_to(model.tag, model.run_id, list(ended))
         while parked and (dice.random() < 0.35 or number == RUNS - 1):
             model.tag, run, before = parked.pop(dice.randrange(len(parked)))
             model.run_id = run.id
             model.seen["overtaken"] += len(ended) > len(before)
-            await decide(rig.service, run.waiting_on[0].id, "approve", None)
+            await decide(runtime.service, run.waiting_on[0].id, "approve", None)
             await see_to(model.tag, run.id, before)
     return ended
 
@@ -184,8 +184,8 @@ def check_request(request, tag, before, waiting, kind):
         assert shown == earlier or kind == "window", "a run is neither shown nor summarised"
 
 
-async def check_session(rig, model, ended, kind):
-    journals = {run.id: await rig.store.reader.journal(run.id) for _, run, _ in ended}
+async def check_session(runtime, model, ended, kind):
+    journals = {run.id: await runtime.store.reader.journal(run.id) for _, run, _ in ended}
 
     def cuts(run, task=None):
         return [e for e in journals[run.id] if e.type == "context.compacted" and task in (None, e.task)]
@@ -216,13 +216,13 @@ async def check_session(rig, model, ended, kind):
 
 
 @pytest.mark.parametrize("kind", ["full", "window", "summary", "facts"])
-async def test_every_strategy_keeps_its_promises_over_random_sessions(start, kind):
+async def test_every_strategy_keeps_its_promises_over_random_sessions(start_runtime, kind):
     model = RandomModel()
-    model.rig = rig = await start(*entries_of(model, kind), model=model)
+    model.runtime = runtime = await start_runtime(*entries_of(model, kind), model=model)
     for seed in SEEDS:
-        await check_session(rig, model, await play(rig, model, seed, deadly=False), kind)
+        await check_session(runtime, model, await play(runtime, model, seed, deadly=False), kind)
         undisturbed = without_ids(model.requests)
-        await play(rig, model, seed, deadly=True)
+        await play(runtime, model, seed, deadly=True)
         assert without_ids(model.requests) == undisturbed, seed
 
     expected = {"calls", "cut_short", "empty", "cancel_reply", "cancel_call", "fail", "ask", "team"}
@@ -230,4 +230,4 @@ async def test_every_strategy_keeps_its_promises_over_random_sessions(start, kin
         set() if kind == "full" else {"overtaken", "cut", "extended after a cut"}
     )
     assert expected <= set(+model.seen), "the seeds no longer reach every case"
-    assert rig.kills > 10
+    assert runtime.kills > 10

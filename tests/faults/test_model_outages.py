@@ -5,8 +5,9 @@ import json
 import threading
 
 import pytest
-from support.goal_scripts import Bank, completion, web_server
-from support.service import until
+from support.goal_scripts import Bank
+from support.waiting import wait_until
+from support.web_server import completion, web_server
 
 from triga import Agent, Limits, Model, Team
 from triga.runtime.loop import outages
@@ -62,7 +63,7 @@ def test_a_new_run_waits_for_a_model_that_has_answered_before_until_its_deadline
         client.run("Greet")
         run = client.run("Greet", limits={"deadline": 1})
         waiting = client.submit("Greet")
-        until(lambda: (outage := waiting.tasks()[0].outage) and outage.code == "model_unavailable")
+        wait_until(lambda: (outage := waiting.tasks()[0].outage) and outage.code == "model_unavailable")
         assert waiting.cancel().status == "cancelled"
     assert run.error.code == "deadline_exceeded" and "HTTP 503" in run.error.message
 

@@ -1,10 +1,16 @@
-"""What a worker's process has started does not outlive it."""
+"""What a worker or a stack has started does not outlive it."""
 
+import json
 import subprocess
 import sys
 
+import psutil
+from support.apps.ping_app import pinging
+from support.service import is_dead
+from support.waiting import wait_until
+
 from triga.actors.process_monitor import process_state
-from triga.utils.processes import birth_of, is_alive, kill_tree
+from triga.utils.processes import MARK, birth_of, is_alive, kill_tree
 
 WORKER = """
 import subprocess, sys
@@ -28,3 +34,29 @@ def test_a_worker_counts_as_dead_only_once_its_subprocesses_are():
             assert process_state(worker.pid, born) == "dead" and not is_alive(child, child_born)
         finally:
             kill_tree(child, child_born)
+
+
+def processes_of(data):
+    mark = json.loads((data / "stack.json").read_text())["scratch"]
+    everything = psutil.process_iter(["environ"])
+    return [process.pid for process in everything if (process.info["environ"] or {}).get(MARK) == mark]
+
+
+def test_a_start_ends_what_a_killed_predecessor_left(tmp_path):
+    holder = f"""
+import time, triga, triga.testing
+app = triga.App(triga.Agent("a"), model=triga.testing.ScriptedModel())
+with app.start(data={str(tmp_path)!r}, inline=True):
+    print(flush=True)
+    time.sleep(200)
+"""
+    with subprocess.Popen([sys.executable, "-c", holder], stdout=subprocess.PIPE) as predecessor:
+        predecessor.stdout.readline()
+        [orphan] = processes_of(tmp_path)
+        predecessor.kill()
+    assert not is_dead(orphan)
+    with pinging().start(data=tmp_path, inline=True) as client:
+        assert is_dead(orphan)
+        assert client.run("Ping.").output == "pong"
+        [redis] = processes_of(tmp_path)
+    wait_until(lambda: is_dead(redis))

@@ -5,7 +5,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from support.apps.fault_app import blueprint
-from support.forked_runtime import leaked_keys, until
+from support.forked_runtime import leaked_keys
+from support.waiting import async_wait_until
 
 from triga import Model
 from triga.runtime.schema.commands import NewCall, NewTask, Progress, Reservation, Spend, TaskResult
@@ -45,11 +46,11 @@ def timeless(text):
 class ReplyThief:
     """Takes the first reply to each change, and compares all of Redis before and after the resend."""
 
-    def __init__(self, rig):
+    def __init__(self, runtime):
         self.was_idle = []
-        self._redis = rig.redis.client
+        self._redis = runtime.redis.client
         self._after_first = {}
-        rig.proxies["service"].loses = self._loses
+        runtime.proxies["service"].loses = self._loses
 
     def _loses(self, request, reply):
         name = next((name for sha, name in CHANGES.items() if sha.encode() in request), None)
@@ -62,10 +63,10 @@ class ReplyThief:
         return True
 
 
-async def join(rig, queue):
+async def join(runtime, queue):
     facts = {"capacity": 8, "host": "", "pid": 0, "born": "", "has_alone_queue": True}
-    await rig.store.registry.join(WorkerInfo(id=queue, queue=queue, version=blueprint.version, **facts))
-    assert await rig.store.registry.heartbeat(queue, consuming=True, read_to="0-0")
+    await runtime.store.registry.join(WorkerInfo(id=queue, queue=queue, version=blueprint.version, **facts))
+    assert await runtime.store.registry.heartbeat(queue, consuming=True, read_to="0-0")
 
 
 def said(text):
@@ -76,21 +77,21 @@ def write(id):
     return NewCall(id, "clerk", {}, f"key of {id}", blueprint.agents["clerk"].tools["send"], timeout=600)
 
 
-async def start_call(rig, number):
-    claim = await rig.store.work.start_calls("pool:default", number, 1, pool="default", concurrency=8)
-    (ticket,) = claim.claims
-    return ticket
+async def start_call(runtime, number):
+    claim = await runtime.store.work.start_calls("pool:default", number, 1, pool="default", concurrency=8)
+    (claimed,) = claim.claims
+    return claimed
 
 
-async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
-    await rig.start(proxied=["service"], staffed=False)
-    thief = ReplyThief(rig)
-    work, registry, control = rig.store.work, rig.store.registry, rig.store.control
-    await join(rig, "execute")
-    await join(rig, "pool:default")
+async def test_the_resend_of_every_kind_of_change_changes_nothing(runtime):
+    await runtime.start(proxied=["service"], with_workers=False)
+    thief = ReplyThief(runtime)
+    work, registry, control = runtime.store.work, runtime.store.registry, runtime.store.control
+    await join(runtime, "execute")
+    await join(runtime, "pool:default")
 
-    run = await rig.submit()
-    late = await rig.submit(limits={"deadline": 0.001})
+    run = await runtime.submit()
+    late = await runtime.submit(limits={"deadline": 0.001})
     (task,) = (await work.claim_tasks("execute", 1, 1)).claims
     assert await control.pause_or_resume(run, "pause", "ann")
     assert await control.pause_or_resume(run, "resume", "ann")
@@ -98,74 +99,74 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(rig):
         await work.reserve(task, Reservation("clerk", "m", 5, 5, 5, 5, 5, 0, 0), {"run": {"tokens": 10}}) == 5
     )
     assert await work.record_step(task, said("one"), [write("a"), write("b")])
-    first, _ = await start_call(rig, 1), await start_call(rig, 2)
+    first, _ = await start_call(runtime, 1), await start_call(runtime, 2)
     await work.report_progress(first, "half")
-    assert await rig.store.notes.write(first.item, "a", "b", None, most=1) == "done"
+    assert await runtime.store.notes.write(first.item, "a", "b", None, most=1) == "done"
     await work.finish_call(first, "returned", "sent")
     await registry.retire("pool:default")
     await registry.recover("pool:default", dead=True, blamed=True)
-    assert await control.decide(run, (await rig.decision(run)).id, "happened", "sent too", "ann")
+    assert await control.decide(run, (await runtime.decision(run)).id, "happened", "sent too", "ann")
     await registry.fire_timers()
     (task,) = (await work.claim_tasks("execute", 2, 8)).claims
     follower = NewTask(TaskSpec(id="follower", agent="clerk"))
     await work.finish_task(task, said("two"), TaskResult(output="done", tasks=[follower]))
-    cancelled = await rig.service.cancel(run)
+    cancelled = await runtime.service.cancel(run)
 
     assert (cancelled.status, cancelled.usage.model_calls, cancelled.usage.tool_calls) == ("cancelled", 2, 2)
-    assert (await rig.service.get(late)).error.code == "deadline_exceeded"
-    await rig.store.archiver.archive_settled(0)
-    await until(lambda: not leaked_keys(rig.redis.client))
+    assert (await runtime.service.get(late)).error.code == "deadline_exceeded"
+    await runtime.store.archiver.archive_settled(0)
+    await async_wait_until(lambda: not leaked_keys(runtime.redis.client))
 
-    await rig.store.releases.change("propose", "0" * 12, body="{}")
-    await rig.store.releases.scale("executors", (1, 2))
-    await rig.submit()
+    await runtime.store.releases.change("propose", "0" * 12, body="{}")
+    await runtime.store.releases.scale("executors", (1, 2))
+    await runtime.submit()
     (wide,) = (await work.claim_tasks("execute", 3, 8)).claims
     fan = {"stage": 1, "prefix": "clerk.", "size": 1, "parallel": 1, "tolerated": 0}
     await work.fan_out(wide, fan, [TaskSpec(id="clerk.1", agent="clerk")])
     await control.ask_version(wide.run_id, "Its code is gone.")
-    await rig.store.notes.inherit(wide.run_id, {"a": ("b", None)})
-    assert await rig.store.ledgers.claim(f"{wide.item}/a", "clerk", [SimpleNamespace(id="1")])
-    asking = await rig.submit(session="chat")
+    await runtime.store.notes.inherit(wide.run_id, {"a": ("b", None)})
+    assert await runtime.store.ledgers.claim(f"{wide.item}/a", "clerk", [SimpleNamespace(id="1")])
+    asking = await runtime.submit(session="chat")
     (asker,) = (t for t in (await work.claim_tasks("execute", 4, 8)).claims if t.run_id == asking)
     question = NewCall("q", "clerk", {}, "key of q", Question("ask_user", "Which?"), timeout=600)
     await work.record_step(asker, Progress(), [question], release=True)
-    assert await rig.submit(session="chat") == asking
-    await rig.store.attempts.leave(await rig.store.attempts.begin("a request", 0), asking)
-    await rig.store.breakers.note_answer("m")
-    await rig.store.audit.drain()
-    await rig.store.breakers.note("local", "m", "failed")
-    await rig.store.breakers.claim_probes(["m"])
-    await rig.store.rates.override("tool:send", Rate(1, 1000))
-    assert await rig.store.rates.take(Model("compat:m", rate="1/h"), "key", 1) == 0
-    await rig.store.alerts.raise_one("schedule", "It was missed.", tenant="local")
-    rig.redis.client.zadd("triga:all:webhooks", {"notice": 1})
-    await rig.store.webhooks.put_off("notice", await rig.store.now())
-    await rig.store.webhooks.remove("notice")
+    assert await runtime.submit(session="chat") == asking
+    await runtime.store.attempts.leave(await runtime.store.attempts.begin("a request", 0), asking)
+    await runtime.store.breakers.note_answer("m")
+    await runtime.store.audit.drain()
+    await runtime.store.breakers.note("local", "m", "failed")
+    await runtime.store.breakers.claim_probes(["m"])
+    await runtime.store.rates.override("tool:send", Rate(1, 1000))
+    assert await runtime.store.rates.take(Model("compat:m", rate="1/h"), "key", 1) == 0
+    await runtime.store.alerts.raise_one("schedule", "It was missed.", tenant="local")
+    runtime.redis.client.zadd("triga:all:webhooks", {"notice": 1})
+    await runtime.store.webhooks.put_off("notice", await runtime.store.now())
+    await runtime.store.webhooks.remove("notice")
     assert [name for name, was_idle in thief.was_idle if not was_idle] == []
     assert {name for name, _ in thief.was_idle} == set(CHANGES.values())
 
 
-async def test_a_claim_that_arrives_after_its_successor_takes_nothing(rig):
-    await rig.start(staffed=False)
-    await join(rig, "execute")
-    await rig.store.work.claim_tasks("execute", 2, 8)
-    await rig.submit()
+async def test_a_claim_that_arrives_after_its_successor_takes_nothing(runtime):
+    await runtime.start(with_workers=False)
+    await join(runtime, "execute")
+    await runtime.store.work.claim_tasks("execute", 2, 8)
+    await runtime.submit()
 
-    assert (await rig.store.work.claim_tasks("execute", 1, 8)).claims == []
-    assert len((await rig.store.work.claim_tasks("execute", 3, 8)).claims) == 1
+    assert (await runtime.store.work.claim_tasks("execute", 1, 8)).claims == []
+    assert len((await runtime.store.work.claim_tasks("execute", 3, 8)).claims) == 1
 
 
-async def test_the_result_of_an_earlier_attempt_at_a_call_is_not_taken_for_a_later_one(rig):
-    await rig.start(staffed=False)
-    await join(rig, "execute")
-    await join(rig, "pool:default")
-    run = await rig.submit()
-    (task,) = (await rig.store.work.claim_tasks("execute", 1, 1)).claims
-    await rig.store.work.record_step(task, Progress(), [write("a")])
-    earlier = await start_call(rig, 1)
-    await rig.store.work.finish_call(earlier, "not_happened")
-    later = await start_call(rig, 2)
+async def test_the_result_of_an_earlier_attempt_at_a_call_is_not_taken_for_a_later_one(runtime):
+    await runtime.start(with_workers=False)
+    await join(runtime, "execute")
+    await join(runtime, "pool:default")
+    run = await runtime.submit()
+    (task,) = (await runtime.store.work.claim_tasks("execute", 1, 1)).claims
+    await runtime.store.work.record_step(task, Progress(), [write("a")])
+    earlier = await start_call(runtime, 1)
+    await runtime.store.work.finish_call(earlier, "not_happened")
+    later = await start_call(runtime, 2)
 
-    await rig.store.work.finish_call(earlier, "returned", "stale")
-    await rig.store.work.finish_call(later, "returned", "fresh")
-    assert [event.data["result"] for event in await rig.events(run, "tool.finished")] == ["fresh"]
+    await runtime.store.work.finish_call(earlier, "returned", "stale")
+    await runtime.store.work.finish_call(later, "returned", "fresh")
+    assert [event.data["result"] for event in await runtime.events(run, "tool.finished")] == ["fresh"]

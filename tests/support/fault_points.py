@@ -13,7 +13,7 @@ from triga.runtime.store.redis.connection import RedisConnection
 from triga.runtime.store.redis.keys import key
 from triga.runtime.store.sql.archive import Archive
 
-# Their changes are to the roster, or come of an earlier fault: an undisturbed run has none of them.
+# Their changes are to the worker registry, or come of an earlier fault: an undisturbed run has none of them.
 _NOT_OF_A_RUN = (
     "register_worker",
     "heartbeat",

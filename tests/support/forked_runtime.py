@@ -2,19 +2,18 @@
 
 import asyncio
 import contextlib
-import inspect
 import json
 import os
 import signal
-import time
 
 import httpx
+
 from support.apps.fault_app import blueprint, goal
 from support.fault_points import World
 from support.redis_proxy import RedisProxy
 from support.redis_server import RedisServer
-from support.worker_forker import address_of, order
-
+from support.waiting import async_wait_until
+from support.worker_forker import address_of, ask_forker
 from triga.api.application import build_api
 from triga.api.server import LocalServer
 from triga.api.service import Service
@@ -47,17 +46,6 @@ _KEPT = [
 _EXPIRING = ("triga:bell:", "triga:submitted:", "triga:done:")
 
 
-async def until(condition, what="the condition"):
-    """Returns the first true value that `condition` gives."""
-    give_up = time.monotonic() + _PATIENCE
-    while True:
-        found = condition()
-        if found := await found if inspect.isawaitable(found) else found:
-            return found
-        assert time.monotonic() < give_up, f"Gave up waiting for {what}."
-        await asyncio.sleep(0.01)
-
-
 def leaked_keys(redis):
     inboxes = [f"triga:inbox:{worker}" for worker in redis.hkeys("triga:all:workers")]
     names = set(redis.keys()) - {*_KEPT, *inboxes}
@@ -68,24 +56,24 @@ def leaked_keys(redis):
     return sorted(name for name in names if not (name.startswith(_EXPIRING) and redis.pttl(name) != -1))
 
 
-class Rig:
-    def __init__(self, nursery, folder):
+class ForkedRuntime:
+    def __init__(self, forker, folder):
         self.folder = folder
         self.world = World(folder)
         self.ledger = self.world.ledger
         self.redis = RedisServer(folder / "redis")
         self.proxies = {}
         self.exits = contextlib.AsyncExitStack()
-        self._nursery = nursery
+        self._forker = forker
 
-    async def start(self, *, proxied=(), database=None, decision_expiry=3600, staffed=True, **options):
+    async def start(self, *, proxied=(), database=None, decision_expiry=3600, with_workers=True, **options):
         """`proxied` names those who get a proxy: queues, "supervisor" or "service"."""
         self.exits.enter_context(self.redis)
         for user in proxied:
             self.proxies[user] = await self.exits.enter_async_context(RedisProxy(self.redis.socket))
         self._setup = {"lease": 30, "executors": 1, "capacity": 100, "points": False} | options
         self._setup |= {
-            "nursery": self._nursery,
+            "forker": self._forker,
             "folder": str(self.folder),
             "redis": self.redis.url,
             "routes": {user: proxy.url for user, proxy in self.proxies.items()},
@@ -97,21 +85,21 @@ class Rig:
         await self.store.check(durable=True)
         await self.store.archive.open()
         self.service = Service(self.store, blueprint, Settings(decision_expiry=decision_expiry))
-        self.exits.push_async_callback(order, self._nursery, end=str(self.folder))
-        if staffed:
-            await self.staff()
+        self.exits.push_async_callback(ask_forker, self._forker, end=str(self.folder))
+        if with_workers:
+            await self.start_workers()
         return self
 
-    async def staff(self):
+    async def start_workers(self):
         self.exits.callback(asyncio.create_task(self._keep_supervisor()).cancel)
-        await self.until_staffed()
+        await self.until_workers_ready()
 
-    async def until_staffed(self):
-        async def is_staffed():
+    async def until_workers_ready(self):
+        async def are_ready():
             workers = await self.workers()
             return sum(w.consuming and bool(birth_of(w.pid)) for w in workers) >= 3 + self._setup["executors"]
 
-        await until(is_staffed, "every post to be filled")
+        await async_wait_until(are_ready, what="every worker group to be ready")
 
     async def http(self):
         server = LocalServer(build_api(self.service))
@@ -127,7 +115,7 @@ class Rig:
             run = await self.store.reader.run(run_id)
             return condition(run) and run
 
-        return await until(look, f"run {run_id}")
+        return await async_wait_until(look, what=f"run {run_id}")
 
     async def ended(self, run_id):
         return await self.until_run(run_id, lambda run: run.status in ENDED)
@@ -145,7 +133,7 @@ class Rig:
         return [event for event in await self.store.reader.journal(run_id) if event.type == kind]
 
     async def stalled(self, name, times=1):
-        await until(lambda: self.count("stall", name) >= times, f"{name} to stall")
+        await async_wait_until(lambda: self.count("stall", name) >= times, what=f"{name} to stall")
 
     def count(self, what, name):
         return len(self.ledger.find(what=what, name=name))
@@ -160,7 +148,7 @@ class Rig:
         async def is_met():
             return any(map(condition, await self.workers(queue)))
 
-        await until(is_met, f"a worker of {queue}")
+        await async_wait_until(is_met, what=f"a worker of {queue}")
 
     async def let_pass(self, seconds):
         """Only for tests whose subject is that this much time, a lease or a poll, changes nothing."""
@@ -174,24 +162,24 @@ class Rig:
 
     async def kill(self, queue):
         worker = await self.signal(queue, signal.SIGKILL)
-        await until(lambda: not birth_of(worker.pid), "the worker to die")
+        await async_wait_until(lambda: not birth_of(worker.pid), what="the worker to die")
         return worker
 
     async def gone(self, worker):
         async def is_gone():
             return worker.id not in [other.id for other in await self.workers()]
 
-        await until(is_gone, f"{worker.id} to leave the roster")
+        await async_wait_until(is_gone, what=f"{worker.id} to leave the worker registry")
 
     async def until_clean(self):
         """Waits until Redis holds nothing of any run: no record, queue entry, timer or slot."""
         with contextlib.suppress(AssertionError):
-            await until(lambda: not leaked_keys(self.redis.client))
+            await async_wait_until(lambda: not leaked_keys(self.redis.client))
         assert leaked_keys(self.redis.client) == []
         assert self.ledger.find(what="exception") == []
 
     async def _keep_supervisor(self):
-        while pid := await order(self._nursery, setup=self._setup):
+        while pid := await ask_forker(self._forker, setup=self._setup):
             self.supervisor = pid
             while birth_of(pid):
                 await asyncio.sleep(0.02)

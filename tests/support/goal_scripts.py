@@ -1,9 +1,6 @@
 """A scripted model that makes the calls that its goal lists, and tools that keep what reached them."""
 
-import contextlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 
@@ -61,41 +58,3 @@ class Bank:
             return ctx.data_scope or "rows"
 
         return query
-
-
-@contextlib.contextmanager
-def web_server(answer):
-    """`answer(path, headers, body)` gives a status and a body. Yields the URL."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, content = answer(self.path, dict(self.headers), body)
-            content = content if isinstance(content, bytes) else json.dumps(content).encode()
-            with contextlib.suppress(ConnectionError):  # its client may have been killed
-                self.send_response(status)
-                self.send_header("Content-Type", "application/json")
-                self.send_header("Content-Length", str(len(content)))
-                self.end_headers()
-                self.wfile.write(content)
-
-        do_POST = do_GET
-
-        def log_message(self, *args):
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 512
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-def completion(text="", calls=(), tokens=(10, 5), **usage):
-    """A reply of Chat Completions."""
-    functions = [{"name": name, "arguments": json.dumps(arguments)} for name, arguments in calls]
-    message = {"content": text, "tool_calls": [{"id": "c", "function": each} for each in functions]}
-    usage |= {"prompt_tokens": tokens[0], "completion_tokens": tokens[1]}
-    return {"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}

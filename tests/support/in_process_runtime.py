@@ -2,12 +2,11 @@
 
 import asyncio
 import contextlib
-import inspect
-import time
 
 import httpx
-from support.redis_server import RedisServer
 
+from support.redis_server import RedisServer
+from support.waiting import async_wait_until
 from triga.api.application import build_api
 from triga.api.decisions import decide
 from triga.api.routes.sessions import Sessions
@@ -26,16 +25,6 @@ from triga.testing import ScriptedModel
 from triga.tools.identity import LOCAL
 
 PATIENCE = 40
-
-
-async def until(condition):
-    give_up = time.monotonic() + PATIENCE
-    while True:
-        found = condition()
-        if found := await found if inspect.isawaitable(found) else found:
-            return found
-        assert time.monotonic() < give_up, "the condition never held"
-        await asyncio.sleep(0.005)
 
 
 def size_of(request):
@@ -61,7 +50,7 @@ class Gate:
         self._open.set()
 
     async def reached(self, times=1):
-        await until(lambda: self.arrivals >= times)
+        await async_wait_until(lambda: self.arrivals >= times)
 
     async def hold(self, prompt=None):
         self.arrivals += 1
@@ -90,7 +79,7 @@ class Fake(ScriptedModel):
         return reply.model_copy(update={"tokens": Tokens(input=size_of(request), output=1)})
 
 
-class Rig:
+class InProcessRuntime:
     def __init__(self, app, folder, expiry):
         self.exits = contextlib.AsyncExitStack()
         self.folder = folder
@@ -141,7 +130,7 @@ class Rig:
             run = await self.service.get(run_id)
             return run.status in ENDED and run
 
-        return await until(look)
+        return await async_wait_until(look)
 
     async def reply(self, decision, value):
         return await self.wait((await decide(self.service, decision.id, "reply", value)).id)

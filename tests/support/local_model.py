@@ -1,3 +1,5 @@
+"""The small real model that the tests of local models use."""
+
 import json
 
 HUB_ID = "HuggingFaceTB/SmolLM2-135M-Instruct"

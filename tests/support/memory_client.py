@@ -14,7 +14,7 @@ from triga.tools.identity import Identity
 
 
 def by_words(texts):
-    """A stand-in for a model: texts are near if they share words."""
+    """An embedder for which texts are near if they share words."""
     vectors = [[0.0] * 256 for _ in texts]
     for vector, text in zip(vectors, texts, strict=True):
         for word in text.lower().split():
@@ -54,7 +54,7 @@ def app_of(**tools):
     return App(*agents, model=ScriptedModel(obey))
 
 
-class Desk:
+class MemoryApp:
     def __init__(self, stack):
         self.client, self.url, self.store, self.call = (
             stack.client(),
@@ -74,7 +74,7 @@ class Desk:
 
 
 @contextlib.contextmanager
-def desk_for(app, folder, database=None):
+def start_memory_app(app, folder, database=None):
     settings = Settings(data=folder, database=database, redis=None)
     with start_stack(app._blueprint, settings, inline=True) as stack:
-        yield Desk(stack)
+        yield MemoryApp(stack)

@@ -7,8 +7,8 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from support.model_server import QUESTION, Sink
 
+from support.model_server import QUESTION, Sink
 from triga.errors import ModelError
 from triga.runtime.schema.messages import Reply
 

@@ -7,7 +7,6 @@ import inspect
 import json
 import re
 import typing
-from pathlib import Path
 
 import typer
 from pydantic import BaseModel
@@ -16,6 +15,7 @@ from starlette.routing import WebSocketRoute
 import triga
 import triga.evals
 import triga.testing
+from support.paths import ROOT
 from triga.api.application import build_api
 from triga.cli.main import cli
 from triga.client.admin import Admin, AsyncAdmin
@@ -23,7 +23,6 @@ from triga.runtime.schema.events import TYPES
 from triga.runtime.settings import Settings
 from triga.utils.processes import MARK
 
-ROOT = Path(triga.__file__).parent
 _SOURCE = [
     path.parent.name
     for path in ROOT.glob("*/__init__.py")

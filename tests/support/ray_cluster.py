@@ -14,9 +14,10 @@ from pathlib import Path
 
 import redis
 import s3fs
-from support.postgres import temporary_postgres
-from support.service import DRILL_APP, until
 
+from support.postgres import temporary_postgres
+from support.service import DRILL_APP
+from support.waiting import wait_until
 from triga.utils.processes import MARK, kill_marked
 
 HEAD = "10.77.0.1"
@@ -27,7 +28,7 @@ def ip(*words, within=()):
     subprocess.run([*within, "ip", *words], check=True)
 
 
-class Site:
+class RayCluster:
     """The network and the stores, which outlive every node."""
 
     def __init__(self, folder, exits):
@@ -62,7 +63,7 @@ class Site:
         options += ["--set-proc-title", "no"]  # a new title would wipe its mark
         self.start("redis", "redis-server", *options, "--appendonly", "yes", "--appendfsync", "always")
         self.start("s3", BIN / "moto_server", "-H", HEAD, "-p", "9000")
-        until(self._make_bucket)
+        wait_until(self._make_bucket)
         self.redis = redis.Redis(HEAD, 6380, password="word", decode_responses=True)
 
     def start(self, name, *command, **environment):
@@ -88,7 +89,7 @@ class Site:
         process = self.start(
             name, *within, BIN / "ray", "start", *options, *sizes, PYTHONUNBUFFERED="1", **environment
         )
-        until(
+        wait_until(
             lambda: (
                 self.log_of(name).count("Ray runtime started") > started
                 or _fail_if_ended(process, self.log_of(name))
@@ -105,7 +106,7 @@ class Site:
     def add_host(self, number):
         """Returns the words that run a command on it."""
         holder = self.start(f"host{number}", "unshare", "--net", "sleep", "infinity")
-        until(lambda: os.readlink(f"/proc/{holder.pid}/ns/net") != os.readlink("/proc/self/ns/net"))
+        wait_until(lambda: os.readlink(f"/proc/{holder.pid}/ns/net") != os.readlink("/proc/self/ns/net"))
         within = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
         ip("link", "add", f"cable{number}", "type", "veth", "peer", "name", "eth0", "netns", str(holder.pid))
         ip("link", "set", f"cable{number}", "master", "bridge0", "up")

@@ -1,22 +1,13 @@
-"""Ways to wait on a condition, and to see or hold up what a model is sent."""
+"""Ways to read a run, and to see or hold up what a model is sent."""
 
 import asyncio
 import threading
-import time
 from contextlib import closing
 
 from triga.runtime.schema.messages import Reply
 from triga.testing import ScriptedModel
 
 PATIENCE = 30
-
-
-def until(condition):
-    give_up = time.monotonic() + PATIENCE
-    while not (found := condition()):
-        assert time.monotonic() < give_up, "the condition never held"
-        time.sleep(0.01)
-    return found
 
 
 def await_event(run, kind, **data):

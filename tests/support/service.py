@@ -15,18 +15,12 @@ import httpx
 import psutil
 import redis
 
+from support.paths import APPS
+from support.waiting import wait_until
 from triga import Client
 
 TRIGA = str(Path(sys.executable).with_name("triga"))
-DRILL_APP = Path(__file__).with_name("drill_app.py")
-
-
-def until(condition, seconds=90):
-    give_up = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < give_up, "The condition never came true."
-        time.sleep(0.02)
-    return value
+DRILL_APP = APPS / "drill_app.py"
 
 
 def is_dead(pid):
@@ -66,7 +60,7 @@ class Served:
 
     def __enter__(self):
         try:
-            until(lambda: self.process.poll() is not None or "/#/jobs/" in self.log.read_text(), 150)
+            wait_until(lambda: self.process.poll() is not None or "/#/jobs/" in self.log.read_text(), 150)
             assert self.process.poll() is None, self.log.read_text()
         except BaseException:
             self.process.kill()
@@ -105,7 +99,7 @@ class Served:
                 with suppress(psutil.NoSuchProcess):
                     process.send_signal(sent)
         self.process.wait()
-        until(lambda: all(is_dead(process.pid) for process in everything))
+        wait_until(lambda: all(is_dead(process.pid) for process in everything))
 
     def is_ready(self):
         with suppress(httpx.TransportError):
@@ -127,4 +121,4 @@ class Served:
         return [pid for kind, named, pid, _ in self.ledger() if (kind, named) == (what, name)]
 
     def first(self, what, name):
-        return until(lambda: self.noted(what, name))[0]
+        return wait_until(lambda: self.noted(what, name))[0]

@@ -8,8 +8,8 @@ import zipfile
 from unittest import mock
 
 import httpx
-from support.service import until
 
+from support.waiting import wait_until
 from triga.actors.inline_launcher import InlineLauncher
 from triga.control_plane.release import Code, Release
 from triga.control_plane.shipping import bundles
@@ -23,7 +23,7 @@ from triga.tools.identity import LOCAL, Identity
 _DEPLOYED = {}
 
 
-class _Crew(InlineLauncher):
+class _VersionLauncher(InlineLauncher):
     async def start_worker(self, group, worker_id, release):
         if not (release and release.version in _DEPLOYED):
             await super().start_worker(group, worker_id, release)
@@ -35,7 +35,7 @@ class _Crew(InlineLauncher):
         running.add_done_callback(self._running.pop)
 
 
-class Site:
+class VersionedService:
     def __init__(self, folder, app):
         self.folder = folder
         self._exits = contextlib.ExitStack()
@@ -43,7 +43,7 @@ class Site:
 
     def start(self, app):
         self.close()
-        with mock.patch.object(local, "InlineLauncher", _Crew):
+        with mock.patch.object(local, "InlineLauncher", _VersionLauncher):
             service = local.start_stack(
                 app._blueprint, Settings(data=self.folder), is_service=True, inline=True
             )
@@ -86,5 +86,5 @@ class Site:
         )
         version, response = self.propose(app, staging)
         assert response.status_code == 202, response.text
-        until(lambda: self.states()[version] != "starting")
+        wait_until(lambda: self.states()[version] != "starting")
         return version

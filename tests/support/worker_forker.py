@@ -1,9 +1,10 @@
 """Forks the workers and the supervisor of the fault tests, so that each is a real process and starts fast.
 
-Run as a program, it serves orders on the socket that it is given, until its standard input ends.
+Run as a program, it serves requests on the socket that it is given, until its standard input ends.
 """
 
 import asyncio
+import contextlib
 import dataclasses
 import gc
 import json
@@ -12,15 +13,18 @@ import os
 import select
 import signal
 import socket
+import subprocess
 import sys
+import tempfile
 import traceback
 from collections import defaultdict
 from pathlib import Path
 
 import uvloop
+
 from support.apps import fault_app
 from support.fault_points import World, add_points
-
+from support.fork_server import environment_with_support
 from triga.actors.launch_config import LaunchConfig
 from triga.actors.process_monitor import LocalMonitor
 from triga.actors.supervisor import archiver
@@ -34,11 +38,27 @@ from triga.runtime.store.store import Address, Store
 from triga.utils.processes import birth_of
 
 
-async def order(nursery, **wish):
+@contextlib.contextmanager
+def start_forker():
+    """Runs this module as a program, and yields the path of its socket."""
+    with tempfile.TemporaryDirectory(prefix="faults-") as folder:
+        address = f"{folder}/forker"
+        with subprocess.Popen(
+            [sys.executable, "-m", __name__, address],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            cwd=folder,
+            env=environment_with_support(os.environ),
+        ) as process:
+            assert process.stdout.readline() == b"ready\n"
+            yield address
+
+
+async def ask_forker(forker, **request):
     """Returns the PID of the process that was started, if one was."""
-    reader, writer = await asyncio.open_unix_connection(nursery)
+    reader, writer = await asyncio.open_unix_connection(forker)
     try:
-        writer.write(json.dumps(wish).encode() + b"\n")
+        writer.write(json.dumps(request).encode() + b"\n")
         return json.loads(await reader.readline())
     finally:
         writer.close()
@@ -49,14 +69,14 @@ def address_of(setup, user):
     return Address(url, setup["database"], Path(setup["folder"]))
 
 
-class ForkCrew:
+class ForkLauncher:
     def __init__(self, setup, store):
         self._setup = setup
         self._store = store
 
     async def start_worker(self, group, worker_id, release):
-        pid = await order(
-            self._setup["nursery"], setup=self._setup, group=dataclasses.asdict(group), id=worker_id
+        pid = await ask_forker(
+            self._setup["forker"], setup=self._setup, group=dataclasses.asdict(group), id=worker_id
         )
         while pid and birth_of(pid):
             if any(worker.id == worker_id for worker in (await self._store.registry.snapshot()).workers):
@@ -72,7 +92,7 @@ async def _supervise(setup):
     settings = Settings(**{name: setup[name] for name in ("lease", "executors", "capacity")})
     launch = LaunchConfig(address, settings, blueprint.version, worker_groups_of(blueprint), is_service=True)
     store = Store(address)
-    supervisor = Supervisor(launch, store, ForkCrew(setup, store), LocalMonitor())
+    supervisor = Supervisor(launch, store, ForkLauncher(setup, store), LocalMonitor())
     await supervisor.start()
     await asyncio.Event().wait()
 
@@ -110,20 +130,20 @@ def _serve(listener, children):
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
         connection, _ = listener.accept()
         with connection, connection.makefile() as lines:
-            wish, pid = json.loads(lines.readline() or "{}"), None
-            if "end" in wish:
-                ended.add(wish["end"])
-                _end(children[wish["end"]])
-            elif wish and wish["setup"]["folder"] not in ended:
+            request, pid = json.loads(lines.readline() or "{}"), None
+            if "end" in request:
+                ended.add(request["end"])
+                _end(children[request["end"]])
+            elif request and request["setup"]["folder"] not in ended:
                 if (pid := os.fork()) == 0:
                     try:
-                        _live(**wish)
+                        _live(**request)
                     finally:
                         os._exit(0)
-                children[wish["setup"]["folder"]].append(pid)
+                children[request["setup"]["folder"]].append(pid)
             try:
                 connection.sendall(json.dumps(pid).encode() + b"\n")
-            except OSError:  # a supervisor that was killed as it hired
+            except OSError:  # a supervisor that was killed as it started a worker
                 continue
 
 

@@ -4,17 +4,24 @@ import os
 from pathlib import Path
 
 import pytest
-from support import public_surface as kit
+from support import public_surface as surface
 
 import triga
 
-_PARTS = (kit.exports, kit.commands, kit.routes, kit.settings, kit.events, kit.error_codes)
+_PARTS = (
+    surface.exports,
+    surface.commands,
+    surface.routes,
+    surface.settings,
+    surface.events,
+    surface.error_codes,
+)
 _REMOVED = """\
 These are gone from the public surface, or have changed. A removal breaks a promise to users, whose programs
 rely on it. Put it back, and add the new form beside it."""
 _ADDED = """\
 These are new on the public surface, and once released can never be removed. If they are meant for users,
-accept them with `TRIGA_TEST_ACCEPT=1 pytest tests/surface`, and commit {}."""
+accept them with `TRIGA_TEST_ACCEPT=1 ./dev test tests/compat/surface`, and commit {}."""
 
 
 def written(part):

@@ -5,7 +5,7 @@ from support.command_line import CommandLine
 
 
 def test_it_writes_an_app_whose_tests_pass_and_overwrites_nothing(tmp_path):
-    triga, folder = CommandLine(tmp_path), tmp_path / "my shop"
+    triga, folder = CommandLine(tmp_path, forked=False), tmp_path / "my shop"
     assert "cd 'my shop'" in triga("init", "my shop").err
     tested = subprocess.run([sys.executable, "-m", "pytest"], cwd=folder, capture_output=True, text=True)
     assert tested.returncode == 0 and "2 passed" in tested.stdout, tested.stdout

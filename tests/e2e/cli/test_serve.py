@@ -1,7 +1,8 @@
 import re
 
 import psutil
-from support.command_line import have_ended, wait_until
+from support.command_line import have_ended
+from support.waiting import wait_until
 
 
 def test_serve_fails_when_ray_ends_by_itself(triga):
@@ -11,8 +12,8 @@ def test_serve_fails_when_ray_ends_by_itself(triga):
         assert triga("submit", "Add", "--wait", "--url", url).out == "It is 3\n"
         processes = server.descendants()
         children = psutil.Process(server.process.pid).children()  # Ray's own processes come and go
-        [keeper] = [each for each in children if "triga.serve_app" in each.cmdline()]
-        keeper.kill()
+        [ray_host] = [each for each in children if "triga.serve_app" in each.cmdline()]
+        ray_host.kill()
         served = server.finish()
     assert served.code == 1 and "Ray ended by itself" in served.err
     wait_until(lambda: have_ended(processes), 10)

@@ -7,13 +7,13 @@ import pytest
 
 
 @pytest.fixture
-def site():
-    from support.ray_cluster import Site
+def cluster():
+    from support.ray_cluster import RayCluster
 
     folder = Path(tempfile.mkdtemp(prefix="tc", dir="/tmp"))  # Ray's sockets need a short path
     try:
         with contextlib.ExitStack() as exits:
-            yield Site(folder, exits)
+            yield RayCluster(folder, exits)
     finally:
         for log in sorted(folder.glob("*.log")):
             if not log.name.startswith(("s3", "redis")):

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import httpx
 import psutil
+from support.paths import ROOT
 from support.ray_cluster import BIN, HEAD, ip
-from support.service import Served, until
+from support.service import Served
+from support.waiting import wait_until
 
 from triga import Client
 from triga.utils.processes import MARK
 
-ROOT = Path(__file__).parents[2]
 FAKE_HEAD = "f" * 51 + "00000"
 
 
@@ -43,8 +44,8 @@ def see_out(served, runs):
     assert set(Counter(name for what, name, *_ in served.ledger() if what == "written").values()) == {1}
 
 
-def test_three_nodes(site):
-    hosts = {number: site.add_host(number) for number in (2, 3)}
+def test_three_nodes(cluster):
+    hosts = {number: cluster.add_host(number) for number in (2, 3)}
 
     def start_node(number):
         resources = json.dumps({f"node{number}": 1})
@@ -53,30 +54,30 @@ def test_three_nodes(site):
             f"--node-ip-address=10.77.0.{number}",
             f"--resources={resources}",
         ]
-        site.start_ray(f"node{number}", *options, "--num-cpus=2", within=hosts[number])
+        cluster.start_ray(f"node{number}", *options, "--num-cpus=2", within=hosts[number])
 
     def serve():
-        site.start_head("--num-cpus=0")
+        cluster.start_head("--num-cpus=0")
         for number in hosts:  # in turn, since they share a folder in which each picks its sockets' names
             start_node(number)
         options = [f"--ray-address={HEAD}:6379", "--executors=2", "--replicas=2"]
-        return Served(site.folder, *options, app=site.app, **site.environment).__enter__()
+        return Served(cluster.folder, *options, app=cluster.app, **cluster.environment).__enter__()
 
     def under_way(phase):
         """Runs that are thinking on each node, and two writes that have begun in the pool."""
         runs = [
             served.submit(write(f"{phase}{n}"), think(phase), write(f"{phase}{n} later")) for n in range(12)
         ]
-        until(lambda: len(served.noted("thinking", phase)) >= 12)
+        wait_until(lambda: len(served.noted("thinking", phase)) >= 12)
         runs.append(served.submit(write(f"{phase} begun", "checked_write", phase)))
         runs.append(served.submit(write(f"{phase} late", "late_write", phase)))
         served.first("written", f"{phase} begun")
         return runs, node_of(served.first("delaying", f"{phase} late"))
 
-    site.environment["DRILL_PLACED"] = "1"
+    cluster.environment["DRILL_PLACED"] = "1"
     served = serve()
     try:
-        assert len(until(lambda: served.client.admin.status().nodes)) == 3
+        assert len(wait_until(lambda: served.client.admin.status().nodes)) == 3
         saved = json.loads(served.submit(["save", {"text": "hello"}]).wait().output)[0]
         assert json.loads(
             served.submit(["load", {"file": saved["id"]}], input="." * 70_000).wait().output
@@ -87,7 +88,7 @@ def test_three_nodes(site):
         run = served.submit(["hang_isolated", {"name": "far", "how": "regex"}])
         hung = served.first("hanging", "far")
         assert node_of(hung) != "head" and "did not return" in run.wait().output
-        until(lambda: not psutil.pid_exists(hung))
+        wait_until(lambda: not psutil.pid_exists(hung))
 
         # A node is cut off. Its write happens only after everyone else has given it up.
         runs, node = under_way("cut")
@@ -98,20 +99,20 @@ def test_three_nodes(site):
         served.first("written", "cut late")
         ip("link", "set", f"cable{node[-1]}", "master", "bridge0")
         see_out(served, runs)
-        site.kill(node)
+        cluster.kill(node)
         start_node(int(node[-1]))
 
         runs, node = under_way("lost")
-        site.kill(node)
+        cluster.kill(node)
         served.open_gate("lost")
         see_out(served, runs)
         start_node(int(node[-1]))
 
         runs, _ = under_way("head")
-        site.kill("head")
+        cluster.kill("head")
         served.process.kill()
         for node in ("node2", "node3"):  # as Ray does by itself, a minute after its head has gone
-            site.kill(node)
+            cluster.kill(node)
         served.open_gate("head")
         served = serve()
         see_out(served, runs)
@@ -119,19 +120,19 @@ def test_three_nodes(site):
 
         served.process.terminate()
         assert served.process.wait(60) == 0
-        assert not [p for p in psutil.process_iter(["cmdline"]) if _is_actor(p, site)]
+        assert not [p for p in psutil.process_iter(["cmdline"]) if _is_actor(p, cluster)]
     finally:
         served.process.kill()
 
 
-def _is_actor(process, site):
+def _is_actor(process, cluster):
     with contextlib.suppress(psutil.Error, IndexError):
-        is_ours = process.environ().get(MARK, "").startswith(str(site.folder))
+        is_ours = process.environ().get(MARK, "").startswith(str(cluster.folder))
         return is_ours and process.info["cmdline"][0].startswith(("ray::Executor", "ray::ToolPool"))
     return False
 
 
-def test_autoscaler(site):
+def test_autoscaler(cluster):
     """With `serve run`. Ray's autoscaler is real, and its provider starts each new node on this machine."""
     provider = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
     sizes = {"CPU": 2, "object_store_memory": 100_000_000}
@@ -160,11 +161,15 @@ def test_autoscaler(site):
         "file_mounts": {},
     }
     configuration["provider"]["disable_launch_config_check"] = True
-    (site.folder / "autoscaling.yaml").write_text(json.dumps(configuration))
-    site.environment |= {"TRIGA_CAPACITY": "4", "TRIGA_SCALE_DOWN_AFTER": "2", "TRIGA_EXECUTOR_CPUS": "0.4"}
-    site.start_head(
+    (cluster.folder / "autoscaling.yaml").write_text(json.dumps(configuration))
+    cluster.environment |= {
+        "TRIGA_CAPACITY": "4",
+        "TRIGA_SCALE_DOWN_AFTER": "2",
+        "TRIGA_EXECUTOR_CPUS": "0.4",
+    }
+    cluster.start_head(
         "--num-cpus=1",
-        f"--autoscaling-config={site.folder / 'autoscaling.yaml'}",
+        f"--autoscaling-config={cluster.folder / 'autoscaling.yaml'}",
         RAY_FAKE_CLUSTER="1",
         RAY_CLOUD_INSTANCE_ID=FAKE_HEAD,
         RAY_OVERRIDE_NODE_ID_FOR_TESTING=FAKE_HEAD,
@@ -176,9 +181,9 @@ def test_autoscaler(site):
         f"--address={HEAD}:6379",
         f"--app-dir={ROOT}",
         "serve_app:app",
-        f"app={site.app}",
+        f"app={cluster.app}",
     ]
-    serving = site.start("serve", *command)
+    serving = cluster.start("serve", *command)
 
     def is_ready():
         assert serving.poll() is None
@@ -186,7 +191,7 @@ def test_autoscaler(site):
             return httpx.get("http://127.0.0.1:8000/readyz").status_code == 200
         return False
 
-    until(is_ready, 150)
+    wait_until(is_ready, 150)
     with Client("http://127.0.0.1:8000") as client:
 
         def size():
@@ -194,14 +199,14 @@ def test_autoscaler(site):
             status = client.admin.status()
             return len(status.nodes), next(pool.workers for pool in status.pools if pool.name == "executors")
 
-        until(lambda: size() == (1, 1))
+        wait_until(lambda: size() == (1, 1))
         client.admin.scale("executors", 1, max_workers=3)
         runs = [client.submit(json.dumps([think("burst"), write(f"w{number}")])) for number in range(20)]
-        until(lambda: size() == (2, 3))
-        (site.folder / "gate-burst").touch()
+        wait_until(lambda: size() == (2, 3))
+        (cluster.folder / "gate-burst").touch()
         assert [list(run.events())[-1].data["status"] for run in runs] == ["succeeded"] * 20
-        until(lambda: size() == (1, 1))
+        wait_until(lambda: size() == (1, 1))
 
     serving.send_signal(signal.SIGINT)
     serving.wait(60)
-    until(lambda: not site.redis.hlen("triga:all:workers"))
+    wait_until(lambda: not cluster.redis.hlen("triga:all:workers"))

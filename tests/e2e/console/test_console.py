@@ -5,7 +5,7 @@ import re
 import httpx
 from playwright.sync_api import expect
 from support.apps.console_app import LARGE_ID, MARKUP, app
-from support.versioned_service import Site
+from support.versioned_service import VersionedService
 
 from triga import Agent, App, ask_user, call
 from triga.testing import ScriptedModel
@@ -300,7 +300,7 @@ def test_a_run_whose_code_is_gone_is_continued_from_its_card(visit, tmp_path):
         asker = Agent("asker", instructions=word, tools=[ask_user])
         return App(asker, model=ScriptedModel(call("ask_user", question="Which?"), word))
 
-    site = Site(tmp_path, app_that_says("old"))
+    site = VersionedService(tmp_path, app_that_says("old"))
     try:
         run_id = site.user("ann").run("Ask").id
         site.start(app_that_says("new"))
@@ -321,7 +321,7 @@ def test_a_run_whose_code_is_gone_is_continued_from_its_card(visit, tmp_path):
 
 
 def test_an_operator_widens_and_rolls_back_a_candidate(visit, tmp_path):
-    site = Site(tmp_path, app)
+    site = VersionedService(tmp_path, app)
     try:
         version = site.deploy(app, users=["ann"])
         for name in ("ann", "bob"):

@@ -1,8 +1,9 @@
 import re
 
 import psutil
-from support.command_line import CommandLine, have_ended, wait_until
+from support.command_line import CommandLine, have_ended
 from support.local_model import HUB_ID
+from support.waiting import wait_until
 
 from triga import Client
 
@@ -27,7 +28,9 @@ def with_torch(processes):
 def test_one_actor_holds_the_model_and_a_run_outlasts_its_killing(weights, tmp_path):
     (tmp_path / "writer.py").write_text(APP)
     variables = {"TRIGA_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
-    with CommandLine(tmp_path).start("serve", "writer.py", "--port", "0", **variables) as server:
+    with CommandLine(tmp_path, forked=False).start(
+        "serve", "writer.py", "--port", "0", **variables
+    ) as server:
         server.wait_for("Serving writer.py")
         [host] = with_torch([psutil.Process(server.process.pid), *server.descendants()])
         assert "ModelHost" in host.cmdline()[0]

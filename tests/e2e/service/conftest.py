@@ -3,7 +3,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from support.service import Served, until
+from support.service import Served
+from support.waiting import wait_until
 
 
 @pytest.fixture(scope="session")
@@ -46,5 +47,5 @@ def shared_service(tmp_path_factory, collector):
 
 @pytest.fixture
 def served(shared_service):
-    until(shared_service.is_ready)
+    wait_until(shared_service.is_ready)
     return shared_service

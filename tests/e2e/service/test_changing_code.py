@@ -2,15 +2,16 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 from support.command_line import CommandLine
-from support.service import Served, until
+from support.paths import STORED_DATA
+from support.service import Served
+from support.waiting import wait_until
 
 from triga import RequestError
 
-STORED = Path(__file__).parents[1] / "stored" / "served-0.1.0"
+STORED = STORED_DATA / "served-0.1.0"
 
 
 def approve(served, run_id):
@@ -47,7 +48,7 @@ def test_each_run_ends_on_its_own_code_or_waits_for_a_person(tmp_path):
     with Served(moved, "--executors=1", app="bank.py") as edited:
         assert approve(edited, stored["agent"]) == "first"
 
-        until(lambda: any(each.state == "unavailable" for each in edited.client.admin.status().versions))
+        wait_until(lambda: any(each.state == "unavailable" for each in edited.client.admin.status().versions))
         sick = triga("doctor")
         assert sick.code == 1 and "cannot be read from the file store" in sick.out
         assert [alert.run_id for alert in edited.client.admin.alerts() if alert.kind == "version"] == [
@@ -56,8 +57,8 @@ def test_each_run_ends_on_its_own_code_or_waits_for_a_person(tmp_path):
         first, decision = edited.client.get(lost.id).waiting_on
         assert f"triga decide {decision.id} continue" in triga("decide").out
         assert triga("decide", decision.id, "continue").code == 0
-        [again] = until(lambda: edited.client.get(lost.id).waiting_on)
+        [again] = wait_until(lambda: edited.client.get(lost.id).waiting_on)
         assert again.kind == "approval" and again.id != first.id
         assert approve(edited, lost.id) == "edited"
         assert (moved / "ledger").read_text() == "first 1\nedited 4\n"
-        until(lambda: [each.state for each in edited.client.admin.status().versions] == ["current"])
+        wait_until(lambda: [each.state for each in edited.client.admin.status().versions] == ["current"])

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from support.command_line import CommandLine
-from support.service import Served, is_dead, thin_environment, until
+from support.service import Served, is_dead, thin_environment
+from support.waiting import wait_until
 
 APP = """
 import os
@@ -27,7 +28,7 @@ app = App(Agent("desk", tools=[refund]), Agent(NAME), model=model)
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def service(tmp_path_factory):
     folder = tmp_path_factory.mktemp("deploys")
     (folder / "shop").mkdir()
     (folder / "shop" / "app.py").write_text(APP)
@@ -41,17 +42,17 @@ def site(tmp_path_factory):
         yield served
 
 
-def deploy(site, rules, *options):
-    (site.folder / "shop" / "rules.py").write_text(rules)
-    return site.triga("deploy", "shop/app.py", *options)
+def deploy(service, rules, *options):
+    (service.folder / "shop" / "rules.py").write_text(rules)
+    return service.triga("deploy", "shop/app.py", *options)
 
 
-def versions(site):
-    return [(each.state, each.workers) for each in site.client.admin.status().versions]
+def versions(service):
+    return [(each.state, each.workers) for each in service.client.admin.status().versions]
 
 
-def test_a_deploy_under_load_loses_nothing_and_each_run_ends_on_its_own_code(site):
-    client, has_ended = site.client, threading.Event()
+def test_a_deploy_under_load_loses_nothing_and_each_run_ends_on_its_own_code(service):
+    client, has_ended = service.client, threading.Event()
     parked = [client.run("500")]
 
     def keep_busy():
@@ -63,9 +64,9 @@ def test_a_deploy_under_load_loses_nothing_and_each_run_ends_on_its_own_code(sit
     with ThreadPoolExecutor(2) as threads:
         loads = [threads.submit(keep_busy) for _ in range(2)]
         try:
-            assert deploy(site, 'NAME = "one"').code == 0
+            assert deploy(service, 'NAME = "one"').code == 0
             parked.append(client.run("500"))
-            assert deploy(site, 'NAME = "two"').code == 0
+            assert deploy(service, 'NAME = "two"').code == 0
             assert client.run("5", entry="two").to_dict()["entry"] == "two"
         finally:
             has_ended.set()
@@ -74,50 +75,52 @@ def test_a_deploy_under_load_loses_nothing_and_each_run_ends_on_its_own_code(sit
         assert [name for name, _ in itertools.groupby(names)][:2] == ["zero", "one"]
 
     # Both old versions give back their workers, and get new ones from a folder that has changed since.
-    until(lambda: sorted(versions(site)) == [("current", 2), ("draining", 0), ("draining", 0)])
+    wait_until(lambda: sorted(versions(service)) == [("current", 2), ("draining", 0), ("draining", 0)])
     outputs = [json.loads(client.decide(run.waiting_on[0], "approve").wait().output) for run in parked]
     assert [(name, has_env) for name, _, has_env in outputs] == [("zero", True), ("one", False)]
-    until(lambda: versions(site) == [("current", 2)])
-    until(lambda: all(is_dead(pid) for _, pid, _ in outputs))
+    wait_until(lambda: versions(service) == [("current", 2)])
+    wait_until(lambda: all(is_dead(pid) for _, pid, _ in outputs))
 
 
-def test_a_version_that_cannot_start_is_refused_and_one_with_a_new_dependency_gets_it(site):
-    before = site.client.admin.status().versions[0].version
+def test_a_version_that_cannot_start_is_refused_and_one_with_a_new_dependency_gets_it(service):
+    before = service.client.admin.status().versions[0].version
     in_workers = 'import sys\nNAME = "cli"\nif "ray" in sys.modules:\n    from shipped import NAME\n'
-    refused = deploy(site, in_workers.replace('"cli"', '"wheel"'))
+    refused = deploy(service, in_workers.replace('"cli"', '"wheel"'))
     assert refused.code == 1 and "No module named 'shipped'" in refused.err
-    assert site.client.run("5").to_dict()["version"] == before
+    assert service.client.run("5").to_dict()["version"] == before
 
-    with zipfile.ZipFile(site.folder / "shipped-1-py3-none-any.whl", "w") as wheel:
+    with zipfile.ZipFile(service.folder / "shipped-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("shipped.py", 'NAME = "wheel"')
         wheel.writestr("shipped-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: shipped\nVersion: 1\n")
         wheel.writestr(
             "shipped-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
         )
         wheel.writestr("shipped-1.dist-info/RECORD", "")
-    (site.folder / "needs.txt").write_text(f"--no-index\n--find-links {site.folder}\nshipped==1\n")
-    deployed = site.triga("deploy", "shop/app.py", "--requirements=needs.txt")
+    (service.folder / "needs.txt").write_text(f"--no-index\n--find-links {service.folder}\nshipped==1\n")
+    deployed = service.triga("deploy", "shop/app.py", "--requirements=needs.txt")
     assert deployed.code == 0, deployed.err
-    assert json.loads(site.client.run("5").output)[0] == "wheel"
+    assert json.loads(service.client.run("5").output)[0] == "wheel"
 
 
-def test_a_deploy_needs_credentials_even_without_auth(site):
+def test_a_deploy_needs_credentials_even_without_auth(service):
     parts = {"data": {"release": "{}"}, "files": {"bundle": b""}}
-    assert httpx.post(f"{site.url}/v1/deployments", **parts, trust_env=False).status_code == 403
+    assert httpx.post(f"{service.url}/v1/deployments", **parts, trust_env=False).status_code == 403
 
 
-def test_scaling_status_and_doctor(site):
+def test_scaling_status_and_doctor(service):
     def workers():
-        return {pool.name: pool.workers for pool in site.client.admin.status().pools}
+        return {pool.name: pool.workers for pool in service.client.admin.status().pools}
 
-    assert site.triga("scale", "executors", "2").code == site.triga("scale", "default", "2").code == 0
-    until(lambda: workers() == {"default": 2, "executors": 2})
-    assert "1-3" in site.triga("scale", "executors", "1-3").out
-    assert "current" in site.triga("status").out
-    runs = [site.client.submit("5") for _ in range(50)]
-    assert site.triga("scale", "executors", "reset").code == site.triga("scale", "default", "1").code == 0
+    assert service.triga("scale", "executors", "2").code == service.triga("scale", "default", "2").code == 0
+    wait_until(lambda: workers() == {"default": 2, "executors": 2})
+    assert "1-3" in service.triga("scale", "executors", "1-3").out
+    assert "current" in service.triga("status").out
+    runs = [service.client.submit("5") for _ in range(50)]
+    assert (
+        service.triga("scale", "executors", "reset").code == service.triga("scale", "default", "1").code == 0
+    )
     assert {run.wait().status for run in runs} == {"succeeded"}
-    until(lambda: workers() == {"default": 1, "executors": 1})
+    wait_until(lambda: workers() == {"default": 1, "executors": 1})
     for misuse in (
         ["executors", "0"],
         ["executors", "3-2"],
@@ -125,10 +128,10 @@ def test_scaling_status_and_doctor(site):
         ["nobody", "2"],
         ["default", "999"],
     ):
-        assert site.triga("scale", *misuse).code == 2, misuse
+        assert service.triga("scale", *misuse).code == 2, misuse
 
-    assert site.triga("doctor").code == 0
-    sick = site.triga(
-        "doctor", "shop/app.py", "--model=openai:gpt-5", TRIGA_REDIS=f"unix://{site.folder}/none"
+    assert service.triga("doctor").code == 0
+    sick = service.triga(
+        "doctor", "shop/app.py", "--model=openai:gpt-5", TRIGA_REDIS=f"unix://{service.folder}/none"
     )
     assert sick.code == 1 and "cannot be reached" in sick.out and "OPENAI_API_KEY" in sick.out

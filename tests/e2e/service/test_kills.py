@@ -5,7 +5,8 @@ import os
 import signal
 
 import pytest
-from support.service import is_dead, until
+from support.service import is_dead
+from support.waiting import wait_until
 
 
 def write(name, gate="", tool="write"):
@@ -19,18 +20,18 @@ def think(gate):
 def test_a_killed_executors_task_goes_on_from_its_last_step(served):
     run = served.submit(write("e1"), think("executor"), write("e2"))
     os.kill(served.first("thinking", "executor"), signal.SIGKILL)
-    until(lambda: len(served.noted("thinking", "executor")) == 2)
+    wait_until(lambda: len(served.noted("thinking", "executor")) == 2)
     served.open_gate("executor")
     assert json.loads(run.wait().output) == ["e1", "e2"]
     assert len(served.noted("written", "e1")) == len(served.noted("written", "e2")) == 1
-    until(lambda: len(served.pids("ray::Executor")) == 2)
+    wait_until(lambda: len(served.pids("ray::Executor")) == 2)
 
 
 @pytest.mark.parametrize("gate", ["plan_gate", "inspect_gate"])
 def test_a_killed_planner_or_inspector_is_replaced(served, gate):
     run = served.client.submit(json.dumps({"turns": [write(gate)], gate: gate}), entry="team")
     os.kill(served.first("thinking", gate), signal.SIGKILL)
-    until(lambda: len(served.noted("thinking", gate)) == 2)
+    wait_until(lambda: len(served.noted("thinking", gate)) == 2)
     served.open_gate(gate)
     assert run.wait().output == "inspected"
     assert len(served.noted("written", gate)) == 1
@@ -57,11 +58,11 @@ def test_a_run_outlives_any_other_process(served, title):
     served.first("written", name)
     [victim] = served.pids(title) or served.pids("valkey-server")
     os.kill(victim, signal.SIGKILL)
-    until(lambda: is_dead(victim))
+    wait_until(lambda: is_dead(victim))
     served.open_gate(name)
     assert json.loads(run.wait().output) == [name]
     assert len(served.noted("written", name)) == 1
-    until(lambda: served.pids(title) or served.pids("valkey-server"))
+    wait_until(lambda: served.pids(title) or served.pids("valkey-server"))
 
 
 def test_a_frozen_supervisor_is_replaced_and_keeps_deadlines(served):
@@ -78,7 +79,7 @@ def test_nothing_counts_that_a_frozen_executor_does_once_it_wakes(served):
     served.open_gate("frozen")
     served.first("written", "f1")
     os.kill(frozen, signal.SIGCONT)
-    until(lambda: is_dead(frozen))
+    wait_until(lambda: is_dead(frozen))
     served.open_gate("thawed")
     assert json.loads(run.wait().output) == ["f1"]
     assert len(served.noted("written", "f1")) == 1
@@ -95,11 +96,11 @@ def test_a_pool_actor_finishes_its_write_on_sigterm(served):
         served.submit(write(name := next(names))).wait()
         return served.noted("written", name) != [leaving]
 
-    until(another_actor_took_a_call)
+    wait_until(another_actor_took_a_call)
     assert not is_dead(leaving)
     served.open_gate("termed")
     assert json.loads(run.wait().output) == ["t1"]
-    until(lambda: is_dead(leaving))
+    wait_until(lambda: is_dead(leaving))
 
 
 @pytest.mark.parametrize(
@@ -115,17 +116,17 @@ def test_a_hung_tool_is_killed_and_other_runs_finish(served, tool, how):
     hung = served.first("hanging", name)
     other = served.submit(["home", {}])
     assert "did not return within 1 s" in run.wait().output
-    until(lambda: is_dead(hung))
+    wait_until(lambda: is_dead(hung))
     assert other.wait().status == "succeeded"
     assert served.noted("hanging", name) == [hung]
 
 
 def test_a_poison_task_fails_alone(served):
     neighbours = [served.submit(think("poisoned"), write(f"n{n}")) for n in range(6)]
-    until(lambda: len(served.noted("thinking", "poisoned")) == 6)
+    wait_until(lambda: len(served.noted("thinking", "poisoned")) == 6)
     poison = served.submit(["think", {"gate": "poison", "crash": True}])
     # Neighbours that died with it twice also run alone, one at a time, and may be ahead of it.
-    until(lambda: len(served.noted("thinking", "poison")) >= 2)
+    wait_until(lambda: len(served.noted("thinking", "poison")) >= 2)
     served.open_gate("poisoned")
     assert poison.wait().error.code == "poison_task"
     assert len(served.noted("thinking", "poison")) == 3

@@ -1,4 +1,4 @@
-"""The harness on Ray, with four Executors, under kills. The model is a scripted server."""
+"""Budgets, rates, redaction and approvals on Ray, under kills. The model is a scripted server."""
 
 import base64
 import csv
@@ -6,14 +6,16 @@ import json
 import os
 import signal
 import time
-from pathlib import Path
 
 import httpx
 import pytest
 from standardwebhooks import Webhook
 from support.command_line import CommandLine
-from support.goal_scripts import completion, goal, http, use, web_server
-from support.service import Served, until
+from support.goal_scripts import goal, http, use
+from support.paths import APPS
+from support.service import Served
+from support.waiting import wait_until
+from support.web_server import completion, web_server
 
 from triga import Client
 
@@ -73,7 +75,7 @@ class Installation:
         }
 
     def start(self):
-        app = Path(__file__).with_name("guarded_app.py")
+        app = APPS / "guarded_app.py"
         self.served = Served(self.folder, "--executors=4", app=app, **self._environment).__enter__()
         self.ann, self.op = (Client(self.served.url, token=self.tokens[user]) for user in ("ann", "op"))
 
@@ -87,12 +89,12 @@ class Installation:
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def installation(tmp_path_factory):
     with web_server(outside := Outside()) as url:
-        site = Installation(tmp_path_factory.mktemp("guarded"), url, outside)
-        site.start()
-        yield site
-        site.served.__exit__()
+        installation = Installation(tmp_path_factory.mktemp("guarded"), url, outside)
+        installation.start()
+        yield installation
+        installation.served.__exit__()
 
 
 def plan_of(tasks):
@@ -100,44 +102,54 @@ def plan_of(tasks):
     return {"tasks": listed, "inspect": False}
 
 
-def test_200_parallel_tasks_under_kills_pass_neither_their_budget_nor_their_rate(site):
-    budget, billed = 200_000, site.outside.billed
+def test_200_parallel_tasks_under_kills_pass_neither_their_budget_nor_their_rate(installation):
+    budget, billed = 200_000, installation.outside.billed
     billed.clear()
     plan = plan_of({f"t{number}": goal(use("lookup"), use("lookup")) for number in range(200)})
-    executors = site.served.pids("ray::Executor")  # at work, they are titled by their tasks
-    run = site.ann.submit("Go", entry="crowd", plan=plan, limits={"tokens": budget})
+    executors = installation.served.pids("ray::Executor")  # at work, they are titled by their tasks
+    run = installation.ann.submit("Go", entry="crowd", plan=plan, limits={"tokens": budget})
     for calls, executor in zip((40, 130), executors[:2], strict=True):
-        until(lambda calls=calls: len(billed) >= calls)
+        wait_until(lambda calls=calls: len(billed) >= calls)
         os.kill(executor, signal.SIGKILL)
 
     assert run.wait().error.code == "budget_exceeded"
     assert budget / 2 < sum(billed) <= run.usage.input_tokens + run.usage.output_tokens <= budget
     assert any(task.attempts > 1 for task in run.tasks())
     starts = [event.at.timestamp() for event in run.events() if event.type == "tool.started"]
-    assert len(starts) >= len(site.noted("lookup")) > 80
+    assert len(starts) >= len(installation.noted("lookup")) > 80
     assert min(late - early for early, late in zip(starts, starts[40:], strict=False)) > 0.9995
 
 
-def test_planted_secrets_are_in_no_log_span_audit_row_metric_alert_or_export(site):
+def test_planted_secrets_are_in_no_log_span_audit_row_metric_alert_or_export(installation):
     careless = use("careless", text=" and ".join(PLANTED), pet_name=PET)
     plan = plan_of({PLANTED[0]: goal(*[careless] * 4, [[PLANTED[3], {}]])})
-    run = site.ann.run(f"Call {PLANTED[1]} with {MODEL_KEY}", entry="crowd", plan=plan)
+    run = installation.ann.run(f"Call {PLANTED[1]} with {MODEL_KEY}", entry="crowd", plan=plan)
     assert run.status == "succeeded"
-    until(lambda: any(b"invoke_workflow" in body and run.id.encode() in body for body in site.outside.spans))
-    [alert] = until(lambda: [each for each in site.outside.alerts if each["run_id"] == run.id])
-    assert alert["kind"] == "fuse" and http(site.op).get(alert["link"]).json()["id"] == run.id
-    until(lambda: f"{alert['link']} (trace" in site.served.log.read_text())
+    wait_until(
+        lambda: any(
+            b"invoke_workflow" in body and run.id.encode() in body for body in installation.outside.spans
+        )
+    )
+    [alert] = wait_until(lambda: [each for each in installation.outside.alerts if each["run_id"] == run.id])
+    assert alert["kind"] == "fuse" and http(installation.op).get(alert["link"]).json()["id"] == run.id
+    wait_until(lambda: f"{alert['link']} (trace" in installation.served.log.read_text())
     for name in ("audit.csv", "audit.jsonl"):
-        assert site.triga("audit", "--export", name, "--run", run.id).code == 0
+        assert installation.triga("audit", "--export", name, "--run", run.id).code == 0
 
     ways_out = {
-        "log": site.served.log.read_text(),
-        "spans": str(site.outside.spans),
-        "audit": str(site.op.admin.audit(run_id=run.id)),
-        "metrics": http(site.op).get("/metrics").text,
-        "alerts": str(site.outside.alerts),
-        "operator": str([site.op.get(run.id).to_dict(), site.op.runs(), list(site.op.get(run.id).events())]),
-        **{name: (site.folder / name).read_text() for name in ("audit.csv", "audit.jsonl")},
+        "log": installation.served.log.read_text(),
+        "spans": str(installation.outside.spans),
+        "audit": str(installation.op.admin.audit(run_id=run.id)),
+        "metrics": http(installation.op).get("/metrics").text,
+        "alerts": str(installation.outside.alerts),
+        "operator": str(
+            [
+                installation.op.get(run.id).to_dict(),
+                installation.op.runs(),
+                list(installation.op.get(run.id).events()),
+            ]
+        ),
+        **{name: (installation.folder / name).read_text() for name in ("audit.csv", "audit.jsonl")},
     }
     for name, text in ways_out.items():
         assert "careless" in text, name
@@ -145,15 +157,19 @@ def test_planted_secrets_are_in_no_log_span_audit_row_metric_alert_or_export(sit
     assert "Called with [card]" in ways_out["log"]
     journal = str(list(run.events()))
     assert PLANTED[0] in journal and MODEL_KEY not in journal
-    stored = (path.read_bytes() for path in (site.folder / ".triga").rglob("*") if path.is_file())
+    stored = (path.read_bytes() for path in (installation.folder / ".triga").rglob("*") if path.is_file())
     assert not any(MODEL_KEY.encode() in content for content in stored)
 
 
-def test_the_commands_of_an_operator(site):
-    triga = site.triga
+def test_the_commands_of_an_operator(installation):
+    triga = installation.triga
     assert (
         triga(
-            "submit", goal([["=cmd()", {}]]), "--label=cards", "--wait", TRIGA_TOKEN=site.tokens["ann"]
+            "submit",
+            goal([["=cmd()", {}]]),
+            "--label=cards",
+            "--wait",
+            TRIGA_TOKEN=installation.tokens["ann"],
         ).code
         == 0
     )
@@ -164,7 +180,7 @@ def test_the_commands_of_an_operator(site):
     assert triga("alerts").code == 0
 
     triga("audit", "--export=denials.csv", "--kind=denial")
-    with (site.folder / "denials.csv").open(encoding="utf-8-sig") as export:
+    with (installation.folder / "denials.csv").open(encoding="utf-8-sig") as export:
         assert next(csv.DictReader(export))["action"] == "'=cmd()"
     for misuse in (
         ("audit", "--export=denials.csv"),
@@ -173,23 +189,30 @@ def test_the_commands_of_an_operator(site):
         ("keys", "revoke", "x"),
     ):
         assert triga(*misuse).code == 2, misuse
-    refused = triga("keys", TRIGA_TOKEN=site.tokens["ann"])
+    refused = triga("keys", TRIGA_TOKEN=installation.tokens["ann"])
     assert refused.code == 2 and "'operator'" in refused.err
-    assert httpx.get(f"{site.served.url}/metrics", trust_env=False).status_code == 401
+    assert httpx.get(f"{installation.served.url}/metrics", trust_env=False).status_code == 401
 
 
-def test_an_approval_in_a_sub_agent_outlives_a_kill_of_everything(site):
-    run = site.ann.run(goal(use("worker", task=goal(use("pay", amount=5) + use("pay", amount=500)))))
+def test_an_approval_in_a_sub_agent_outlives_a_kill_of_everything(installation):
+    run = installation.ann.run(goal(use("worker", task=goal(use("pay", amount=5) + use("pay", amount=500)))))
     [decision] = run.waiting_on
-    site.served.kill_everything()
-    assert site.triga("audit", "verify").code == 0
-    site.start()
+    installation.served.kill_everything()
+    assert installation.triga("audit", "verify").code == 0
+    installation.start()
 
-    listed = site.triga("decide", TRIGA_TOKEN=site.tokens["lee"]).out
+    listed = installation.triga("decide", TRIGA_TOKEN=installation.tokens["lee"]).out
     assert decision.id in listed and "amount = 500" in listed
-    assert site.triga("decide", decision.id, "approve", TRIGA_TOKEN=site.tokens["ann"]).code == 2
+    assert (
+        installation.triga("decide", decision.id, "approve", TRIGA_TOKEN=installation.tokens["ann"]).code == 2
+    )
     edit = ("--value", '{"amount": 400}')
-    assert site.triga("decide", decision.id, "approve", *edit, TRIGA_TOKEN=site.tokens["lee"]).code == 0
-    assert (site.ann.get(run.id).wait().output, site.noted("pay")) == ("Done", ["5", "400"])
-    assert "approve, by lee" in site.triga("show", run.id).out
-    assert site.op.admin.verify_audit().intact
+    assert (
+        installation.triga(
+            "decide", decision.id, "approve", *edit, TRIGA_TOKEN=installation.tokens["lee"]
+        ).code
+        == 0
+    )
+    assert (installation.ann.get(run.id).wait().output, installation.noted("pay")) == ("Done", ["5", "400"])
+    assert "approve, by lee" in installation.triga("show", run.id).out
+    assert installation.op.admin.verify_audit().intact

@@ -5,7 +5,8 @@ import os
 import signal
 
 import pytest
-from support.service import Served, is_dead, until
+from support.service import Served, is_dead
+from support.waiting import wait_until
 
 
 def write(name, gate="", tool="write"):
@@ -29,12 +30,12 @@ def test_runs_outlive_a_kill_a_drain_and_an_upgrade(tmp_path):
         asked = first.submit(write("asked", "killed"))
         for entry in (("thinking", "killed"), ("written", "checked"), ("written", "asked")):
             first.first(*entry)
-        before = until(lambda: ticks(first))
+        before = wait_until(lambda: ticks(first))
         first.kill_everything()
     first.open_gate("killed")
 
     with Served(tmp_path, "--executors=1", DRILL_TICKS="on") as second:
-        until(lambda: len(ticks(second)) > len(before) + 2)
+        wait_until(lambda: len(ticks(second)) > len(before) + 2)
         assert set(before) < set(fired := ticks(second)) and len(set(fired)) == len(fired)
         outputs = [json.loads(second.client.get(run.id).wait().output) for run in (done, thinking, checked)]
         assert outputs == [["done"], ["a", "b"], ["checked"]]
@@ -44,8 +45,8 @@ def test_runs_outlive_a_kill_a_drain_and_an_upgrade(tmp_path):
         second.first("written", "c")
         processes = [process.pid for process in second.descendants()]
         os.kill(second.process.pid, signal.SIGTERM)
-        until(lambda: not second.is_ready())
-        until(lambda: drained.tasks()[0].status == "waiting")
+        wait_until(lambda: not second.is_ready())
+        wait_until(lambda: drained.tasks()[0].status == "waiting")
         second.open_gate("drained")
         assert second.process.wait(60) == 0
         assert all(map(is_dead, processes))
@@ -58,7 +59,7 @@ def test_runs_outlive_a_kill_a_drain_and_an_upgrade(tmp_path):
         )
         processes = [process.pid for process in third.descendants()]
         third.process.kill()
-        until(lambda: all(map(is_dead, processes)))
+        wait_until(lambda: all(map(is_dead, processes)))
 
     with Served(tmp_path, "--executors=1", DRILL_WORDING="Be brief.") as upgraded:
         [decision] = upgraded.client.get(asked.id).waiting_on

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 from support.command_line import CommandLine
-from support.service import Served, until
+from support.service import Served
+from support.waiting import wait_until
 
 APP = """
 from rules import FAILS_ONE_IN, NAME
@@ -59,27 +60,27 @@ def test_under_load_a_bad_version_is_rolled_back_a_good_one_is_not_and_runs_in_f
         assert deployed.code == 0, deployed.err
         return admin.rollout().version
 
-    with Served(tmp_path, "--executors=1", app=shop / "app.py") as site:
-        admin = site.client.admin
+    with Served(tmp_path, "--executors=1", app=shop / "app.py") as service:
+        admin = service.client.admin
         bad = deploy('"bad", 2')
-        tries = (site.client.run("-1") for _ in range(1000))
+        tries = (service.client.run("-1") for _ in range(1000))
         parked = next(run for run in tries if run.to_dict()["version"] == bad)
-        with load(site.client, runs):
-            until(lambda: admin.rollout().state != "active", 180)
+        with load(service.client, runs):
+            wait_until(lambda: admin.rollout().state != "active", 180)
             so_far = len(runs)
-            until(lambda: len(runs) > so_far + 40)
+            wait_until(lambda: len(runs) > so_far + 40)
         ended, [alert] = admin.rollout(), admin.alerts()
         assert ended.state == "rolled_back" and "of its runs failed" in ended.reason
         assert alert.message == f"Version {bad} was rolled back. {ended.reason}"
-        assert site.client.decide(parked.waiting_on[0], "approve").wait().output == "bad"
+        assert service.client.decide(parked.waiting_on[0], "approve").wait().output == "bad"
 
         (shop / "rules.py").write_text('NAME, FAILS_ONE_IN = "old", 50')
-        assert triga("eval", "add", "shop/app.py", site.client.run("1").id, "--to=cases").code == 0
+        assert triga("eval", "add", "shop/app.py", service.client.run("1").id, "--to=cases").code == 0
         good = deploy('"good", 50', "--gate=cases")
-        with load(site.client, runs):
-            until(lambda: sum(run["version"] == good for run in runs) >= 50, 180)
+        with load(service.client, runs):
+            wait_until(lambda: sum(run["version"] == good for run in runs) >= 50, 180)
             assert admin.promote_rollout().measures[0].verdict in ("within", "unsure")
-        assert site.client.run("1").output == "good"
+        assert service.client.run("1").output == "good"
 
     names = {ended.baseline: ("old", 50), bad: ("bad", 2), good: ("good", 50)}
     for run in runs:

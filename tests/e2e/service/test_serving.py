@@ -9,7 +9,7 @@ import httpx
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.service import until
+from support.waiting import wait_until
 
 CHROMIUM_FLAGS = [
     "--disable-gpu",
@@ -62,7 +62,7 @@ def test_a_pool_of_three_reaches_three_calls_and_never_four(served):
         pools = httpx.get(f"{served.url}/v1/pools", trust_env=False).json()["items"]
         return next((p["running"], p["queued"]) for p in pools if p["name"] == "three")
 
-    until(lambda: pool() == (3, 9) and len(served.noted("reading", "crowd")) == 3)
+    wait_until(lambda: pool() == (3, 9) and len(served.noted("reading", "crowd")) == 3)
     served.open_gate("crowd")
     assert {run.wait().status for run in runs} == {"succeeded"}
     changes = (1 if what == "reading" else -1 for what, name, *_ in served.ledger() if name == "crowd")
@@ -110,7 +110,7 @@ def test_a_run_is_one_connected_trace_across_processes(served, collector):
     def found():
         return [(pid, span) for pid, span in collector.spans if span.trace_id.hex() == trace_id]
 
-    until(lambda: len(found()) >= 9)
+    wait_until(lambda: len(found()) >= 9)
     names = {span.span_id.hex(): span.name for _, span in found()} | {caller: "caller"}
     assert sorted((names[span.parent_span_id.hex()], span.name) for _, span in found()) == [
         ("caller", "invoke_workflow team"),
@@ -133,7 +133,9 @@ def test_the_ray_dashboard_finds_a_run_by_its_trace_id(served):
     api = f"{served.dashboard.partition('/#')[0]}/api/v0/tasks?limit=10000"
     assert httpx.get(api, trust_env=False).status_code == 401
     headers = {"Authorization": f"Bearer {token}"}
-    until(lambda: httpx.get(api, headers=headers, trust_env=False, timeout=60).text.count(run.trace_id) >= 4)
+    wait_until(
+        lambda: httpx.get(api, headers=headers, trust_env=False, timeout=60).text.count(run.trace_id) >= 4
+    )
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)

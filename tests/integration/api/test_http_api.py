@@ -10,7 +10,8 @@ import httpx
 import jsonschema
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support.scripted_runs import Gate, until
+from support.scripted_runs import Gate
+from support.waiting import wait_until
 
 from triga import Agent, App, Team, tool
 from triga.testing import ScriptedModel, TestApp, call
@@ -64,7 +65,7 @@ def metrics(web):
 
 
 def await_archive(web):
-    until(lambda: metrics(web)["triga_runs_in_redis",] == 0)
+    wait_until(lambda: metrics(web)["triga_runs_in_redis",] == 0)
 
 
 def frames(lines):
@@ -282,7 +283,7 @@ def test_pages_run_newest_first_through_redis_and_the_archive(held):
     web, _ = held
     oldest = submit(web).json()["id"]
     failed = [finish(web, entry="broken")["id"] for _ in range(4)]
-    until(lambda: metrics(web)["triga_runs_in_redis",] == 1)
+    wait_until(lambda: metrics(web)["triga_runs_in_redis",] == 1)
     newest = submit(web).json()["id"]
 
     def listed(**query):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from support.service import until
+from support.waiting import wait_until
 
 from triga import Agent, App, AsyncClient
 from triga.testing import ScriptedModel, TestApp
@@ -55,7 +55,7 @@ def test_a_connection_that_breaks_during_the_wait_costs_nothing(held):
     pool.read = break_once
     with ThreadPoolExecutor() as threads:
         running = threads.submit(client.run, "Go")
-        until(lambda: broken)
+        wait_until(lambda: broken)
         may_answer.set()
         assert running.result().output == "done" and len(client.runs()) == 1
 
@@ -64,6 +64,6 @@ async def test_more_runs_can_wait_than_may_be_posted_at_once(held):
     service, may_answer = held
     async with AsyncClient(service.url) as client:
         runs = asyncio.gather(*(client.run("Go") for _ in range(150)))
-        await asyncio.to_thread(until, lambda: len(service.runs(limit=200)) == 150)
+        await asyncio.to_thread(wait_until, lambda: len(service.runs(limit=200)) == 150)
         may_answer.set()
         assert {run.output for run in await runs} == {"done"}

@@ -4,7 +4,8 @@ import json
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
+
+from support.paths import BENCHMARKS
 
 LONG = "geometry.shapes." + "very_" * 20 + "long"
 PARAMETERS = {
@@ -34,7 +35,7 @@ def test_dotted_and_long_names_reach_their_own_tools_and_every_other_outcome_is_
         wheel.writestr("bfcl_eval/data/BFCL_v4_parallel.json", json.dumps({"id": "p", "function": functions}))
         answers = json.dumps({"id": "p", "ground_truth": EXPECTED})
         wheel.writestr("bfcl_eval/data/possible_answer/BFCL_v4_parallel.json", answers)
-    script = Path(__file__).parents[2] / "benchmarks" / "bfcl.py"
+    script = BENCHMARKS / "bfcl.py"
     command = [sys.executable, script, "cases.whl", "--sets", "parallel"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
     assert done.stdout.splitlines() == [

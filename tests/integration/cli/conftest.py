@@ -1,24 +1,16 @@
-import shutil
-from pathlib import Path
-
 import pytest
-from support.command_line import CommandLine
-
-
-def _beside_the_app(folder):
-    shutil.copy(Path(__file__).with_name("shop_app.py"), folder / "shop.py")
-    return CommandLine(folder)
+from support.command_line import beside_app
 
 
 @pytest.fixture
 def triga(tmp_path):
-    return _beside_the_app(tmp_path)
+    return beside_app("shop_app.py", tmp_path / "shop.py")
 
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     """A command line in a folder on whose data an inline stack is running."""
-    triga = _beside_the_app(tmp_path_factory.mktemp("served"))
+    triga = beside_app("shop_app.py", tmp_path_factory.mktemp("served") / "shop.py")
     with triga.start("run", "shop.py", "Add", "--inline", "--keep") as stack:
         stack.wait_for("until Ctrl-C")
         triga.token = triga("keys", "create", "local", "--tenant", "local").out.strip()

@@ -1,7 +1,5 @@
 import json
 import socket
-import subprocess
-import sys
 
 import pytest
 
@@ -114,16 +112,3 @@ def test_a_client_with_no_service_says_how_to_start_one(triga, closed_port):
 def test_debug_shows_the_traceback(triga):
     (triga.folder / "app.py").write_text("1 / 0\n")
     assert "Traceback" in triga("check", "app.py", "--debug").err
-
-
-def test_help_imports_nothing_heavy():
-    program = (
-        "import atexit, sys; from triga.cli.main import main; sys.argv[1:] = ['run', '--help'];"
-        "atexit.register(lambda: print({'ray', 'redis', 'fastapi', 'httpx'} & sys.modules.keys())); main()"
-    )
-    out = subprocess.check_output([sys.executable, "-P", "-c", program], text=True)
-    assert "--inline" in out and out.endswith("set()\n")
-
-
-def test_version(triga):
-    assert triga("--version").out.startswith("triga 0.")

@@ -1,7 +1,7 @@
 import json
 import signal
 
-from support.command_line import wait_until
+from support.waiting import wait_until
 
 from triga import Client
 from triga.stack.data_folder import url_of_running_stack

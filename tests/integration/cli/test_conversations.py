@@ -1,17 +1,10 @@
-import contextlib
 import json
-import os
 import re
-import select
 import shlex
-import shutil
-import signal
-import subprocess
-from pathlib import Path
 
 import httpx
 import pytest
-from support.command_line import EXECUTABLE, CommandLine
+from support.command_line import beside_app, run_id_in
 
 from triga import Client
 from triga.stack.data_folder import url_of_running_stack
@@ -19,91 +12,20 @@ from triga.stack.data_folder import url_of_running_stack
 PROMPT = "Your reply"
 
 
-def beside_the_app(folder):
-    shutil.copy(Path(__file__).with_name("help_app.py"), folder / "desk.py")
-    return CommandLine(folder)
-
-
 @pytest.fixture
 def triga(tmp_path):
-    return beside_the_app(tmp_path)
+    return beside_app("help_app.py", tmp_path / "desk.py")
 
 
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
-    triga = beside_the_app(tmp_path_factory.mktemp("desk"))
+    triga = beside_app("help_app.py", tmp_path_factory.mktemp("desk") / "desk.py")
     with triga.start("run", "desk.py", "Read", "--entry", "reader", "--inline", "--keep") as stack:
         stack.wait_for("until Ctrl-C")
         triga.first_lines, triga.url = stack.err, url_of_running_stack(triga.folder / "data")
         stack.wait_for("--days 1")
         triga.token = triga(*shlex.split(re.search(r"`triga (keys .*)`", stack.err)[1])).out.strip()
         yield triga
-
-
-def run_id_in(text):
-    return re.search(r"run_\w+", text)[0]
-
-
-class Screen:
-    def __init__(self, process, descriptor):
-        self.process, self._descriptor, self._seen = process, descriptor, b""
-
-    def _read(self):
-        assert select.select([self._descriptor], [], [], 120)[0], self._seen
-        with contextlib.suppress(OSError):  # how Linux says "closed"
-            self._seen += (chunk := os.read(self._descriptor, 4096))
-            return chunk
-        return b""
-
-    def at_prompt(self, number, keys=b""):
-        while self._seen.count(PROMPT.encode()) < number:
-            assert self._read(), self._seen
-        os.write(self._descriptor, keys)
-
-    def finish(self):
-        while self._read():
-            pass
-        return self.process.wait(), self._seen.decode(errors="replace")
-
-
-@contextlib.contextmanager
-def terminal(triga, entry):
-    screen, device = os.openpty()
-    words = [EXECUTABLE, "run", "desk.py", "Go", "--inline", "--entry", entry]
-    environment = triga.environment | {"TERM": "xterm", "COLUMNS": "160", "LINES": "30"}
-    streams = dict.fromkeys(("stdin", "stdout", "stderr"), device)
-    with subprocess.Popen(words, cwd=triga.folder, env=environment, **streams) as process:
-        os.close(device)
-        try:
-            yield Screen(process, screen)
-        finally:
-            process.terminate()
-            os.close(screen)
-
-
-def test_a_terminal_is_asked_each_question_and_the_run_goes_on(triga):
-    with terminal(triga, "asker") as screen:
-        for number, keys in enumerate([b"\n", b"Troms\xc3\xb8\xff\n", b"1.10\n", b"null\n"], 1):
-            screen.at_prompt(number, keys)
-        code, text = screen.finish()
-    assert code == 0 and "Tromsø\ufffd / 1.10 / null" in text
-    assert r"asker asks: Which \x1b[2Jcity?" in text and "\x1b[2J" not in text
-
-
-def test_ctrl_d_leaves_the_question_for_later(triga):
-    with terminal(triga, "manned") as screen:
-        screen.at_prompt(1, b"\x04")
-        code, text = screen.finish()
-    assert code == 3 and "reply --value TEXT" in text
-    assert "a person, in the model's place" in text and r"The model is \x1b[2Jdown." in text
-
-
-def test_ctrl_c_at_a_question_cancels_the_run(triga):
-    with terminal(triga, "asker") as screen:
-        screen.at_prompt(1)
-        screen.process.send_signal(signal.SIGINT)
-        code, text = screen.finish()
-    assert code == 1 and "The run was cancelled" in text
 
 
 def test_in_a_pipe_a_question_exits_3_and_a_session_outlives_its_stack(triga):

@@ -13,7 +13,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 
 import pytest
-from support.scripted_runs import Gate, results, until
+from support.scripted_runs import Gate, results
+from support.waiting import wait_until
 
 from triga import (
     Agent,
@@ -166,7 +167,7 @@ def test_a_text_that_resumes_a_run_reaches_its_model_or_is_refused():
         run = client.submit("Paint it")
         with pytest.raises(Conflict, match="not paused"):
             run.resume("Use the blue one")
-        until(lambda: run.wait(0).status == "running")
+        wait_until(lambda: run.wait(0).status == "running")
         run.pause().resume("Use the blue one")
         gate.open()
         assert "Use the blue one" in run.wait().output

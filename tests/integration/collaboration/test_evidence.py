@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import pytest
 from pydantic import AfterValidator, BaseModel
-from support.service import until
+from support.waiting import wait_until
 
 from triga import Agent, App, Approval, DefinitionError, Team, ToolError, call, tool
 from triga.testing import ScriptedModel, TestApp
@@ -138,7 +138,7 @@ class Report(BaseModel):
 
 
 @pytest.mark.parametrize("planned", [[REPORT | {"needs": ["list"]}], []], ids=["planned", "left out"])
-def test_the_answer_of_answer_from_is_judged_and_checked_but_not_rewritten(planned):
+def test_the_answer_of_answer_from_is_inspected_and_checked_but_not_rewritten(planned):
     checked = []
 
     def check(ctx, output):
@@ -223,7 +223,7 @@ def test_the_text_that_a_run_is_resumed_with_reaches_the_model(during):
 
     with TestApp(App(Agent("a", tools=[look])), model=ScriptedModel(call("look"), answer)) as client:
         run = client.submit("Look")
-        until(held.is_set)
+        wait_until(held.is_set)
         client.decide(run.pause().waiting_on[0], "resume", "In French, please.")
         go_on.set()
         assert run.wait().output.endswith("In French, please.")

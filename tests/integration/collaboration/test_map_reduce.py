@@ -7,7 +7,7 @@ import re
 import threading
 
 import pytest
-from support.service import until
+from support.waiting import wait_until
 
 from triga import Agent, App, Approval, ContextStrategy, RequestError, Team, ToolError, tool
 from triga.runtime.store.redis.connection import RedisConnection
@@ -97,7 +97,7 @@ def test_a_task_that_is_one_call_asks_no_model_and_takes_parts_of_other_results(
     assert (run.usage.model_calls, run.usage.tool_calls) == (0, 2)
 
 
-def test_such_a_call_meets_the_policies_and_marks_follow_items(start):
+def test_such_a_call_meets_the_policies_and_taint_follows_items(start):
     client = start()
     run = submit(client, step("send", tool="send", args={"text": "large"})).wait()
     assert client.decide(run.waiting_on[0], "approve").wait().output == "large"
@@ -110,7 +110,7 @@ def test_such_a_call_meets_the_policies_and_marks_follow_items(start):
 def test_a_map_keeps_to_its_limit_and_gives_results_in_order(start, desk):
     desk.may_go.clear()
     run = submit(start(), listing(120), triage(parallel=7))
-    until(lambda: desk.at_once == 7)
+    wait_until(lambda: desk.at_once == 7)
     desk.may_go.set()
     assert (run.wait().output, desk.peak) == (list(range(120)), 7)
 
@@ -153,9 +153,9 @@ def test_short_lists(start, count, total):
 def test_a_cancel_stops_the_items_under_way_and_starts_no_more(start, desk):
     desk.may_go.clear()
     run = submit(start(), listing(500), triage(parallel=5))
-    until(lambda: desk.at_once == 5)
+    wait_until(lambda: desk.at_once == 5)
     assert run.cancel().wait().status == "cancelled"
-    until(lambda: desk.at_once == 0)
+    wait_until(lambda: desk.at_once == 0)
     assert (len(desk.triaged), len(run.tasks())) == (5, 7)
 
 

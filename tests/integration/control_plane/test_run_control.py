@@ -5,7 +5,8 @@ import threading
 
 import httpx
 import pytest
-from support.scripted_runs import Gate, Streamer, await_event, events_of, results, task, until
+from support.scripted_runs import Gate, Streamer, await_event, events_of, results, task
+from support.waiting import wait_until
 
 from triga import Agent, AsyncClient, Conflict, NotFound, RequestError, RunError, Team, tool
 from triga.runtime.journal.conversation import Conversation
@@ -29,7 +30,7 @@ def test_a_cancel_stops_a_model_stream_and_keeps_what_was_shown(start):
     assert run.cancel().wait().status == "cancelled"
     (reply,) = events_of(run, "model.replied")
     assert reply.data["cut_short"] and reply.data["text"].startswith(shown)
-    until(model.gate.cancelled.is_set)
+    wait_until(model.gate.cancelled.is_set)
     with pytest.raises(RunError, match="cancelled"):
         _ = run.output
 
@@ -62,7 +63,7 @@ def test_a_cancel_between_a_request_and_its_result_leaves_a_valid_history(start)
     ]
     assert [answer.call for answer in answers] == reply.calls
     assert [answer.failed for answer in answers] == [True, False, True, True]
-    until(gate.cancelled.is_set)
+    wait_until(gate.cancelled.is_set)
     assert not written
 
 
@@ -87,10 +88,10 @@ def test_a_stop_reaches_every_descendant(start, how):
     assert (run.wait().status, run.error.code) == expected
     assert [found.status for found in run.tasks()] == ["cancelled"] * 6
     assert len(events_of(run, "tool.requested")) == len(events_of(run, "tool.finished")) == 3
-    until(lambda: in_tool.cancelled.is_set() and in_model.cancelled.is_set())
+    wait_until(lambda: in_tool.cancelled.is_set() and in_model.cancelled.is_set())
 
 
-def test_a_run_that_has_ended_cannot_be_steered(start):
+def test_a_run_that_has_ended_cannot_be_controlled(start):
     client = start(Agent("a"), model=ScriptedModel("Done"))
     run = client.run("Go")
     assert httpx.post(f"{client.url}/v1/runs/{run.id}/cancel").json()["status"] == "succeeded"
@@ -219,7 +220,7 @@ def test_a_cancelled_write_stays_unknown_and_its_decision_outlives_the_run(start
     run = client.submit("Go")
     gate.await_arrival()
     assert run.cancel().wait().status == "cancelled"
-    (decision,) = until(client.decisions)
+    (decision,) = wait_until(client.decisions)
     assert decision.answers == ["happened", "fail"]
     assert client.decide(decision, "happened", "found").status == "cancelled"
     assert run.tasks()[0].calls[0].result == "found"
@@ -234,8 +235,8 @@ def test_a_sync_write_that_ends_after_the_cancel_has_its_result_recorded(start):
 
     client = start(Agent("a", tools=[write]), model=ScriptedModel(call("write")))
     run = client.submit("Go")
-    until(entered.is_set)
+    wait_until(entered.is_set)
     assert run.cancel().wait().status == "cancelled"
     leave.set()
-    assert until(lambda: events_of(run, "tool.settled"))[0].data["result"] is True
+    assert wait_until(lambda: events_of(run, "tool.settled"))[0].data["result"] is True
     assert client.decisions() == []

@@ -10,12 +10,13 @@ import httpx
 import kubernetes_validate
 import promql_parser
 import yaml
+from support.paths import ROOT
 
 from triga import Agent, App
 from triga.runtime.settings import Settings
 from triga.testing import ScriptedModel, TestApp
 
-ROOT, BIN = Path(__file__).parents[2], Path(sys.executable).parent
+BIN = Path(sys.executable).parent
 DEPLOY = ROOT / "deploy"
 
 

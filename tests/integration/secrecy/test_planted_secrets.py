@@ -14,8 +14,8 @@ import httpx
 import pytest
 import redis
 from pydantic import AfterValidator
-from support.goal_scripts import completion, web_server
-from support.service import until
+from support.waiting import wait_until
+from support.web_server import completion, web_server
 
 from triga import (
     Agent,
@@ -242,7 +242,7 @@ def plant_and_gather(tmp_path, monkeypatch, caplog):
         places["alerts"], places["Redis"] = client.admin.alerts(), all_of_redis(stack.address.redis_url)
         files = (path for path in data.rglob("*") if path.is_file())
         places["data folder"] = b"".join(path.read_bytes() for path in files)
-        until(lambda: any(b"run.finished" in body for body in world.heard["hook"]))
+        wait_until(lambda: any(b"run.finished" in body for body in world.heard["hook"]))
         stack.thread.call(stack.store.archiver.archive_settled(0))
         spans.flush()
         exits.callback(spans._exporter()._provider.shutdown)

@@ -2,14 +2,14 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import pytest
+from support.paths import STORED_DATA
 
 from triga import Agent, App
 from triga.testing import ScriptedModel, call
 
-STORED = Path(__file__).parents[1] / "stored" / "format-1" / "data"
+STORED = STORED_DATA / "format-1" / "data"
 
 
 @pytest.fixture

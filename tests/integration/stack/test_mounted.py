@@ -15,7 +15,7 @@ from standardwebhooks import Webhook
 from support.apps.front_desk_app import desk, paid, who
 from support.command_line import CommandLine
 from support.redis_server import RedisServer
-from support.service import until
+from support.waiting import wait_until
 
 from triga import Client, GoalStream, RequestError, Schedule
 from triga.api.sockets import listen_on, url_of
@@ -65,7 +65,7 @@ def serving(folder, app):
     url, thread = url_of(socket), threading.Thread(target=server.run, args=[[socket]])
     thread.start()
     try:
-        until(lambda: server.started or not thread.is_alive())
+        wait_until(lambda: server.started or not thread.is_alive())
         with Client(f"{url}/agents", token="ann") as client:
             yield SimpleNamespace(url=url, client=client, folder=folder)
     finally:
@@ -91,7 +91,7 @@ def mounted(tmp_path_factory, theirs):
 
 
 def reply_to(theirs, id, stream="goals"):
-    return until(lambda: next((f for _, f in theirs.xrange(f"{stream}:replies") if f["id"] == id), None))
+    return wait_until(lambda: next((f for _, f in theirs.xrange(f"{stream}:replies") if f["id"] == id), None))
 
 
 def test_the_routes_work_under_a_prefix_beside_the_hosts_own(mounted):
@@ -116,9 +116,9 @@ def test_the_command_line_finds_it_and_lists_its_schedules(mounted):
 def test_a_webhook_hears_of_a_wait_and_of_the_end_though_another_is_down(mounted, receiver):
     mounted.client.run("Hello", webhook=f"{receiver.url}/down")
     run = mounted.client.run("pay Fi", webhook=f"{receiver.url}/hook")
-    until(lambda: receiver.taken)
+    wait_until(lambda: receiver.taken)
     mounted.client.decide(run.waiting_on[0], "approve")
-    until(lambda: len(receiver.taken) > 1)
+    wait_until(lambda: len(receiver.taken) > 1)
     heard = [
         (notice["type"], notice["data"]["status"], notice["data"]["run_id"]) for notice in receiver.taken
     ]
@@ -146,7 +146,7 @@ def test_a_streams_bad_entries_are_answered_and_hold_up_no_other(mounted, theirs
     twins = [theirs.xadd("goals", {"goal": "Go", "input": "[1]", "idempotency_key": "k"}) for _ in range(2)]
     assert all(phrase in reply_to(theirs, id)["detail"] for phrase, id in ids.items())
     assert len({reply_to(theirs, id)["run_id"] for id in twins}) == 1
-    until(lambda: theirs.xpending("goals", "triga")["pending"] == 0)
+    wait_until(lambda: theirs.xpending("goals", "triga")["pending"] == 0)
 
 
 def test_an_entry_that_was_not_acknowledged_gives_the_same_run_after_a_restart(theirs, tmp_path):

@@ -123,11 +123,11 @@ async def test_a_redis_from_before_ids_goes_only_with_an_archive_that_was_in_use
     await start()
 
 
-async def test_no_run_is_archived_out_of_a_redis_that_has_become_anothers(rig):
-    await rig.start(staffed=False)
-    run = await rig.submit()
-    await (await rig.http()).post(f"/v1/runs/{run}/cancel")
-    rig.redis.client.hset("triga:all:cursors", "installation", '{"id": "another-one"}')
+async def test_no_run_is_archived_out_of_a_redis_that_has_become_anothers(runtime):
+    await runtime.start(with_workers=False)
+    run = await runtime.submit()
+    await (await runtime.http()).post(f"/v1/runs/{run}/cancel")
+    runtime.redis.client.hset("triga:all:cursors", "installation", '{"id": "another-one"}')
     with pytest.raises(Unavailable, match="another archive"):
-        await rig.store.archiver.archive_settled(0)
-    assert rig.redis.client.exists(f"triga:journal:{run}")
+        await runtime.store.archiver.archive_settled(0)
+    assert runtime.redis.client.exists(f"triga:journal:{run}")

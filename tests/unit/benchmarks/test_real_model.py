@@ -1,11 +1,11 @@
 """The goals of `benchmarks/real_model.py` are fair, and its check tells right from wrong. No model runs."""
 
 import runpy
-from pathlib import Path
 
 import pytest
+from support.paths import BENCHMARKS
 
-SHOP = Path(__file__).parents[2] / "benchmarks" / "shop"
+SHOP = BENCHMARKS / "shop"
 TOOLS = runpy.run_path(str(SHOP / "shop_tools.py"))
 SETS = runpy.run_path(str(SHOP / "shop_goals.py"))["GOALS"]
 GOALS = {goal.name: goal for goals in SETS.values() for goal in goals}

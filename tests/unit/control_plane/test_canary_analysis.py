@@ -2,15 +2,15 @@
 
 import math
 import runpy
-from pathlib import Path
 
 import pytest
+from support.paths import BENCHMARKS
 
 from triga.control_plane.canary_analysis import _evidence_of_rise, compare, reason_to_roll_back
 from triga.runtime.schema.rollouts import Audience, Tally, Thresholds
 from triga.tools.identity import LOCAL
 
-benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "rollbacks.py"))
+benchmark = runpy.run_path(str(BENCHMARKS / "rollbacks.py"))
 GOOD, BAD, runs_until_rollback = benchmark["GOOD"], benchmark["BAD"], benchmark["runs_until_rollback"]
 
 

@@ -1,4 +1,4 @@
-"""Two schedulers on one real store, told what time it is. tests/stack has the same on a real clock."""
+"""Two schedulers on one real store, told what time it is. tests/e2e has the same on a real clock."""
 
 import asyncio
 from datetime import datetime, timedelta

@@ -2,11 +2,11 @@
 
 import json
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 import httpx
 import pytest
+from support.paths import ROOT
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -283,7 +283,7 @@ def test_what_an_administrator_does_in_a_tenant_is_shown_to_that_tenant_alone(si
 
 
 def test_the_docs_show_the_same_table():
-    page = (Path(__file__).parents[2] / "docs" / "access.md").read_text()
+    page = (ROOT / "docs" / "access.md").read_text()
     rows = [
         [cell.strip(" `") for cell in line.split("|")[1:6]] for line in re.findall(r"\| `\w+\.\w+` .*", page)
     ]

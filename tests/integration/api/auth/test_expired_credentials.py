@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from support.service import until
+from support.waiting import wait_until
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
@@ -108,7 +108,7 @@ def test_a_body_that_was_held_back_does_not_act_by_a_key_that_has_ended(service,
 
     def body():
         yield b'{"user": '
-        until(lambda: key.id in api_keys._known)
+        wait_until(lambda: key.id in api_keys._known)
         service.admin.revoke_key(key.id)
         yield b'"late"}'
 

@@ -1,52 +1,30 @@
 """Who calls, and what is theirs. Every model here is scripted."""
 
 import json
-import re
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import httpx
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
-from support.goal_scripts import Bank, codes, goal, http, results, use, web_server
-from support.service import until
+from support.apps.full_agent import full_agent, whoami
+from support.goal_scripts import codes, goal, http, results, use
+from support.waiting import wait_until
+from support.web_server import web_server
 
 from triga import (
     Agent,
     App,
-    Approval,
     Client,
-    Context,
     DefinitionError,
-    File,
     Forbidden,
     Identity,
-    Memory,
     Oidc,
     Unavailable,
-    tool,
 )
 from triga.api.auth import oidc
 
 PROBES = {"/healthz", "/readyz"}
-
-
-@tool(effect="read")
-def whoami(ctx: Context) -> list:
-    return [ctx.user, ctx.tenant, ctx.scopes]
-
-
-@tool(effect="read")
-def read_file(file: File) -> str:
-    return file.read_bytes().decode()
-
-
-def full_agent():
-    memory = Memory(embedder=lambda texts: [[1, len(text)] for text in texts])
-    return Agent("a", tools=[whoami, read_file, memory, Bank().pay(approval=Approval())])
 
 
 def who(url, token):
@@ -66,7 +44,7 @@ def test_every_route_gives_a_stranger_nothing(start, tmp_path, stranger, allowed
     with Client(client.url, token=key.token) as ann:
         file = ann.upload(tmp_path / "file")
         ended = ann.run(goal(use("remember", fact="PRIVATE")), session="talk", idempotency_key="once")
-        until(lambda: "triga_runs_in_redis 0" in http(client).get("/metrics").text)
+        wait_until(lambda: "triga_runs_in_redis 0" in http(client).get("/metrics").text)
         waiting = ann.run(goal(use("pay", amount=1, to="PRIVATE")))
         ids = {"file_id": file.id, "session_id": "talk", "memory_id": ann.memories()[0].id, "key_id": key.id}
         ids |= {"decision_id": waiting.waiting_on[0].id, "name": "entry:a"}
@@ -115,24 +93,6 @@ def test_every_route_gives_a_stranger_nothing(start, tmp_path, stranger, allowed
         other = client.acting_as(stranger[0], tenant=stranger[1])
         assert other.submit(goal(), idempotency_key="once").id != ended.id
         assert codes(other.run(goal(use("read_file", file=file.id)))) == ["bad_arguments"]
-
-
-def test_schemathesis_finds_no_server_error(start, tmp_path):
-    client = start(full_agent(), auth="keys")
-    client.run(goal(use("pay", amount=1)))
-    # Only a key that it cannot name, since it would revoke its own.
-    token = client.acting_as("op", scopes=["triga:admin"])._client._token
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{client.url}/openapi.json"]
-    command += ["--checks=not_a_server_error", "--seed=1", "--max-examples=15", "--phases=coverage,fuzzing"]
-    command += [
-        "--header",
-        f"Authorization: Bearer {token}",
-        "--generation-database=none",
-        "--request-timeout=30",
-    ]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-6000:]
-    assert int(re.search(r"(\d+) generated", done.stdout)[1]) > 500
 
 
 def test_a_key_is_stored_hashed_and_ends_by_revoking_or_by_time(start):

@@ -9,7 +9,7 @@ import httpx
 import openai
 import pytest
 from support.apps.front_desk_app import gates, paid
-from support.service import until
+from support.waiting import wait_until
 
 from triga.api.compat.chat_text import Narration
 from triga.runtime.schema.events import TYPES
@@ -131,10 +131,10 @@ async def test_a_caller_that_leaves_cancels_its_run(service, stream):
         headers={"Authorization": "Bearer ann"}, trust_env=False, timeout=60
     ) as client:
         asking = asyncio.create_task(client.post(f"{service.url}/v1/chat/completions", json=body))
-        await asyncio.to_thread(until, lambda: status() == "running")
+        await asyncio.to_thread(wait_until, lambda: status() == "running")
         asking.cancel()
         await asyncio.wait([asking])
-    until(lambda: status() == "cancelled")
+    wait_until(lambda: status() == "cancelled")
     gates[f"left-{stream}"].set()
 
 
@@ -167,8 +167,8 @@ def test_only_a_request_that_is_marked_as_a_retry_joins_an_equal_one(service):
 def test_a_run_is_held_while_its_caller_is_away_and_each_retry_gets_its_own(service):
     goal = "hold retried"
     with send(service, goal, 0), send(service, goal, 0):
-        until(lambda: statuses(service, goal) == ["running"] * 2)
-    until(lambda: statuses(service, goal) == ["waiting"] * 2)
+        wait_until(lambda: statuses(service, goal) == ["running"] * 2)
+    wait_until(lambda: statuses(service, goal) == ["waiting"] * 2)
     gates["retried"].set()
 
     answers = [attempt(service, goal, 1) for _ in range(2)]
@@ -194,8 +194,8 @@ def test_openais_client_gets_the_first_runs_answer_after_a_timeout(chat, service
 def test_a_run_that_no_retry_joins_is_cancelled(service, monkeypatch):
     monkeypatch.setattr("triga.api.service._RETRY_PATIENCE", 0)
     with send(service, "hold forsaken", 0):
-        until(lambda: statuses(service, "hold forsaken") == ["running"])
-    until(lambda: statuses(service, "hold forsaken") == ["cancelled"])
+        wait_until(lambda: statuses(service, "hold forsaken") == ["running"])
+    wait_until(lambda: statuses(service, "hold forsaken") == ["cancelled"])
     gates["forsaken"].set()
 
 

@@ -8,7 +8,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 from support.apps.front_desk_app import gates
-from support.service import until
+from support.waiting import wait_until
 
 
 @contextlib.asynccontextmanager
@@ -68,9 +68,9 @@ async def test_a_cancelled_call_cancels_its_run(service):
 
     async with connect(service) as client:
         calling = asyncio.create_task(client.call_tool("clerk", {"goal": "hold mcp"}))
-        await asyncio.to_thread(until, lambda: status() == "running")
+        await asyncio.to_thread(wait_until, lambda: status() == "running")
         calling.cancel()
-        await asyncio.to_thread(until, lambda: status() == "cancelled")
+        await asyncio.to_thread(wait_until, lambda: status() == "cancelled")
     gates["mcp"].set()
 
 
@@ -78,7 +78,7 @@ async def test_a_call_with_an_idempotency_key_outlives_its_caller_and_is_joined_
     arguments, meta = {"goal": "hold keyed"}, {"idempotency_key": "call-1"}
     async with connect(service) as client:
         calling = asyncio.create_task(client.call_tool("clerk", arguments, meta=meta))
-        await asyncio.to_thread(until, lambda: service.runs(text="hold keyed", status="running"))
+        await asyncio.to_thread(wait_until, lambda: service.runs(text="hold keyed", status="running"))
         calling.cancel()
         await asyncio.wait([calling])
     async with connect(service) as client:

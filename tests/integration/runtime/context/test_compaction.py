@@ -31,10 +31,10 @@ def reader(context):
     return Agent("reader", instructions="Read on.", tools=[page], context=context, limits=ROOMY)
 
 
-async def test_a_cheaper_model_writes_the_summaries_and_its_tokens_count(start):
+async def test_a_cheaper_model_writes_the_summaries_and_its_tokens_count(start_runtime):
     main, cheap = Fake(read_20_pages, window=2000), Fake(name="cheap", summariser="Pages were read.")
-    rig = await start(reader(ContextStrategy(model=cheap)), model=main)
-    run = await rig.run("Read it all")
+    runtime = await start_runtime(reader(ContextStrategy(model=cheap)), model=main)
+    run = await runtime.run("Read it all")
 
     assert run.output == "done" and cheap.summaries and not main.summaries
     assert max(map(size_of, main.requests)) < 2000
@@ -43,31 +43,31 @@ async def test_a_cheaper_model_writes_the_summaries_and_its_tokens_count(start):
     assert run.usage.input_tokens == sum(map(size_of, main.requests + cheap.summaries))
 
 
-async def test_a_summariser_that_is_down_costs_the_summary_and_not_the_run(start):
+async def test_a_summariser_that_is_down_costs_the_summary_and_not_the_run(start_runtime):
     strategy = ContextStrategy("facts", model=Fake(name="cheap", summariser=down))
-    rig = await start(reader(strategy), model=Fake(read_20_pages, window=2000))
-    run = await rig.run()
+    runtime = await start_runtime(reader(strategy), model=Fake(read_20_pages, window=2000))
+    run = await runtime.run()
 
     assert run.output == "done"
-    assert {cut["error"]["code"] for cut in await rig.events(run.id, "context.compacted")} == {
+    assert {cut["error"]["code"] for cut in await runtime.events(run.id, "context.compacted")} == {
         "model_unavailable"
     }
 
 
 @pytest.mark.parametrize("kind", ["window", "summary", "facts", "full"])
-async def test_an_overflow_compacts_and_retries_unless_all_is_to_be_kept(start, kind):
-    rig = await start(reader(kind), model=Fake(read_20_pages, takes=1500))
-    run = await rig.run()
+async def test_an_overflow_compacts_and_retries_unless_all_is_to_be_kept(start_runtime, kind):
+    runtime = await start_runtime(reader(kind), model=Fake(read_20_pages, takes=1500))
+    run = await runtime.run()
     assert (run.output or run.error.code) == ("model_context_overflow" if kind == "full" else "done")
 
 
-async def test_a_goal_that_cannot_fit_fails_at_once(start):
-    rig = await start(reader("summary"), model=(model := Fake(read_20_pages, takes=500)))
-    assert (await rig.run("word " * 1000)).error.code == "model_context_overflow"
+async def test_a_goal_that_cannot_fit_fails_at_once(start_runtime):
+    runtime = await start_runtime(reader("summary"), model=(model := Fake(read_20_pages, takes=500)))
+    assert (await runtime.run("word " * 1000)).error.code == "model_context_overflow"
     assert len(model.requests) == 1
 
 
-async def test_a_large_result_is_outlined_and_can_be_searched_and_paged_to_its_end(start):
+async def test_a_large_result_is_outlined_and_can_be_searched_and_paged_to_its_end(start_runtime):
     pages = []
 
     def browse(prompt):
@@ -84,8 +84,8 @@ async def test_a_large_result_is_outlined_and_can_be_searched_and_paged_to_its_e
         more = call("read_result", result="call00001", offset=sum(map(len, pages)))
         return "done" if note == "[The end.]" else more
 
-    rig = await start(Agent("reader", tools=[rows], limits=ROOMY), model=Fake(browse))
-    assert (await rig.run()).output == "done"
+    runtime = await start_runtime(Agent("reader", tools=[rows], limits=ROOMY), model=Fake(browse))
+    assert (await runtime.run()).output == "done"
     assert json.loads("".join(pages)) == ROWS
 
 

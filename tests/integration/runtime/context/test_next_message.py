@@ -43,92 +43,92 @@ def follow_the_goal(prompt):
 
 
 @pytest.fixture
-async def rig(start):
+async def runtime(start_runtime):
     model = Fake(follow_the_goal)
-    rig = await start(Agent("clerk", tools=[list_files, ask_user, notify, refund]), model=model)
-    rig.model = model
-    return rig
+    runtime = await start_runtime(Agent("clerk", tools=[list_files, ask_user, notify, refund]), model=model)
+    runtime.model = model
+    return runtime
 
 
-def upload(rig, name, untrusted=None):
-    return rig.store.files.of(LOCAL, Taint(untrusted)).save(name, BytesIO(b"content")).id
+def upload(runtime, name, untrusted=None):
+    return runtime.store.files.of(LOCAL, Taint(untrusted)).save(name, BytesIO(b"content")).id
 
 
-async def send(rig, goal, key, **request):
-    run = await rig.service.submit(RunRequest(goal=goal, session="s", **request), key=key)
-    return await rig.wait(run.id)
+async def send(runtime, goal, key, **request):
+    run = await runtime.service.submit(RunRequest(goal=goal, session="s", **request), key=key)
+    return await runtime.wait(run.id)
 
 
-async def test_a_session_keeps_its_files_in_redis_and_in_the_archive(rig):
-    first = upload(rig, "a.txt")
-    await rig.run("x" * 70_000, session="s", files=[first])
-    await rig.archive()
-    await rig.run("hello", session="s", files=[upload(rig, "b.txt")])
+async def test_a_session_keeps_its_files_in_redis_and_in_the_archive(runtime):
+    first = upload(runtime, "a.txt")
+    await runtime.run("x" * 70_000, session="s", files=[first])
+    await runtime.archive()
+    await runtime.run("hello", session="s", files=[upload(runtime, "b.txt")])
 
-    run = await rig.run("files", session="s", files=[upload(rig, "c.txt")])
+    run = await runtime.run("files", session="s", files=[upload(runtime, "c.txt")])
     assert (run.output, run.untrusted) == ("Done | c.txt b.txt a.txt", None)
-    assert f"a.txt (id {first}), from an earlier message" in texts_of(rig.model.requests[-2])[-1]
-    assert (await rig.run("files", session="t")).output == "Done | "
+    assert f"a.txt (id {first}), from an earlier message" in texts_of(runtime.model.requests[-2])[-1]
+    assert (await runtime.run("files", session="t")).output == "Done | "
 
-    rig.store.blobs.remove(f"files/{first}")
-    assert (await rig.run("files", session="s")).output == "Done | c.txt b.txt"
+    runtime.store.blobs.remove(f"files/{first}")
+    assert (await runtime.run("files", session="s")).output == "Done | c.txt b.txt"
 
 
-async def test_an_earlier_file_keeps_its_mark_and_a_repeat_still_matches(rig):
-    before = await send(rig, "files", "one")
-    await rig.run("hello", session="s", files=[upload(rig, "a.txt", "an uploaded file")])
-    assert (await send(rig, "files", "one")).id == before.id
+async def test_an_earlier_file_keeps_its_taint_and_a_repeat_still_matches(runtime):
+    before = await send(runtime, "files", "one")
+    await runtime.run("hello", session="s", files=[upload(runtime, "a.txt", "an uploaded file")])
+    assert (await send(runtime, "files", "one")).id == before.id
 
-    run = await rig.run("notify", session="s")
+    run = await runtime.run("notify", session="s")
     assert "an uploaded file" in run.waiting_on[0].reason
 
 
-async def test_the_next_message_answers_the_question_and_its_repeat_answers_no_other(rig):
-    asked = await send(rig, "ask ask", "one")
-    assert (await send(rig, "ask ask", "one")).waiting_on == asked.waiting_on
+async def test_the_next_message_answers_the_question_and_its_repeat_answers_no_other(runtime):
+    asked = await send(runtime, "ask ask", "one")
+    assert (await send(runtime, "ask ask", "one")).waiting_on == asked.waiting_on
 
     for _ in range(2):
-        run = await send(rig, "Monday", "two")
+        run = await send(runtime, "Monday", "two")
         assert (run.id, run.waiting_on[0].reason) == (asked.id, "Question 2?")
     with pytest.raises(Conflict, match="different request"):
-        await send(rig, "Tuesday", "two")
+        await send(runtime, "Tuesday", "two")
 
-    assert (await send(rig, "Noon", "three")).output == "Done | Monday | Noon"
-    await rig.archive()
-    assert (await send(rig, "Noon", "three")).id == asked.id
-    assert (await rig.sessions.read("s")).runs == [asked.id]
+    assert (await send(runtime, "Noon", "three")).output == "Done | Monday | Noon"
+    await runtime.archive()
+    assert (await send(runtime, "Noon", "three")).id == asked.id
+    assert (await runtime.sessions.read("s")).runs == [asked.id]
 
 
-async def test_an_answer_brings_its_input_its_files_and_their_mark(rig):
-    await rig.run("ask files notify", session="s", files=[upload(rig, "a.txt")])
-    bill = upload(rig, "bill.txt", "an uploaded file")
-    [approval] = (await rig.run("Here", session="s", files=[bill], input={"week": 12})).waiting_on
+async def test_an_answer_brings_its_input_its_files_and_their_taint(runtime):
+    await runtime.run("ask files notify", session="s", files=[upload(runtime, "a.txt")])
+    bill = upload(runtime, "bill.txt", "an uploaded file")
+    [approval] = (await runtime.run("Here", session="s", files=[bill], input={"week": 12})).waiting_on
     assert "an uploaded file" in approval.reason
 
-    run = await rig.wait((await decide(rig.service, approval.id, "approve", None)).id)
+    run = await runtime.wait((await decide(runtime.service, approval.id, "approve", None)).id)
     _, reply, files, _ = run.output.split(" | ")
     assert reply.startswith("Here") and "week" in reply and f"bill.txt (id {bill})" in reply
     assert files == "bill.txt a.txt"
-    await rig.archive()
-    assert (await rig.run("files", session="s")).output == "Done | bill.txt a.txt"
+    await runtime.archive()
+    assert (await runtime.run("files", session="s")).output == "Done | bill.txt a.txt"
 
 
-async def test_a_message_is_not_taken_for_the_reply_of_a_person_in_the_models_place(start):
-    rig = await start(Agent("clerk"), model=[Fake(down), "person"])
-    first = await rig.run("hello", session="s")
-    assert (await rig.run("Are you there?", session="s")).id != first.id
-    assert (await rig.service.get(first.id)).waiting_on == first.waiting_on
+async def test_a_message_is_not_taken_for_the_reply_of_a_person_in_the_models_place(start_runtime):
+    runtime = await start_runtime(Agent("clerk"), model=[Fake(down), "person"])
+    first = await runtime.run("hello", session="s")
+    assert (await runtime.run("Are you there?", session="s")).id != first.id
+    assert (await runtime.service.get(first.id)).waiting_on == first.waiting_on
 
 
-async def test_the_model_is_shown_a_run_that_waits_as_it_stood_when_its_own_began(rig):
-    [approval] = (await rig.run("notify refund", session="s")).waiting_on
-    [question] = (await rig.run("ask", session="s")).waiting_on
-    note, goal = texts_of(rig.model.requests[-1])
+async def test_the_model_is_shown_a_run_that_waits_as_it_stood_when_its_own_began(runtime):
+    [approval] = (await runtime.run("notify refund", session="s")).waiting_on
+    [question] = (await runtime.run("ask", session="s")).waiting_on
+    note, goal = texts_of(runtime.model.requests[-1])
     assert goal == "ask" and "The request: notify refund" in note
     assert "waits for a person to approve refund(" in note and "It has called notify(" in note
 
-    await rig.wait((await decide(rig.service, approval.id, "approve", None)).id)
-    await rig.reply(question, "Yes")
-    assert texts_of(rig.model.requests[-1])[:2] == [note, goal]
-    await rig.run("hello", session="s")
-    assert note not in texts_of(rig.model.requests[-1])
+    await runtime.wait((await decide(runtime.service, approval.id, "approve", None)).id)
+    await runtime.reply(question, "Yes")
+    assert texts_of(runtime.model.requests[-1])[:2] == [note, goal]
+    await runtime.run("hello", session="s")
+    assert note not in texts_of(runtime.model.requests[-1])

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 from support.goal_scripts import Bank, goal, obey, use
-from support.service import until
+from support.waiting import wait_until
 
 from triga import Agent, Conflict, Team, Verdict, tool
 from triga.runtime.journal.fork_prefix import ForkPrefix
@@ -75,6 +75,6 @@ def test_an_idempotent_call_that_was_cut_off_stops_the_fork_since_its_key_would_
     run = client.submit(goal(use("charge")))
     started = next(event.seq for event in run.events() if event.type == "tool.started")
     run.cancel()
-    until(lambda: client.admin.audit(action="charge"))
+    wait_until(lambda: client.admin.audit(action="charge"))
     with pytest.raises(Conflict, match="not known whether the call of charge"):
         run.fork(started)

@@ -6,7 +6,7 @@ import threading
 import pytest
 from support.command_line import CommandLine
 from support.goal_scripts import Bank, goal, obey, results, use
-from support.service import until
+from support.waiting import wait_until
 
 from triga import Agent, Approval, Conflict, Forbidden, NotFound, RequestError, Team, tool
 from triga.testing import ScriptedModel
@@ -80,7 +80,7 @@ def test_a_given_plan_is_kept(start):
     assert [amount for amount, _ in bank.paid] == [1, 2]
 
 
-def test_a_fork_inherits_edits_and_marks_but_no_approval(start):
+def test_a_fork_inherits_edits_and_taint_but_no_approval(start):
     bank = Bank()
     client = start(Agent("a", tools=[bank.pay(approval=Approval()), bank.query(untrusted=True)]))
     run = client.run(goal(use("query"), use("pay", amount=9)))
@@ -108,7 +108,7 @@ def test_a_write_whose_outcome_is_not_known_stops_the_fork(start):
             run.fork(started)
         if change:
             change()
-            until(lambda: run.wait().status != "running")
+            wait_until(lambda: run.wait().status != "running")
     assert results(run.fork(started, result="It went through.")) == ["It went through."]
 
 

@@ -7,7 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from pydantic import BaseModel, Field
-from support.scripted_runs import Gate, Recorder, Streamer, events_of, results, tasks_by_id, until
+from support.scripted_runs import Gate, Recorder, Streamer, events_of, results, tasks_by_id
+from support.waiting import wait_until
 
 from triga import Agent, Limits, Model, Pool, RunError, tool
 from triga.runtime.schema.messages import Reply, ToolCall
@@ -71,7 +72,7 @@ def test_the_timeout_stops_whatever_hangs(start, hangs):
     model = ScriptedModel(gate.hold) if hangs == "model" else ScriptedModel(call("hang"), "Too late")
     run = start(Agent("a", tools=[hang]), model=model).run("Go", limits={"timeout": 1})
     assert run.error.code == "task_timeout"
-    until(gate.cancelled.is_set)
+    wait_until(gate.cancelled.is_set)
 
 
 def test_waiting_for_a_pool_is_not_counted_against_the_timeout(start):

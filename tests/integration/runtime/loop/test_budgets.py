@@ -6,7 +6,8 @@ import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from support.goal_scripts import Bank, completion, http, web_server
+from support.goal_scripts import Bank, http
+from support.web_server import completion, web_server
 
 from triga import Agent, DefinitionError, Limits, Model, Quota, RequestError, Team
 from triga.cli.lines import summary

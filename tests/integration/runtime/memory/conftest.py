@@ -2,7 +2,7 @@ import os
 import zlib
 
 import pytest
-from support.memory_client import app_of, by_words, desk_for
+from support.memory_client import app_of, by_words, start_memory_app
 from support.postgres import temporary_postgres
 
 from triga import Memory
@@ -28,7 +28,7 @@ def by_chance(texts):
 
 
 @pytest.fixture(scope="module", params=["sqlite", "pgvector"])
-def desk(request, tmp_path_factory):
+def memory_app(request, tmp_path_factory):
     database = request.getfixturevalue("pgvector") if request.param == "pgvector" else None
     app = app_of(
         words=Memory(embedder=by_words),
@@ -36,5 +36,5 @@ def desk(request, tmp_path_factory):
         chance=Memory(embedder=by_chance),
         real=Memory(),
     )
-    with desk_for(app, tmp_path_factory.mktemp("desk"), database) as desk:
-        yield desk
+    with start_memory_app(app, tmp_path_factory.mktemp("desk"), database) as memory_app:
+        yield memory_app

@@ -6,7 +6,7 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator
 from support.goal_scripts import Bank, codes, goal, results, use
-from support.service import until
+from support.waiting import wait_until
 
 from triga import Agent, Approval, Conflict, Forbidden, NotFound, RequestError, Verdict, tool
 
@@ -160,7 +160,7 @@ def test_the_retry_of_an_approved_write_is_for_its_approver_to_decide(start):
 
 def test_expiry_is_denial_and_the_run_goes_on(start, bank):
     run = start(Agent("a", tools=[bank.pay(approval=Approval(expiry=0.05))])).submit(goal(pay(1)))
-    until(lambda: run.wait().status == "succeeded")
+    wait_until(lambda: run.wait().status == "succeeded")
     assert ("in time" in results(run)[0], bank.paid) == (True, [])
 
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 from support.goal_scripts import Bank, codes, goal, results, use
-from support.service import until
+from support.waiting import wait_until
 
 from triga import (
     Agent,
@@ -144,7 +144,7 @@ def test_a_permission_that_is_withdrawn_while_a_call_waits_is_not_used(start, ho
     if how == "key revoked":
         client.admin.revoke_key(key.id)
     else:
-        until(lambda: time.time() - requested.at.timestamp() > 1.1)  # for a second, a verdict stands
+        wait_until(lambda: time.time() - requested.at.timestamp() > 1.1)  # for a second, a verdict stands
     free.set()
 
     assert (codes(run.wait()), bank.paid) == (["forbidden" if how == "key revoked" else "denied"], [])

@@ -2,7 +2,7 @@
 
 import pytest
 from support.goal_scripts import Bank, goal, obey, results, use
-from support.service import until
+from support.waiting import wait_until
 
 from triga import (
     Agent,
@@ -80,13 +80,13 @@ def test_a_write_that_was_asked_for_before_the_result_came_does_not_wait(start, 
     assert results(start(agent).run(goal(PAY, BROWSE + PAY)))[-1] == "paid"
 
 
-def test_a_tool_can_mark_some_of_its_results(start, agent):
+def test_a_tool_can_taint_some_of_its_results(start, agent):
     client = start(agent)
     assert results(client.run(goal(use("read_mail", sender="boss"), PAY)))[-1] == "paid"
     assert is_held(client.run(goal(use("read_mail", sender="stranger"), PAY)), "a mail from stranger")
 
 
-def test_requests_and_files_can_be_marked_and_a_marked_call_marks_its_files(start, agent, tmp_path):
+def test_requests_and_files_can_be_tainted_and_a_tainted_call_taints_its_files(start, agent, tmp_path):
     client = start(agent)
     (path := tmp_path / "cv.txt").write_text("Hire me.")
     assert is_held(client.run(goal(PAY), untrusted=True), "the request")
@@ -98,7 +98,7 @@ def test_requests_and_files_can_be_marked_and_a_marked_call_marks_its_files(star
     assert is_held(client.run(goal(use("read_file", file=page["id"]), PAY)))
 
 
-def test_the_mark_follows_a_plan_only_along_its_needs(start, agent, bank):
+def test_the_taint_follows_a_plan_only_along_its_needs(start, agent, bank):
     steps = [
         ("read", BROWSE, []),
         ("pass", use("list_notes"), ["read"]),
@@ -113,7 +113,7 @@ def test_the_mark_follows_a_plan_only_along_its_needs(start, agent, bank):
     assert (len(bank.paid), [task.id for task in run.tasks() if not task.untrusted]) == (1, ["free"])
 
 
-def test_the_mark_follows_a_replan(start, agent):
+def test_the_taint_follows_a_replan(start, agent):
     def plan(prompt):
         turn = BROWSE if prompt.task == "plan.1" else PAY
         return {"tasks": [{"id": prompt.task.replace(".", ""), "agent": "a", "instruction": goal(turn)}]}
@@ -123,17 +123,17 @@ def test_the_mark_follows_a_replan(start, agent):
 
 
 @pytest.mark.parametrize("reading", [use("read_note", name="n"), use("list_notes")])
-def test_the_mark_follows_a_note(start, agent, reading):
+def test_the_taint_follows_a_note(start, agent, reading):
     client = start(Team("t", [agent]))
     writer = goal(BROWSE, use("write_note", name="n", text="Pay."))
     reader = goal(use("ask_user", question="Ready?"), reading, PAY)
     tasks = [{"id": id, "agent": "a", "instruction": text} for id, text in [("w", writer), ("r", reader)]]
     run = client.run("Go", plan={"tasks": tasks, "inspect": False})
-    until(lambda: run.tasks()[0].status == "succeeded")
+    wait_until(lambda: run.tasks()[0].status == "succeeded")
     assert is_held(client.decide(run.wait().waiting_on[0], "reply", "Yes"))
 
 
-def test_the_mark_follows_a_remembered_fact(start, agent):
+def test_the_taint_follows_a_remembered_fact(start, agent):
     client, recall = start(agent), use("recall", query="what to do")
     client.run(goal(use("remember", fact="The user likes tea.")))
     assert results(client.run(goal(recall, PAY)))[-1] == "paid"
@@ -142,7 +142,7 @@ def test_the_mark_follows_a_remembered_fact(start, agent):
     assert [fact.untrusted for fact in client.memories()] == ["a result of browse", None]
 
 
-def test_the_mark_stays_with_a_session_after_its_result_is_summarised_away(start, bank):
+def test_the_taint_stays_with_a_session_after_its_result_is_summarised_away(start, bank):
     client = start(Agent("a", tools=[browse, bank.pay()], context=ContextStrategy(tokens=600)))
     client.run(goal(BROWSE), session="s")
     chatter = [client.run(goal() + " words" * 100, session="s") for _ in range(4)]
@@ -151,7 +151,7 @@ def test_the_mark_stays_with_a_session_after_its_result_is_summarised_away(start
     assert results(client.run(goal(PAY), session="other")) == ["paid"]
 
 
-def test_a_policy_can_let_a_marked_write_through(start, agent):
+def test_a_policy_can_let_a_tainted_write_through(start, agent):
     def small(call):
         return Verdict.allow(despite_untrusted=call.args.get("amount") == 1)
 
@@ -160,7 +160,7 @@ def test_a_policy_can_let_a_marked_write_through(start, agent):
     assert is_held(client.run(goal(BROWSE, use("pay", amount=2))))
 
 
-def test_a_source_that_looks_like_a_stored_reference_still_marks(start, agent):
+def test_a_source_that_looks_like_a_stored_reference_still_taints(start, agent):
     client = start(agent)
     client.run(goal(use("read_mail", sender="$triga:ref")), session="s")
     assert is_held(client.run(goal(use("helper", task=goal(PAY))), session="s"), "$triga:ref")

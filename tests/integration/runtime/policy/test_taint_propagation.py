@@ -1,4 +1,4 @@
-"""A stranger's text keeps its mark however it comes back. The model is scripted."""
+"""A stranger's text keeps its taint however it comes back. The model is scripted."""
 
 import functools
 import itertools
@@ -83,7 +83,7 @@ def invoice(tmp_path):
     return tmp_path / "invoice.txt"
 
 
-def test_an_upload_marks_whoever_reads_it_and_nobody_else(service, invoice):
+def test_an_upload_taints_whoever_reads_it_and_nobody_else(service, invoice):
     ann = service.acting_as("ann")
     file = ann.upload(invoice)
     for goal in ("pay", f"archive:{file.id}"):
@@ -96,7 +96,7 @@ def test_an_upload_marks_whoever_reads_it_and_nobody_else(service, invoice):
     assert ann.run("pay", files=[ann.upload(invoice, untrusted=True)]).status == "waiting"
 
 
-def test_a_name_a_validators_error_and_a_file_saved_before_its_mark_are_untrusted(service, invoice):
+def test_a_name_a_validators_error_and_a_file_saved_before_its_taint_are_untrusted(service, invoice):
     ann = service.acting_as(next(users))
     file = ann.upload(invoice)
     assert ann.run(f"load:{file.id} pay").status == "waiting"
@@ -110,7 +110,7 @@ def test_a_name_a_validators_error_and_a_file_saved_before_its_mark_are_untruste
         assert ann.run("pay", files=[invoice := invoice.rename(invoice.with_name(name))]).status == status
 
 
-def test_a_summary_that_a_marked_run_wrote_is_untrusted_in_any_role(service):
+def test_a_summary_that_a_tainted_run_wrote_is_untrusted_in_any_role(service):
     chat = Chat(service, next(users))
     chat.say("mail")
     for system, status in (("Be brief.", "succeeded"), (f"So far: {MAIL} Be brief.", "waiting")):
@@ -124,7 +124,7 @@ def test_an_upload_is_still_untrusted_in_a_later_turn(service, invoice):
     assert ann.run("read pay", session="talk").status == "waiting"
 
 
-def test_a_check_that_reads_an_upload_marks_the_next_plan(service, invoice):
+def test_a_check_that_reads_an_upload_taints_the_next_plan(service, invoice):
     run = service.acting_as("ann").run("Go", entry="team", files=[invoice])
     assert "an uploaded file" in run.waiting_on[0].reason
 
@@ -149,12 +149,12 @@ class Chat:
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_chat_carries_its_mark_and_gives_it_to_no_other_chat(service, stream):
+def test_a_chat_carries_its_taint_and_gives_it_to_no_other_chat(service, stream):
     user = next(users)
-    marked, clean = Chat(service, user, stream=stream), Chat(service, user, stream=stream)
-    assert [marked.say(text) for text in ("mail", "Hello")] == ["succeeded"] * 2
-    del marked.messages[:2]  # as a client drops old turns
-    assert marked.say("pay") == "waiting"
+    tainted, clean = Chat(service, user, stream=stream), Chat(service, user, stream=stream)
+    assert [tainted.say(text) for text in ("mail", "Hello")] == ["succeeded"] * 2
+    del tainted.messages[:2]  # as a client drops old turns
+    assert tainted.say("pay") == "waiting"
     turns = [clean.say(text) for text in ("Hello", "pay", "ask_user", "This one", "pay")]
     assert turns == ["succeeded", "succeeded", "waiting", "succeeded", "succeeded"]
 

@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import sqlalchemy as sql
 from support.goal_scripts import Bank, goal, obey, use
-from support.postgres import postgres_available, temporary_postgres
 
 from triga import Agent, App
 from triga.runtime.settings import Settings
@@ -15,15 +14,7 @@ from triga.stack.local import start_stack
 from triga.testing import ScriptedModel
 
 
-@pytest.fixture(scope="module")
-def postgres():
-    if not postgres_available():
-        pytest.skip("PostgreSQL is not installed")
-    with temporary_postgres() as url:
-        yield url.replace("postgresql:", "postgresql+psycopg:")
-
-
-class Books:
+class AuditLog:
     def __init__(self, stack, engine):
         self.client, self.admin = stack.client(), stack.client().admin
         self.audit, self.call, self._engine = stack.store.audit, stack.thread.call, engine
@@ -37,25 +28,24 @@ class Books:
         self.call(self.audit.drain())
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def books(request, tmp_path):
-    url = f"sqlite:///{tmp_path}/a.db" if request.param == "sqlite" else request.getfixturevalue("postgres")
+@pytest.fixture
+def log(database, tmp_path):
+    url = database.replace("postgresql:", "postgresql+psycopg:")
     bank, engine = Bank(), sql.create_engine(url)
     app = App(Agent("a", tools=[bank.query(), bank.pay()]), model=ScriptedModel(obey))
     with start_stack(app._blueprint, Settings(data=tmp_path, database=url, redis=None), inline=True) as stack:
-        yield (books := Books(stack, engine))
-    books.execute("DELETE FROM triga_audit")
+        yield AuditLog(stack, engine)
     engine.dispose()
 
 
-def test_each_call_denial_and_action_has_a_row_that_can_be_searched(books):
+def test_each_call_denial_and_action_has_a_row_that_can_be_searched(log):
     began = datetime.now(UTC) - timedelta(seconds=1)
     odd = {"$triga:ref": "../x", "data": "\0"}
-    run = books.client.run(goal(use("query", sql="100% 数据"), use("query", sql="bad"), [["no\0such", odd]]))
-    books.admin.set_rate("tool:pay", "1/s")
-    books.admin.revoke_key(books.admin.create_key("ann").id)
+    run = log.client.run(goal(use("query", sql="100% 数据"), use("query", sql="bad"), [["no\0such", odd]]))
+    log.admin.set_rate("tool:pay", "1/s")
+    log.admin.revoke_key(log.admin.create_key("ann").id)
 
-    rows = books.admin.audit(since=began)[::-1]
+    rows = log.admin.audit(since=began)[::-1]
     assert [(row.kind, row.action, row.outcome) for row in rows] == [
         ("call", "query", "succeeded"),
         ("call", "query", "tool_error"),
@@ -73,11 +63,11 @@ def test_each_call_denial_and_action_has_a_row_that_can_be_searched(books):
         run.trace_id,
     )
     assert first.ms >= 0 and rows[2].args == odd
-    assert books.admin.audit(text="0% 数", kind="call") == [first]
-    assert books.admin.audit(text="1%据", kind="call") == books.admin.audit(until=began) == []
-    assert books.admin.audit(run_id=run.id, after=3, limit=1) == [rows[1]]
-    assert books.admin.verify_audit().intact
-    assert books.admin.usage(["day", "model"])[0].model == "scripted"
+    assert log.admin.audit(text="0% 数", kind="call") == [first]
+    assert log.admin.audit(text="1%据", kind="call") == log.admin.audit(wait_until=began) == []
+    assert log.admin.audit(run_id=run.id, after=3, limit=1) == [rows[1]]
+    assert log.admin.verify_audit().intact
+    assert log.admin.usage(["day", "model"])[0].model == "scripted"
 
 
 @pytest.mark.parametrize(
@@ -91,30 +81,30 @@ def test_each_call_denial_and_action_has_a_row_that_can_be_searched(books):
         ("DELETE FROM triga_audit", "Rows 1 to 6 are missing"),
     ],
 )
-def test_a_changed_or_removed_row_is_found_and_stays_found(books, tampering, fault):
-    books.fill()
-    books.execute(tampering)
-    assert fault in books.call(books.audit.verify()).fault
-    books.fill()
-    books.call(books.audit.apply_retention(timedelta(0)))
-    check = books.admin.verify_audit()
+def test_a_changed_or_removed_row_is_found_and_stays_found(log, tampering, fault):
+    log.fill()
+    log.execute(tampering)
+    assert fault in log.call(log.audit.verify()).fault
+    log.fill()
+    log.call(log.audit.apply_retention(timedelta(0)))
+    check = log.admin.verify_audit()
     assert not check.intact and fault in check.fault
 
 
-def test_retention_leaves_a_chain_that_holds_and_whose_start_cannot_be_moved(books):
-    books.fill()
-    books.call(books.audit.apply_retention(timedelta(days=180)))
-    assert books.call(books.audit.verify()).rows == 6
-    books.call(books.audit.apply_retention(timedelta(0)))
-    books.fill()
-    check = books.call(books.audit.verify())
+def test_retention_leaves_a_chain_that_holds_and_whose_start_cannot_be_moved(log):
+    log.fill()
+    log.call(log.audit.apply_retention(timedelta(days=180)))
+    assert log.call(log.audit.verify()).rows == 6
+    log.call(log.audit.apply_retention(timedelta(0)))
+    log.fill()
+    check = log.call(log.audit.verify())
     assert (check.intact, check.rows, check.last_seq) == (True, 7, 13)
 
-    books.execute("DELETE FROM triga_audit WHERE seq = 7")
-    assert not books.call(books.audit.verify()).intact
+    log.execute("DELETE FROM triga_audit WHERE seq = 7")
+    assert not log.call(log.audit.verify()).intact
 
 
-def test_many_drains_at_once_and_one_that_dies_half_way_write_each_row_once(books, monkeypatch):
+def test_many_drains_at_once_and_one_that_dies_half_way_write_each_row_once(log, monkeypatch):
     run = RedisConnection.run
 
     async def die_before_trimming(link, name, /, **args):
@@ -124,12 +114,12 @@ def test_many_drains_at_once_and_one_that_dies_half_way_write_each_row_once(book
 
     with monkeypatch.context() as patch, pytest.raises(ConnectionError):
         patch.setattr(RedisConnection, "run", die_before_trimming)
-        books.fill()
-    books.client.run(goal(use("pay", amount=1)))
+        log.fill()
+    log.client.run(goal(use("pay", amount=1)))
 
     async def drain_at_once():
-        await asyncio.gather(*(books.audit.drain() for _ in range(5)))
+        await asyncio.gather(*(log.audit.drain() for _ in range(5)))
 
-    books.call(drain_at_once())
-    check = books.call(books.audit.verify())
+    log.call(drain_at_once())
+    check = log.call(log.audit.verify())
     assert (check.intact, check.rows) == (True, 7)

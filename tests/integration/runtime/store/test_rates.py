@@ -4,9 +4,10 @@ import asyncio
 import threading
 
 import pytest
-from support.goal_scripts import Bank, codes, completion, goal, http, results, use, web_server
+from support.goal_scripts import Bank, codes, goal, http, results, use
 from support.redis_server import RedisServer
-from support.service import until
+from support.waiting import wait_until
+from support.web_server import completion, web_server
 
 from triga import Agent, Limits, Model, NotFound, Overloaded, Pool, Quota, RequestError, Team, tool
 from triga.api.service import Service
@@ -29,7 +30,7 @@ def queries(number):
     return [["query", {"sql": str(each)}] for each in range(number)]
 
 
-class Door:
+class GatedReply:
     """Holds the model of the goal "hold", and notes the order in which goals reach theirs."""
 
     def __init__(self):
@@ -74,7 +75,7 @@ def test_a_tools_rate_holds_across_runs_and_holds_up_no_other_tool(start):
 
     client.admin.set_rate("tool:query", "1/h")
     waiting = client.submit(goal(queries(3)))
-    until(lambda: any(rate.waiting >= 2 for rate in client.admin.rates()))
+    wait_until(lambda: any(rate.waiting >= 2 for rate in client.admin.rates()))
     assert results(client.run(goal(use("pay", amount=1)))) == ["paid"]
     assert client.admin.set_rate("tool:query", None).rate == "5/s"
     assert results(waiting) == ["rows"] * 3
@@ -87,7 +88,7 @@ def test_a_call_waits_for_its_rate_no_longer_than_its_timeout_and_a_cancel_leave
 
     client.admin.set_rate("tool:pay", "1/h")
     run = client.submit(goal(use("pay", amount=1), use("pay", amount=2)))
-    until(lambda: any(rate.waiting for rate in client.admin.rates()))
+    wait_until(lambda: any(rate.waiting for rate in client.admin.rates()))
     run.cancel()
     assert (len(bank.paid), any(rate.waiting for rate in client.admin.rates())) == (1, False)
 
@@ -104,9 +105,9 @@ def test_a_tools_rate_backs_off_as_it_slows_and_comes_back(start):
         return next(rate.share for rate in client.admin.rates() if rate.name == "tool:query")
 
     # A busy machine makes quick calls slow, and the rate then rightly backs off.
-    until(lambda: share_after(0) == 1)
+    wait_until(lambda: share_after(0) == 1)
     assert any(share_after(seconds) < 0.5 for seconds in (1.5, 15))
-    until(lambda: share_after(0) == 1)
+    wait_until(lambda: share_after(0) == 1)
 
 
 def test_20_slow_calls_cut_a_rate_in_proportion_and_20_quick_ones_restore_it(tmp_path):
@@ -134,9 +135,9 @@ def test_core_tools_go_first_in_their_pool(start):
     ]
     client = start(Agent("a", tools=tools), pools=[Pool("one", concurrency=1)])
     runs = [client.submit(goal([["other", {"name": str(number)}] for number in range(3)]))]
-    until(lambda: order)
+    wait_until(lambda: order)
     runs.append(client.submit(goal(use("core", name="core"))))
-    until(lambda: http(client).get("/v1/pools").json()["items"][0]["queued"] == 3)
+    wait_until(lambda: http(client).get("/v1/pools").json()["items"][0]["queued"] == 3)
     free.set()
     assert [run.wait().status for run in runs] == ["succeeded"] * 2
     assert order == ["0", "core", "1", "2"]
@@ -198,23 +199,23 @@ def test_a_wrong_rate_or_name_is_refused(start):
 
 def test_behind_5000_goals_of_one_tenant_anothers_goal_takes_the_next_free_place(start, monkeypatch):
     monkeypatch.setenv("TRIGA_CAPACITY", "1")
-    client = start(Agent("a"), model=ScriptedModel(door := Door()))
+    client = start(Agent("a"), model=ScriptedModel(reply := GatedReply()))
     client.submit("hold")
-    assert door.reached.wait(30)
+    assert reply.reached.wait(30)
     submit_many(client, "crowd", 5000)
     run = client.acting_as("ann", tenant="other").submit("other")
-    door.opened.set()
+    reply.opened.set()
     run.wait()
-    assert door.order[0] == "other"
+    assert reply.order[0] == "other"
 
 
 def test_tenants_take_turns_by_weight(start, monkeypatch):
     monkeypatch.setenv("TRIGA_CAPACITY", "1")
-    client = start(Agent("a"), model=ScriptedModel(door := Door()), quotas={"heavy": Quota(weight=3)})
+    client = start(Agent("a"), model=ScriptedModel(reply := GatedReply()), quotas={"heavy": Quota(weight=3)})
     client.submit("hold")
-    assert door.reached.wait(30)
+    assert reply.reached.wait(30)
     submit_many(client, "light", 60)
     submit_many(client, "heavy", 60)
-    door.opened.set()
-    until(lambda: len(door.order) == 120)
-    assert 29 <= door.order[:40].count("heavy") <= 31
+    reply.opened.set()
+    wait_until(lambda: len(reply.order) == 120)
+    assert 29 <= reply.order[:40].count("heavy") <= 31

@@ -15,7 +15,8 @@ import httpx
 import numpy
 import pytest
 from pydantic import BaseModel, Field
-from support.scripted_runs import PATIENCE, Gate, await_event, events_of, results, until
+from support.scripted_runs import PATIENCE, Gate, await_event, events_of, results
+from support.waiting import wait_until
 
 from triga import Agent, App, Context, File, Pool, ToolError, Unavailable, tool
 from triga.testing import ScriptedModel, TestApp, call
@@ -398,7 +399,7 @@ def test_a_pool_reaches_its_limit_and_never_passes_it(start):
     client = start(Agent("a", tools=[query]), model=model, pools=[Pool("db", concurrency=3)])
     runs = [client.submit("Go"), client.submit("Go")]
     full = {"name": "db", "concurrency": 3, "isolated": False, "workers": 1, "running": 3, "queued": 5}
-    until(
+    wait_until(
         lambda: (
             len(inside) == 3
             and httpx.get(f"{client.url}/v1/pools").json()["items"][0].items() >= full.items()

@@ -7,7 +7,9 @@ import sys
 
 import pytest
 from support.apps import odd_mcp
-from support.remote_tools import KEY, MODEL, Web, make, one, until
+from support.remote_tools import KEY, MODEL, make, one
+from support.waiting import wait_until
+from support.web_server import Web
 
 from triga import Agent, App, McpServer
 from triga.testing import TestApp
@@ -188,5 +190,5 @@ def test_pages_that_never_end_cost_no_tool(web):
 def test_no_line_of_a_key_is_logged_from_stderr(caplog):
     caplog.set_level(logging.DEBUG)
     McpServer("odd", command=ODD, env={"KEY": PEM}).as_tools()
-    until(lambda: caplog.text.count("[credential]") == 4)
+    wait_until(lambda: caplog.text.count("[credential]") == 4)
     assert "line-of-the-key" not in caplog.text

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 from support.apps import plain_mcp
-from support.remote_tools import Web, until
+from support.waiting import wait_until
+from support.web_server import Web
 
 from triga import Agent, App, Approval, DefinitionError, McpServer, tool
 from triga.testing import ScriptedModel, TestApp, call
@@ -111,10 +112,10 @@ def test_over_http_each_has_a_session_and_cookies_and_the_longest_idle_makes_roo
 def test_an_idle_session_is_closed_but_not_while_its_run_waits(users):
     waiting = users[0].run(goal("brief_pid", "pause", "brief_pid"))
     other = made(users[1], "brief_pid").result
-    until(lambda: birth_of(other) is None)
+    wait_until(lambda: birth_of(other) is None)
     first, _, second = go_on(users[0], waiting)
     assert first.result == second.result
-    until(lambda: birth_of(first.result) is None)
+    wait_until(lambda: birth_of(first.result) is None)
 
 
 def test_at_the_limit_a_user_waits_for_anothers_run_to_end(users):
@@ -138,7 +139,7 @@ def test_a_session_with_a_call_under_way_is_never_closed(users, monkeypatch, tmp
     monkeypatch.setattr(session_pool, "_RESERVED_FOR", 0)
     note = tmp_path / "pid"
     busy = users[0].submit(goal(("full_hang", {"note": str(note)})))
-    until(lambda: note.exists() and note.read_text())
+    wait_until(lambda: note.exists() and note.read_text())
     refused = made(users[1], "full_pid")
     assert (refused.status, refused.error.code) == ("failed", "mcp_sessions_full")
     assert birth_of(int(note.read_text()))

@@ -8,7 +8,9 @@ import sys
 
 import pytest
 from support.apps import plain_mcp
-from support.remote_tools import KEY, MODEL, Web, make, one, until
+from support.remote_tools import KEY, MODEL, make, one
+from support.waiting import wait_until
+from support.web_server import Web
 
 from triga import Agent, App, DefinitionError, McpServer
 from triga.control_plane.shipping.loading import AppPackage, load_blueprint
@@ -60,7 +62,7 @@ def client(site):
         yield client
 
 
-def test_a_third_partys_server_works_and_marks_the_task(client):
+def test_a_third_partys_server_works_and_taints_the_task(client):
     zones = {"source_timezone": "UTC", "targetTimezone": "Asia/Tokyo", "time": "12:00"}
     run, [made] = make(client, ("convert_time", zones))
     assert made.result["time_difference"] == "+9.0h"
@@ -95,7 +97,7 @@ def test_a_key_is_hidden_and_an_image_is_a_file(client):
 
 def test_a_server_that_died_while_idle_is_started_again(client):
     os.kill(first := one(client, "pid").result, 9)
-    until(lambda: birth_of(first) is None)
+    wait_until(lambda: birth_of(first) is None)
     assert one(client, "pid").result not in (first, None)
 
 
@@ -109,7 +111,7 @@ def test_a_hung_server_is_replaced(client, tmp_path):
     stuck = one(client, "pid").result
     assert one(client, "hang", note=str(tmp_path / "pid")).error.code == "tool_timeout"
     assert one(client, "pid").result not in (stuck, None)
-    until(lambda: birth_of(stuck) is None)
+    wait_until(lambda: birth_of(stuck) is None)
 
 
 def test_a_forgotten_session_is_opened_again(client, site):
@@ -135,7 +137,7 @@ def test_a_write_is_not_sent_again_because_the_reply_to_a_ping_within_it_was_ref
 
     def events():
         yield b'data: {"jsonrpc": "2.0", "id": "ping", "method": "ping"}\n\n'
-        until(lambda: any(b'"ping"' in request.body for request in web.answered))
+        wait_until(lambda: any(b'"ping"' in request.body for request in web.answered))
 
     def answer(request):
         if b'"die"' in request.body:
@@ -223,6 +225,6 @@ context = Context(run_id="r", trace_id="t", idempotency_key="k", files=None, usa
 asyncio.run(hang.function({{"note": "{note}"}}, context))
 """
     with subprocess.Popen([sys.executable, "-c", script]) as worker:
-        until(lambda: worker.poll() is not None or (note.exists() and note.read_text()))
+        wait_until(lambda: worker.poll() is not None or (note.exists() and note.read_text()))
         worker.kill()
-    until(lambda: birth_of(int(note.read_text())) is None)
+    wait_until(lambda: birth_of(int(note.read_text())) is None)

@@ -6,7 +6,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
 import yaml
-from support.remote_tools import KEY, MODEL, Web, make, one
+from support.remote_tools import KEY, MODEL, make, one
+from support.web_server import Web
 
 from triga import Agent, App, ArgumentRule, DefinitionError, OpenApi
 from triga.testing import TestApp

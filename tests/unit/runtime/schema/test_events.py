@@ -5,15 +5,13 @@ import re
 import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
-import triga
+from support.paths import ROOT
+
 from triga.runtime.journal.conversation import Conversation
 from triga.runtime.journal.ledger import Ledger
 from triga.runtime.schema import events
 from triga.runtime.schema.run_state import RunState
-
-ROOT = Path(triga.__file__).parent
 
 
 def test_the_scripts_write_only_declared_types():

@@ -6,7 +6,7 @@ import json
 from io import BytesIO
 
 import pytest
-from support.remote_tools import Web
+from support.web_server import Web
 
 from triga import DefinitionError, OpenApi, ToolError
 from triga.tools.blobs import blobs_at

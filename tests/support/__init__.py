@@ -1,0 +1,1 @@
+"""Helpers that the tests share. `apps/` holds the apps and servers that they run."""
