@@ -9,12 +9,6 @@ from support.command_line import CommandLine
 from support.fork_server import environment_with_support
 from support.memory_client import goal, recall, remember
 
-APP = """
-from support.memory_client import app_of
-from triga import Memory
-app = app_of(keeper=Memory())
-"""
-
 # It dies once, when the fact is stored and the call's end is not.
 CRASHING = """
 import os, signal, sys
@@ -41,7 +35,6 @@ with app.start(inline=True, data="data") as client:
 
 @pytest.fixture
 def triga(tmp_path):
-    (tmp_path / "keeper.py").write_text(APP)
     triga = CommandLine(tmp_path)
     triga.environment = environment_with_support(triga.environment)
     return triga

@@ -6,6 +6,7 @@ import sys
 
 import psutil
 from support.apps.ping_app import pinging
+from support.mcp_servers import PLAIN
 from support.service import is_dead
 from support.waiting import wait_until
 
@@ -60,3 +61,18 @@ with app.start(data={str(tmp_path)!r}, inline=True):
         assert client.run("Ping.").output == "pong"
         [redis] = processes_of(tmp_path)
     wait_until(lambda: is_dead(redis))
+
+
+def test_a_busy_server_ends_with_its_killed_worker(tmp_path):
+    note = tmp_path / "pid"
+    script = f"""
+import asyncio
+from triga import Context, McpServer
+[hang] = McpServer("p", command={PLAIN}, include=["hang"]).as_tools()
+context = Context(run_id="r", trace_id="t", idempotency_key="k", files=None, usage=None)
+asyncio.run(hang.function({{"note": "{note}"}}, context))
+"""
+    with subprocess.Popen([sys.executable, "-c", script]) as worker:
+        wait_until(lambda: worker.poll() is not None or (note.exists() and note.read_text()))
+        worker.kill()
+    wait_until(lambda: birth_of(int(note.read_text())) is None)

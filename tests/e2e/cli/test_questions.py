@@ -3,18 +3,14 @@
 import contextlib
 import os
 import select
+import shutil
 import signal
 import subprocess
 
-import pytest
-from support.command_line import EXECUTABLE, beside_app
+from support.command_line import EXECUTABLE
+from support.paths import APPS
 
 PROMPT = "Your reply"
-
-
-@pytest.fixture
-def triga(tmp_path):
-    return beside_app("help_app.py", tmp_path / "desk.py")
 
 
 class Screen:
@@ -41,6 +37,7 @@ class Screen:
 
 @contextlib.contextmanager
 def terminal(triga, entry):
+    shutil.copy(APPS / "help_app.py", triga.folder / "desk.py")
     screen, device = os.openpty()
     words = [EXECUTABLE, "run", "desk.py", "Go", "--inline", "--entry", entry]
     environment = triga.environment | {"TERM": "xterm", "COLUMNS": "160", "LINES": "30"}

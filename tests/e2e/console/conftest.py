@@ -1,11 +1,12 @@
+import functools
 import shutil
 
 import pytest
 from fastapi import FastAPI
 from playwright.sync_api import expect, sync_playwright
 from support.apps.console_app import GATES, app
+from support.console_users import make_user
 
-from triga import Client
 from triga.api.application import build_api
 from triga.api.server import LocalServer
 from triga.api.service import Service
@@ -37,20 +38,6 @@ def mounted(service):
     server = stack.thread.call(serve())
     yield f"{server.url}/tools/agents"
     stack.thread.call(server.aclose())
-
-
-@pytest.fixture
-def user(service, request):
-    """Makes a client, with its `token`, of a user in a tenant that is this test's alone."""
-
-    def make(name, *scopes):
-        token = service.admin.create_key(name, tenant=request.node.name[5:45], scopes=scopes).token
-        client = Client(service.url, token=token)
-        client.token = token
-        request.addfinalizer(client.close)
-        return client
-
-    return make
 
 
 @pytest.fixture
@@ -96,3 +83,8 @@ def visit(browser, service, errors):
     yield open_page
     for page in browser.pages:
         page.close()
+
+
+@pytest.fixture
+def user(service, request):
+    return functools.partial(make_user, service, request)

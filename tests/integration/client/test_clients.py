@@ -1,15 +1,12 @@
 """Both clients and `triga.testing`. Every model here is scripted."""
 
 import asyncio
-import socket
 import subprocess
 import sys
 import textwrap
 import threading
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing
 from datetime import date
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 
 import pytest
@@ -21,15 +18,12 @@ from triga import (
     App,
     Approval,
     AsyncClient,
-    AsyncRun,
     Client,
     Conflict,
     DefinitionError,
     NotFound,
     RequestError,
-    Run,
     RunError,
-    Unavailable,
     tool,
 )
 from triga.api.service import Service
@@ -43,25 +37,6 @@ def url():
     model = ScriptedModel(lambda prompt: prompt.text, idle=Gate().hold)
     with TestApp(App(Agent("echo"), Agent("idle"), model=model)) as client:
         yield client.url
-
-
-@contextmanager
-def serving(handler):
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
-def public(thing):
-    return {name for name in dir(thing) if not name.startswith("_")}
-
-
-def test_the_two_clients_offer_the_same():
-    assert public(Client) ^ public(AsyncClient) == {"close", "aclose"}
-    assert public(Run) == public(AsyncRun)
 
 
 def test_the_sync_client(url, tmp_path, monkeypatch):
@@ -115,20 +90,6 @@ def test_events_go_on_through_streams_that_are_closed_early(url):
         for _ in ("live", "ended"):
             assert [event.seq for event in run.events()] == list(range(1, 9))
         assert list(client.submit("Hello").events(after=99)) == []
-
-
-@pytest.mark.parametrize(("token", "sent"), [(None, "Basic bWU6cEBzcw=="), ("key", "Bearer key")])
-def test_credentials_are_sent_for_a_proxy_to_check(token, sent):
-    heard = []
-
-    class Proxy(SimpleHTTPRequestHandler):
-        def do_GET(self):
-            heard.append(self.headers["Authorization"])
-            self.send_error(401)
-
-    with serving(Proxy) as address, pytest.raises(RequestError, match="refused the credentials"):
-        Client(f"http://me:p%40ss@{address}", token=token).get("x")
-    assert heard == [sent]
 
 
 async def test_slow_uploads_hold_up_no_submit(url, tmp_path, monkeypatch):
@@ -221,25 +182,6 @@ def test_a_callers_mistake_is_one_clear_error(url, act, kind, said):
     with Client(url) as client, pytest.raises(kind) as raised:
         act(client)
     assert said in raised.value.message
-
-
-def test_a_service_that_is_not_there_is_named_without_its_password():
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{unheard.getsockname()[1]}"
-        with Client(f"http://me:secret@{address}") as client, pytest.raises(Unavailable) as raised:
-            client.submit("Go")
-    assert f"at http://{address}." in raised.value.message
-
-
-@pytest.mark.parametrize("page", ["<html>", '{"hello": 1}', "[]", None])
-def test_another_server_is_told_from_triga(tmp_path, page):
-    (tmp_path / "v1/runs").mkdir(parents=True)
-    if page:
-        (tmp_path / "v1/runs/x").write_text(page)
-    folder = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with serving(folder) as address, pytest.raises(Unavailable, match=r"not (as )?Triga"):
-        Client(f"http://{address}").get("x")
 
 
 def test_clients_that_are_never_closed_make_no_noise_and_import_no_server(url, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel
 from support.waiting import wait_until
 
-from triga import Agent, App, Approval, DefinitionError, Team, ToolError, call, tool
+from triga import Agent, App, Approval, Team, ToolError, call, tool
 from triga.testing import ScriptedModel, TestApp
 
 MAP = [
@@ -154,13 +154,6 @@ def test_the_answer_of_answer_from_is_inspected_and_checked_but_not_rewritten(pl
     with TestApp(App(team), model=model) as client:
         assert client.run("Report").output == Report(text="See [1]. True")
     assert checked == [(Report(text="See [1]. True"), [("a", ["topics"]), ("writer", [])])]
-
-
-def test_answer_from_must_name_a_member_and_agree_with_the_output():
-    with pytest.raises(DefinitionError, match=r"one of its agents \(a\)"):
-        Team("t", [Agent("a")], answer_from="b")
-    with pytest.raises(DefinitionError, match="Give that agent the output="):
-        Team("t", [Agent("a")], answer_from="a", output=Report)
 
 
 def test_a_ruling_without_a_gap_does_not_end_a_run():

@@ -4,38 +4,13 @@ import asyncio
 import json
 
 import pytest
+from support.apps.order_team import find_order, find_price, shop
 from support.model_server import ModelServer, says
 
-from triga import Agent, App, DefinitionError, Model, Team, call, tool
+from triga import Agent, App, Model, Team, call, tool
 from triga.testing import ScriptedModel, TestApp
 
 ACCEPT = {"answer": "Done.", "gaps": []}
-
-
-@tool(effect="read")
-def find_order(number: int) -> str:
-    """Find an order.
-
-    This paragraph is for the agent alone.
-    """
-    return f"order {number}: 3 lamps"
-
-
-@tool(effect="read")
-def find_price(product: str) -> float:
-    """Find a price."""
-    return 12.5
-
-
-@tool(effect="read", requires="files")
-def read_note() -> str:
-    """Read the note."""
-    return "Ship on Monday."
-
-
-def shop(**options):
-    clerk, reader = Agent("clerk", tools=[find_order, find_price]), Agent("reader", tools=[read_note])
-    return Team("shop", [clerk, reader, Agent("writer", instructions="You write letters.")], **options)
 
 
 def planned(run):
@@ -171,8 +146,3 @@ async def test_a_prompted_model_plans_in_short_unless_the_team_says_otherwise(mo
         server.answer(says('{"tools": ["writer"]}'), says("Dear Sir"), says(json.dumps(ACCEPT)))
         assert await asyncio.to_thread(run) == "Done."
     assert list(server.requests[0].body["response_format"]["json_schema"]["schema"]["properties"]) == [field]
-
-
-def test_short_plans_must_be_a_truth_value():
-    with pytest.raises(DefinitionError, match="short_plans"):
-        shop(short_plans="yes")

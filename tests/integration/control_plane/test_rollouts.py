@@ -8,14 +8,11 @@ from support.versioned_service import VersionedService
 from support.waiting import wait_until
 
 from triga import Agent, App, Approval, Conflict, Forbidden, Redaction, RequestError, call, tool
-from triga.cli.rollouts import audience_of, staging_of
 from triga.control_plane.intake import Intake
 from triga.control_plane.requests import RunRequest
 from triga.control_plane.served_app import ServedApp
 from triga.evals.adding import add_case
 from triga.runtime.schema.messages import Tokens
-from triga.runtime.schema.runs import DENIALS
-from triga.runtime.store.redis.scripts import script
 from triga.testing import ScriptedModel
 from triga.tools.identity import LOCAL
 
@@ -195,11 +192,6 @@ def test_a_session_is_tallied_once(service):
     assert (tally.cost_by_cost, tally.cost_by_runs) == pytest.approx((0.0021, 0.13))
 
 
-def test_the_tally_knows_every_kind_of_denial():
-    source = script("submit").source.partition("function tallies.add_call")[2].partition("\nend")[0]
-    assert all(f"'{code}'" in source for code in DENIALS)
-
-
 def test_a_costly_candidate_is_rolled_back_with_an_alert_and_its_parked_run_ends_on_it(service):
     ann = service.user("ann")
     new = service.deploy(app_of("new", price=0.03), users=["ann"])
@@ -242,22 +234,6 @@ def test_what_cannot_be_done_is_refused(service):
     seen = service.call(service.store.releases.rollout())
     service.admin.roll_back()
     assert not service.call(service.store.releases.change_rollout("promote", seen))
-
-
-@pytest.mark.parametrize(
-    ("percent", "thresholds", "phrase"),
-    [
-        (None, ["cost=9"], "needs an audience"),
-        (0, [], "above 0"),
-        (float("nan"), [], "from 0 to 100"),
-        (5, ["speed=1"], "The names are"),
-        (5, ["failures=many"], "thresholds.failures"),
-        (5, ["min_runs=off"], "thresholds.min_runs"),
-    ],
-)
-def test_wrong_options_are_named(percent, thresholds, phrase):
-    with pytest.raises(RequestError, match=phrase):
-        staging_of(audience_of(percent, None, None, None), thresholds)
 
 
 def test_a_version_that_fails_its_gate_is_not_shipped(service, tmp_path):

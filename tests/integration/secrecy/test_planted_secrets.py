@@ -1,11 +1,10 @@
-"""Plants a marked secret by each path, and searches all that Triga stores and sends."""
+"""Plants a labelled secret by each path, and searches all that Triga stores and sends."""
 
 import base64
 import contextlib
 import json
 import logging
 import os
-import re
 import sqlite3
 from typing import Annotated
 from urllib.parse import quote
@@ -14,6 +13,7 @@ import httpx
 import pytest
 import redis
 from pydantic import AfterValidator
+from support.planted_secrets import labels_in, planted
 from support.waiting import wait_until
 from support.web_server import completion, web_server
 
@@ -31,19 +31,17 @@ from triga import (
     Verdict,
     tool,
 )
+from triga.actors.supervisor import archiver
 from triga.runtime.models.providers import failures
 from triga.runtime.redaction import provider_keys
 from triga.runtime.redaction.redaction import Redaction
 from triga.runtime.settings import read_settings
-from triga.runtime.store.redis.connection import connection_to
 from triga.runtime.telemetry import spans
 from triga.secrecy import masking
 from triga.stack.local import start_stack
 from triga.testing import ScriptedModel, TestApp
 from triga.tools.identity import Identity
 
-# Neither a name nor a form gives these away, so each is found only by the path that it stands for.
-MARK = re.compile(r"PLANTED-([a-z-]*[a-z])")
 ORDER = "order ORD-2026-0471 of ann@example.com"
 DOCUMENT = {
     "openapi": "3.0.3",
@@ -53,10 +51,6 @@ DOCUMENT = {
 
 def failing(path):
     return ValueError(f"401 for {ORDER} at https://crm.example/find?key={planted(path)}")
-
-
-def planted(path):
-    return f"PLANTED-{path}-0"
 
 
 def policy(call):
@@ -173,12 +167,6 @@ def app_on(url, got):
     return App(team, typed, ruled, model=chain, interceptors=[policy, quoting_policy])
 
 
-def marks_in(content):
-    text = content.decode("latin-1") if isinstance(content, bytes) else str(content)
-    in_base64 = ["in-base-sixty-four"] if base64.b64encode(b"PLANTED-a").decode() in text else []
-    return {*MARK.findall(text), *in_base64}
-
-
 def all_of_redis(url):
     with redis.Redis.from_url(url) as client:
         readers = {
@@ -206,6 +194,7 @@ def plant_and_gather(tmp_path, monkeypatch, caplog):
     """Returns all that was stored and sent, by place."""
     world, got, places = World(), [], {}
     caplog.set_level(logging.INFO)
+    monkeypatch.setattr(archiver, "_SETTLED_FOR", 3600)  # or the runs could leave Redis before it is searched
     with contextlib.ExitStack() as exits:
         url = exits.enter_context(web_server(world.answer))
         variables = {
@@ -226,7 +215,7 @@ def plant_and_gather(tmp_path, monkeypatch, caplog):
         client, user = stack.client(), stack.client(Identity(user="ann"))
         user._client._connection._headers["Cookie"] = f"visit={planted('callers-cookie')}"
 
-        # A user's own words are kept as they are, so this mark shows that each search can find one.
+        # A user's own words are kept as they are, so this label shows that each search can find one.
         run, decisions = work_through(user, planted("control"), entry="team", webhook=f"{url}/hook")
         unfit = user.run("Judge", entry="typed")
         fork = run.fork(list(run.events())[-1].seq).wait()
@@ -254,10 +243,10 @@ def plant_and_gather(tmp_path, monkeypatch, caplog):
 
 def test_no_planted_secret_is_stored_or_sent(tmp_path, monkeypatch, caplog):
     places = plant_and_gather(tmp_path, monkeypatch, caplog)
-    found = {place: marks_in(content) for place, content in places.items()}
-    assert {place: marks - {"control"} for place, marks in found.items() if marks - {"control"}} == {}
+    found = {place: labels_in(content) for place, content in places.items()}
+    assert {place: labels - {"control"} for place, labels in found.items() if labels - {"control"}} == {}
     with_the_goal = {"events", "runs and tasks", "Redis", "data folder", "archive", "model"}
-    assert {place for place, marks in found.items() if marks} == with_the_goal
+    assert {place for place, labels in found.items() if labels} == with_the_goal
     assert all("[credential]" in str(places[place]) for place in ("decisions", "audit", "logs"))
     assert "execute_tool echoing" in str(places["spans"])
 
@@ -269,13 +258,15 @@ def test_without_the_guards_the_search_finds_each_path(tmp_path, monkeypatch, ca
     monkeypatch.setattr(provider_keys, "_held", frozenset())
     monkeypatch.setattr(provider_keys, "_SHORTEST", 1000)
     monkeypatch.setattr(Redaction, "_spans", lambda *_: [])
-    found = {place: marks_in(each) for place, each in plant_and_gather(tmp_path, monkeypatch, caplog).items()}
+    found = {
+        place: labels_in(each) for place, each in plant_and_gather(tmp_path, monkeypatch, caplog).items()
+    }
     assert set().union(*found.values()) == {
         *("control", "added", "in-base-sixty-four", "variable", "tool", "tool-error", "cookie", "dsn"),
         *("reconcile", "interceptor", "approval-rule", "check", "validator", "provider", "header"),
         *("function", "broken-key", "well-key", "malformed", "model-rule"),
     }
-    assert {place for place, marks in found.items() if not marks} == {"alerts", "spans", "webhooks"}
+    assert {place for place, labels in found.items() if not labels} == {"alerts", "spans", "webhooks"}
 
 
 def test_a_start_that_fails_tells_no_secret(tmp_path, caplog):
@@ -288,7 +279,7 @@ def test_a_start_that_fails_tells_no_secret(tmp_path, caplog):
 
     with pytest.raises(Unavailable, match=ORDER) as failed:
         TestApp(App(Agent("a", tools=[find]), pools=[Pool("crm", lifespan=lifespan)], model=ScriptedModel()))
-    assert marks_in([failed.value.message, repr(failed.value), caplog.text]) == set()
+    assert labels_in([failed.value.message, repr(failed.value), caplog.text]) == set()
 
 
 def test_an_auth_function_that_raises_logs_nothing_that_its_caller_sent(caplog):
@@ -299,11 +290,4 @@ def test_an_auth_function_that_raises_logs_nothing_that_its_caller_sent(caplog):
     with TestApp(App(Agent("a"), auth=who, model=ScriptedModel())) as client:
         answer = httpx.get(f"{client.url}/v1/runs", headers=headers, trust_env=False)
     assert answer.status_code == 503 and "KeyError" in caplog.text
-    assert marks_in([answer.text, caplog.text]) == set()
-
-
-@pytest.mark.parametrize("scheme", ["redis", "redis+sentinel"])
-def test_a_password_that_breaks_its_url_is_not_quoted(scheme):
-    with pytest.raises(Unavailable, match="not valid") as failed:
-        connection_to(f"{scheme}://shop:{planted('password')}/x@127.0.0.1:1/0")
-    assert marks_in(failed.value) == set()
+    assert labels_in([answer.text, caplog.text]) == set()

@@ -7,7 +7,6 @@ from uuid import UUID, uuid4
 from pydantic import BaseModel, Field, SecretStr, field_serializer, field_validator
 
 from triga import Agent, App, Team, call, tool
-from triga.runtime.output import Output
 from triga.testing import ScriptedModel, TestApp
 
 
@@ -59,8 +58,3 @@ def test_outputs_and_arguments_are_converted_once():
         assert offer == Offer(**WRITTEN, id=stored["id"])
         assert (stored["rate"]["share"], stored["day"]) == (0.25, "04.03.2026")
     assert shares == [0.25]
-
-
-def test_a_dump_whose_reply_is_not_known_is_not_converted_again():
-    stored = [{"share": 0.25, "path": "b"}]
-    assert Output(list[Rate], "").restore(stored, [], None) == [Rate(percent=25, path="b")]

@@ -8,6 +8,8 @@ from support.paths import BENCHMARKS
 
 from triga.control_plane.canary_analysis import _evidence_of_rise, compare, reason_to_roll_back
 from triga.runtime.schema.rollouts import Audience, Tally, Thresholds
+from triga.runtime.schema.runs import DENIALS
+from triga.runtime.store.redis.scripts import script
 from triga.tools.identity import LOCAL
 
 benchmark = runpy.run_path(str(BENCHMARKS / "rollbacks.py"))
@@ -93,3 +95,8 @@ def test_a_cost_that_is_not_known_is_neither_shown_nor_passed():
     assert cost(tally(50), free) == (1, None, "unwatched")
     assert cost(dear, tally(50, 9)) == (None, 9, "unwatched")
     assert cost(tally(50), dear) == (1, 3, "past")
+
+
+def test_the_tally_knows_every_kind_of_denial():
+    source = script("submit").source.partition("function tallies.add_call")[2].partition("\nend")[0]
+    assert all(f"'{code}'" in source for code in DENIALS)

@@ -7,6 +7,7 @@ from support.paths import ROOT
 from typer.main import get_command
 
 from triga.cli.main import cli
+from triga.runtime import access
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -56,3 +57,15 @@ def test_every_command_is_in_the_manual():
     names = list(command_names(get_command(cli)))
     assert "eval add" in names
     assert [name for name in names if not re.search(f"`{name}[ `]", page)] == []
+
+
+def test_the_docs_show_the_same_table():
+    page = (ROOT / "docs" / "access.md").read_text()
+    rows = [
+        [cell.strip(" `") for cell in line.split("|")[1:6]] for line in re.findall(r"\| `\w+\.\w+` .*", page)
+    ]
+    words = {access.Whose.NOBODY: ""}
+    assert rows == [
+        [action.name, *(words.get(whose, whose.name.lower()) for whose in action[1:])]
+        for action in access.TABLE
+    ]

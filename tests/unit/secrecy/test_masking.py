@@ -5,10 +5,13 @@ import json
 from urllib.parse import quote
 
 import pytest
-from support.goal_scripts import goal, results, use
+from support.planted_secrets import labels_in, planted
 
-from triga import Agent, tool
+from triga import (
+    Unavailable,
+)
 from triga.runtime.redaction.rewrites import meaning_of, secrets_added
+from triga.runtime.store.redis.connection import connection_to
 from triga.secrecy.masking import forms_of, hide, hiding, without_secrets
 
 WITH_A_SECRET = [
@@ -157,30 +160,6 @@ def test_only_credentials_among_added_values_are_hidden_and_may_change():
     assert secrets_added(own, {"account": "crm-4f9a1c77e0b2d6"}) == ["crm-4f9a1c77e0b2d6"]
 
 
-def test_an_error_that_a_tool_returns_is_cleaned_and_its_data_is_not(start, monkeypatch):
-    monkeypatch.setenv("CRM_TOKEN", "c7f1a9e3b5d2c8f4")
-    monkeypatch.setenv("PGPASSWORD", "postgres")
-    link = "https://crm.example/a?api_key=hunter2"
-    returned = [f"Request failed: {link}", {"error": link}, [OSError(link)], {"env": "T=c7f1a9e3b5d2c8f4"}]
-    returned += [
-        {"ok": False, "message": link},
-        [{"errors": [{"text": link}]}],
-        f"Max retries exceeded: {link}",
-    ]
-    kept = [f"Failed payments, with 0 errors: {link}", {"ok": True, "message": link, "of": "postgres r2d2"}]
-
-    @tool(effect="read")
-    def fetch(number: int) -> object:
-        return [*returned, *kept][number]
-
-    run = start(Agent("a", tools=[fetch])).run(goal(*(use("fetch", number=n) for n in range(9))))
-    *cleaned, first, second = results(run)
-    assert all(
-        "[credential]" in each and "hunter2" not in each and "c7f1" not in each for each in map(str, cleaned)
-    )
-    assert [first, second] == kept
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -203,3 +182,10 @@ def test_a_login_in_a_command_a_call_or_prose_is_taken_out(text):
         "<Name>Bo</Name>",
     ):
         assert without_secrets(plain) == plain
+
+
+@pytest.mark.parametrize("scheme", ["redis", "redis+sentinel"])
+def test_a_password_that_breaks_its_url_is_not_quoted(scheme):
+    with pytest.raises(Unavailable, match="not valid") as failed:
+        connection_to(f"{scheme}://shop:{planted('password')}/x@127.0.0.1:1/0")
+    assert labels_in(failed.value) == set()

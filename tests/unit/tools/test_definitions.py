@@ -237,7 +237,7 @@ def yields(city: str):
 def test_a_wrong_tool_is_told_the_fault_and_the_place(define, said):
     with pytest.raises(DefinitionError, match=re.escape(said)) as raised:
         define()
-    assert re.search(r"test_tool_definitions\.py:\d+", raised.value.message)
+    assert re.search(r"test_definitions\.py:\d+", raised.value.message)
 
 
 @pytest.mark.parametrize(

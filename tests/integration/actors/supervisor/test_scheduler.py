@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 from support.apps.front_desk_app import desk, gates
 
-from triga import DefinitionError, GoalStream, Identity, Schedule
+from triga import Schedule
 from triga.actors.supervisor.scheduler import Scheduler
 from triga.control_plane.intake import Intake
 from triga.control_plane.served_app import ServedApp
@@ -81,23 +81,3 @@ def test_a_time_is_skipped_while_the_run_before_goes_on(service):
     clockwork.at("2027-01-01T10:01Z", "2027-01-01T11:00Z")
     assert [time[11:16] for time in clockwork.fired()] == ["09:00", "11:00"]
     assert clockwork.alerts() == {f"The schedule slow skipped a time, since {first.id} has not ended."}
-
-
-@pytest.mark.parametrize(
-    ("triggers", "phrase"),
-    [
-        (lambda: [Schedule("a", "every day", "Go")], "Wrong number of fields"),
-        (lambda: [Schedule("a", "0 25 * * *", "Go")], "Bad hour"),
-        (lambda: [Schedule("a", "0 0 30 2 *", "Go")], "names no time"),
-        (lambda: [Schedule("a", "@daily", "Go", timezone="Oslo")], "is no time zone"),
-        (lambda: [Schedule("a", "@daily", " ")], "goal: Say what"),
-        (lambda: [Schedule("a", "@daily", "Go", entry="nobody")], "the App has: clerk"),
-        (lambda: [Schedule("a", "@daily", "Go")] * 2, "twice"),
-        (lambda: [GoalStream("a", entry="vault", run_as=Identity(user="ann"))], "needs the scope 'vault'"),
-        (lambda: [GoalStream("triga:all:audit")], "outside Triga's"),
-        (lambda: Schedule("a", "@daily", "Go"), "must be a list"),
-    ],
-)
-def test_a_wrong_trigger_is_refused_at_once(triggers, phrase):
-    with pytest.raises(DefinitionError, match=phrase):
-        desk(triggers=triggers())

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import httpx
 import pytest
-from support.paths import ROOT
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -280,15 +279,3 @@ def test_what_an_administrator_does_in_a_tenant_is_shown_to_that_tenant_alone(si
     assert seen["op@globex"] == []
     site.send("admin@globex", "GET", "/v1/audit?text=order-4711")
     assert "order-4711" not in site.send("op@globex", "GET", "/v1/audit").text
-
-
-def test_the_docs_show_the_same_table():
-    page = (ROOT / "docs" / "access.md").read_text()
-    rows = [
-        [cell.strip(" `") for cell in line.split("|")[1:6]] for line in re.findall(r"\| `\w+\.\w+` .*", page)
-    ]
-    words = {access.Whose.NOBODY: ""}
-    assert rows == [
-        [action.name, *(words.get(whose, whose.name.lower()) for whose in action[1:])]
-        for action in access.TABLE
-    ]

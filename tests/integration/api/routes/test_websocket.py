@@ -87,7 +87,7 @@ def test_an_unknown_query_parameter_is_refused(ann):
     assert refused.value.response.status_code == 422
 
 
-def test_an_open_socket_takes_no_order_once_its_key_is_revoked(monkeypatch):
+def test_an_open_socket_takes_no_command_once_its_key_is_revoked(monkeypatch):
     # The stream checks the key too, and could close the socket before the order's own check is reached.
     monkeypatch.setattr(Service, "_confirm_patiently", AsyncMock())
     with TestApp(desk(auth="keys")) as service:

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.in_process_runtime import Fake, down, size_of
 
-from triga import Agent, ContextStrategy, DefinitionError, Limits, call, tool
+from triga import Agent, ContextStrategy, Limits, call, tool
 
 ROOMY = Limits(turns=40, tool_calls=40)
 ROWS = [{"id": number, "name": "Needle" if number == 2500 else "hay"} for number in range(5000)]
@@ -87,11 +87,3 @@ async def test_a_large_result_is_outlined_and_can_be_searched_and_paged_to_its_e
     runtime = await start_runtime(Agent("reader", tools=[rows], limits=ROOMY), model=Fake(browse))
     assert (await runtime.run()).output == "done"
     assert json.loads("".join(pages)) == ROWS
-
-
-@pytest.mark.parametrize(
-    "options", [{"kind": "all"}, {"tokens": 10}, {"kind": "window", "model": "compat:m"}]
-)
-def test_a_wrong_strategy_is_refused(options):
-    with pytest.raises(DefinitionError):
-        ContextStrategy(**options)

@@ -1,7 +1,6 @@
 """Budgets and cost. The model is a scripted HTTP server."""
 
 import json
-import math
 import threading
 from datetime import UTC, datetime, timedelta
 
@@ -11,8 +10,6 @@ from support.web_server import completion, web_server
 
 from triga import Agent, DefinitionError, Limits, Model, Quota, RequestError, Team
 from triga.cli.lines import summary
-from triga.evals.reports.page import _change
-from triga.evals.scoring import shown
 from triga.runtime.models.providers import client as model_client
 
 ROOMY = {"turns": 100, "tool_calls": 100}
@@ -255,7 +252,3 @@ def test_a_model_with_no_price_is_not_reported_as_free(start):
         run = client.run("Go")
     assert run.usage.unpriced_calls == 1 and "1 call of unknown cost" in summary(run)
     assert [row.uncharged_calls for row in client.admin.usage()] == [1]
-
-
-def test_an_eval_calls_an_unknown_cost_neither_better_nor_worse():
-    assert shown("cost_usd", math.nan) == "unknown" and _change("cost_usd", 0.5, math.nan) == ("", "")

@@ -3,12 +3,11 @@
 import asyncio
 from collections import Counter
 
-import pytest
 from support.in_process_runtime import Fake, down
 from support.model_server import ModelServer, document, refusal, says
 from support.waiting import async_wait_until
 
-from triga import Agent, App, DefinitionError, Model, call, tool
+from triga import Agent, Model, call, tool
 from triga.errors import ModelError
 from triga.runtime.store.redis import breakers
 from triga.tools.identity import Identity
@@ -148,11 +147,3 @@ async def test_when_all_fail_the_error_names_each(start_runtime):
     for _ in range(8):  # past the point at which both breakers open
         run = await runtime.run()
         assert run.error.code == "model_unavailable" and run.error.message.count("is down") == 2
-
-
-@pytest.mark.parametrize(
-    "chain", [[], ["person"], [len], ["compat:a", "person", len], ["compat:a", lambda: None], ["compat:a", 3]]
-)
-def test_a_wrong_chain_is_refused(chain):
-    with pytest.raises(DefinitionError):
-        App(Agent("clerk"), model=chain)

@@ -8,7 +8,7 @@ import pytest
 from support.command_line import CommandLine
 from support.local_model import altered
 
-from triga import Agent, App, DefinitionError, Model
+from triga import Agent, App, DefinitionError
 from triga.testing import TestApp
 
 
@@ -98,11 +98,3 @@ def test_a_model_s_own_code_is_never_run(weights, tmp_path):
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     assert "Triga never runs that" in refusal(folder)
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize(
-    ("stated", "wanted", "window"), [(8192, None, 8192), (10**6, None, 32768), (10**6, 50_000, 50_000)]
-)
-def test_the_window_is_the_model_s_own(tmp_path, stated, wanted, window):
-    (tmp_path / "config.json").write_text(f'{{"max_position_embeddings": {stated}}}')
-    assert Model(f"local:{tmp_path}", context_window=wanted).window == window

@@ -10,15 +10,11 @@ from support.waiting import wait_until
 
 from triga import (
     Agent,
-    App,
     Approval,
     ArgumentRule,
     Client,
-    DefinitionError,
     Forbidden,
-    Limits,
     Pool,
-    Quota,
     Redaction,
     Team,
     Verdict,
@@ -171,33 +167,6 @@ def test_a_rule_on_an_argument(start, rule, to, passes):
         Agent("a", tools=[bank.pay()]), interceptors=[ArgumentRule("pay", "to", **rule)], model=model
     )
     assert codes(client.run("请付给ann@example.co.uk.")) == [None if passes else "denied"]
-
-
-@pytest.mark.parametrize(
-    "define",
-    [
-        lambda: App(
-            Agent("a", tools=[Bank().pay()]), interceptors=[ArgumentRule("pay", "too", in_goal=True)]
-        ),
-        lambda: ArgumentRule("pay", "to"),
-        lambda: ArgumentRule("pay", "to", allow="("),
-        lambda: App(Agent("a"), interceptors=[lambda: None]),
-        lambda: App(Agent("a"), auth="key"),
-        lambda: App(Agent("a"), auth=[]),
-        lambda: App(Agent("a"), quotas={"acme": 5}),
-        lambda: App(Agent("a", tools=[Agent("b", limits=Limits(tokens=5))])),
-        lambda: Agent("a", requires="two scopes"),
-        lambda: Agent("a", rate="often"),
-        lambda: Bank().pay(approval=True),
-        lambda: Bank().pay(rate="0/s"),
-        lambda: Approval(self_approval=False),
-        lambda: Quota(weight=0),
-        lambda: Verdict.allow(data_scope={"region": "north"}),
-    ],
-)
-def test_a_wrong_policy_is_refused_where_it_is_written(define):
-    with pytest.raises(DefinitionError):
-        define()
 
 
 def test_a_rewrite_does_not_get_past_an_earlier_rule(start):

@@ -64,7 +64,7 @@ def test_each_call_denial_and_action_has_a_row_that_can_be_searched(log):
     )
     assert first.ms >= 0 and rows[2].args == odd
     assert log.admin.audit(text="0% 数", kind="call") == [first]
-    assert log.admin.audit(text="1%据", kind="call") == log.admin.audit(wait_until=began) == []
+    assert log.admin.audit(text="1%据", kind="call") == log.admin.audit(until=began) == []
     assert log.admin.audit(run_id=run.id, after=3, limit=1) == [rows[1]]
     assert log.admin.verify_audit().intact
     assert log.admin.usage(["day", "model"])[0].model == "scripted"

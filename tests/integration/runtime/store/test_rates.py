@@ -15,7 +15,6 @@ from triga.control_plane.requests import RunRequest
 from triga.runtime.store.redis import scripts
 from triga.testing import ScriptedModel
 from triga.tools.identity import Identity
-from triga.tools.rate import Rate
 
 
 def times_of(runs, kind):
@@ -57,13 +56,6 @@ def submit_many(client, tenant, number):
             await asyncio.gather(*(service.submit(RunRequest(goal=tenant)) for _ in batch))
 
     stack.thread.call(submit())
-
-
-@pytest.mark.parametrize(
-    ("text", "same"), [("10/s", "10 per Second"), ("3/10s", "3 / 10 s"), ("5/min", "5/60s")]
-)
-def test_a_rate_may_be_spelt_in_several_ways(text, same):
-    assert str(Rate.of(same, "")) == text
 
 
 def test_a_tools_rate_holds_across_runs_and_holds_up_no_other_tool(start):

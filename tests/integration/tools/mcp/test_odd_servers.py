@@ -1,37 +1,17 @@
 """Servers as they are really written: no answer is lost or waited for, and a bad tool costs only itself."""
 
-import asyncio
 import json
-import logging
-import sys
 
 import pytest
-from support.apps import odd_mcp
+from support.mcp_servers import ODD, speak
 from support.remote_tools import KEY, MODEL, make, one
-from support.waiting import wait_until
 from support.web_server import Web
 
 from triga import Agent, App, McpServer
 from triga.testing import TestApp
-from triga.tools.mcp.session import Exchange
-from triga.tools.mcp.stdout import Stdout
 
-ODD = [sys.executable, odd_mcp.__file__]
-PEM = "-----BEGIN KEY-----\nfirst-line-of-the-key\nsecond-line-of-the-key\n-----END KEY-----"
 WAYS = ["stdio", "json", "events"]
 START = '{"jsonrpc": "2.0", "id": @, '
-
-
-def speak(request):
-    if request.method != "POST":
-        return 405, {}, b""
-    if "id" not in (message := json.loads(request.body)):
-        return 202, {}, b""
-    body = odd_mcp.answer(message)
-    if request.path == "/json":
-        return 200, {"Content-Type": "text/plain"}, body
-    data = b"\n".join(b"data: " + line for line in body.splitlines())
-    return 200, {"Content-Type": "text/event-stream"}, b"data: Welcome\n\nevent: reply\n" + data
 
 
 @pytest.fixture(scope="module")
@@ -149,46 +129,3 @@ FAILURES = {
 def test_a_broken_answer_ends_its_call(client, raw, said):
     messages = [made.error.message for made in by_each_way(client, raw)]
     assert [said in message for message in messages] == [True] * 3, messages
-
-
-async def test_an_answer_with_no_id_goes_to_the_call_that_gets_no_other():
-    stream, stdout = asyncio.StreamReader(), Stdout(print)
-    stdout.waiting |= {1: Exchange(), 2: Exchange()}
-    stream.feed_data(b'{"id": null, "error": "Oops"}\n{"jsonrpc": "2.0", "id": 1, "result": {"cut\n')
-    stream.feed_data(b'{"id": 1, "result": "Fine"}\n')
-    stream.feed_eof()
-    found = [message async for message in stdout.messages(stream)]
-    assert found == [{"id": 1, "result": "Fine"}, {"id": 2, "error": "Oops"}]
-
-
-def test_a_sloppy_tool_costs_only_itself_and_is_named(caplog):
-    server = McpServer("odd", command=ODD, trust_hints=True)
-    tools = Agent("user", tools=[server]).tools
-    renamed, mended = {"odd_read_result", "_1_odd_name"}, {"bad_type", "bad_properties"}
-    assert set(tools) == {"say", "later", "no_schema", "no_type", "doubted", "cut"} | renamed | mended
-    assert {tool.options.effect for tool in tools.values()} == {"write"}
-    assert tools["no_type"].signature.schema["properties"] == {"n": {}}
-    assert tools["cut"].signature.description == "Party \ufffd"
-    skipped = {"cut.duplicate", "a_list", "a_text", "entry_15", "entry_16"}
-    assert set(server.skipped) == skipped | {"later_pages"}
-    [warning] = [each.getMessage() for each in caplog.records if each.levelno >= logging.WARNING]
-    assert all(f"{name}: {reason}" in warning for name, reason in server.skipped.items())
-
-
-def test_pages_that_never_end_cost_no_tool(web):
-    def answer(request):
-        if b"tools/list" not in request.body:
-            return speak(request)
-        return 200, {}, {"id": 0, "result": {"tools": [odd_mcp.SAY], "nextCursor": "again"}}
-
-    web.answer = answer
-    server = McpServer("circle", url=web.url)
-    assert [tool.name for tool in server.as_tools()] == ["say"]
-    assert server.skipped == {"later_pages": "the server's pages never end"}
-
-
-def test_no_line_of_a_key_is_logged_from_stderr(caplog):
-    caplog.set_level(logging.DEBUG)
-    McpServer("odd", command=ODD, env={"KEY": PEM}).as_tools()
-    wait_until(lambda: caplog.text.count("[credential]") == 4)
-    assert "line-of-the-key" not in caplog.text

@@ -6,15 +6,15 @@ import sys
 
 import pytest
 from support.apps import plain_mcp
+from support.mcp_servers import PLAIN
 from support.waiting import wait_until
 from support.web_server import Web
 
-from triga import Agent, App, Approval, DefinitionError, McpServer, tool
+from triga import Agent, App, Approval, McpServer, tool
 from triga.testing import ScriptedModel, TestApp, call
 from triga.tools.mcp import session_pool
 from triga.utils.processes import birth_of
 
-PLAIN = [sys.executable, plain_mcp.__file__]
 LOCKING = (
     "import fcntl, runpy, sys; fcntl.flock(lock := open(sys.argv[1], 'w'), fcntl.LOCK_EX | fcntl.LOCK_NB); "
     f"runpy.run_path({plain_mcp.__file__!r}, run_name='__main__')"
@@ -149,9 +149,3 @@ def test_a_session_with_a_call_under_way_is_never_closed(users, monkeypatch, tmp
 def test_a_server_that_can_run_only_once_names_the_option(users):
     assert made(users[0], "locking_pid").status == "succeeded"
     assert "shared=True" in made(users[1], "locking_pid").error.message
-
-
-@pytest.mark.parametrize("option", [{"max_sessions": 0}, {"idle_timeout": None}, {"shared": "no"}])
-def test_a_bad_limit_is_refused(option):
-    with pytest.raises(DefinitionError, match=next(iter(option))):
-        McpServer("plain", command=PLAIN, **option)

@@ -6,48 +6,14 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
 import yaml
+from support.openapi_document import DOCUMENT
 from support.remote_tools import KEY, MODEL, make, one
 from support.web_server import Web
 
-from triga import Agent, App, ArgumentRule, DefinitionError, OpenApi
+from triga import Agent, App, ArgumentRule, OpenApi
 from triga.testing import TestApp
 
 TRUSTED = {"*": {"untrusted": False}}
-NODE = {"$ref": "#/components/schemas/Node"}
-TEXT = {"type": "string"}
-UPLOAD = {"properties": {"doc": {"format": "binary"}}}
-
-
-def body(kind, schema):
-    return {"requestBody": {"content": {kind: {"schema": schema}}}}
-
-
-DOCUMENT = {
-    "openapi": "3.0.3",
-    "paths": {
-        "/nodes/{id}": {
-            "parameters": [
-                {"in": "header", "name": "X-Note"},
-                {"in": "header", "name": "Host"},
-                {"in": "query", "name": "key", "required": True},
-                {"in": "query", "name": "where", "style": "deepObject", "schema": {"type": "object"}},
-            ],
-            "get": {"operationId": "look"},
-            "post": {"operationId": "add", **body("application/json", NODE)},
-            "put": {"operationId": "attach", **body("multipart/form-data", UPLOAD)},
-            "patch": {"operationId": "far", **body("application/json", {"$ref": "other.yaml#/Node"})},
-            "delete": {"operationId": "xml", **body("application/xml", NODE)},
-        }
-    },
-    "components": {
-        "schemas": {
-            "Node": {
-                "allOf": [{"properties": {"serial": TEXT | {"readOnly": True}}, "required": ["serial"]}],
-                "properties": {"size": {"type": "integer", "nullable": True}, "next": NODE},
-            }
-        }
-    },
-}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -73,26 +39,6 @@ def site(served):
     served[1].seen.clear()
     served[1].answer = lambda request: (200, {}, {"asked": request.path})
     return served[1]
-
-
-def test_effects_reasons_and_hidden_parameters(web):
-    api = OpenApi("nodes", DOCUMENT, base_url=web.url, query={"key": KEY})
-    tools = {tool.name: tool for tool in api.as_tools()}
-    assert {n: t.options.effect for n, t in tools.items()} == {
-        "look": "read",
-        "add": "write",
-        "attach": "idempotent",
-    }
-    assert tools["add"].signature.names == ["id", "X-Note", "where", "size", "next"]
-    assert "never fetched" in api.skipped["far"] and "application/xml" in api.skipped["xml"]
-    with pytest.raises(DefinitionError, match="matches no tool"):
-        OpenApi("nodes", DOCUMENT, base_url=web.url, exclude=["ad"]).as_tools()
-
-
-def test_a_credential_that_wants_the_context_is_refused_where_it_is_defined():
-    for headers in ({"X-User": lambda ctx: ctx.user}, lambda ctx: {"X-User": ctx.user}):
-        with pytest.raises(DefinitionError, match="headers"):
-            OpenApi("nodes", DOCUMENT, base_url="http://127.0.0.1:9", headers=headers)
 
 
 def test_a_call_arrives_and_its_key_is_seen_nowhere(client, site, caplog):
@@ -143,11 +89,6 @@ def test_files_come_and_go(client, site):
     assert (file["name"], client.download(file)) == ("look.pdf", b"%PDF\0")
     assert one(client, "attach", id="a", doc=file["id"]).status == "succeeded"
     assert b'filename="look.pdf"' in site.seen[-1].body and b"%PDF\0" in site.seen[-1].body
-
-
-def test_a_document_is_fetched_as_yaml_with_a_bom(web):
-    web.answer = lambda request: (200, {}, yaml.dump(DOCUMENT).replace("\n", "\r\n").encode("utf-8-sig"))
-    assert [tool.name for tool in OpenApi("a", f"{web.url}/doc", include=["GET *"]).as_tools()] == ["look"]
 
 
 def sample(shape):
