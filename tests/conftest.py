@@ -23,6 +23,14 @@ _RAY_LANES = {
 }
 
 
+def pytest_configure():
+    from support import caches
+
+    caches.load_certificates_once()
+    caches.build_routes_once()
+    gc.set_threshold(50_000)  # at the default of 700, collections take a twentieth of the time
+
+
 def _path_of(item):
     return item.path.relative_to(_TESTS).as_posix() if item.path.is_relative_to(_TESTS) else item.path.name
 

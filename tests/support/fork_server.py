@@ -18,16 +18,25 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
+
+from support import caches
 from support.paths import TESTS
+from triga.api.application import build_api
 
 _PRELOADED = (
-    "httpx",
+    "cloudpickle",
+    "griffe",
     "rich.console",
     "rich.table",
+    "sqlalchemy.dialects.postgresql",
+    "sqlalchemy.dialects.sqlite",
     "typer",
-    "triga.api.application",
+    "uvicorn.protocols.http.auto",
+    "uvicorn.protocols.websockets.auto",
     "triga.api.server",
     "triga.app",
+    "triga.runtime.store.sql.archive",
     "triga.stack.local",
     "triga.testing.harness",
 )
@@ -142,8 +151,16 @@ def _run_command(request, stdout, stderr):
     sys.exit(main())
 
 
-if __name__ == "__main__":
+def _warm_up():
     for module in _PRELOADED:
         importlib.import_module(module)
+    caches.load_certificates_once()
+    caches.build_routes_once()
+    httpx.create_ssl_context()
+    build_api(None)
     gc.freeze()
+
+
+if __name__ == "__main__":
+    _warm_up()
     _run_command(*_serve())
