@@ -1,4 +1,13 @@
-"""Shares the tests out among pytest-xdist's processes, and loads the common fixtures."""
+"""Shares the tests out among pytest-xdist's processes, and loads the common fixtures.
+
+Put a test in the quickest tier that can prove it:
+
+    unit/         no Redis and no Ray; the folders mirror the source's
+    integration/  a real Redis, and no Ray
+    faults/       kills, outages, lost replies and chaos
+    e2e/          Ray, a browser, the real executable, the installed wheel, the examples in the docs
+    compat/       the public surface, and the data in stored/ that earlier releases wrote
+"""
 
 import gc
 from pathlib import Path
@@ -9,7 +18,8 @@ pytest.register_assert_rewrite("support")
 pytest_plugins = ["support.fixtures", "support.redis_setups"]
 
 _TESTS = Path(__file__).parent
-# Two Rays at once keep two cores busy, and a third would starve them. So the tests on Ray form two lanes.
+# Tests on Ray spend much of their time waiting, so two lanes of about one length run side by side.
+# Each lists the starts of its tests' paths. A path that both match is in the later lane.
 _RAY_LANES = {
     "ray-a": ("e2e/service/", "e2e/test_installed", "e2e/test_local_stack"),
     "ray-b": (

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs the 
 
 
 def run(*command, cwd=None):
-    done = subprocess.run(command, cwd=cwd, env=clean_environment(), capture_output=True, text=True)
+    environment = clean_environment(PYTHONPATH="")  # or a checkout on it would hide the installed Triga
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -24,7 +24,7 @@ from triga.runtime.store.store import Store
 from triga.utils.processes import birth_of
 
 POOL = "pool:default"
-_PATIENCE = 40
+_HTTP_TIMEOUT = 40
 _KEPT = [
     f"triga:all:{name}"
     for name in (
@@ -104,7 +104,7 @@ class ForkedRuntime:
     async def http(self):
         server = LocalServer(build_api(self.service))
         self.exits.push_async_callback(server.aclose)
-        client = httpx.AsyncClient(base_url=server.url, trust_env=False, timeout=_PATIENCE)
+        client = httpx.AsyncClient(base_url=server.url, trust_env=False, timeout=_HTTP_TIMEOUT)
         return await self.exits.enter_async_context(client)
 
     async def submit(self, *turns, key=None, **request):

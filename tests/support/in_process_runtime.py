@@ -24,7 +24,7 @@ from triga.runtime.store.store import Address, Store
 from triga.testing import ScriptedModel
 from triga.tools.identity import LOCAL
 
-PATIENCE = 40
+TIMEOUT = 40
 
 
 def size_of(request):
@@ -110,7 +110,7 @@ class InProcessRuntime:
     async def http(self):
         server = LocalServer(build_api(self.service))
         self.exits.push_async_callback(server.aclose)
-        client = httpx.AsyncClient(base_url=server.url, trust_env=False, timeout=PATIENCE)
+        client = httpx.AsyncClient(base_url=server.url, trust_env=False, timeout=TIMEOUT)
         return await self.exits.enter_async_context(client)
 
     async def submit(self, goal="Go", caller=LOCAL, **request):
@@ -121,7 +121,7 @@ class InProcessRuntime:
         return await self.wait(await self.submit(goal, caller, **request))
 
     async def wait(self, run_id):
-        run = await self.service.get(run_id, wait=PATIENCE)
+        run = await self.service.get(run_id, wait=TIMEOUT)
         assert run.status in (*ENDED, "waiting"), run
         return run
 

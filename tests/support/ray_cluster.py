@@ -60,14 +60,14 @@ class RayCluster:
             "TRIGA_LEASE": "4",
         }
         options = ["--bind", HEAD, "--port", "6380", "--requirepass", "word", "--dir", folder, "--save", ""]
-        options += ["--set-proc-title", "no"]  # a new title would wipe its mark
+        options += ["--set-proc-title", "no"]  # a new title would wipe the variable by which `kill` finds it
         self.start("redis", "redis-server", *options, "--appendonly", "yes", "--appendfsync", "always")
         self.start("s3", BIN / "moto_server", "-H", HEAD, "-p", "9000")
         wait_until(self._make_bucket)
         self.redis = redis.Redis(HEAD, 6380, password="word", decode_responses=True)
 
     def start(self, name, *command, **environment):
-        """All that it starts in turn bears its mark, by which `kill` finds it."""
+        """Starts a process. It and its descendants carry `name` in a variable, for `kill`."""
         self._exits.callback(self.kill, name)
         with (self.folder / f"{name}.log").open("a") as log:
             environment = os.environ | self.environment | environment | {MARK: str(self.folder / name)}

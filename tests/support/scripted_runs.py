@@ -7,7 +7,7 @@ from contextlib import closing
 from triga.runtime.schema.messages import Reply
 from triga.testing import ScriptedModel
 
-PATIENCE = 30
+TIMEOUT = 30
 
 
 def await_event(run, kind, **data):
@@ -44,7 +44,7 @@ class Gate:
         self._open.set()
 
     def await_arrival(self):
-        assert self.reached.wait(PATIENCE), "nothing reached the gate"
+        assert self.reached.wait(TIMEOUT), "nothing reached the gate"
 
     async def hold(self, *_):
         self.reached.set()

@@ -1,3 +1,5 @@
+"""`triga init` writes an app whose own tests pass."""
+
 import subprocess
 import sys
 

@@ -1,3 +1,5 @@
+"""`triga serve` notices the end of its Ray."""
+
 import re
 
 import psutil

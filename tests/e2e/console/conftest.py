@@ -17,7 +17,7 @@ FLAGS = [
     *("--disable-component-update", "--disable-sync"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-PATIENCE = 45_000
+TIMEOUT = 45_000
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def browser():
     """For a module only: while Playwright runs, no async test can."""
     if not shutil.which("chromium"):
         pytest.skip("needs chromium on PATH")
-    expect.set_options(timeout=PATIENCE)
+    expect.set_options(timeout=TIMEOUT)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS).new_context()
 
@@ -71,7 +71,7 @@ def errors():
 def visit(browser, service, errors):
     def open_page(client, place="", root=service.url):
         page = browser.new_page()
-        page.set_default_timeout(PATIENCE)
+        page.set_default_timeout(TIMEOUT)
         page.on("console", lambda line: line.type in ("error", "warning") and errors.append(line.text))
         page.on("pageerror", lambda error: errors.append(error.stack))
         page.on("request", lambda request: request.url.startswith(root) or errors.append(request.url))

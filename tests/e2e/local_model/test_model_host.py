@@ -1,3 +1,5 @@
+"""A local model is loaded by one actor on Ray."""
+
 import re
 
 import psutil

@@ -1,3 +1,5 @@
+"""Each mistake on the command line gives one clear message."""
+
 import json
 import socket
 

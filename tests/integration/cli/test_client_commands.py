@@ -1,3 +1,5 @@
+"""The commands that call a running service."""
+
 import json
 import signal
 

@@ -1,3 +1,5 @@
+"""Questions, sessions, memories and deletion, from the command line."""
+
 import json
 import re
 import shlex

@@ -1,3 +1,5 @@
+"""`triga eval`. The model is scripted."""
+
 import json
 from xml.etree import ElementTree
 

@@ -1,3 +1,5 @@
+"""`triga run`: what it prints and saves, and its exit codes."""
+
 import json
 import re
 import shlex

@@ -1,3 +1,5 @@
+"""Recording runs as golden cases, and replaying them on a changed app."""
+
 import shutil
 from xml.etree import ElementTree
 

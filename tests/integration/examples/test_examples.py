@@ -1,3 +1,5 @@
+"""The demo and the small examples run. Every model is scripted."""
+
 import io
 import json
 from pathlib import Path

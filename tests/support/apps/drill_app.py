@@ -1,4 +1,4 @@
-"""An app whose scripted model does what its goal spells out, for drills on the real stack.
+"""An app whose scripted model does what its goal spells out, for tests on the real stack.
 
 A goal, or a planned task's instruction, is a JSON list of turns: `[["write", {"name": "a"}], ...]`.
 Tools, and the turn `["think", {"gate": NAME}]`, note their process in the ledger and can wait at a gate.

@@ -1,3 +1,5 @@
+"""The live tree of a run's tasks."""
+
 from datetime import UTC, datetime
 
 from rich.console import Console

@@ -1,3 +1,5 @@
+"""Reading and writing a golden case's file."""
+
 import pytest
 
 from triga import Redaction

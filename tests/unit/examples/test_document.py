@@ -1,3 +1,5 @@
+"""The demo's chart and report."""
+
 import io
 import subprocess
 import sys

@@ -1,3 +1,5 @@
+"""The demo's reading of sales figures."""
+
 from datetime import date
 from decimal import Decimal
 from importlib.resources import files

@@ -1,3 +1,5 @@
+"""Running a user's sync functions on threads."""
+
 import asyncio
 import threading
 

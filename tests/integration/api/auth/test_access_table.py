@@ -109,7 +109,7 @@ def reply(prompt):
     return "Done." if prompt.turn > 1 else calls.get(prompt.text.split()[0], "Hello.")
 
 
-class Site:
+class Installation:
     def __init__(self, service, folder):
         self.service, self.note = service, folder / "note.txt"
         self.note.write_text("Private")
@@ -156,36 +156,36 @@ class Site:
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def installation(tmp_path_factory):
     memory = Memory(embedder=lambda texts: [[1, len(text)] for text in texts])
     clerk = Agent("clerk", tools=[look, refund, memory])
     weekly = Schedule("weekly", "@weekly", "Hello", run_as=Identity(user="ann", tenant="acme"))
     teams = Team("closed", [clerk]), Team("open", [clerk], accepts_plans=True)
     with TestApp(App(clerk, *teams, auth="keys", triggers=[weekly]), model=ScriptedModel(reply)) as service:
-        site = Site(service, tmp_path_factory.mktemp("files"))
-        with site.web:
-            yield site
+        installation = Installation(service, tmp_path_factory.mktemp("files"))
+        with installation.web:
+            yield installation
 
 
-def test_every_route_and_field_has_an_entry(site):
-    served = {name_of(route) for route in build_api(service_of(site)).routes}
+def test_every_route_and_field_has_an_entry(installation):
+    served = {name_of(route) for route in build_api(service_of(installation)).routes}
     assert served == PUBLIC | ROUTES.keys() and ROUTES.keys() == PROBES.keys()
     assert RunRequest.model_fields.keys() == access.REQUEST_FIELDS.keys() == FIELDS.keys() | {"goal"}
     assert ForkRequest.model_fields.keys() == access.FORK_FIELDS.keys() == FORKS.keys()
 
 
-def service_of(site):
-    stack = site.service._stack
+def service_of(installation):
+    stack = installation.service._stack
     return Service(stack.store, stack.blueprint, stack.settings)
 
 
-def test_a_route_with_no_entry_is_refused_even_to_the_owner(site):
+def test_a_route_with_no_entry_is_refused_even_to_the_owner(installation):
     async def serve():
-        api = build_api(service_of(site))
+        api = build_api(service_of(installation))
         api.get("/v1/new")(lambda: "Private")
         return LocalServer(api)
 
-    thread, token = site.service._stack.thread, site.service._client._token
+    thread, token = installation.service._stack.thread, installation.service._client._token
     server = thread.call(serve())
     answer = httpx.get(f"{server.url}/v1/new", headers={"Authorization": f"Bearer {token}"}, trust_env=False)
     thread.call(server.aclose())
@@ -193,16 +193,18 @@ def test_a_route_with_no_entry_is_refused_even_to_the_owner(site):
 
 
 @pytest.mark.parametrize("route", PROBES)
-def test_who_reaches_anns_data_by_each_route(site, route):
+def test_who_reaches_anns_data_by_each_route(installation, route):
     probe, (method, template) = PROBES[route], route.split()
     if route == "DELETE /v1/memories":
-        site.new("memory_id")
+        installation.new("memory_id")
     reached, ids = set(), None
     # Those who may not come first, so that what they are refused is still there.
     for caller in [None, *sorted(EVERYONE, key=lambda each: (each in probe.reached_by, each))]:
-        ids = ids or {kind: site.new(kind) for kind in re.findall(r"\{(.*?)\}", template + probe.shows)}
+        ids = ids or {
+            kind: installation.new(kind) for kind in re.findall(r"\{(.*?)\}", template + probe.shows)
+        }
         path, shows = (re.sub(r"\{(.*?)\}", lambda m, ids=ids: ids[m[1]], t) for t in (template, probe.shows))
-        answer = site.send(caller, method, path + probe.query, probe.body)
+        answer = installation.send(caller, method, path + probe.query, probe.body)
         assert answer.status_code < 500 and (answer.status_code == 401) == (caller is None), answer.text
         if answer.status_code not in (401, 403, 404) and shows in answer.text:
             reached.add(caller)
@@ -233,26 +235,32 @@ FORKS = {
 @pytest.mark.parametrize(
     ("fields", "allowed"), [*FIELDS.values(), ({"entry": "open", "plan": PLAN}, EVERYONE)]
 )
-def test_who_may_give_each_field_of_a_request(site, fields, allowed):
-    body = json.loads(json.dumps({"goal": "Hello"} | fields).replace("{file_id}", site.new("file_id")))
-    assert {each for each in EVERYONE if site.send(each, "POST", "/v1/runs", body).is_success} == allowed
+def test_who_may_give_each_field_of_a_request(installation, fields, allowed):
+    body = json.loads(
+        json.dumps({"goal": "Hello"} | fields).replace("{file_id}", installation.new("file_id"))
+    )
+    assert {
+        each for each in EVERYONE if installation.send(each, "POST", "/v1/runs", body).is_success
+    } == allowed
 
 
-def test_who_may_give_each_field_of_a_fork_of_their_own_run(site):
+def test_who_may_give_each_field_of_a_fork_of_their_own_run(installation):
     taken = {name: set() for name in FORKS}
     for caller in EVERYONE:
-        run = site.send(caller, "POST", "/v1/runs?wait=30", {"goal": "Look"}).json()
-        at = next(each.seq for each in site.service.get(run["id"]).events() if each.type == "tool.finished")
+        run = installation.send(caller, "POST", "/v1/runs?wait=30", {"goal": "Look"}).json()
+        at = next(
+            each.seq for each in installation.service.get(run["id"]).events() if each.type == "tool.finished"
+        )
         for name, (fields, _) in FORKS.items():
             body = json.loads(json.dumps({"at": at} | fields).replace("{version}", run["version"]))
-            answer = site.send(caller, "POST", f"/v1/runs/{run['id']}/fork", body)
+            answer = installation.send(caller, "POST", f"/v1/runs/{run['id']}/fork", body)
             assert answer.status_code in (202, 403), answer.text
             taken[name] |= {caller} if answer.is_success else set()
     assert taken == {name: allowed for name, (_, allowed) in FORKS.items()}
 
 
-def test_an_operator_cannot_widen_their_rights_by_a_key(site):
-    with Client(site.service.url, token=site.tokens["op@acme"]) as operator:
+def test_an_operator_cannot_widen_their_rights_by_a_key(installation):
+    with Client(installation.service.url, token=installation.tokens["op@acme"]) as operator:
         assert operator.admin.create_key("cy", scopes=["operator"]).tenant == "acme"
         for scope in ("triga:admin", "lead", "*"):
             with pytest.raises(Forbidden, match=re.escape(repr(scope))):
@@ -266,16 +274,16 @@ def test_an_operator_cannot_widen_their_rights_by_a_key(site):
                 read(tenant="globex")
 
 
-def test_what_an_administrator_does_in_a_tenant_is_shown_to_that_tenant_alone(site):
-    run_id = site.new("run_id")
-    site.send("admin@globex", "GET", f"/v1/runs/{run_id}")
+def test_what_an_administrator_does_in_a_tenant_is_shown_to_that_tenant_alone(installation):
+    run_id = installation.new("run_id")
+    installation.send("admin@globex", "GET", f"/v1/runs/{run_id}")
     seen = {
-        each: site.send(each, "GET", f"/v1/audit?run_id={run_id}").json()["items"]
+        each: installation.send(each, "GET", f"/v1/audit?run_id={run_id}").json()["items"]
         for each in ("op@acme", "op@globex")
     }
     assert [(row["user"], row["args"]) for row in seen["op@acme"]] == [
         ("admin", {"callers_tenant": "globex"})
     ]
     assert seen["op@globex"] == []
-    site.send("admin@globex", "GET", "/v1/audit?text=order-4711")
-    assert "order-4711" not in site.send("op@globex", "GET", "/v1/audit").text
+    installation.send("admin@globex", "GET", "/v1/audit?text=order-4711")
+    assert "order-4711" not in installation.send("op@globex", "GET", "/v1/audit").text

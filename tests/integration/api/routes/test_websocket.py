@@ -1,3 +1,5 @@
+"""A run's events and commands over a WebSocket. The model is scripted."""
+
 import json
 from unittest.mock import AsyncMock
 

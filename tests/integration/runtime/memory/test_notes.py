@@ -1,3 +1,5 @@
+"""The notes that a run's agents share."""
+
 import json
 
 import pytest

@@ -15,7 +15,7 @@ import httpx
 import numpy
 import pytest
 from pydantic import BaseModel, Field
-from support.scripted_runs import PATIENCE, Gate, await_event, events_of, results
+from support.scripted_runs import TIMEOUT, Gate, await_event, events_of, results
 from support.waiting import wait_until
 
 from triga import Agent, App, Context, File, Pool, ToolError, Unavailable, tool
@@ -150,7 +150,7 @@ def test_writes_run_one_at_a_time_and_no_read_passes_one(run_calls):
 
 
 def test_a_sync_tool_blocks_no_other(run_calls):
-    barrier = threading.Barrier(15, timeout=PATIENCE)
+    barrier = threading.Barrier(15, timeout=TIMEOUT)
 
     @tool(effect="read", polls=True)
     def meet():

@@ -1,3 +1,5 @@
+"""An MCP server's tools, called from a run."""
+
 import os
 import sys
 

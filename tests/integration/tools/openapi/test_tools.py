@@ -1,3 +1,5 @@
+"""An OpenAPI document's operations, called from a run."""
+
 import json
 import logging
 import os

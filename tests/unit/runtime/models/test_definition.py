@@ -1,3 +1,5 @@
+"""Defining a `Model`."""
+
 import dataclasses
 import pickle
 import subprocess

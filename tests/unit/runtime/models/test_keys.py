@@ -1,3 +1,5 @@
+"""A model's API keys."""
+
 import asyncio
 import logging
 import pickle

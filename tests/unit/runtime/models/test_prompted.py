@@ -1,3 +1,5 @@
+"""Tools and outputs for a model that is told of them in its prompt."""
+
 import json
 from dataclasses import replace
 

@@ -1,3 +1,5 @@
+"""The schemas that are sent to a model."""
+
 import json
 
 import jsonschema

@@ -1,3 +1,5 @@
+"""How a provider's failures are told apart and retried."""
+
 import asyncio
 import logging
 import socket

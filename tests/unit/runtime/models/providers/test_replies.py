@@ -1,3 +1,5 @@
+"""Reading streamed Chat Completions replies."""
+
 import json
 
 import pytest

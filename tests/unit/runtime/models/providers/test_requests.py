@@ -1,3 +1,5 @@
+"""What is sent to a Chat Completions server."""
+
 import json
 import re
 from dataclasses import replace
