@@ -36,7 +36,7 @@ class RandomModel(ScriptedModel):
         self.seed, self._deadly = seed, deadly
         self.requests = defaultdict(list)
         self.waiting = {}  # for each run's tag, those of the runs that were parked when it began
-        self._players = 1100 if seed % 2 else self.window  # the window may be smaller than it is said to be
+        self._takes = 1100 if seed % 2 else self.window  # the window may be smaller than it is said to be
         self._died_at = set()
 
     def cancel_the_run(self):
@@ -50,7 +50,7 @@ class RandomModel(ScriptedModel):
         if request.role == "summarise":  # it keeps the goals' tags, so that a loss would show
             return Reply(model="m", text=" ".join(sorted(set(_TAG.findall(request.messages[0].text)))) or "-")
         self.requests[self.tag, request.task].append(request)
-        if size_of(request) > self._players:
+        if size_of(request) > self._takes:
             self.seen["overflow"] += 1
             raise ModelError("Too long.", code="model_context_overflow")
         if request.role == "plan":

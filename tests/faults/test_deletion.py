@@ -78,7 +78,7 @@ async def test_many_deletions_share_a_few_rewrites_and_a_stop_pays_the_rest(runt
     deletion, log = runtime.store.deletion, runtime.folder / "redis" / "appendonlydir"
     for _ in range(8):
         await deletion.delete_run(LOCAL, await cancelled_run(runtime, input="wombat"))
-        await deletion.scrubber.pay(None)
+        await deletion.scrubber.scrub(None)
     assert runtime.redis.client.info()["aof_rewrites"] == scrubber.BURST
     assert any(b"wombat" in path.read_bytes() for path in log.iterdir())
 
@@ -93,6 +93,6 @@ async def test_a_redis_that_forbids_rewrites_and_is_full_still_deletes(runtime, 
     runtime.redis.client.config_set("maxmemory", 1)
     await runtime.store.deletion.delete_run(LOCAL, run)
     for _ in range(2):
-        await runtime.store.deletion.scrubber.pay(None)
+        await runtime.store.deletion.scrubber.scrub(None)
     assert await runs_in(runtime) == []
     assert [record.levelname for record in caplog.records if "scrubber" in record.name] == ["WARNING"]

@@ -11,13 +11,13 @@ from support.service import is_dead
 from support.waiting import wait_until
 
 from triga.actors.process_monitor import process_state
-from triga.utils.processes import MARK, birth_of, is_alive, kill_tree
+from triga.utils.processes import STACK_VARIABLE, is_alive, kill_tree, start_time_of
 
 WORKER = """
 import subprocess, sys
-from triga.utils.processes import mark_descendants
+from triga.utils.processes import tag_descendants
 
-mark_descendants()
+tag_descendants()
 print(subprocess.Popen(["sleep", "60"], start_new_session=True).pid, flush=True)
 sys.stdin.read()
 """
@@ -27,7 +27,7 @@ def test_a_worker_counts_as_dead_only_once_its_subprocesses_are():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", WORKER], **pipes) as worker:
         child = int(worker.stdout.readline())
-        born, child_born = birth_of(worker.pid), birth_of(child)
+        born, child_born = start_time_of(worker.pid), start_time_of(child)
         try:
             assert process_state(worker.pid, born) == "alive" and is_alive(child, child_born)
             worker.kill()
@@ -40,7 +40,9 @@ def test_a_worker_counts_as_dead_only_once_its_subprocesses_are():
 def processes_of(data):
     mark = json.loads((data / "stack.json").read_text())["scratch"]
     everything = psutil.process_iter(["environ"])
-    return [process.pid for process in everything if (process.info["environ"] or {}).get(MARK) == mark]
+    return [
+        process.pid for process in everything if (process.info["environ"] or {}).get(STACK_VARIABLE) == mark
+    ]
 
 
 def test_a_start_ends_what_a_killed_predecessor_left(tmp_path):
@@ -75,4 +77,4 @@ asyncio.run(hang.function({{"note": "{note}"}}, context))
     with subprocess.Popen([sys.executable, "-c", script]) as worker:
         wait_until(lambda: worker.poll() is not None or (note.exists() and note.read_text()))
         worker.kill()
-    wait_until(lambda: birth_of(int(note.read_text())) is None)
+    wait_until(lambda: start_time_of(int(note.read_text())) is None)

@@ -132,15 +132,15 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(runtime):
     await work.record_step(asker, Progress(), [question], release=True)
     assert await runtime.submit(session="chat") == asking
     await runtime.store.attempts.leave(await runtime.store.attempts.begin("a request", 0), asking)
-    await runtime.store.breakers.note_answer("m")
+    await runtime.store.breakers.record_reply("m")
     await runtime.store.audit.drain()
-    await runtime.store.breakers.note("local", "m", "failed")
+    await runtime.store.breakers.record_outcome("local", "m", "failed")
     await runtime.store.breakers.claim_probes(["m"])
     await runtime.store.rates.override("tool:send", Rate(1, 1000))
     assert await runtime.store.rates.take(Model("compat:m", rate="1/h"), "key", 1) == 0
-    await runtime.store.alerts.raise_one("schedule", "It was missed.", tenant="local")
+    await runtime.store.alerts.raise_alert("schedule", "It was missed.", tenant="local")
     runtime.redis.client.zadd("triga:all:webhooks", {"notice": 1})
-    await runtime.store.webhooks.put_off("notice", await runtime.store.now())
+    await runtime.store.webhooks.postpone("notice", await runtime.store.now())
     await runtime.store.webhooks.remove("notice")
     assert [name for name, was_idle in thief.was_idle if not was_idle] == []
     assert {name for name, _ in thief.was_idle} == set(CHANGES.values())

@@ -69,7 +69,7 @@ def test_a_schedule_that_waits_for_room_tells_once_of_what_it_missed():
 
         def at(*times):
             for time in times:
-                stack.thread.call(scheduler.fire_what_is_due(datetime.fromisoformat(f"2027-01-01T{time}Z")))
+                stack.thread.call(scheduler.fire_due(datetime.fromisoformat(f"2027-01-01T{time}Z")))
 
         own.run("First")
         waiting = own.submit("Second")

@@ -8,7 +8,7 @@ from support.apps.fault_app import delegate, think, use
 from support.forked_runtime import POOL
 from support.waiting import async_wait_until
 
-from triga.utils.processes import birth_of
+from triga.utils.processes import start_time_of
 
 
 async def test_a_tool_far_longer_than_a_lease_is_dispatched_once(runtime):
@@ -73,7 +73,7 @@ async def test_a_frozen_pool_actor_is_killed_before_its_write_is_handed_on(runti
     await runtime.stalled("bill")
     frozen = await runtime.signal(POOL, signal.SIGSTOP)
     await async_wait_until(lambda: runtime.count("reconcile", "bill"))
-    assert not birth_of(frozen.pid)
+    assert not start_time_of(frozen.pid)
     runtime.world.open_gate("bill")
 
     assert await runtime.output(run) == '["bill done"]'

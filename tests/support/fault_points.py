@@ -22,7 +22,6 @@ _NOT_OF_A_RUN = (
     "recover_work",
     "set_field",
     "claim_redis",
-    "add_answering_model",
 )
 _READS = ("read_", "list_")
 

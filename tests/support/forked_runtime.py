@@ -21,7 +21,7 @@ from triga.control_plane.requests import RunRequest
 from triga.runtime.schema.runs import ENDED
 from triga.runtime.settings import Settings
 from triga.runtime.store.store import Store
-from triga.utils.processes import birth_of
+from triga.utils.processes import start_time_of
 
 POOL = "pool:default"
 _HTTP_TIMEOUT = 40
@@ -97,7 +97,10 @@ class ForkedRuntime:
     async def until_workers_ready(self):
         async def are_ready():
             workers = await self.workers()
-            return sum(w.consuming and bool(birth_of(w.pid)) for w in workers) >= 3 + self._setup["executors"]
+            return (
+                sum(w.consuming and bool(start_time_of(w.pid)) for w in workers)
+                >= 3 + self._setup["executors"]
+            )
 
         await async_wait_until(are_ready, what="every worker group to be ready")
 
@@ -162,7 +165,7 @@ class ForkedRuntime:
 
     async def kill(self, queue):
         worker = await self.signal(queue, signal.SIGKILL)
-        await async_wait_until(lambda: not birth_of(worker.pid), what="the worker to die")
+        await async_wait_until(lambda: not start_time_of(worker.pid), what="the worker to die")
         return worker
 
     async def gone(self, worker):
@@ -181,5 +184,5 @@ class ForkedRuntime:
     async def _keep_supervisor(self):
         while pid := await ask_forker(self._forker, setup=self._setup):
             self.supervisor = pid
-            while birth_of(pid):
+            while start_time_of(pid):
                 await asyncio.sleep(0.02)

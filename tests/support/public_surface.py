@@ -21,7 +21,7 @@ from triga.cli.main import cli
 from triga.client.admin import Admin, AsyncAdmin
 from triga.runtime.schema.events import TYPES
 from triga.runtime.settings import Settings
-from triga.utils.processes import MARK
+from triga.utils.processes import STACK_VARIABLE
 
 _SOURCE = [
     path.parent.name
@@ -169,7 +169,7 @@ def settings():
     fields = {f"TRIGA_{name.upper()}": field for name, field in Settings.model_fields.items()}
     read_directly = {name for text in _texts("py").values() for name in re.findall(r'"(TRIGA_\w+)"', text)}
     of_options = set(re.findall(r"TRIGA_\w+", str(commands())))
-    found = {name: [] for name in (read_directly | of_options) - {MARK}}
+    found = {name: [] for name in (read_directly | of_options) - {STACK_VARIABLE}}
     found |= {name: [f"default {field.default}"] for name, field in fields.items()}
     return dict(sorted(found.items()))
 

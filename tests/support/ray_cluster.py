@@ -18,7 +18,7 @@ import s3fs
 from support.postgres import temporary_postgres
 from support.service import DRILL_APP
 from support.waiting import wait_until
-from triga.utils.processes import MARK, kill_marked
+from triga.utils.processes import STACK_VARIABLE, kill_tagged
 
 HEAD = "10.77.0.1"
 BIN = Path(sys.executable).parent
@@ -70,13 +70,15 @@ class RayCluster:
         """Starts a process. It and its descendants carry `name` in a variable, for `kill`."""
         self._exits.callback(self.kill, name)
         with (self.folder / f"{name}.log").open("a") as log:
-            environment = os.environ | self.environment | environment | {MARK: str(self.folder / name)}
+            environment = (
+                os.environ | self.environment | environment | {STACK_VARIABLE: str(self.folder / name)}
+            )
             return subprocess.Popen(
                 command, cwd=self.folder, env=environment, stdout=log, stderr=log, preexec_fn=_heed_ctrl_c
             )
 
     def kill(self, name):
-        kill_marked(str(self.folder / name))
+        kill_tagged(str(self.folder / name))
 
     def log_of(self, name):
         return (self.folder / f"{name}.log").read_text()

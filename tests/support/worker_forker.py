@@ -35,7 +35,7 @@ from triga.control_plane.worker_factory import build_worker
 from triga.control_plane.worker_groups import WorkerGroup, worker_groups_of
 from triga.runtime.settings import Settings
 from triga.runtime.store.store import Address, Store
-from triga.utils.processes import birth_of
+from triga.utils.processes import start_time_of
 
 
 @contextlib.contextmanager
@@ -78,7 +78,7 @@ class ForkLauncher:
         pid = await ask_forker(
             self._setup["forker"], setup=self._setup, group=dataclasses.asdict(group), id=worker_id
         )
-        while pid and birth_of(pid):
+        while pid and start_time_of(pid):
             if any(worker.id == worker_id for worker in (await self._store.registry.snapshot()).workers):
                 return
             await asyncio.sleep(0.01)

@@ -15,7 +15,7 @@ from support.service import Served
 from support.waiting import wait_until
 
 from triga import Client
-from triga.utils.processes import MARK
+from triga.utils.processes import STACK_VARIABLE
 
 FAKE_HEAD = "f" * 51 + "00000"
 
@@ -29,7 +29,7 @@ def write(name, tool="write", gate=""):
 
 
 def node_of(pid):
-    return Path(psutil.Process(pid).environ()[MARK]).name
+    return Path(psutil.Process(pid).environ()[STACK_VARIABLE]).name
 
 
 def see_out(served, runs):
@@ -127,7 +127,7 @@ def test_three_nodes(cluster):
 
 def _is_actor(process, cluster):
     with contextlib.suppress(psutil.Error, IndexError):
-        is_ours = process.environ().get(MARK, "").startswith(str(cluster.folder))
+        is_ours = process.environ().get(STACK_VARIABLE, "").startswith(str(cluster.folder))
         return is_ours and process.info["cmdline"][0].startswith(("ray::Executor", "ray::ToolPool"))
     return False
 

@@ -29,7 +29,7 @@ from triga import (
 from triga.api.service import Service
 from triga.testing import ScriptedModel, TestApp, call
 from triga.tools.files import FileStore
-from triga.utils.processes import birth_of
+from triga.utils.processes import start_time_of
 
 
 @pytest.fixture(scope="module")
@@ -217,7 +217,7 @@ def test_a_test_app_that_is_never_closed_stops_quietly_at_exit(tmp_path):
     command = [sys.executable, "-c", textwrap.dedent(script)]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=60)
     assert done.stdout.split() and done.stderr == ""
-    assert not any(birth_of(int(pid)) for pid in done.stdout.split())
+    assert not any(start_time_of(int(pid)) for pid in done.stdout.split())
 
 
 def fetch_rate():

@@ -2,6 +2,8 @@
 
 import io
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import docx
@@ -52,6 +54,15 @@ def test_the_demo_takes_its_figures_from_the_given_file(tmp_path):
     assert "The 2 regions sold 13 units for 170.50, up 70.5%" in text
     assert 'Zürich "Ost" sold 12 units for 150.50, up 50.5%' in text
     assert '{"text": 1} sold 1 unit for 20.00.' in text
+
+
+def test_the_demo_names_its_missing_extra_before_anything_starts(tmp_path):
+    program = "import sys; sys.modules['docx'] = None; from triga.cli.main import main; main()"
+    command = [sys.executable, "-c", program, "demo"]
+    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert ran.returncode == 1
+    assert ran.stderr == "Error: The demo needs python-docx. Run: pip install 'triga[demo]'\n"
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_demo_refuses_a_bad_file_before_anything_starts(tmp_path):

@@ -10,7 +10,7 @@ from support.redis_server import RedisServer
 from triga import Agent, App, DefinitionError, Unavailable
 from triga.runtime.settings import Settings
 from triga.runtime.store.store import Address, Store
-from triga.stack.cluster import prepare
+from triga.stack.cluster import prepare_cluster
 from triga.testing import ScriptedModel
 
 app = App(Agent("desk"), model=ScriptedModel("Hello"))
@@ -68,10 +68,10 @@ async def test_every_way_of_starting_refuses_it_until_it_is_chosen(redis, tmp_pa
         cluster.setenv("TRIGA_FILES", str(tmp_path))
         cluster.delenv("RAY_AUTH_MODE", raising=False)
         with pytest.raises(DefinitionError, match="RAY_AUTH_MODE=token"):
-            prepare(app._blueprint, f"{__file__}:app", Settings(), None)
+            prepare_cluster(app._blueprint, f"{__file__}:app", Settings(), None)
         cluster.setenv("RAY_AUTH_MODE", "disabled")
         with pytest.raises(Unavailable, match="appendonly yes"):
-            prepare(app._blueprint, f"{__file__}:app", Settings(), None)
+            prepare_cluster(app._blueprint, f"{__file__}:app", Settings(), None)
         app.mount(web := FastAPI(), "/agents", workers="cluster")
         with pytest.raises(Unavailable, match="appendonly yes"):
             async with web.router.lifespan_context(web):

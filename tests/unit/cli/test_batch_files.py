@@ -29,6 +29,12 @@ def test_a_file_as_people_save_it_gives_the_same_goals(tmp_path, content):
     assert read(tmp_path, content) == ROWS
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("goal", ["é", "Ærø ±3°", "©®™ £10", "“5€” charset=cp1252"])
+def test_a_short_file_is_not_taken_for_another_encoding(tmp_path, goal, encoding):
+    assert read(tmp_path, f"goal\r\n{goal}\r\n".encode(encoding), None) == [(goal, None)]
+
+
 def test_a_lone_column_of_goals_may_hold_commas(tmp_path):
     assert read(tmp_path, 'Goal\nOne, two\n"Three, four"', None) == [
         ("One, two", None),

@@ -3,7 +3,7 @@
 import pytest
 
 from triga import RequestError
-from triga.cli.rollouts import audience_of, staging_of
+from triga.cli.commands.deploy import audience_of, staging_of
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from rich.console import Console
 
-from triga.cli.tree import Remarks, TaskTree
+from triga.cli.render.tree import Remarks, TaskTree
 from triga.runtime.schema.events import parse
 from triga.runtime.schema.run_state import RunState
 

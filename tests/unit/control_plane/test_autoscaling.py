@@ -5,7 +5,7 @@ from triga.control_plane.worker_groups import WorkerGroup
 
 
 def scaler(capacity=10, concurrency=None):
-    made = Scaler(WorkerGroup("q", capacity, concurrency=concurrency), calm_for=60)
+    made = Scaler(WorkerGroup("q", capacity, concurrency=concurrency), scale_down_delay=60)
     assert made.wanted(Load(1, 0, 0, 0), 1, 8, 0) == 1
     return lambda now, *load: made.wanted(Load(*load), 1, 8, now)
 

@@ -41,7 +41,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_architecture_names_real_files():
     named = re.findall(r"`([\w/]+\.(?:py|lua))`", prose(ROOT / "docs/architecture.md"))
-    folders = [ROOT, *(ROOT / "runtime/store/redis/lua").iterdir()]
+    folders = [ROOT, ROOT / "runtime/store/redis/lua"]
     assert named
     assert [name for name in named if not any((folder / name).exists() for folder in folders)] == []
 
@@ -64,7 +64,7 @@ def test_the_docs_show_the_same_table():
     rows = [
         [cell.strip(" `") for cell in line.split("|")[1:6]] for line in re.findall(r"\| `\w+\.\w+` .*", page)
     ]
-    words = {access.Whose.NOBODY: ""}
+    words = {access.AccessLevel.NOBODY: ""}
     assert rows == [
         [action.name, *(words.get(whose, whose.name.lower()) for whose in action[1:])]
         for action in access.TABLE

@@ -10,9 +10,9 @@ from support.planted_secrets import labels_in, planted
 from triga import (
     Unavailable,
 )
-from triga.runtime.redaction.rewrites import meaning_of, secrets_added
+from triga.runtime.redaction.rewrites import comparable_args, secrets_added
 from triga.runtime.store.redis.connection import connection_to
-from triga.secrecy.masking import forms_of, hide, hiding, without_secrets
+from triga.secrecy.masking import hide, masking_secrets, secret_variants, without_secrets
 
 WITH_A_SECRET = [
     "401 Client Error: Unauthorized for url: https://crm.example/v1/find?api_key=§&name=Bo",
@@ -99,13 +99,13 @@ def test_ordinary_data_stays(text):
 def test_a_known_value_is_found_however_it_is_encoded():
     secret = 'open/se+same "now"&ever'
     spellings = [secret, quote(secret, safe=""), quote(quote(secret)), json.dumps(secret)[1:-1]]
-    with hiding([secret]):
+    with masking_secrets([secret]):
         assert {without_secrets(f"refused {each} twice") for each in spellings} == {
             "refused [credential] twice"
         }
     for user in ("a", "ab", "abc"):
         echo = base64.b64encode(f"{user}:{secret}".encode()).decode()
-        assert len(hide(echo, forms_of(secret)).replace("[credential]", "")) <= 12
+        assert len(hide(echo, secret_variants(secret)).replace("[credential]", "")) <= 12
     assert without_secrets(secret) == secret
 
 
@@ -144,13 +144,13 @@ def test_only_credentials_among_added_values_are_hidden_and_may_change():
         "key": "acme/report-2026.csv",
         "tenant_id": "550e8400-e29b-41d4-a716-446655440000",
     }
-    assert secrets_added(own, harmless) == [] and meaning_of(own, harmless) == own | harmless
+    assert secrets_added(own, harmless) == [] and comparable_args(own, harmless) == own | harmless
 
     def added(secret):
         return {"api_key": secret, "url": f"{own['url']}?key={secret}", "headers": {"X-Auth-Token": secret}}
 
     assert set(secrets_added(own, added("old-one"))) == {"old-one"}
-    assert meaning_of(own, added("old-one")) == meaning_of(own, added("new-one"))
+    assert comparable_args(own, added("old-one")) == comparable_args(own, added("new-one"))
     for changes in (
         {"auth": "bo:old-one"},
         {"token_value": "old-one"},

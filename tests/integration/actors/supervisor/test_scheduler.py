@@ -24,7 +24,7 @@ class Clockwork:
         async def fire(moment):
             app = ServedApp(store.releases, self._blueprint, follows_deploys=False)
             schedulers = [Scheduler(store, app, Intake(store, app, self._stack.settings)) for _ in range(2)]
-            await asyncio.gather(*(scheduler.fire_what_is_due(moment) for scheduler in schedulers))
+            await asyncio.gather(*(scheduler.fire_due(moment) for scheduler in schedulers))
 
         for moment in moments:
             self._stack.thread.call(fire(datetime.fromisoformat(str(moment))))

@@ -122,7 +122,7 @@ class Installation:
         self.web = httpx.Client(base_url=service.url, trust_env=False)
         self._sessions = iter(f"talk-{n}" for n in range(1000))
         stack = service._stack
-        stack.thread.call(stack.store.alerts.raise_one("schedule", "Only for acme", tenant="acme"))
+        stack.thread.call(stack.store.alerts.raise_alert("schedule", "Only for acme", tenant="acme"))
         self.ann.run("Remember")
 
     def new(self, kind):

@@ -9,8 +9,8 @@ from support.goal_scripts import Bank, http
 from support.web_server import completion, web_server
 
 from triga import Agent, DefinitionError, Limits, Model, Quota, RequestError, Team
-from triga.cli.lines import summary
-from triga.runtime.models.providers import client as model_client
+from triga.cli.render.event_lines import summary
+from triga.runtime.models.providers import retrying_client
 
 ROOMY = {"turns": 100, "tool_calls": 100}
 PRICES = {"input_price": 2, "output_price": 10}
@@ -86,7 +86,7 @@ def test_a_tenants_runs_share_its_day_and_leave_another_tenant_its_own(start, gr
 def test_an_attempt_that_broke_off_is_charged_in_full_and_a_refused_one_is_free(
     start, monkeypatch, status, estimated
 ):
-    monkeypatch.setattr(model_client, "FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(retrying_client, "FIRST_BACKOFF", 0.001)
     answers = [(status, b'{"choi'), (status, b'{"choi'), (200, completion("Done"))]
     with web_server(lambda *_: answers.pop(0)) as url:
         run = start(clerk(tokens=50_000), model=Model("compat:m", base_url=url, max_tokens=500)).run("Go")
@@ -177,7 +177,7 @@ def test_a_cap_above_the_models_own_maximum_gives_way(start, complaint, then):
 
 
 def test_a_broken_attempt_that_had_the_whole_budget_leaves_the_rest_to_its_retry(start, monkeypatch):
-    monkeypatch.setattr(model_client, "FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(retrying_client, "FIRST_BACKOFF", 0.001)
     caps = []
 
     def answer(path, headers, body):
@@ -237,7 +237,7 @@ def test_usage_adds_up_by_any_of_its_groups_and_outlives_its_runs(start):
 
 
 def test_with_no_budget_an_attempt_that_broke_off_is_still_counted(start, monkeypatch):
-    monkeypatch.setattr(model_client, "FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(retrying_client, "FIRST_BACKOFF", 0.001)
     answers = [(200, b'{"choi'), (503, b""), (200, completion("Done"))]
     with web_server(lambda *_: answers.pop(0)) as url:
         usage = start(clerk(), model=Model("compat:m", base_url=url, **PRICES)).run("Go").usage

@@ -13,7 +13,7 @@ from support.web_server import Web
 from triga import Agent, App, Approval, McpServer, tool
 from triga.testing import ScriptedModel, TestApp, call
 from triga.tools.mcp import session_pool
-from triga.utils.processes import birth_of
+from triga.utils.processes import start_time_of
 
 LOCKING = (
     "import fcntl, runpy, sys; fcntl.flock(lock := open(sys.argv[1], 'w'), fcntl.LOCK_EX | fcntl.LOCK_NB); "
@@ -97,7 +97,7 @@ def test_each_user_of_each_tenant_keeps_a_process_unless_it_is_shared(users):
     pids = [made(user, "own_pid").result for user in users]
     assert len(set(pids)) == 3 and [made(user, "own_pid").result for user in users] == pids
     [pid] = {made(user, "common_pid").result for user in users}
-    assert birth_of(pid)
+    assert start_time_of(pid)
 
 
 def test_over_http_each_has_a_session_and_cookies_and_the_longest_idle_makes_room(users, site):
@@ -112,10 +112,10 @@ def test_over_http_each_has_a_session_and_cookies_and_the_longest_idle_makes_roo
 def test_an_idle_session_is_closed_but_not_while_its_run_waits(users):
     waiting = users[0].run(goal("brief_pid", "pause", "brief_pid"))
     other = made(users[1], "brief_pid").result
-    wait_until(lambda: birth_of(other) is None)
+    wait_until(lambda: start_time_of(other) is None)
     first, _, second = go_on(users[0], waiting)
     assert first.result == second.result
-    wait_until(lambda: birth_of(first.result) is None)
+    wait_until(lambda: start_time_of(first.result) is None)
 
 
 def test_at_the_limit_a_user_waits_for_anothers_run_to_end(users):
@@ -124,7 +124,7 @@ def test_at_the_limit_a_user_waits_for_anothers_run_to_end(users):
     assert "Waiting for one" in next(e for e in queued.events() if e.type == "tool.progress").data["message"]
     first, _, second = go_on(users[0], waiting)
     assert first.result == second.result != queued.wait().tasks()[0].calls[0].result
-    assert birth_of(first.result) is None
+    assert start_time_of(first.result) is None
 
 
 def test_a_run_whose_session_made_room_is_told_before_anything_is_sent(users, monkeypatch):
@@ -142,7 +142,7 @@ def test_a_session_with_a_call_under_way_is_never_closed(users, monkeypatch, tmp
     wait_until(lambda: note.exists() and note.read_text())
     refused = made(users[1], "full_pid")
     assert (refused.status, refused.error.code) == ("failed", "mcp_sessions_full")
-    assert birth_of(int(note.read_text()))
+    assert start_time_of(int(note.read_text()))
     busy.cancel()
 
 

@@ -11,7 +11,7 @@ from support.web_server import Web
 
 from triga import Agent, App, McpServer
 from triga.testing import TestApp
-from triga.utils.processes import birth_of
+from triga.utils.processes import start_time_of
 
 TRUSTED = {"*": {"untrusted": False}}
 
@@ -68,7 +68,7 @@ def test_a_key_is_hidden_and_an_image_is_a_file(client):
 
 def test_a_server_that_died_while_idle_is_started_again(client):
     os.kill(first := one(client, "pid").result, 9)
-    wait_until(lambda: birth_of(first) is None)
+    wait_until(lambda: start_time_of(first) is None)
     assert one(client, "pid").result not in (first, None)
 
 
@@ -82,7 +82,7 @@ def test_a_hung_server_is_replaced(client, tmp_path):
     stuck = one(client, "pid").result
     assert one(client, "hang", note=str(tmp_path / "pid")).error.code == "tool_timeout"
     assert one(client, "pid").result not in (stuck, None)
-    wait_until(lambda: birth_of(stuck) is None)
+    wait_until(lambda: start_time_of(stuck) is None)
 
 
 def test_a_forgotten_session_is_opened_again(client, site):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from triga.api.compat.chat_text import Narration
+from triga.api.compat.chat_text import ChatTextStream
 from triga.runtime.schema.events import TYPES
 
 
@@ -29,6 +29,6 @@ def replied(text):
     ids=["in order", "a gap", "an early turn", "another task", "a retry"],
 )
 def test_words_are_told_as_they_come_and_once(events, pieces):
-    narration = Narration("clerk")
+    narration = ChatTextStream("clerk")
     heard = [TYPES[kind](task=task, data=data) for kind, task, data in events]
     assert list(filter(None, [*map(narration.feed, heard), narration.close("It is.")])) == pieces

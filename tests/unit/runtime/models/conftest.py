@@ -3,7 +3,7 @@ from support.model_server import ModelServer
 
 from triga.runtime.models.endpoint import PROVIDERS
 from triga.runtime.models.model import Model
-from triga.runtime.models.providers import client
+from triga.runtime.models.providers import retrying_client
 
 
 @pytest.fixture(autouse=True)
@@ -14,7 +14,7 @@ def _no_model_settings(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _short_backoff(monkeypatch):
-    monkeypatch.setattr(client, "FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr(retrying_client, "FIRST_BACKOFF", 0.001)
 
 
 @pytest.fixture

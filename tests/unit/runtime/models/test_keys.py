@@ -81,7 +81,7 @@ async def test_with_every_key_spent_each_call_still_tries_one(server, connect):
 
 
 async def test_a_throttled_key_is_retried_though_a_spent_one_is_due_first(server, connect, monkeypatch):
-    monkeypatch.setitem(keys.RESTS, "model_quota_spent", 2)
+    monkeypatch.setitem(keys.COOLDOWNS, "model_quota_spent", 2)
     server.answer(refusal(429), SPENT, says("Mild."))
     await connect(api_key={A: 1e9, B: 1}, retries=1).complete(QUESTION, Sink())
     assert used(server) == [A, B, A]

@@ -10,9 +10,9 @@ from jsonschema import Draft202012Validator
 from triga import OpenApi, ToolError
 from triga.tools.blobs import blobs_at
 from triga.tools.files import FileStore
-from triga.tools.json_schema.keywords import NOTES, OF_LIST, OF_NAMED, OF_ONE
+from triga.tools.json_schema.keywords import ANNOTATIONS, HAS_SCHEMA, HAS_SCHEMA_LIST, HAS_SCHEMA_MAP
 from triga.tools.json_schema.normalize import Unusable, as_parameters, simplified
-from triga.tools.remote.listings import Offer
+from triga.tools.remote.listings import RemoteToolSpec
 from triga.tools.remote.schema_signature import SchemaSignature
 
 NO_FILES = FileStore(blobs_at("nowhere"))
@@ -35,7 +35,7 @@ def of_server(shape):
 
 
 def of_root(schema):
-    offer = Offer(name="tool", shown=as_parameters(simplified(schema, schema)), original=schema)
+    offer = RemoteToolSpec(name="tool", shown=as_parameters(simplified(schema, schema)), original=schema)
     return SchemaSignature(offer, lambda arguments: None)
 
 
@@ -216,7 +216,7 @@ def test_a_web_of_schemas_is_cut_off_far_from_its_root():
 
 WORDS = ["a", "b", "string", "object", "array", "integer", "true", "1", "#", "#/properties/it", "^(", ""]
 KEYS = [
-    *sorted({*OF_ONE, *OF_LIST, *OF_NAMED, *NOTES}), "a", "b", "type", "enum", "const", "required", "$ref",
+    *sorted({*HAS_SCHEMA, *HAS_SCHEMA_LIST, *HAS_SCHEMA_MAP, *ANNOTATIONS}), "a", "b", "type", "enum", "const", "required", "$ref",
     "nullable", "discriminator", "propertyName", "mapping", "pattern", "minimum", "multipleOf", "minItems",
     "exclusiveMinimum", "maxLength", "uniqueItems", "dependencies", "dependentRequired", "additionalItems",
 ]  # fmt: skip

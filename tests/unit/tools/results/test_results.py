@@ -44,11 +44,11 @@ from sqlalchemy import orm
 from triga import DefinitionError, Verdict
 from triga.tools.results import to_json_value
 from triga.tools.results.forms import TooLarge
-from triga.tools.results.reading import Raised, Reading
+from triga.tools.results.reading import IteratorError, JsonConverter
 
 
 def read(value):
-    reading = Reading("result", is_for_model=True)
+    reading = JsonConverter("result", is_for_model=True)
     return reading.read(value), reading.fault
 
 
@@ -338,7 +338,7 @@ def test_a_result_without_end_is_refused(make):
 
 
 def test_an_iterator_that_raises_inside_a_model_keeps_its_error():
-    with pytest.raises(Raised) as caught:
+    with pytest.raises(IteratorError) as caught:
         read(Report(anything=(1 / n for n in (1, 0))))
     assert isinstance(caught.value.error, ZeroDivisionError)
 

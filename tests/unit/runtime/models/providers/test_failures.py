@@ -12,7 +12,7 @@ import pytest
 from support.model_server import DONE, QUESTION, Answer, Sink, delta, document, event, refusal, says
 
 from triga.errors import ModelError
-from triga.runtime.models.providers import client, transport
+from triga.runtime.models.providers import retrying_client, transport
 
 KEY = "sk-not-a-real-key"
 HALF = delta(content="It is")
@@ -72,14 +72,14 @@ async def failure_of(model, sink=None):
 @pytest.fixture
 def waits(monkeypatch):
     """Records the waits between attempts, and skips them."""
-    waits, choose = [], client._wait_before_retry
+    waits, choose = [], retrying_client._wait_before_retry
 
     def record(error, retries):
         waits.append(choose(error, retries))
         return None if waits[-1] is None else 0
 
-    monkeypatch.setattr(client, "FIRST_BACKOFF", 0.5)
-    monkeypatch.setattr(client, "_wait_before_retry", record)
+    monkeypatch.setattr(retrying_client, "FIRST_BACKOFF", 0.5)
+    monkeypatch.setattr(retrying_client, "_wait_before_retry", record)
     return waits
 
 

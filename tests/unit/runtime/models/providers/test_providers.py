@@ -14,7 +14,7 @@ from support.model_server import CITY, QUESTION, TOOLS, Answer, Sink, document, 
 
 from triga.errors import DefinitionError, ModelError
 from triga.runtime.models.model import Model
-from triga.runtime.models.providers import client
+from triga.runtime.models.providers import retrying_client
 from triga.runtime.models.providers.anthropic_schema import closed_schema
 from triga.runtime.models.schemas import portable_name
 from triga.runtime.schema.messages import Request, ToolSpec, UserMessage
@@ -118,7 +118,7 @@ async def test_a_probe_only_lists_models(server, connect, api, options):
 )
 async def test_what_a_probe_counts_as_unwell(server, connect, monkeypatch, answer, code):
     if getattr(answer, "gate", None):
-        monkeypatch.setattr(client, "PROBE_TIMEOUT", 0.2)
+        monkeypatch.setattr(retrying_client, "PROBE_TIMEOUT", 0.2)
     server.answer(answer)
     found = None
     try:
