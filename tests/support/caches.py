@@ -2,6 +2,7 @@
 
 import functools
 import ssl
+from types import SimpleNamespace
 
 from triga.api import application
 
@@ -28,15 +29,15 @@ def build_routes_once():
 
     A route holds no state: it finds its service in the request, where the API's middleware put it.
     """
-    builders, routes = application._ROUTES, []
+    modules, routes = application._ROUTES, []
 
     def add_routes(api):
         if routes:
             api.router.routes.extend(routes)
             return
         first = len(api.router.routes)
-        for build in builders:
-            build(api)
+        for module in modules:
+            module.add_routes(api)
         routes[:] = api.router.routes[first:]
 
-    application._ROUTES = (add_routes,)
+    application._ROUTES = (SimpleNamespace(add_routes=add_routes),)

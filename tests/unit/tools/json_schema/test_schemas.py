@@ -216,7 +216,8 @@ def test_a_web_of_schemas_is_cut_off_far_from_its_root():
 
 WORDS = ["a", "b", "string", "object", "array", "integer", "true", "1", "#", "#/properties/it", "^(", ""]
 KEYS = [
-    *sorted({*HAS_SCHEMA, *HAS_SCHEMA_LIST, *HAS_SCHEMA_MAP, *ANNOTATIONS}), "a", "b", "type", "enum", "const", "required", "$ref",
+    *sorted({*HAS_SCHEMA, *HAS_SCHEMA_LIST, *HAS_SCHEMA_MAP, *ANNOTATIONS}),
+    "a", "b", "type", "enum", "const", "required", "$ref",
     "nullable", "discriminator", "propertyName", "mapping", "pattern", "minimum", "multipleOf", "minItems",
     "exclusiveMinimum", "maxLength", "uniqueItems", "dependencies", "dependentRequired", "additionalItems",
 ]  # fmt: skip
