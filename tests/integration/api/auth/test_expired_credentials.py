@@ -108,7 +108,7 @@ def test_a_body_that_was_held_back_does_not_act_by_a_key_that_has_ended(service,
 
     def body():
         yield b'{"user": '
-        wait_until(lambda: key.id in api_keys._known)
+        wait_until(lambda: key.id in api_keys._cache)
         service.admin.revoke_key(key.id)
         yield b'"late"}'
 
