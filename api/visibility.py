@@ -21,7 +21,7 @@ _CONTENT = {
 
 def is_addressee(caller: Identity, decision: Decision) -> bool:
     """Returns whether the decision is addressed to the caller, who then sees it unredacted."""
-    if decision.replaces_model:
+    if decision.is_in_models_place:
         return access.GIVE_RESULT.allows(caller, decision) and access.READ_UNREDACTED.allows(caller, decision)
     if access.owns(caller, decision) and not decision.self_approval:
         return False
@@ -30,7 +30,7 @@ def is_addressee(caller: Identity, decision: Decision) -> bool:
 
 def may_answer(caller: Identity, decision: Decision, answer: str | None = None) -> bool:
     """Allows the addressee. An operator may also clear a stuck run, but never reuse another's approval."""
-    is_stuck = decision.kind in ("unknown_outcome", "paused", "version") or decision.replaces_model
+    is_stuck = decision.kind in ("unknown_outcome", "paused", "version") or decision.is_in_models_place
     spends_approval = answer == "retry" and decision.approver
     return is_addressee(caller, decision) or (
         is_stuck and not spends_approval and access.SETTLE.allows(caller, decision)
@@ -40,7 +40,7 @@ def may_answer(caller: Identity, decision: Decision, answer: str | None = None) 
 def action_for_value(decision: Decision, answer: str) -> Action | None:
     """Returns the extra action that a caller must be allowed in order to give a value with this answer."""
     # The value then stands in for a lost write's result, or for the reply of a model that is down.
-    if answer == "happened" or decision.replaces_model:
+    if answer == "happened" or decision.is_in_models_place:
         return access.GIVE_RESULT
     if answer == "resume":  # the model reads the text as a message from the run's user
         return access.SUBMIT

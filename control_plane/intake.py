@@ -210,7 +210,7 @@ def _open_question(runs: Iterable[RunView]) -> Decision | None:
     """Returns the first open question to the user, from the newest run that has one."""
     for run in sorted(runs, key=lambda run: run.id, reverse=True):
         for decision in run.waiting_on:
-            if decision.kind == "question" and not decision.replaces_model:
+            if decision.kind == "question" and not decision.is_in_models_place:
                 return decision
     return None
 

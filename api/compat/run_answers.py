@@ -49,5 +49,5 @@ def answer_of(run: RunView, caller: Identity) -> str:
         if decision.kind == "question" and visibility.is_addressee(caller, decision):
             return f"{decision.reason}\n\n[Waiting: {decision.id}]"
     decision = run.waiting_on[0]
-    why = "No model can answer." if decision.replaces_model else decision.reason
+    why = "No model can answer." if decision.is_in_models_place else decision.reason
     return f"{why}\n\n{TO_THE_INBOX}\n\n[Waiting: {decision.id}]"

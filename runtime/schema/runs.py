@@ -78,7 +78,7 @@ class Decision(BaseModel):
     """False for an approval that the app did not ask for, whose user may not choose the call's arguments."""
 
     @property
-    def replaces_model(self) -> bool:
+    def is_in_models_place(self) -> bool:
         """Whether a person is asked to reply for the agent, as at the end of a model's fallback chain."""
         return self.kind == "question" and self.tool == "ask_person"
 
