@@ -1,10 +1,9 @@
 """Every `python` block of the README and the docs runs."""
 
 import re
-import subprocess
-import sys
 
 import pytest
+from support.fork_server import ForkedCommand
 from support.paths import ROOT
 from support.service import clean_environment
 
@@ -18,7 +17,8 @@ BLOCKS = {
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_the_example_runs(name, tmp_path):
-    (tmp_path / "example.py").write_text(BLOCKS[name])
-    command = [sys.executable, "example.py"]
-    done = subprocess.run(command, cwd=tmp_path, env=clean_environment(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    script, log = tmp_path / "example.py", tmp_path / "log"
+    script.write_text(BLOCKS[name])
+    with log.open("w") as out:
+        example = ForkedCommand([str(script)], cwd=tmp_path, env=clean_environment(), stdout=out, stderr=out)
+        assert example.wait() == 0, log.read_text()

@@ -1,4 +1,4 @@
-"""Runs `triga` commands as forks of an interpreter that has already imported Triga's libraries.
+"""Runs `triga` commands and scripts as forks of an interpreter that has already imported Triga's libraries.
 
 A new interpreter spends about a second on imports. A fork is still a process of its own, with its own
 environment, folder, streams and exit code. It imports `triga.cli` itself, since that reads the terminal.
@@ -11,6 +11,7 @@ import gc
 import importlib
 import json
 import os
+import runpy
 import select
 import signal
 import socket
@@ -145,6 +146,9 @@ def _run_command(request, stdout, stderr):
     sys.argv = request["words"]
     wanted = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     sys.path[:] = [str(Path(sys.argv[0]).parent), *wanted, *(p for p in sys.path if p not in inherited)]
+    if sys.argv[0].endswith(".py"):
+        runpy.run_path(sys.argv[0], run_name="__main__")
+        sys.exit()
 
     from triga.cli.main import main
 
