@@ -133,5 +133,4 @@ async def _check_edit(service: Service, decision: Decision, changes: dict[str, A
 
 
 async def _release_of(service: Service, version: str) -> Release | None:
-    body = await service.call_store(service.store.releases.release(version))
-    return Release.model_validate_json(body) if body else None
+    return await service.call_store(Release.load(service.store.releases, version))

@@ -69,7 +69,7 @@ def add_routes(api: FastAPI) -> None:
             staged = Staging.model_validate_json(staging) if staging else None
         terms = staged.model_dump(exclude_defaults=True) if staged else {}
         await service.audit("deploy", {"version": new.version, "app": new.code.address} | terms)
-        await asyncio.to_thread(service.store.blobs.write, f"bundles/{new.code.bundle}", BytesIO(content))
+        await asyncio.to_thread(bundles.write, service.store.blobs, content)
         body = new.model_dump_json()
         proposal = service.store.releases.change("propose", new.version, body=body, staging=staged)
         outcome = await service.call_store(proposal)
