@@ -1,23 +1,13 @@
 """What a user's type converts, it converts once."""
 
 from datetime import date
-from pathlib import Path
 from uuid import UUID, uuid4
 
-from pydantic import BaseModel, Field, SecretStr, field_serializer, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_serializer
+from support.output_types import Rate
 
 from triga import Agent, App, Team, call, tool
 from triga.testing import ScriptedModel, TestApp
-
-
-class Rate(BaseModel):
-    share: float = Field(alias="percent")
-    path: Path = Path("a")
-
-    @field_validator("share")
-    @classmethod
-    def from_percent(cls, percent):
-        return percent / 100
 
 
 class Offer(BaseModel):
