@@ -8,7 +8,9 @@ if TYPE_CHECKING:
     from .app import App
     from .client.async_client import AsyncClient, AsyncRun
     from .client.sync_client import Client, Run
+    from .collaboration.flow.flow import Flow
     from .collaboration.team import Team
+    from .collaboration.workflow import workflow
     from .control_plane.triggers import GoalStream, Schedule
     from .errors import (
         Conflict,
@@ -63,6 +65,7 @@ _MODULES = {
     "DefinitionError": "errors",
     "Event": "runtime.schema.events",
     "File": "tools.files",
+    "Flow": "collaboration.flow.flow",
     "Forbidden": "errors",
     "GoalStream": "control_plane.triggers",
     "Identity": "tools.identity",
@@ -94,15 +97,16 @@ _MODULES = {
     "call": "runtime.models.prompt",
     "restore": "stack.backups",
     "tool": "tools.definition",
+    "workflow": "collaboration.workflow",
 }
 
 __all__ = [
     "Agent", "App", "Approval", "ArgumentRule", "AsyncClient", "AsyncRun", "Call", "Client", "Conflict",
-    "Context", "ContextStrategy", "Decision", "DefinitionError", "Event", "File", "Forbidden", "GoalStream",
-    "Identity", "Limits", "McpServer", "Memory", "Model", "NotFound", "Notes", "Oidc", "OpenApi", "Outcome",
-    "Overloaded", "Pool", "Prompt", "Quota", "Redaction", "RequestError", "Run", "RunError", "Schedule",
-    "Team", "ToolError", "TrigaError", "Unavailable", "Verdict", "ask_user", "backup", "call", "restore",
-    "tool",
+    "Context", "ContextStrategy", "Decision", "DefinitionError", "Event", "File", "Flow", "Forbidden",
+    "GoalStream", "Identity", "Limits", "McpServer", "Memory", "Model", "NotFound", "Notes", "Oidc",
+    "OpenApi", "Outcome", "Overloaded", "Pool", "Prompt", "Quota", "Redaction", "RequestError", "Run",
+    "RunError", "Schedule", "Team", "ToolError", "TrigaError", "Unavailable", "Verdict", "ask_user", "backup",
+    "call", "restore", "tool", "workflow",
 ]  # fmt: skip
 
 

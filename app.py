@@ -30,7 +30,7 @@ Auth = Literal["keys"] | Oidc | Callable[[Any], Any]
 
 
 class App:
-    """Agents and teams, with the model, pools and policies that they share. The first entry is the default.
+    """Agents, teams and workflows, with their model, pools and policies. The first entry is the default.
 
     Args:
         auth: How callers authenticate: "keys", an `Oidc`, a function from the request to an `Identity`
@@ -103,7 +103,7 @@ class App:
             )
         Mounted(self._blueprint, self._address, read_settings(data=data), workers).join(host, path)
 
-    def run(self, goal: str, *, inline: bool = False, **options: Any) -> "Run":
+    def run(self, goal: str = "", *, inline: bool = False, **options: Any) -> "Run":
         """Runs one goal, with the options of `Client.submit`, on a stack that it starts and stops."""
         with self.start(inline=inline) as client:
             run = client.submit(goal, **options)
@@ -114,7 +114,7 @@ class App:
                 raise
             return run
 
-    async def arun(self, goal: str, *, inline: bool = False, **options: Any) -> "AsyncRun":
+    async def arun(self, goal: str = "", *, inline: bool = False, **options: Any) -> "AsyncRun":
         """Works like `run`, without blocking the event loop. Cancelling it cancels the run."""
         exits = contextlib.ExitStack()
         starting = asyncio.ensure_future(asyncio.to_thread(exits.enter_context, self.start(inline=inline)))

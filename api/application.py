@@ -17,10 +17,25 @@ from .console import routes as console
 from .health import check_ready
 from .problems import add_error_handlers, documented_problems
 from .queries import check_query
-from .routes import admin, deletion, forks, installation, memories, rollouts, runs, sessions, websocket
+from .routes import (
+    admin,
+    deletion,
+    forks,
+    installation,
+    memories,
+    messages,
+    rollouts,
+    runs,
+    sessions,
+    undos,
+    websocket,
+)
 from .service import Service
 
-_ROUTES = (runs, sessions, deletion, memories, admin, installation, rollouts, console, forks, chat, websocket)
+_ROUTES = (
+    *(runs, messages, undos, sessions, deletion, memories, admin, installation, rollouts),
+    *(console, forks, chat, websocket),
+)
 
 
 def build_api(service: Service, *, is_private: bool = False) -> FastAPI:

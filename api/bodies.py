@@ -14,6 +14,7 @@ MAX_WORKERS = 2000
 CURSOR_HELP = "The `next` value of the previous page."
 
 PageSize = Annotated[int, Query(ge=1, le=1000)]
+Wait = Annotated[float, Query(ge=0, le=3600)]
 IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 
 
@@ -24,6 +25,14 @@ class Answer(RequestBody, extra="forbid"):
 
 class Resumption(RequestBody, extra="forbid"):
     text: str | None = Field(default=None, max_length=MAX_GOAL, description="A message for the run's model.")
+
+
+class Message(RequestBody, extra="forbid"):
+    text: str = Field(max_length=MAX_GOAL, pattern=r"\S", description="For the run's agent or its Planner.")
+
+
+class Signal(RequestBody, extra="forbid"):
+    value: AnyJson = Field(default=None, description="What `flow.wait_for` returns.")
 
 
 class ForkRequest(RequestBody, extra="forbid"):

@@ -20,6 +20,7 @@ from ..errors import Conflict, Forbidden, NotFound, Unavailable
 from ..runtime import access
 from ..runtime.access import AccessLevel, Action
 from ..runtime.schema import events as ev
+from ..runtime.schema.commands import Submission
 from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.run_filter import RunFilter
 from ..runtime.schema.runs import ENDED, Failure, Page, RunSummary, RunView, TaskView
@@ -72,6 +73,12 @@ class Service:
         service.caller, service._check_credentials, service._secrets = caller, confirm, {}
         return service
 
+    def as_owner_of(self, submission: Submission) -> "Service":
+        """Returns a service that acts for a run's user, whose files and memories a run on its behalf uses."""
+        if access.owns(self.caller, submission):
+            return self
+        return self.acting_for(Identity(**submission.model_dump(include=set(Identity.model_fields))))
+
     async def confirm_caller(self) -> None:
         """Raises if the caller's credentials have lapsed. Call it after any wait, before doing more."""
         if self._check_credentials:
@@ -114,7 +121,7 @@ class Service:
             ) from None
 
     async def get(self, run_id: str, wait: float = 0) -> RunView:
-        run = await (self._wait_for(run_id, wait) if wait else self._find(run_id))
+        run = await (self._wait_for(run_id, wait) if wait else self.find(run_id))
         return (await self._redact(run, [run], "run.read"))[0]
 
     async def runs(
@@ -137,7 +144,7 @@ class Service:
         return Page(items=[redact(run) for run in page.items], next=page.next)
 
     async def tasks(self, run_id: str, after: int = 0, limit: int = 1000) -> Page[TaskView]:
-        run = await self._find(run_id)
+        run = await self.find(run_id)
         page = await self.call_store(page_of_tasks(self.store.reader, run_id, after, limit), is_slow=True)
         return Page(items=await self._redact(run, page.items, "run.read"), next=page.next)
 
@@ -196,7 +203,7 @@ class Service:
 
     async def cancel(self, run_id: str) -> RunView:
         """Cancels a run. Cancelling one that has ended changes nothing."""
-        run = await self._find(run_id, access.CONTROL_RUN)
+        run = await self.find(run_id, access.CONTROL_RUN)
         if run.status not in ENDED:
             await self.audit("run.cancel", run_id=run_id, tenant=run.tenant)
             why = Failure(code="cancelled", message="The run was cancelled.")
@@ -233,13 +240,13 @@ class Service:
         return any(decision.id == pause for decision in (await self.store.reader.run(run_id)).waiting_on)
 
     async def pause_or_resume(self, run_id: str, action: Literal["pause", "resume"]) -> RunView:
-        run = await self._find(run_id, access.CONTROL_RUN)
+        run = await self.find(run_id, access.CONTROL_RUN)
         await self.audit(f"run.{action}", run_id=run_id, tenant=run.tenant)
         if not await self.call_store(self.store.control.pause_or_resume(run_id, action, self.caller.user)):
             raise Conflict(f"It is too late to {action} {run_id}: it has ended.", code="run_ended")
         return await self.get(run_id)
 
-    async def _find(self, run_id: str, action: Action = access.READ_RUN) -> RunView:
+    async def find(self, run_id: str, action: Action = access.READ_RUN) -> RunView:
         """Reads a run. One that the caller may not access gets the same error as one that does not exist."""
         run = await self.call_store(self.store.reader.run(run_id))
         if not action.allows(self.caller, run):
@@ -251,7 +258,7 @@ class Service:
         with self.store.subscriber.watch(run_id, "status") as watch:
             while True:
                 await watch.wait(deadline - time.monotonic())
-                run = await self._find(run_id)
+                run = await self.find(run_id)
                 if run.status in (*ENDED, "waiting") or time.monotonic() >= deadline:
                     await self.confirm_caller()
                     return run

@@ -16,6 +16,7 @@ M = TypeVar("M", bound=BaseModel)
 _CONTENT = {
     *("title", "output", "untrusted", "message", "data", "instruction", "expects", "data_scope"),
     *("args", "reason", "result", "progress", "tool", "task", "id", "needs", "parent", "supersedes"),
+    *("input", "scope", "continues", "unread_messages", "awaited_signals"),
 }
 
 
@@ -57,7 +58,9 @@ def for_approver(caller: Identity, run: RunView) -> RunView:
     """Returns the run as an approver sees it: its status, without its content."""
     waiting_on = [decision for decision in run.waiting_on if is_addressee(caller, decision)]
     hidden = {"title": "", "output": None, "error": None, "session": None, "untrusted": None}
-    return run.model_copy(update=hidden | {"waiting_on": waiting_on})
+    return run.model_copy(
+        update=hidden | {"waiting_on": waiting_on, "unread_messages": [], "awaited_signals": []}
+    )
 
 
 def redacted(view: M, redaction: Redaction, known: set[str]) -> M:

@@ -20,6 +20,7 @@ from ..runtime.schema.facts import Fact
 from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import (
     ENDED,
+    WAIT_FOR,
     Decision,
     Failure,
     Page,
@@ -75,13 +76,23 @@ class BaseRun:
         return self._view.waiting_on
 
     @property
+    def awaited_signals(self) -> list[str]:
+        return self._view.awaited_signals
+
+    @property
+    def unread_messages(self) -> list[str]:
+        """The texts that were sent to the run, and that no model had read when it ended."""
+        return self._view.unread_messages
+
+    @property
     def output(self) -> Any:
         """The run's result. Reading it raises `RunError` unless the run has succeeded."""
         if self.status == "succeeded":
             return self._load_output(self._view)
         if self.status in ENDED and self.error:
             raise RunError(f"Run {self.id} {self.status}: {self.error.message}", code=self.error.code)
-        why = " ".join(decision.reason for decision in self.waiting_on) or "Call wait() first."
+        signals = (f"It waits for the signal {name!r}." for name in self.awaited_signals)
+        why = " ".join([*(decision.reason for decision in self.waiting_on), *signals]) or "Call wait() first."
         raise RunError(f"Run {self.id} is {self.status}, and has no output yet. {why}")
 
     def to_dict(self) -> dict[str, Any]:
@@ -97,7 +108,7 @@ class AsyncRun(BaseRun):
         self._saved_events: list[Event] | None = None
 
     async def wait(self, timeout: float | None = None) -> Self:
-        """Waits until the run ends or needs a person, or for at most `timeout` seconds."""
+        """Waits until the run ends or needs a person or a signal, or for at most `timeout` seconds."""
         deadline, outage = time.monotonic() + (math.inf if timeout is None else timeout), _Outage()
         while self.status not in ENDED and self._saved_events is None:
             params = {"wait": min(LONG_POLL, max(0, deadline - time.monotonic()))}
@@ -167,18 +178,40 @@ class AsyncRun(BaseRun):
         request = _json_request({"text": text}) if text else {}
         return await self._control("resume", **request)
 
+    async def signal(self, name: str, value: Any = None, *, idempotency_key: str | None = None) -> Self:
+        """Sends a workflow a signal, which is kept until it is waited for. One key counts once."""
+        request = _json_request({"value": value}, **_key_header(idempotency_key))
+        self._view = await self._connection.fetch(
+            RunView, "POST", "runs", self.id, "signals", name, **request
+        )
+        return self
+
+    async def send(self, text: str) -> Self:
+        """Passes a text to the run's agent or Planner. Raises `Conflict` if the run has ended."""
+        return await self._control("messages", **_json_request({"text": text}))
+
+    async def undo(self) -> "AsyncRun":
+        """Undoes an ended run's writes. Returns the undo's own run, once that has ended or needs a person."""
+        view = await self._connection.fetch(RunView, "POST", "runs", self.id, "undo")
+        return await AsyncRun(self._client, view).wait()
+
     async def _wait_and_save_events(self) -> None:
         """Waits, then saves the events so far, so that they can be read after the stack has stopped."""
         await self.wait()
-        saved = []
+        saved, awaited = [], set(self.awaited_signals if self.status == "waiting" else ())
         async with aclosing(self.events()) as events:
             listed = {decision.id for decision in self.waiting_on if self.status == "waiting"}
-            total, undecided = len(listed) + self._view.more_decisions, set()
+            total, undecided, waits = len(listed) + self._view.more_decisions, set(), {}
             async for event in events:
                 saved.append(event)
                 if event.type in ("decision.opened", "decision.closed"):
                     undecided ^= {event.data["decision"]}
-                if listed and listed <= undecided and len(undecided) >= total:
+                elif event.type == "tool.requested" and event.data["tool"] == WAIT_FOR:
+                    waits[event.task, event.data["call"]] = event.data["args"]["name"]
+                elif event.type == "tool.finished":
+                    waits.pop((event.task, event.data["call"]), None)
+                has_all = listed <= undecided and len(undecided) >= total and awaited <= set(waits.values())
+                if self.status == "waiting" and has_all:
                     break  # a waiting run's stream never ends
         self._saved_events = saved
 
@@ -210,7 +243,7 @@ class AsyncClient:
 
     async def submit(
         self,
-        goal: str,
+        goal: str = "",
         *,
         entry: str | None = None,
         input: Any = None,
@@ -227,11 +260,10 @@ class AsyncClient:
     ) -> AsyncRun:
         """Submits a goal, and returns once it is stored. With `wait`, it then waits as `Run.wait` does.
 
+        A workflow needs no goal, and takes its parameters from `input`.
         Each of `files` is a `File`, or a path to upload.
         """
-        headers = {}
-        if idempotency_key:
-            headers["Idempotency-Key"] = header_value("idempotency_key", idempotency_key)
+        headers = _key_header(idempotency_key)
         if isinstance(files, File | str | os.PathLike):
             files = [files]
         file_ids = [
@@ -276,7 +308,7 @@ class AsyncClient:
             except Unavailable as error:
                 await outage.wait_to_retry(error)
 
-    async def run(self, goal: str, **options: Any) -> AsyncRun:
+    async def run(self, goal: str = "", **options: Any) -> AsyncRun:
         """Submits a goal with the options of `submit`, and waits until the run ends or needs a person."""
         return await self.submit(goal, wait=math.inf, **options)
 
@@ -367,6 +399,10 @@ class _Outage:
 
 def _id_of(file: File | dict[str, Any] | str) -> str:
     return file.id if isinstance(file, File) else file["id"] if isinstance(file, dict) else file
+
+
+def _key_header(key: str | None) -> dict[str, str]:
+    return {"Idempotency-Key": header_value("idempotency_key", key)} if key else {}
 
 
 def _json_request(body: dict[str, Any], **headers: str) -> dict[str, Any]:

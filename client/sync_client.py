@@ -29,7 +29,7 @@ class Run(BaseRun):
         return self._run._view
 
     def wait(self, timeout: float | None = None) -> Self:
-        """Waits until the run ends or needs a person, or for at most `timeout` seconds."""
+        """Waits until the run ends or needs a person or a signal, or for at most `timeout` seconds."""
         self._client._call(self._run.wait(timeout))
         return self
 
@@ -68,6 +68,20 @@ class Run(BaseRun):
         """Resumes a paused run, and passes any `text` to its model."""
         self._client._call(self._run.resume(text))
         return self
+
+    def signal(self, name: str, value: Any = None, *, idempotency_key: str | None = None) -> Self:
+        """Sends a workflow a signal, which is kept until it is waited for. One key counts once."""
+        self._client._call(self._run.signal(name, value, idempotency_key=idempotency_key))
+        return self
+
+    def send(self, text: str) -> Self:
+        """Passes a text to the run's agent or Planner. Raises `Conflict` if the run has ended."""
+        self._client._call(self._run.send(text))
+        return self
+
+    def undo(self) -> "Run":
+        """Undoes an ended run's writes. Returns the undo's own run, once that has ended or needs a person."""
+        return Run(self._client, self._client._call(self._run.undo()))
 
 
 def _blocking_run(
@@ -109,7 +123,7 @@ class Client:
     def close(self) -> None:
         self._call(self._client.aclose())
 
-    def run(self, goal: str, **options: Any) -> Run:
+    def run(self, goal: str = "", **options: Any) -> Run:
         """Submits a goal with the options of `submit`, and waits until the run ends or needs a person."""
         return self.submit(goal, wait=math.inf, **options)
 

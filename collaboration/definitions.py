@@ -1,4 +1,4 @@
-"""An app's agents, teams, pools, models and policies, validated together."""
+"""An app's agents, teams, workflows, pools, models and policies, validated together."""
 
 import contextlib
 import functools
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..errors import DefinitionError
-from ..runtime.agent import Agent, check_types, with_sub_agents
+from ..runtime.agent import Agent, check_types, handoff_of, reachable_from
 from ..runtime.limits import Limits
 from ..runtime.models.chain import Chain
 from ..runtime.models.endpoint import SUGGESTED_MODEL
@@ -19,9 +19,10 @@ from ..tools.definition import Tool
 from ..tools.pool import DEFAULT_POOL, Pool
 from ..tools.rate import Rate
 from .team import Team
+from .workflow import Workflow
 
-Entry = Agent | Team
-"""An agent or a team that a goal can be submitted to."""
+Entry = Agent | Team | Workflow
+"""An agent, a team or a workflow that a goal can be submitted to."""
 
 
 class Definitions:
@@ -36,12 +37,19 @@ class Definitions:
         policies: Policies,
     ) -> None:
         if not entries or not all(isinstance(entry, Entry) for entry in entries):
-            raise DefinitionError("App takes one Agent or Team or more, each as an argument of its own.")
+            raise DefinitionError(
+                "App takes one Agent, Team or workflow or more, each as an argument of its own."
+            )
         check_types("App", pools=(pools, list | tuple), limits=(limits, Limits | None))
         if not all(isinstance(pool, Pool) for pool in pools):
             raise DefinitionError("App: pools must be a list of Pool.")
         self.entries: dict[str, Entry] = _by_name("entries", entries)
+        self.runnables: dict[str, Entry] = _by_name("agents, teams or workflows", with_children(entries))
+        """The entries, and all that their workflows can start."""
         self.agents: dict[str, Agent] = _by_name("agents", list(self._executable_agents()))
+        """Whoever has tools. A workflow's are held by an agent of its name, which has no model."""
+        for agent in self.agents.values():
+            agent.offer_handoffs()
         self.model = model
         self.override: Chain | None = None
         """A model that replaces every other, such as the one that `--model` names."""
@@ -52,7 +60,16 @@ class Definitions:
 
     @property
     def teams(self) -> list[Team]:
-        return [entry for entry in self.entries.values() if isinstance(entry, Team)]
+        return [entry for entry in self.runnables.values() if isinstance(entry, Team)]
+
+    @property
+    def workflows(self) -> list[Workflow]:
+        return [entry for entry in self.runnables.values() if isinstance(entry, Workflow)]
+
+    @property
+    def agents_with_models(self) -> list[Agent]:
+        holders = {workflow.agent for workflow in self.workflows}
+        return [agent for agent in self.agents.values() if agent not in holders]
 
     def model_of(self, agent: Agent) -> Chain:
         if model := self.override or agent.model or self.model:
@@ -116,7 +133,7 @@ class Definitions:
         return rates
 
     def _check_tool_counts(self) -> None:
-        for agent in self.agents.values():
+        for agent in self.agents_with_models:
             count = sum(not tool.requires for tool in agent.tools.values())  # those that every caller gets
             for model in self.model_of(agent).models:
                 if not isinstance(model, Model) or model.local:
@@ -129,34 +146,34 @@ class Definitions:
         for rule in self.policies.interceptors:
             if isinstance(rule, ArgumentRule):
                 rule.check(self.tools())
-        for name, agent in self.agents.items():
-            has_budget = agent.limits and (agent.limits.tokens or agent.limits.cost_usd)
-            if (has_budget or agent.rate) and self.entries.get(name) is not agent:
+        for each in (*self.agents_with_models, *self.teams, *self.workflows):
+            has_budget = each.limits and (each.limits.tokens or each.limits.cost_usd)
+            if (has_budget or each.rate) and self.entries.get(each.name) is not each:
                 raise DefinitionError(
-                    f"Agent {name!r} is no entry, and a budget or a rate holds for a whole run. "
-                    "Set it on the App or on the entry."
+                    f"{type(each).__name__} {each.name!r} is no entry, and a budget or a rate holds for a "
+                    "whole run. Set it on the App or on the entry."
                 )
 
     def _chains(self) -> Iterator[Chain]:
         leaders = [agent for team in self.teams for agent in (team.planner, team.inspector)]
-        for agent in (*self.agents.values(), *leaders):
+        for agent in (*self.agents_with_models, *leaders):
             yield from filter(None, (self.model_of(agent), self.summariser_of(agent)))
 
     def _executable_agents(self) -> Iterator[Agent]:
-        for entry in self.entries.values():
-            if isinstance(entry, Agent):
-                yield from with_sub_agents(entry)
-                continue
-            leaders = [agent for agent in (entry.planner, entry.inspector) if agent.tools]
-            for agent in (*entry.agents.values(), *leaders):
-                yield from with_sub_agents(agent)
+        for entry in self.runnables.values():
+            if isinstance(entry, Team):
+                leaders = [agent for agent in (entry.planner, entry.inspector) if agent.tools]
+                for agent in (*entry.agents.values(), *leaders):
+                    yield from reachable_from(agent)
+            else:
+                yield from reachable_from(entry if isinstance(entry, Agent) else entry.agent)
 
     def tools(self) -> Iterator[Tool]:
         return (
             tool
             for agent in self.agents.values()
             for tool in agent.tools.values()
-            if isinstance(tool, Tool) and tool.function is not ask_user
+            if isinstance(tool, Tool) and tool.function is not ask_user and not handoff_of(agent, tool)
         )
 
     def _pools_in_use(self, known: dict[str, Pool]) -> dict[str, Pool]:
@@ -167,6 +184,16 @@ class Definitions:
                     f"but the App has only: {', '.join(known)}. Add it with App(pools=[Pool(...)])."
                 )
         return {tool.options.pool: known[tool.options.pool] for tool in self.tools()}
+
+
+def with_children(entries: Sequence[Entry]) -> list[Entry]:
+    """Returns the entries, and then whatever their workflows can start, at any depth."""
+    found = list(entries)
+    for entry in found:
+        found += [
+            each for each in (entry.children if isinstance(entry, Workflow) else ()) if each not in found
+        ]
+    return found
 
 
 @functools.cache

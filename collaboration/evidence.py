@@ -31,7 +31,8 @@ async def record_of(context: TaskContext, reader: Agent, run_state: RunState) ->
     condenser = context.agent_named(maps[0].agent) if maps else reader
     summary = await condensed(context, condenser, maps, room // 3)
     ledger, listed = await context.ledger(), evidence.shown_in_full()
-    unlisted = [call for call in (*ledger.writes, *ledger.denials) if call.root.id not in listed]
+    own = (call for call in (*ledger.writes, *ledger.denials) if call.task.scope == context.claim.spec.scope)
+    unlisted = [call for call in own if call.root.id not in listed]
 
     def render() -> str:
         rest = earlier_work(unlisted, context.excerpts, room // 4)

@@ -33,6 +33,8 @@ _LAST_STEP = "You do the last step of a plan. Your reply goes to the user as it 
 async def execute(context: TaskContext) -> TaskConfig | TaskResult:
     """Configures a task for its agent. A map or a reduce asks no model, and fans out instead."""
     spec = context.claim.spec
+    if spec.is_workflow:
+        return context.workflow_config()
     agent = context.agent_named(spec.agent)
     if not context.claim.submission.has(agent.requires):
         message = f"{agent.name} needs the scope {agent.requires!r}, which the user lacks."
@@ -76,7 +78,7 @@ def _without_tools(agent: Agent) -> Agent:
 
 async def _opening(context: TaskContext, agent: Agent) -> list[str]:
     """Returns the paragraphs of the first message: for an item, a lone or sub-agent, a step, or a task."""
-    spec, goal, room = context.claim.spec, context.claim.submission.goal, context.room_of(agent)
+    spec, goal, room = context.claim.spec, await context.goal(), context.room_of(agent)
     if spec.is_item:
         return [
             f"{_ONE_STEP} The plan's goal: {context.excerpts.show('goal', goal, _ITEM_EXCERPT)}",

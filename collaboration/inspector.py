@@ -40,6 +40,10 @@ _JUDGES_ANSWER = """\
 The user will be given the result of task {}, as it is. If that meets the goal, leave "gaps" empty.
 If not, say in "gaps" what is missing or wrong."""
 _EVERY_PART = "Write the answer as a full sentence that covers every part of the goal."
+_STEERED = (
+    "The user has sent a message, which may change the goal. The tasks that had not started were skipped. "
+    "Plan again those that are still wanted, and whatever else the message asks for."
+)
 _RULINGS = ("declined", "impossible")
 
 
@@ -48,8 +52,10 @@ async def inspect_run(context: TaskContext) -> TaskConfig | TaskResult:
     team, claim = context.team, context.claim
     if claim.spec.only_checks:
         return await _check_output(context)
+    if claim.read < len(claim.sent):
+        return _replan(context, [_STEERED])
     if gaps := await _inherited_gaps(context):
-        return await _replan_or_give_up(context, gaps)
+        return _replan(context, gaps)
     run_state = await context.run_state()
     tasks = [task for task in planned_tasks(run_state).values() if task.round == claim.spec.round]
     if failed := [task for task in tasks if task.error and not task.optional]:
@@ -71,7 +77,7 @@ async def inspect_run(context: TaskContext) -> TaskConfig | TaskResult:
         return TaskResult(output=output, answers="whole")
 
     record = await record_of(context, team.inspector, run_state)
-    goal, rest = f"Goal: {claim.submission.goal}", [*context.attachments(), record]
+    goal, rest = f"Goal: {await context.goal()}", [*context.attachments(), record]
     opening = [goal, *rest]
     if any(task.is_step for task in tasks):  # a small model attends to what it has read last
         opening = [*rest, goal, _EVERY_PART if team.output.kind is str and not author else ""]
@@ -157,7 +163,7 @@ async def _inherited_gaps(context: TaskContext) -> list[str]:
     if not claim.submission.fork:
         return []
     fork_prefix = await context.store.fork_prefixes.of(claim.run_id, claim.submission.fork)
-    replan = planner_task(context.team.info, claim.spec.round + 1).spec
+    replan = planner_task(context.team.info, claim.spec.round + 1, scope=claim.spec.scope).spec
     ended = fork_prefix.has_task(replan.id) and fork_prefix.finished_task(claim.spec)
     return ended.output["gaps"] if ended else []
 
@@ -183,19 +189,24 @@ def _gaps_in(verdict: dict[str, Any]) -> list[str]:
 
 async def _replan_or_give_up(context: TaskContext, gaps: list[str]) -> TaskResult:
     """Starts a replan for the gaps, unless `Limits.replans` is used up or approvals keep being denied."""
-    round, replans = context.claim.spec.round, context.limits().replans
-    ledger = await context.ledger()
+    spec, replans, ledger = context.claim.spec, context.limits().replans, await context.ledger()
+    is_last = spec.round > replans + len(await context.messages())  # each message may have cost a plan
+    denials = [denial for denial in ledger.denials if denial.task.scope == spec.scope]
     # After a denial, one replan may find a way that needs no approval. A denial in a later round ends that.
-    is_denied_again = round in ledger.denied_in and min(ledger.denied_in) < round
-    if ledger.denials and (is_denied_again or round > replans):
-        denial = ledger.denials[-1]
+    denied_in = ledger.denied_in[spec.scope]
+    if denials and (is_last or (spec.round in denied_in and min(denied_in) < spec.round)):
+        denial = denials[-1]
         message = f"The goal was not met, and {denial.tool} was not allowed. {denial.reason} {' '.join(gaps)}"
         return _give_up(Failure(code="declined", message=message), gaps)
-    if round > replans:
+    if is_last:
         message = f"Gaps remain, and Limits(replans={replans}) allows no further plan. {' '.join(gaps)}"
         return _give_up(Failure(code="replans_exhausted", message=message), gaps)
-    listed = "\n".join(f"- {gap}" for gap in gaps)
-    replan = planner_task(context.team.info, round + 1, listed)
+    return _replan(context, gaps)
+
+
+def _replan(context: TaskContext, gaps: list[str]) -> TaskResult:
+    spec, listed = context.claim.spec, "\n".join(f"- {gap}" for gap in gaps)
+    replan = planner_task(context.team.info, spec.round + 1, listed, spec.scope)
     return TaskResult(output={"gaps": gaps}, tasks=[replan], untrusted=context.taint.source)
 
 

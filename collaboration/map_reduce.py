@@ -70,7 +70,7 @@ async def condensed(context: TaskContext, agent: Agent, maps: Sequence[TaskView]
     else:
         stage = 1
         items = [{name_of(task.id): each} if maps[1:] else each for task in maps for each in task.output]
-    prompt = _CONDENSE.format(purpose=spec.instruction or context.claim.submission.goal)
+    prompt = _CONDENSE.format(purpose=spec.instruction or await context.goal())
     groups = await in_thread(_groups, items, context.window_of(agent), len(items))
 
     def child(number: int, group: list[Any]) -> TaskSpec:
@@ -161,7 +161,7 @@ def _prefix(spec: TaskSpec, stage: int) -> str:
 
 
 def _child(spec: TaskSpec, stage: int, number: int, instruction: str, **fields: Any) -> TaskSpec:
-    fields = {"agent": spec.agent, "timeout": spec.timeout, "round": spec.round} | fields
+    fields = {"agent": spec.agent, "timeout": spec.timeout, "round": spec.round, "scope": spec.scope} | fields
     id = f"{_prefix(spec, stage)}{number}"
     return TaskSpec(id=id, instruction=instruction, parent=spec.id, is_item=True, **fields)
 

@@ -62,7 +62,7 @@ async def plan(context: TaskContext) -> TaskConfig | TaskResult:
         is_short = "tools" in reply and "tasks" not in reply
         new_plan = short_form.plan_of(reply["tools"], earlier) if is_short else _parse_plan(reply, earlier)
         acted = await _tasks_that_acted(context) if is_replan else ()
-        tasks = tasks_of(new_plan, team.info, claim.spec.round, earlier, acted)
+        tasks = tasks_of(new_plan, team.info, claim.spec.round, earlier, acted, claim.spec.scope)
         tasks = short_plans.as_steps(tasks) if is_short else tasks
         return TaskResult(output=new_plan.model_dump(exclude_defaults=True), tasks=tasks)
 
@@ -70,7 +70,7 @@ async def plan(context: TaskContext) -> TaskConfig | TaskResult:
         prompt, schema, replan = short_form.instructions, short_form.schema, short_plans.REPLAN
     else:
         prompt, schema, replan = _instructions(team, agents, caller), _plan_schema(agents), _REPLAN
-    opening = [f"Goal: {claim.submission.goal}", *context.attachments()]
+    opening = [f"Goal: {await context.goal()}", *context.attachments()]
     if is_replan:
         opening += [
             f"The work so far:\n\n{await record_of(context, team.planner, run_state)}",

@@ -90,8 +90,18 @@ def name_of(task_id: str) -> str:
     return task_id.partition("~")[0]
 
 
+def _scoped(task_id: str, scope: str | None) -> str:
+    """Returns an ID that is unique in a run whose workflow has started several teams."""
+    return f"{task_id}~{scope}" if scope else task_id
+
+
 def tasks_of(
-    plan: Plan, team: TeamInfo, round: int, earlier: Mapping[str, TaskView], acted: Collection[str] = ()
+    plan: Plan,
+    team: TeamInfo,
+    round: int,
+    earlier: Mapping[str, TaskView],
+    acted: Collection[str] = (),
+    scope: str | None = None,
 ) -> list[NewTask]:
     """Returns a plan's tasks and its inspection. Raises `UnusableReply`, naming the faults, if it has any.
 
@@ -104,7 +114,7 @@ def tasks_of(
     plan, author = _with_stale_dependants(plan, team, latest, acted), None
     if team.answer_from and plan.inspect:
         plan, author = _with_answering_task(plan, team.answer_from, latest)
-    ids = {task.id: f"{task.id}~{round}" if task.id in latest else task.id for task in plan.tasks}
+    ids = {t.id: _scoped(f"{t.id}~{round}" if t.id in latest else t.id, scope) for t in plan.tasks}
     needed = {need for task in plan.tasks for need in task.needs}
     last = [task.id for task in plan.tasks if task.id not in needed]
     answering = [author] if plan.inspect else last
@@ -122,13 +132,15 @@ def tasks_of(
             each=task.each and needs[task.each],
             reduce=task.reduce and needs[task.reduce],
             round=round,
+            scope=scope,
             supersedes=sorted({latest[name].id for name in (task.id, *task.supersedes) if name in latest}),
             answers=answers.get(task.id),
         )
         after = [need for need in needs.values() if need not in earlier]
         tasks.append(NewTask(spec, after, vital=not plan.inspect and not task.optional))
     if plan.inspect:
-        spec = TaskSpec(id=f"inspect.{round}", role="inspect", agent=team.inspector, round=round)
+        id = _scoped(f"inspect.{round}", scope)
+        spec = TaskSpec(id=id, role="inspect", agent=team.inspector, round=round, scope=scope)
         tasks.append(NewTask(spec, after=list(ids.values()), always=True, vital=True))
     elif team.has_checks:
         spec = TaskSpec(id=f"check.{round}", role="inspect", agent=team.inspector, only_checks=True)
@@ -215,9 +227,10 @@ def _reachable(tasks: list[PlannedTask], step: Callable[[PlannedTask], list[Plan
     return found
 
 
-def planner_task(team: TeamInfo, round: int, gaps: str = "") -> NewTask:
+def planner_task(team: TeamInfo, round: int, gaps: str = "", scope: str | None = None) -> NewTask:
     """Returns the Planner's task for a round. After round 1 it is a replan, which is given the `gaps`."""
-    spec = TaskSpec(id=f"plan.{round}", role="plan", agent=team.planner, instruction=gaps, round=round)
+    id = _scoped(f"plan.{round}", scope)
+    spec = TaskSpec(id=id, role="plan", agent=team.planner, instruction=gaps, round=round, scope=scope)
     return NewTask(spec, vital=True)
 
 

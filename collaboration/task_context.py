@@ -21,18 +21,20 @@ from ..runtime.schema import events as ev
 from ..runtime.schema.commands import Budgets, ClaimedTask, TaskResult
 from ..runtime.schema.messages import Tokens
 from ..runtime.schema.run_state import RunState
-from ..runtime.schema.runs import TaskView
+from ..runtime.schema.runs import TaskSpec, TaskView
 from ..runtime.store.ids import created_at
 from ..runtime.store.store import Store
 from ..tools.context import Context
 from ..tools.files import Files, FileStore
 from ..tools.identity import own_key
+from ..tools.results import to_text
 from ..tools.taint import Taint
 from ..utils.threads import in_thread
-from .definitions import Definitions
+from .definitions import Definitions, Entry
 from .plans import name_of
 from .prompts.excerpts import Excerpts
 from .team import Team
+from .workflow import Workflow
 
 T = TypeVar("T")
 
@@ -50,13 +52,45 @@ class TaskContext:
     """Any untrusted content that the app's checks or instructions have read, and so may quote."""
 
     @property
-    def entry(self) -> Agent | Team:
+    def entry(self) -> Entry:
+        """The agent, team or workflow that the run was submitted to."""
         return _named("entry", self.definitions.entries, self.claim.submission.entry)
+
+    @property
+    def start(self) -> TaskSpec | None:
+        """The first task of the workflow's child that this task works for, if it works for one."""
+        first = self.claim.start or self.claim.spec
+        return first if first.entry else None
 
     @property
     def team(self) -> Team:
         teams = {team.name: team for team in self.definitions.teams}
-        return _named("team", teams, self.claim.submission.entry)
+        return _named("team", teams, (self.start and self.start.entry) or self.claim.submission.entry)
+
+    @property
+    def workflow(self) -> Workflow:
+        return _named(
+            "workflow", {each.name: each for each in self.definitions.workflows}, self.claim.spec.agent
+        )
+
+    @property
+    def input(self) -> Any:
+        return (self.start or self.claim.submission).input
+
+    @property
+    def given_goal(self) -> str:
+        return self.start.instruction if self.start else self.claim.submission.goal
+
+    async def goal(self) -> str:
+        """Returns the goal. A team's tasks get with it the messages that its Planner has read."""
+        texts = await self.messages() if self.claim.spec.steering in ("replans", "skips") else []
+        return "\n".join([self.given_goal, *(f"The user has since added: {text}" for text in texts)])
+
+    async def messages(self) -> list[str]:
+        """Returns the messages that the team's Planner has read, here or before the point of a fork."""
+        claim, fork = self.claim, self.claim.submission.fork
+        inherited = (await self.store.fork_prefixes.of(claim.run_id, fork)).messages() if fork else []
+        return [*inherited, *(sent.data["text"] for sent in claim.sent[: claim.read])]
 
     def agent_named(self, name: str) -> Agent:
         return _named("agent", self.definitions.agents, name)
@@ -80,12 +114,14 @@ class TaskContext:
         return round(self.window_of(agent) * BYTES_PER_TOKEN * _RESULTS_SHARE)
 
     def limits(self, agent: Agent | None = None) -> Limits:
-        """Returns the run's limits, or those of this task under `agent`, with the plan's timeout."""
+        """Returns the limits of the run or the child, or those of this task under `agent`."""
         submission, timeout = self.claim.submission, self.claim.spec.timeout
         asked = dict(submission.limits)
         if timeout:
             asked["timeout"] = min(timeout, asked.get("timeout", timeout))
-        return combine(self.definitions.limits, self.entry.limits, agent and agent.limits, asked=asked)
+        child = self.start and self.definitions.runnables.get(self.start.entry or "")
+        layers = self.definitions.limits, self.entry.limits, child and child.limits, agent and agent.limits
+        return combine(*layers, asked=asked)
 
     def config(
         self,
@@ -99,7 +135,8 @@ class TaskContext:
         """Builds the loop's config. `opening` holds the paragraphs of the task's first message."""
         submission, spec = self.claim.submission, self.claim.spec
         # A planned or delegated task has an instruction that must be clear by itself.
-        sees_history = spec.role != "execute" or not (spec.instruction or spec.tool)
+        is_instructed = spec.role == "execute" and (spec.instruction or spec.tool or spec.depth)
+        sees_history = not (is_instructed or spec.scope)
         session = submission.fork.session if submission.fork else submission.session
         summariser = None if self._fork_model() else self.definitions.summariser_of(agent)
         prompt = TaskPrompt(
@@ -111,9 +148,17 @@ class TaskContext:
             reply_schema=reply_schema,
             judge=judge,
         )
+        return TaskConfig(agent, TaskModels(self.chain_of(agent), summariser), prompt, self._rules(agent))
+
+    def workflow_config(self) -> TaskConfig:
+        """Builds the config of a workflow or an undo, whose calls meet the same rules as a model's."""
+        agent = self.definitions.agents.get(self.claim.spec.agent) or Agent(self.claim.spec.agent)
+        prompt = TaskPrompt("", "", {}, None, history_from(()), None, None)
+        return TaskConfig(agent, TaskModels(Chain(())), prompt, self._rules(None))
+
+    def _rules(self, agent: Agent | None) -> TaskRules:
         app = self.definitions
-        rules = TaskRules(submission, self.limits(agent), self._budgets(), app.policies, app.agents)
-        return TaskConfig(agent, TaskModels(self.chain_of(agent), summariser), prompt, rules)
+        return TaskRules(self.claim.submission, self.limits(agent), self._budgets(), app.policies, app.agents)
 
     def _today(self) -> str:
         """States the day of the goal, so that "last week" means the same however late a task runs."""
@@ -132,7 +177,9 @@ class TaskContext:
         return Chain((model,))
 
     def _budgets(self) -> Budgets:
-        limits, quota = self.limits(), self.definitions.policies.quota_of(self.claim.submission.tenant)
+        app, submission = self.definitions, self.claim.submission
+        limits = combine(app.limits, self.entry.limits, asked=submission.limits)
+        quota = app.policies.quota_of(submission.tenant)
         given = {
             "run": {"tokens": limits.tokens, "cost": limits.cost_usd},
             "tenant": {"tokens": quota.daily_tokens, "cost": quota.daily_cost_usd},
@@ -153,7 +200,7 @@ class TaskContext:
         From here on, the task's log hides the input's sensitive values, which such code may repeat.
         """
         claim, submission = self.claim, self.claim.submission
-        current_arguments.set(submission.input)
+        current_arguments.set(self.input)
         return Context(
             run_id=claim.run_id,
             trace_id=claim.trace_id,
@@ -164,7 +211,7 @@ class TaskContext:
             scopes=submission.scopes,
             usage=(await self.store.reader.run(claim.run_id)).usage,
             deps=deps,
-            input=copy.deepcopy(submission.input),  # the run's other tasks share the submission
+            input=copy.deepcopy(self.input),  # the run's other tasks share the submission
             tasks=tasks,
             _taint=self.taint,
         )
@@ -176,7 +223,8 @@ class TaskContext:
             f"- {file['name']} (id {file['id']}){', from an earlier message' if file.get('earlier') else ''}"
             for file in submission.files
         )
-        parts = [("input", "Input: ", submission.input_text), ("files", "Files:\n", files)]
+        input = submission.input_text if not self.start else "" if self.input is None else to_text(self.input)
+        parts = [("input", "Input: ", input), ("files", "Files:\n", files)]
         return [
             title + (self.excerpts.show(name, text, limit) if limit else text)
             for name, title, text in parts
@@ -197,24 +245,28 @@ class TaskContext:
         return {name_of(event.task or ""): event.data.get("output") for event in results}
 
     async def run_state(self) -> RunState:
-        """Folds the run's journal. A fork's state also has the subtasks that it inherited."""
-        run_state = RunState()
-        async for event in self.store.reader.each_event(self.claim.run_id):
-            run_state.apply(event)
-        if fork := self.claim.submission.fork:
-            await in_thread(_inherit, run_state, await self.store.fork_prefixes.of(self.claim.run_id, fork))
+        """Folds the tasks of the run, or of the scope. A fork's also has the subtasks that it inherited."""
+        claim, run_state = self.claim, RunState()
+        async for event in self.store.reader.each_event(claim.run_id, claim.before_scope):
+            is_new = isinstance(event, ev.TaskCreated) and event.data.get("scope") == claim.spec.scope
+            if is_new or event.task in run_state.tasks:
+                run_state.apply(event)
+        if fork := claim.submission.fork:
+            prefix = await self.store.fork_prefixes.of(claim.run_id, fork)
+            await in_thread(_inherit, run_state, prefix, claim.spec.scope)
         return run_state
 
     async def written_answers(self, stored: Any) -> list[Any]:
         """Returns the raw answer of each task whose output was `stored`, as the team's output reads it."""
-        events = self.store.reader.each_event(self.claim.run_id)
+        events = self.store.reader.each_event(self.claim.run_id, self.claim.before_scope)
         kept = [e async for e in events if isinstance(e, ev.TaskCreated | ev.ModelReplied | ev.TaskFinished)]
         return await in_thread(self.team.output.written_in, kept, stored)
 
 
-def _inherit(run_state: RunState, fork_prefix: ForkPrefix) -> None:
+def _inherit(run_state: RunState, fork_prefix: ForkPrefix, scope: str | None) -> None:
     for id, task in fork_prefix.subtasks().items():
-        run_state.tasks.setdefault(id, task)
+        if task.scope == scope:
+            run_state.tasks.setdefault(id, task)
     for task in run_state.tasks.values():
         if not task.items:
             ended = fork_prefix.finished_task(task)

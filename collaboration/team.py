@@ -64,6 +64,11 @@ class Team:
             names = [agent.name for agent in agents]
             repeated = max(names, key=names.count)
             raise DefinitionError(f"{owner} has two agents named {repeated!r}. Rename one.")
+        if giver := next((a for a in (*agents, planner, inspector) if a and a.handoffs), None):
+            raise DefinitionError(
+                f"{owner}: {giver.name} has handoffs, but in a team the Planner chooses who does what. "
+                "Give the team those agents instead."
+            )
         for check in checks:
             _validate_check(owner, check)
         check_scope(owner, "requires", requires)

@@ -1,6 +1,6 @@
 """The facts about an app that accepting and planning its goals needs, as plain data without its code."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
@@ -19,6 +19,8 @@ class EntryInfo(BaseModel):
     team: TeamInfo | None
     description: str = ""
     answers_in_text: bool = True
+    parameters: dict[str, Any] | None = None
+    """The schema of a workflow's input. Only a workflow has one."""
 
 
 class Catalogue(BaseModel):

@@ -7,13 +7,12 @@ import hashlib
 import json
 from collections.abc import Awaitable, Callable, Iterable
 
-from ..collaboration.plans import Plan, planner_task, tasks_of
+from ..collaboration.plans import Plan
 from ..errors import Forbidden, NotFound, RequestError
 from ..runtime.access import GIVE_PLAN, REQUEST_FIELDS
 from ..runtime.limits import combine
-from ..runtime.output import UnusableReply
-from ..runtime.schema.commands import NewTask, Submission
-from ..runtime.schema.runs import Decision, Fork, RunView, TaskSpec
+from ..runtime.schema.commands import Submission
+from ..runtime.schema.runs import Decision, Fork, RunView, Undoing
 from ..runtime.settings import Settings
 from ..runtime.store.redis.run_control import Superseded
 from ..runtime.store.store import Store
@@ -23,6 +22,7 @@ from ..tools.identity import Identity, own_key
 from ..tools.results import to_text
 from ..tools.taint import Taint
 from .catalogue import EntryInfo
+from .first_tasks import first_tasks
 from .history_taint import taint_of_history
 from .requests import MAX_FILES, RunRequest
 from .served_app import ServedApp
@@ -46,6 +46,7 @@ class Intake:
         traceparent: str | None = None,
         origin: str | None = None,
         fork: Fork | None = None,
+        undoing: Undoing | None = None,
         version: str | None = None,
         sent_at: int | None = None,
     ) -> RunView | str:
@@ -75,6 +76,7 @@ class Intake:
             history=request.history,
             origin=origin,
             fork=fork,
+            undoing=undoing,
         )
         fingerprint = await asyncio.to_thread(_fingerprint, submission, request.plan, files) if key else ""
         # A history's taint can differ between two tries of one request, so it is not in the fingerprint.
@@ -101,7 +103,7 @@ class Intake:
         self, session: str, message: Submission, request: RunRequest, key: str | None, fingerprint: str
     ) -> str | None:
         """Answers the session's open question with the message, if it has one, and returns that run's ID."""
-        if request.plan:
+        if request.plan or not (request.goal.strip() or request.input is not None):
             return None
         runs = await self._store.reader.unended_runs_of(session)
         question = _open_question(run for run in runs if request.entry in (None, run.entry))
@@ -170,7 +172,7 @@ class Intake:
         if not submission.has(entry.requires):
             raise await self._store.audit.refusal(submission, entry.requires, f"submit {entry.name}")
         await self._check_fields(submission, request, entry)
-        tasks = _first_tasks(entry, request.plan)
+        tasks = await first_tasks(entry, submission, request.plan, self._store.files)
         if submission.limits.get("cost_usd") and app.unpriced:
             raise RequestError(app.unpriced)
         submission = submission.model_copy(update={"entry": entry.name})
@@ -240,18 +242,6 @@ def _existing_files(store: FileStore, file_ids: list[str]) -> list[File]:
         with contextlib.suppress(NotFound):
             files.append(store.use(file_id))
     return files
-
-
-def _first_tasks(entry: EntryInfo, plan: Plan | None) -> list[NewTask]:
-    if not entry.team:
-        if plan:
-            message = f"{entry.name!r} is a lone agent, and only a team takes a plan."
-            raise RequestError(message, code="bad_plan")
-        return [NewTask(TaskSpec(id=entry.name, agent=entry.name, answers="whole"), vital=True)]
-    try:
-        return tasks_of(plan, entry.team, 1, {}) if plan else [planner_task(entry.team, 1)]
-    except UnusableReply as error:
-        raise RequestError(f"The plan cannot run. {error}", code="bad_plan") from None
 
 
 def _fingerprint(submission: Submission, plan: Plan | None, files: list[File]) -> str:

@@ -25,12 +25,6 @@ TO_THE_INBOX = "A person must decide this in the console's inbox. Ask again then
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def _not_blank(goal: str) -> str:
-    if not goal.strip():
-        raise ValueError("Say what is to be done; it is empty")
-    return goal
-
-
 def _storable(value: Any, depth: int = 0) -> Any:
     """Rejects values that Python's JSON parser accepts, but that the journal cannot store exactly."""
     if isinstance(value, dict | list):
@@ -62,9 +56,11 @@ AnyJson = Annotated[Any, AfterValidator(lambda value: _storable(value))]
 
 
 class RunRequest(RequestBody, extra="forbid"):
-    goal: Annotated[str, Field(max_length=MAX_GOAL), AfterValidator(_not_blank)]
-    entry: str | None = Field(default=None, description="The agent or team. By default, the app's first.")
-    input: AnyJson = Field(default=None, description="Any JSON, which every task is shown beside the goal.")
+    goal: str = Field(default="", max_length=MAX_GOAL, description="Only a workflow can do without one.")
+    entry: str | None = Field(default=None, description="The agent, team or workflow. By default, the first.")
+    input: AnyJson = Field(
+        default=None, description="A workflow's parameters, or any JSON to go with a goal."
+    )
     files: list[str] = Field(default=[], max_length=MAX_FILES, description="IDs from POST /v1/files.")
     session: str | None = Field(
         default=None, pattern=SESSION_ID, description="Runs that share one are one conversation."

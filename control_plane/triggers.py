@@ -1,14 +1,17 @@
 """`Schedule` and `GoalStream`, which submit goals to a service without a call to its API."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime, timedelta
 from itertools import dropwhile
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from pydantic import ValidationError
 
+from ..collaboration.definitions import Entry
+from ..collaboration.workflow import SCHEDULED_FOR, Workflow
 from ..errors import DefinitionError, explain
 from ..runtime.agent import check_types
 from ..tools.checks import check_name, is_positive
@@ -32,6 +35,7 @@ class Schedule:
     """Submits `goal` at each time that `cron` names, once across the cluster.
 
     Args:
+        input: A workflow's parameters, or data to go with the goal. `scheduled_for` is added to it.
         timezone: The IANA name of the zone that `cron` is read in.
         run_as: The identity that owns the runs. By default, the user `schedule:NAME`, with no scopes.
         catch_up: How many seconds late a run may start, as after an outage. Only the last missed time runs.
@@ -41,8 +45,9 @@ class Schedule:
 
     name: str
     cron: str
-    goal: str
+    goal: str = ""
     _: KW_ONLY
+    input: dict[str, Any] | None = field(default=None, hash=False)
     timezone: str = "UTC"
     entry: str | None = None
     run_as: Identity | None = None
@@ -54,7 +59,7 @@ class Schedule:
         check_name("a schedule", self.name)
         owner = f"Schedule {self.name!r}"
         check_types(owner, cron=(self.cron, str), timezone=(self.timezone, str), overlap=(self.overlap, bool))
-        check_types(owner, run_as=(self.run_as, Identity | None))
+        check_types(owner, run_as=(self.run_as, Identity | None), input=(self.input, dict | None))
         if not is_positive(self.catch_up) or not 10 <= self.catch_up <= _LONGEST_CATCH_UP:
             raise DefinitionError(f"{owner}: catch_up must be from 10 to {_LONGEST_CATCH_UP} seconds.")
         try:
@@ -89,7 +94,7 @@ class Schedule:
         return dropwhile(lambda each: each <= moment, times)
 
     def request(self, due: datetime) -> RunRequest:
-        input = {"scheduled_for": due.astimezone(ZoneInfo(self.timezone)).isoformat()}
+        input = (self.input or {}) | {SCHEDULED_FOR: due.astimezone(ZoneInfo(self.timezone)).isoformat()}
         fields = {"goal": self.goal, "entry": self.entry, "input": input, "webhook": self.webhook}
         return RunRequest.model_validate(fields)
 
@@ -133,8 +138,22 @@ class GoalStream:
 Trigger = Schedule | GoalStream
 
 
-def check_triggers(triggers: Sequence[Trigger], scopes: dict[str, str | None]) -> None:
-    """Validates an app's triggers. `scopes` maps each entry to the scope that it needs, the default first."""
+def _check_request(owner: str, schedule: Schedule, entry: Entry) -> None:
+    if not isinstance(entry, Workflow):
+        if not schedule.goal.strip():
+            raise DefinitionError(f"{owner}: goal: Say what is to be done; it is empty.")
+        return
+    given, needed = {*(schedule.input or ()), SCHEDULED_FOR}, entry.signature.schema.get("required", ())
+    if wrong := {*needed} - given or given - {*entry.signature.names, SCHEDULED_FOR}:
+        names = ", ".join(entry.signature.names) or "none"
+        raise DefinitionError(
+            f"{owner}: its input= is wrong about {min(wrong)!r}. The parameters are: {names}."
+        )
+
+
+def check_triggers(triggers: Sequence[Trigger], entries: dict[str, Entry]) -> None:
+    """Validates an app's triggers against its entries, of which the first is the default."""
+    scopes = {name: entry.requires for name, entry in entries.items()}
     if not isinstance(triggers, list | tuple) or not all(isinstance(each, Trigger) for each in triggers):
         raise DefinitionError("App: triggers must be a list of Schedule and GoalStream.")
     seen: set[str] = set()
@@ -145,6 +164,8 @@ def check_triggers(triggers: Sequence[Trigger], scopes: dict[str, str | None]) -
         seen.add(owner)
         if entry not in scopes:
             raise DefinitionError(f"{owner} names the entry {entry!r}, but the App has: {', '.join(scopes)}.")
+        if isinstance(trigger, Schedule):
+            _check_request(owner, trigger, entries[entry])
         if not trigger.caller.has(scopes[entry]):
             raise DefinitionError(
                 f"{owner}: {entry} needs the scope {scopes[entry]!r}. Give run_as=Identity(user=, scopes=)."

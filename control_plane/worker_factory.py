@@ -5,6 +5,8 @@ import socket
 from typing import Any, Protocol
 
 from ..collaboration.executor import execute
+from ..collaboration.flow.executions import Executions
+from ..collaboration.flow.job import WorkflowJob
 from ..collaboration.inspector import inspect_run
 from ..collaboration.instructions import InstructionsHost
 from ..collaboration.planner import plan
@@ -17,7 +19,7 @@ from ..runtime.workers.model_worker import ModelWorker
 from ..runtime.workers.pool_worker import NewCallJob, PoolWorker
 from ..runtime.workers.task_worker import TaskWorker
 from ..runtime.workers.tool_call import ToolCallJob
-from ..runtime.workers.worker import Worker
+from ..runtime.workers.worker import Job, Worker
 from ..utils.processes import start_time_of
 from .versions.blueprint import Blueprint
 from .worker_groups import WorkerGroup
@@ -76,8 +78,14 @@ def build_worker(
         config = instructions.add_to(config, context)
         return await substitutes.adapt(claim, config) if substitutes else config
 
-    if substitutes:
-        return TaskWorker(store, info, configure, lease=lease, on_exit=instructions.aclose)
-    blueprint.check_models()  # this node may lack a key that the submitter's has
-    probed = blueprint.guarded_models()
-    return TaskWorker(store, info, configure, lease=lease, probed=probed, on_exit=instructions.aclose)
+    executions = Executions()
+
+    def new_workflow_job(claim: ClaimedTask) -> Job:
+        return WorkflowJob(TaskContext(blueprint, store, claim), configure, executions)
+
+    if not substitutes:
+        blueprint.check_models()  # this node may lack a key that the submitter's has
+    probed = [] if substitutes else blueprint.guarded_models()
+    return TaskWorker(
+        store, info, configure, new_workflow_job, lease=lease, probed=probed, on_exit=instructions.aclose
+    )

@@ -1,16 +1,18 @@
 """The `Agent` class, and helpers that inspect an agent's tools."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, get_args
 
 from ..errors import DefinitionError
+from ..tools.arguments.signature import Signature
 from ..tools.checks import check_name
 from ..tools.context import Context
-from ..tools.definition import Tool, tools_in
+from ..tools.definition import Options, Tool, tools_in
 from ..tools.identity import LOCAL, Identity, check_scope
 from ..tools.rate import Rate
 from ..tools.remote.source import RemoteTools
+from ..tools.undo import UNDO, undo_of
 from .context_strategy import ContextStrategy, Kind
 from .large_results import READ_RESULT
 from .limits import Limits
@@ -20,6 +22,7 @@ from .schema.messages import ToolSpec
 
 InstructionsFunction = Callable[[Context], str | Awaitable[str]]
 
+_TRANSFER = "transfer_to_"
 _SUB_AGENT_SCHEMA = {
     "type": "object",
     "properties": {"task": {"type": "string", "description": "What to do, with every fact that it needs"}},
@@ -31,6 +34,7 @@ class Agent:
     """A model with instructions and tools.
 
     Alone, an agent runs as one task with no planning. Listed in another's `tools`, it is a sub-agent.
+    `handoffs` are the agents that it may pass the conversation to. To hand one back, append to that list.
     """
 
     def __init__(
@@ -40,6 +44,7 @@ class Agent:
         instructions: str | InstructionsFunction = "",
         description: str = "",
         tools: Sequence[Any] = (),
+        handoffs: Sequence["Agent"] = (),
         model: Models | None = None,
         output: Any = str,
         limits: Limits | None = None,
@@ -52,6 +57,7 @@ class Agent:
         _check_instructions(owner, instructions)
         check_types(owner, description=(description, str))
         check_types(owner, tools=(tools, list | tuple), limits=(limits, Limits | None))
+        check_types(owner, handoffs=(handoffs, list | tuple))
         check_scope(owner, "requires", requires)
         self.name = name
         self.requires = requires
@@ -63,6 +69,7 @@ class Agent:
         self.context = context if isinstance(context, ContextStrategy) else ContextStrategy(context)
         self.output = Output(output, owner)
         self.limits = limits
+        self.handoffs = list(handoffs)
         self.tools: dict[str, Tool | Agent] = {}
         for source in tools:
             for found in _callees_in(source):
@@ -70,6 +77,27 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
+
+    def callee(self, name: str) -> "Tool | Agent | None":
+        """Returns the tool or sub-agent of that name, or the undo of a tool, which no model may call."""
+        found = self.tools.get(name.removeprefix(UNDO))
+        return undo_of(found) if name.startswith(UNDO) and isinstance(found, Tool) else found
+
+    def offer_handoffs(self) -> None:
+        """Gives the model a tool for each handoff. The App does this, since the list may grow until then."""
+        for other in self.handoffs:
+            if not isinstance(other, Agent) or other is self:
+                raise DefinitionError(
+                    f"Agent {self.name!r}: handoffs must be other Agents, not {other!r:.80}."
+                )
+            if self.output.kind not in (str, other.output.kind):
+                raise DefinitionError(
+                    f"Agent {self.name!r} hands off to {other.name!r}, whose answer then stands for its own. "
+                    "Give them the same output=."
+                )
+            offer = _transfer_to(other)
+            if handoff_of(self, self.tools.get(offer.name)) is not other:
+                self._add(offer)
 
     def _add(self, new: "Tool | Agent") -> None:
         if new.name == READ_RESULT.name:
@@ -84,6 +112,24 @@ class Agent:
                 + ("Use prefix= or exclude=." if is_remote else "Rename one, or give it @tool(name=...).")
             )
         self.tools[new.name] = new
+
+
+def _transfer() -> None:
+    """Stands for every handoff's tool. The agent loop answers its calls, so it never runs."""
+
+
+def _transfer_to(other: Agent) -> Tool:
+    name = _TRANSFER + other.name
+    description = f"Pass the conversation to {other.name}, who answers from then on. {summary_of(other)}"
+    options = Options(effect="read", requires=other.requires)
+    return Tool(name, _transfer, options, Signature(name, _transfer, " ".join(description.split())))
+
+
+def handoff_of(agent: Agent, callee: "Tool | Agent | None") -> Agent | None:
+    """Returns the agent that a callee passes the conversation to, if it is a handoff's tool."""
+    if isinstance(callee, Tool) and callee.function is _transfer:
+        return next((other for other in agent.handoffs if _TRANSFER + other.name == callee.name), None)
+    return None
 
 
 def _check_instructions(owner: str, instructions: Any) -> None:
@@ -111,18 +157,26 @@ def check_types(owner: str, **options: tuple[Any, Any]) -> None:
             raise DefinitionError(f"{owner}: {option} must be of type {wanted}, not {value!r:.80}.")
 
 
-def with_sub_agents(agent: Agent) -> Iterator[Agent]:
-    yield agent
-    for found in agent.tools.values():
-        if isinstance(found, Agent):
-            yield from with_sub_agents(found)
+def reachable_from(agent: Agent, *, by_handoff: bool = False) -> list[Agent]:
+    """Returns the agent with all that it can hand off to and, unless `by_handoff`, delegate to."""
+    found: dict[Agent, None] = {}
+
+    def visit(each: Any) -> None:
+        if isinstance(each, Agent) and each not in found:
+            found[each] = None
+            for other in each.handoffs if by_handoff else (*each.tools.values(), *each.handoffs):
+                visit(other)
+
+    visit(agent)
+    return list(found)
 
 
 def only_reads(callee: Tool | Agent) -> bool:
-    """Returns whether a tool, or every tool of a sub-agent at any depth, is free of side effects."""
+    """Returns whether a tool, or every tool that a sub-agent can reach, is free of side effects."""
     if isinstance(callee, Tool):
         return callee.options.effect == "read"
-    return all(map(only_reads, callee.tools.values()))
+    tools = (tool for agent in reachable_from(callee) for tool in agent.tools.values())
+    return all(tool.options.effect == "read" for tool in tools if isinstance(tool, Tool))
 
 
 def summary_of(agent: Agent) -> str:

@@ -120,6 +120,13 @@ class Output:
                     answers.append(found if self._is_object else found["value"])
         return answers
 
+    def checked(self, value: Any, files: FileStore) -> Any:
+        """Returns what code has returned as this type. Raises `UnusableReply` if it cannot be that."""
+        try:
+            return self._adapter.validate_python(value, context=files, by_name=True)
+        except ValidationError as error:
+            raise UnusableReply(explain(error)) from None
+
     def dump(self, value: Any) -> Any:
         return to_json_value(self._adapter.dump_python(value, mode="json", round_trip=True))
 

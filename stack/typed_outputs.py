@@ -36,7 +36,7 @@ class TypedOutputs:
     def load(self, run: RunView) -> Any:
         # An uninspected plan gives its tasks' outputs, which need not have the team's type.
         with contextlib.suppress(UnusableReply):
-            if run.entry in self._outputs:
+            if run.entry in self._outputs and not run.undoes:
                 written = self._written.get(id(run), [])
                 return self._outputs[run.entry].restore(run.output, written, self._files)
         return run.output

@@ -4,6 +4,9 @@ import functools
 import inspect
 import math
 import re
+import sys
+import sysconfig
+from pathlib import Path
 from typing import Any
 
 from ..errors import DefinitionError
@@ -40,8 +43,24 @@ def place_of(function: Any) -> str:
     return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
 
 
+def is_library(file: Path | str) -> bool:
+    """Whether the file was installed: with Python, or as a package or a package's command."""
+    path = Path(file)
+    is_command = path.parent == Path(sys.executable).parent
+    is_standard = path.is_relative_to(sysconfig.get_path("stdlib"))
+    return is_command or is_standard or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+
+
 def takes_one_argument(function: Any) -> bool:
     return not isinstance(function, type) and callable(function) and _accepts(function, "one")
+
+
+def takes_two_arguments(function: Any) -> bool:
+    """Returns whether a function can be called with its first two parameters alone, by their names."""
+    if not (callable(function) and _accepts(function, "one", "two")):
+        return False
+    first = list(inspect.signature(function).parameters.values())[:2]
+    return all(each.kind is each.POSITIONAL_OR_KEYWORD for each in first)
 
 
 def needs_arguments(function: Any) -> bool:

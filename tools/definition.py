@@ -11,7 +11,8 @@ from pydantic.alias_generators import to_snake
 from ..errors import DefinitionError
 from .approval import Approval
 from .arguments.signature import Signature
-from .checks import check_tool_name, is_positive, place_of
+from .checks import check_tool_name, is_positive, place_of, takes_two_arguments
+from .context import Context
 from .identity import check_scope
 from .outcome import Outcome
 from .pool import DEFAULT_POOL
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 Effect = Literal["read", "idempotent", "write"]
 Reconcile = Callable[..., Outcome | Any | None]
+Undo = Callable[[Context, Any], Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 _OPTIONS = "__triga_tool__"
@@ -38,6 +40,7 @@ class Options:
     pool: str = DEFAULT_POOL.name
     timeout: float | None = None
     reconcile: Reconcile | None = None
+    undo: Undo | None = None
     requires: str | None = None
     approval: Approval | None = None
     rate: str | None = None
@@ -91,6 +94,7 @@ def tool(
     pool: str = DEFAULT_POOL.name,
     timeout: float | None = None,
     reconcile: Reconcile | None = None,
+    undo: Undo | None = None,
     requires: str | None = None,
     approval: Approval | None = None,
     rate: str | None = None,
@@ -108,6 +112,8 @@ def tool(function: Any = None, /, **options: Any) -> Any:
         timeout: Seconds after which a call is stopped; by default, what is left of the task's.
         reconcile: Finds out whether an interrupted write happened. It takes `ctx` and any of the
             tool's parameters, and returns an `Outcome`, or None to ask a person.
+        undo: Reverses a write that was made. It takes `(ctx, call)`, where `call.args` and `call.result`
+            are the write's own.
         requires: The scope that the run's user must have.
         approval: When a call waits for a person.
         rate: How often it may be called across the cluster, such as "10/s".
@@ -168,11 +174,19 @@ def checked_options(given: dict[str, Any], where: str) -> Options:
         problem = "pool must be a pool's name; the Pool itself goes in App(pools=[...])"
     elif options.reconcile is not None and (options.effect != "write" or not callable(options.reconcile)):
         problem = "reconcile must be a function, and only a write has one"
+    elif options.undo is not None and (options.effect == "read" or not takes_two_arguments(options.undo)):
+        problem = "undo must be a function of (ctx, call), and a read has none"
     elif not isinstance(options.approval, Approval | None):
         problem = f"approval must be an Approval(...), not {options.approval!r:.80}"
     else:
         return options
     raise DefinitionError(f"@tool ({where}): {problem}.")
+
+
+def is_marked(source: Any) -> bool:
+    """Returns whether a function, a method or a class has `@tool`. It runs none of an object's own code."""
+    marked = source.__func__ if inspect.ismethod(source) else source
+    return inspect.getattr_static(marked, _OPTIONS, None) is not None
 
 
 def tools_in(source: Any) -> list[Tool]:

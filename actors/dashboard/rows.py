@@ -18,7 +18,7 @@ class Row:
 
     name: str
     kind: str
-    """What Ray groups it by: `run`, a role, `tool NAME` or `reconcile NAME`."""
+    """What Ray groups it by: `run`, a role, `workflow`, `undo`, `tool NAME` or `reconcile NAME`."""
     parent: "Row | None"
     created_at: datetime
     queued_at: datetime | None = None
@@ -60,8 +60,11 @@ class RunRows:
             case ev.RunFinished() | ev.TaskFinished():
                 self._end(self._rows[event.task, None], event.at, _error_of(event.data))
             case ev.TaskCreated():
-                task = event.data["id"]
-                self._add(event.data.get("role", "execute"), task, event.at, task)
+                task, role = event.data["id"], event.data.get("role", "execute")
+                kind = (
+                    "undo" if "undoes" in event.data else "workflow" if "is_workflow" in event.data else role
+                )
+                self._add(kind, task, event.at, task)
             case ev.TaskQueued():
                 row = self._rows[event.task, None]
                 row.queued_at, self.changed[row] = row.queued_at or event.at, None
@@ -92,6 +95,10 @@ class RunRows:
                     error: ev.Error = {"code": "unknown_outcome", "message": event.data["reason"]}
                     self._end(self._rows[event.task, event.data.get("call")], event.at, error)
                 self._note(event, f"waits for a person: {event.data['kind']}")
+            case ev.SignalReceived():
+                self._note(event, f"got the signal {self._redact(event.data['name'])}")
+            case ev.MessageSent():
+                self._note(event, "was sent a message")
             case ev.DecisionClosed():
                 self._note(event, f"the decision was closed: {event.data['answer']}")
             case (

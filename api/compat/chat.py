@@ -62,7 +62,8 @@ def add_routes(api: FastAPI) -> None:
         retriable = attempt if retries is not None and not body.stream else None
         on_disconnect = None if idempotency_key else lambda: service.abandon(run.id, retriable)
         if body.stream:
-            speaker = entry.name if entry.answers_in_text and not entry.team else None
+            is_agent = not entry.team and entry.parameters is None
+            speaker = entry.name if is_agent and entry.answers_in_text else None
             narration = ChatTextStream(speaker, after_decision=decision)
             chunks = _chunks(service, run, narration, bool(body.stream_options.include_usage))
             return EventStream(chunks, on_disconnect)

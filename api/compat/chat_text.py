@@ -24,6 +24,8 @@ class ChatTextStream:
         appended = ""
         if isinstance(event, ev.DecisionOpened) and event.data["decision"] == self._silent_until:
             self._silent_until = None
+        if self._task and isinstance(event, ev.TaskCreated) and event.data.get("continues") == self._task:
+            self._task, self._turn, self._drafts = event.task, 1, {}  # it is the agent of a handoff
         if event.task != self._task:
             return ""
         if isinstance(event, ev.TextDelta) and event.data["turn"] >= self._turn:

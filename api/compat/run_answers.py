@@ -14,7 +14,7 @@ from ..service import Service
 
 
 async def follow(service: Service, run: RunView, *, deltas: bool = False) -> AsyncGenerator[list[AnyEvent]]:
-    """Yields the run's events from its start, until it ends or waits for a person."""
+    """Yields the run's events from its start, until it ends, or waits for a person or a signal."""
     undecided: set[str] = set()
     async with aclosing(service.events(run, 0, deltas=deltas)) as batches:
         async for batch in batches:
@@ -22,7 +22,8 @@ async def follow(service: Service, run: RunView, *, deltas: bool = False) -> Asy
                 if isinstance(event, ev.DecisionOpened | ev.DecisionClosed):
                     undecided ^= {event.data["decision"]}
             yield batch
-            if undecided and (await service.get(run.id)).status == "waiting":
+            may_wait = undecided or any(isinstance(event, ev.TaskParked) for event in batch)
+            if may_wait and (await service.get(run.id)).status == "waiting":
                 return
 
 
@@ -43,6 +44,10 @@ def decision_named_in(answer: str) -> str | None:
 
 def answer_of(run: RunView, caller: Identity) -> str:
     """Returns the run's output as text, or else its error, or else what it waits for."""
+    if run.status == "waiting" and not run.waiting_on:
+        return (
+            f"{run.id} waits for the signal {' or '.join(run.awaited_signals)}, and goes on by itself then."
+        )
     if run.status in ENDED or not run.waiting_on:
         return run.error.message if run.error else to_text(run.output)
     for decision in run.waiting_on:

@@ -14,7 +14,6 @@ from ...runtime.schema.commands import Submission
 from ...runtime.schema.events import AnyEvent
 from ...runtime.schema.run_state import CallEvent
 from ...runtime.schema.runs import Fork, RunView
-from ...tools.identity import Identity
 from ...utils.threads import in_thread
 from ..auth.middleware import Served
 from ..bodies import ForkRequest, IdempotencyKey
@@ -41,9 +40,7 @@ def add_routes(api: FastAPI) -> None:
         submission = Submission.of(journal)
         fork = await _checked_fork(service, run, submission, journal, body)
         await service.audit("run.fork", body.model_dump(exclude_unset=True), run_id=run_id, tenant=run.tenant)
-        if not access.owns(service.caller, run):  # the fork uses the files and memories of the run's user
-            owner = Identity(**submission.model_dump(include=set(Identity.model_fields)))
-            service = service.acting_for(owner)
+        service = service.as_owner_of(submission)
         goal = _original_request(submission, journal)
         return await service.submit(goal, key=idempotency_key, origin="fork", fork=fork, version=body.version)
 
@@ -56,6 +53,8 @@ async def _checked_fork(
             Model(body.model)
     if any(event.type == LOST for event in journal):
         raise Conflict(f"{run.id} has lost an event, so a fork could repeat a write.", code="store_damaged")
+    if run.undoes:
+        raise RequestError(f"{run.id} is an undo, which has no forks. To try it again, undo {run.undoes}.")
     if body.at > len(journal):
         raise RequestError(f"{run.id} has {len(journal)} events. `triga fork {run.id}` lists its steps.")
     if submission.fork and any(event.data.get("inherited") for event in journal[body.at :]):
@@ -70,6 +69,7 @@ async def _checked_fork(
         at=body.at,
         session=submission.fork.session if submission.fork else submission.session,
         model=body.model or (submission.fork and submission.fork.model),
+        undone_by=await _undos_before(service, run, body.at),
         replaces_result=replaces,
         result=body.result,
     )
@@ -81,6 +81,20 @@ async def _checked_fork(
             code="write_unsettled",
         )
     return fork
+
+
+async def _undos_before(service: Service, run: RunView, at: int) -> list[str]:
+    """Returns the run's undos. Raises `Conflict` if the fork would count on a write that is undone."""
+    store = service.store
+    undos = await service.call_store(store.reader.undos_of(run), is_slow=True)
+    for run_id in undos:
+        if not await service.call_store(store.reader.has_settled(run_id)):
+            raise Conflict(f"{run.id} is being undone. Wait for the end of {run_id}.", code="write_unsettled")
+    ledger = await service.call_store(store.ledgers.with_undos(run.id, undos), is_slow=True)
+    if write := next((each for each in ledger.writes if each.undo and int(each.id) <= at), None):
+        message = f"The call of {write.tool} at event {write.id} has been undone. Fork before that event."
+        raise Conflict(message, code="write_undone")
+    return undos
 
 
 def _original_request(submission: Submission, journal: Sequence[AnyEvent]) -> RunRequest:

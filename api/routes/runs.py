@@ -20,11 +20,10 @@ from ...tools.identity import Name
 from ...tools.taint import Taint
 from .. import decisions
 from ..auth.middleware import Served
-from ..bodies import CURSOR_HELP, Answer, IdempotencyKey, PageSize, Resumption
+from ..bodies import CURSOR_HELP, Answer, IdempotencyKey, PageSize, Resumption, Wait
 from ..service import Service
 from ..sse import EventStream, numbered_frames
 
-Wait = Annotated[float, Query(ge=0, le=3600)]
 Cursor = Annotated[str | None, Query(pattern=r"^run_[0-9a-fp.]{24,60}$", description=CURSOR_HELP)]
 
 

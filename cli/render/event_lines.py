@@ -53,6 +53,10 @@ def _texts_for(event: AnyEvent, run_state: RunState) -> Iterator[str]:
         case ev.DecisionOpened():
             lead = "asks:" if event.data["kind"] == "question" else "waits for a person."
             yield f"{lead} {one_line(event.data['reason'])}"
+        case ev.SignalReceived():
+            yield f"got the signal {one_line(event.data['name'])}: {one_line(event.data['value'], 80)}"
+        case ev.MessageSent():
+            yield f"was sent a message: {one_line(event.data['text'])}"
         case ev.DecisionClosed():
             if event.data["answer"] != "reply":  # a reply is shown as the call's result
                 yield f"decided: {event.data['answer']}"

@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict
 
 from ...errors import Unavailable
 from ...tools.blobs import Blobs
+from ...tools.checks import is_library
 from ...tools.remote.listings import Listing
 from ..versions.digests import Wording
-from ..versions.sources import Sources, is_library
+from ..versions.sources import Sources
 from . import bundles
 from .bundles import UNLOADABLE
 from .loading import AppPackage

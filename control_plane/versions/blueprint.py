@@ -6,6 +6,7 @@ from typing import Any
 
 from ...collaboration.definitions import Definitions, Entry
 from ...collaboration.team import Team
+from ...collaboration.workflow import Workflow
 from ...runtime.limits import Limits, combine
 from ...runtime.models.chain import Chain
 from ...runtime.models.local.model import LocalModel
@@ -43,7 +44,7 @@ class Blueprint(Definitions):
         """The pool whose `deps` an instructions function gets. It is in `pools` only if a tool uses it."""
         self.auth = auth
         """The API's authentication methods. With none, every caller is the local user."""
-        check_triggers(triggers, {name: entry.requires for name, entry in self.entries.items()})
+        check_triggers(triggers, self.entries)
         self.triggers = triggers
         self.modules = list(modules)
         self.code_digest = code_digest_of(entries)
@@ -73,6 +74,7 @@ class Blueprint(Definitions):
                 team=entry.info if isinstance(entry, Team) else None,
                 description=entry.description,
                 answers_in_text=entry.output.kind is str,
+                parameters=entry.signature.schema if isinstance(entry, Workflow) else None,
             )
             for name, entry in self.entries.items()
         ]

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-from ...collaboration.definitions import Entry
+from ...collaboration.definitions import Entry, with_children
 from ...collaboration.team import Team
+from ...collaboration.workflow import Workflow
 from ...runtime.agent import Agent
 from ...tools.definition import Tool
 from .sources import is_triga
@@ -65,6 +66,10 @@ def code_digest_of(entries: Sequence[Entry]) -> str:
         for tool in _tools_of(agent):
             code = repr(tool.source) if tool.source else source_of(tool.function)
             facts.append((tool.options.effect, tool.options.pool, code, source_of(tool.options.reconcile)))
+            facts += [source_of(tool.options.undo)] if tool.options.undo else []
+        facts += (("handoff", other.name) for other in agent.handoffs)
+    entries = with_children(entries)
+    facts += (source_of(entry.function) for entry in entries if isinstance(entry, Workflow))
     for team in (entry for entry in entries if isinstance(entry, Team)):
         facts.append([source_of(check) for check in team.checks])
         if team.answer_from:
@@ -77,6 +82,7 @@ def modules_of(entries: Sequence[Entry]) -> set[str]:
     agents = [agent for _, agent in _agents_of(entries)]
     functions = [tool.function for agent in agents for tool in _tools_of(agent) if not tool.source]
     functions += (function for agent in agents for function in instructions_functions(agent))
+    functions += (entry.function for entry in with_children(entries) if isinstance(entry, Workflow))
     return {getattr(function, "__module__", None) or "" for function in functions}
 
 
@@ -99,14 +105,24 @@ def _tools_of(agent: Agent) -> list[Tool]:
     return [callee for callee in own_tools(agent).values() if isinstance(callee, Tool)]
 
 
-def _agents_of(entries: Iterable[Entry], parent: str = "") -> Iterator[tuple[str, Agent]]:
+def _agents_of(entries: Sequence[Entry]) -> Iterator[tuple[str, Agent]]:
     """Yields each agent with its path, since the Planners or Inspectors of two teams may share a name."""
-    for entry in entries:
-        path = f"{parent}/{entry.name}"
-        if isinstance(entry, Agent):
-            yield path, entry
-            yield from _agents_of((each for each in entry.tools.values() if isinstance(each, Agent)), path)
-            continue
-        yield from _agents_of(entry.agents.values(), path)
-        yield from _agents_of(filter(_is_custom, [entry.planner]), f"{path}:planner")
-        yield from _agents_of(filter(_is_custom, [entry.inspector]), f"{path}:inspector")
+    handed_to: set[Agent] = set()
+
+    def visit(entries: Iterable[Entry], parent: str) -> Iterator[tuple[str, Agent]]:
+        for entry in entries:
+            path = f"{parent}/{entry.name}"
+            if isinstance(entry, Team):
+                yield from visit(entry.agents.values(), path)
+                yield from visit(filter(_is_custom, [entry.planner]), f"{path}:planner")
+                yield from visit(filter(_is_custom, [entry.inspector]), f"{path}:inspector")
+                continue
+            agent = entry if isinstance(entry, Agent) else entry.agent
+            yield path, agent
+            new = [other for other in agent.handoffs if other not in handed_to]  # they may form a cycle
+            handed_to.update(new)
+            yield from visit(
+                [*(each for each in agent.tools.values() if isinstance(each, Agent)), *new], path
+            )
+
+    return visit(with_children(entries), "")

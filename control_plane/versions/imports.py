@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from .sources import Sources, is_library, is_triga
+from ...tools.checks import is_library
+from .sources import Sources, is_triga
 
 
 def sources_reached_from(modules: Iterable[str], package: str) -> Sources:

@@ -7,25 +7,17 @@ import hashlib
 import importlib.util
 import linecache
 import sys
-import sysconfig
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType
 from typing import Any
 
-_INSTALLED = {"site-packages", "dist-packages"}
+from ...tools.checks import is_library
 
 
 def is_triga(module: str) -> bool:
     return module.partition(".")[0] == "triga"
-
-
-def is_library(path: Path) -> bool:
-    """Whether the file was installed: with Python, or as a package or a package's command."""
-    is_command = path.parent == Path(sys.executable).parent
-    is_standard = path.is_relative_to(sysconfig.get_path("stdlib"))
-    return is_command or is_standard or not _INSTALLED.isdisjoint(path.parts)
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,8 @@ class _TaskReader:
                 cancelled = event.data["status"] == "cancelled"
                 self.task.error = Error(code="cancelled") if cancelled else Error.of(event.data.get("error"))
             case (
-                ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskCreated() | ev.TaskQueued()
+                ev.SignalReceived() | ev.MessageSent()
+                | ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskCreated() | ev.TaskQueued()
                 | ev.TaskStarted() | ev.TaskParked() | ev.TaskPostponed() | ev.TaskFannedOut()
                 | ev.SessionJoined() | ev.MessageAdded() | ev.TextDelta() | ev.ModelFailed()
                 | ev.ContextErased() | ev.ToolReconciling() | ev.ToolProgressed() | ev.ToolSettled()

@@ -23,6 +23,8 @@ class Exchange:
     compaction: Compaction | None
     after: str | None
     """The last run that had ended when this one began."""
+    agents: list[str]
+    """The run's entry and each agent that it was handed off to, or nothing if the run never began."""
     rendered: dict[Any, Any] = field(default_factory=dict)
     """What context windows have made of the entries, which they keep here for the session's next runs."""
 
@@ -48,11 +50,15 @@ def exchange_in(run_id: str, journal: Sequence[AnyEvent]) -> Conversation:
     """Returns what a run adds to its session: a lone agent's conversation, or a team's goal and answer."""
     submission, result = Submission.of(journal), _result_of(journal)
     task = next((event.task for event in journal if isinstance(event, ev.SessionJoined)), None)
-    exchange = Conversation(event for event in journal if task and event.task == task)
+    tasks = [task] if task else []
+    for event in journal:
+        if isinstance(event, ev.TaskCreated) and event.data.get("continues") in tasks:
+            tasks.append(event.data["id"])
+    exchange = Conversation(event for event in journal if event.task in tasks)
     if task == submission.entry:
         return exchange
-    # It is a team's run, or one that has recorded nothing yet.
-    exchange.entries = [UserMessage(submission.goal)]
+    # It is a team's or a workflow's run, or one that has recorded nothing yet.
+    exchange.entries = [UserMessage(submission.goal or submission.input_text or submission.entry)]
     if result and "output" in result:
         exchange.entries.append(Turn(Reply(model="", text=to_text(result["output"]))))
     if compaction := exchange.compaction:  # the Planner's own turns are no part of the session
@@ -66,7 +72,9 @@ def _ended_exchange(run_id: str, journal: Sequence[AnyEvent]) -> Exchange:
         note = f"[That request ended unanswered: {result['error']['code']}.]"
         conversation.entries.append(UserMessage(note))
     entries = [(EntryPosition(run_id, n), entry) for n, entry in enumerate(conversation.entries)]
-    return Exchange(entries, conversation.compaction, conversation.joined and conversation.joined.after)
+    joined = conversation.joined
+    agents = [Submission.of(journal).entry, *conversation.handoffs] if joined else []
+    return Exchange(entries, conversation.compaction, joined and joined.after, agents)
 
 
 def _size_of(entry: Entry) -> int:

@@ -28,6 +28,8 @@ class SessionHistory:
     """The session's taint. It is permanent, since summaries and replies pass on what was read."""
     rendered: Mapping[str, dict[Any, Any]] = field(default_factory=dict)
     """The `Exchange.rendered` of each ended run."""
+    agents: Sequence[str] = ()
+    """The `Exchange.agents` of the last run that began."""
 
 
 def history_from(history: Sequence[Said]) -> SessionHistory:
@@ -94,7 +96,9 @@ async def _ended_history(
     read |= await exchanges.of([id for id in run_ids if id not in read])
     entries = [each for id in run_ids if id in read for each in read[id].entries if shown.keeps(each[0])]
     summary = compaction.summary if compaction else None
-    return SessionHistory(summary=summary, entries=entries, rendered={id: read[id].rendered for id in read})
+    rendered = {id: read[id].rendered for id in read}
+    agents = next((read[id].agents for id in reversed(run_ids) if id in read and read[id].agents), ())
+    return SessionHistory(summary=summary, entries=entries, rendered=rendered, agents=agents)
 
 
 def _first_taint(journal: Sequence[AnyEvent]) -> str | None:

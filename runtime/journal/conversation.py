@@ -34,6 +34,11 @@ class Turn:
     def unanswered(self) -> list[ToolCall]:
         return [call for call in self.reply.calls if call.id not in self.results]
 
+    @property
+    def handoff(self) -> str | None:
+        """The agent that one of the turn's calls has passed the conversation to."""
+        return next((outcome["handoff"] for outcome in self.finished.values() if "handoff" in outcome), None)
+
 
 Entry = UserMessage | Turn
 """The unit that compaction keeps or drops whole, so that a call never loses its result."""
@@ -92,6 +97,12 @@ class Conversation:
         self._failing_seconds = 0.0
         self.added_decisions: set[str] = set()
         """The IDs of the decisions whose resume text has been added as a message."""
+        self.added_messages: set[int] = set()
+        """The numbers of the `message.sent` events that have been added."""
+        self.has_begun = False
+        """Whether the task has events of its own, beyond what a handoff has passed to it."""
+        self.handoffs: list[str] = []
+        """The agents that the conversation has been passed to, in order."""
         self.model_index = 0
         """The position in the fallback chain of the model that last replied."""
         self.compaction: Compaction | None = None
@@ -104,7 +115,13 @@ class Conversation:
             self.apply(event)
 
     def apply(self, event: AnyEvent) -> None:
+        self.has_begun |= isinstance(
+            event, ev.SessionJoined | ev.MessageAdded | ev.ModelReplied | ev.CallPlanned
+        )
         match event:
+            case ev.TaskCreated():
+                if "continues" in event.data:
+                    self._pass_to(event.data["agent"])
             case ev.SessionJoined():
                 self.joined = SessionPosition(**event.data)
             case ev.TaskTainted():
@@ -115,6 +132,8 @@ class Conversation:
                 self.entries.append(UserMessage(event.data["text"]))
                 if "decision" in event.data:
                     self.added_decisions.add(event.data["decision"])
+                if "sent" in event.data:
+                    self.added_messages.add(event.data["sent"])
             case ev.ModelReplied():
                 self._add_turn(Reply.model_validate(event.data))
                 self.model_index = event.data.get("link", 0)
@@ -130,7 +149,8 @@ class Conversation:
                 self.fitted_to = event.data["window"]
                 self.model_seconds += event.data["ms"] / 1000
             case ev.CallPlanned():
-                call = ToolCall(id=PLANNED_CALL, name=event.data["tool"], arguments=event.data["args"])
+                id = event.data.get("call", PLANNED_CALL)
+                call = ToolCall(id=id, name=event.data["tool"], arguments=event.data["args"])
                 self._add_turn(Reply(model="", calls=[call]))
             case ev.ToolFinished():
                 if event.data["call"] in self.calls:
@@ -143,7 +163,8 @@ class Conversation:
                 self._void_approvals(event.data.get("call"))
                 self.why_voided = event.data.get("reason", "")
             case (
-                ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskCreated() | ev.TaskQueued()
+                ev.SignalReceived() | ev.MessageSent()
+                | ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskQueued()
                 | ev.TaskStarted() | ev.TaskParked() | ev.TaskFannedOut() | ev.TaskFinished() | ev.TextDelta()
                 | ev.ContextErased() | ev.ToolRequested() | ev.ToolStarted() | ev.ToolReconciling()
                 | ev.ToolProgressed() | ev.ToolSettled() | ev.AlertRaised() | ev.Unknown()
@@ -154,6 +175,12 @@ class Conversation:
 
     def history(self) -> list[Message]:
         return [message for entry in self.entries for message in messages_of(entry)]
+
+    def _pass_to(self, agent: str) -> None:
+        """Keeps the messages for the next agent, which has its own instructions, model and limits."""
+        self.handoffs.append(agent)
+        self.turns, self.outcomes, self.has_begun = [], [], False
+        self.instructions, self.model_index, self.model_seconds = None, 0, 0.0
 
     def _apply_approval(self, event: ev.CallRewritten | ev.DecisionOpened | ev.DecisionClosed) -> None:
         answer = self._open_approvals.apply(event)

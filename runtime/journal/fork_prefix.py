@@ -4,6 +4,7 @@ A fork starts as any run does. Each task, when it is first claimed, copies what 
 done up to the fork point, so that neither a model nor a tool is asked for that again.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from ...tools.json_schema.conform import conform
 from ..schema import events as ev
 from ..schema.events import AnyEvent
 from ..schema.run_state import CallEvent, RunState
-from ..schema.runs import Fork, TaskSpec, TaskView
+from ..schema.runs import STEERED, WAIT_FOR, Fork, TaskSpec, TaskView
 from .approvals import OpenApprovals
 
 E = TypeVar("E", bound=AnyEvent)
@@ -19,8 +20,9 @@ E = TypeVar("E", bound=AnyEvent)
 _Outcome = ev.ToolFinished | ev.ToolSettled
 _Message = ev.TaskInstructed | ev.MessageAdded | ev.ModelReplied | ev.CallPlanned
 _ENDED = ("succeeded", "failed")
-# The fork has paid for none of the inherited replies, and may have another chain of models.
-_UNINHERITED_FIELDS = ("tokens", "cost_usd", "link")
+# The fork has paid for none of the inherited replies, and may have another chain of models. The
+# numbers of its events are its own.
+_UNINHERITED_FIELDS = ("tokens", "cost_usd", "link", "sent")
 _NOTE_SCHEMA = {"type": "object", "properties": {"name": {"type": "string"}, "text": {"type": "string"}}}
 _NO_OUTCOME = ("cancelled", "question_expired")
 
@@ -34,6 +36,7 @@ class ForkPrefix:
         self._events: dict[str | None, list[AnyEvent]] = {}
         for event in journal:
             self._events.setdefault(event.task, []).append(event)
+        self._continued = {each.data.get("continues") for each in journal if isinstance(each, ev.TaskCreated)}
         point = journal[fork.at - 1]
         self._replaced: tuple[str | None, str] | None = None
         if fork.replaces_result and isinstance(point, CallEvent):
@@ -46,12 +49,40 @@ class ForkPrefix:
         if joined := self._joined(spec.id):  # it sees the session as it stood then
             yield joined
         if source := self._source_of(spec):
-            yield from map(_inherited, source._conversation(spec.id))
+            yield from map(_inherited, source._conversation(spec))
 
     def finished_task(self, spec: TaskSpec) -> TaskView | None:
         source = self._source_of(spec)
         task = source and source._run_state.tasks[spec.id]
-        return task if task and task.status in _ENDED else None
+        return task if task and _has_ended(task) else None
+
+    def has_handed_off(self, id: str) -> bool:
+        return id in self._continued or bool(self._earlier and self._earlier.has_handed_off(id))
+
+    def messages(self) -> list[str]:
+        """Returns the texts that had been sent to the run."""
+        own = [
+            each.data["text"] for each in self._events_before_fork(None) if isinstance(each, ev.MessageSent)
+        ]
+        return [*(self._earlier.messages() if self._earlier else ()), *own]
+
+    def kept_signals(self) -> list[ev.SignalReceived]:
+        """Returns the signals that had been sent, and that no wait had taken."""
+        taken = Counter[str]()
+        for task in self._events:
+            outcomes = self._outcomes(task)
+            for request in (each.data for each in self._requests(task) if each.data["tool"] == WAIT_FOR):
+                outcome = outcomes.get(request["call"])
+                if outcome and not (
+                    _error_code(outcome) or "inherited" in request or "replaced" in outcome.data
+                ):
+                    taken[request["args"]["name"]] += 1
+        kept = []
+        for event in self._events_before_fork(None):
+            if isinstance(event, ev.SignalReceived):
+                taken[event.data["name"]] -= 1
+                kept += [event] * (taken[event.data["name"]] < 0)
+        return kept
 
     def has_task(self, id: str) -> bool:
         return id in self._run_state.tasks or bool(self._earlier and self._earlier.has_task(id))
@@ -101,17 +132,18 @@ class ForkPrefix:
         """Returns the nearest prefix, along a chain of forks, in which the task had begun."""
         task = self._run_state.tasks.get(spec.id)
         has_messages = any(isinstance(event, _Message) for event in self._events_before_fork(spec.id))
-        if not task or not (task.status in _ENDED or has_messages):
+        if not task or not (_has_ended(task) or has_messages):
             return self._earlier and self._earlier._source_of(spec)
         # Another version may group a list differently under the same IDs. Only items' IDs have a colon.
         is_other_work = ":" in spec.id and (task.instruction, task.args) != (spec.instruction, spec.args)
         return None if is_other_work else self
 
-    def _conversation(self, task: str) -> Iterator[AnyEvent]:
-        outcomes, approvals, edits = self._outcomes(task), OpenApprovals(), {}
+    def _conversation(self, spec: TaskSpec) -> Iterator[AnyEvent]:
+        task, approvals, edits = spec.id, OpenApprovals(), {}
+        outcomes, placed = self._outcomes(task), list[tuple[int, AnyEvent]]()
         for event in self._events_before_fork(task):
             if isinstance(event, _Message | ev.TaskTainted):
-                yield event
+                placed.append((event.seq or 0, event))
             elif isinstance(event, ev.DecisionOpened | ev.DecisionClosed):
                 answer = approvals.apply(event)
                 if answer and answer.edited:
@@ -119,16 +151,18 @@ class ForkPrefix:
             elif isinstance(event, ev.ToolRequested):
                 call = event.data["call"]
                 if call in outcomes and _error_code(outcomes[call]) not in _NO_OUTCOME:
-                    yield event
-                    # A result that came after the point of the fork brings its taint along, as it did then.
-                    yield from self._taints_before(task, outcomes[call])
                     finished = ev.ToolFinished(data=outcomes[call].data.copy())
                     if call in edits:
                         finished.data["edited_args"] = edits[call]
-                    yield finished
+                    # A workflow's code must get its results in the order in which they came.
+                    place = self._fork.at if "replaced" in finished.data else outcomes[call].seq
+                    # A result that came after the point of the fork brings its taint along, as it did then.
+                    group = event, *self._taints_before(task, outcomes[call]), finished
+                    placed += (((place if spec.is_workflow else event.seq) or 0, each) for each in group)
+        return (event for _, event in sorted(placed, key=lambda each: each[0]))
 
     def _taints_before(self, task: str, outcome: _Outcome) -> Iterator[ev.TaskTainted]:
-        for event in self._events[task]:
+        for event in self._events[task] if (outcome.seq or 0) > self._fork.at else ():
             if isinstance(event, ev.TaskTainted) and self._fork.at < (event.seq or 0) < (outcome.seq or 0):
                 yield event
 
@@ -156,6 +190,11 @@ class ForkPrefix:
 
     def _events_before_fork(self, task: str | None) -> list[AnyEvent]:
         return [event for event in self._events.get(task, ()) if (event.seq or 0) <= self._fork.at]
+
+
+def _has_ended(task: TaskView) -> bool:
+    """Returns whether the task is not to be done again. One that a message held back was given up."""
+    return task.status in _ENDED or (task.error is not None and task.error.code == STEERED)
 
 
 def _inherited(event: E) -> E:

@@ -63,6 +63,18 @@ class Write(RecordedCall):
     outcome: ev.CallOutcome | None = None
     """The data of its `tool.finished` or `tool.settled` event."""
     untrusted: str | None = None
+    request: ev.ToolRequested.Data = field(kw_only=True)
+    has_started: bool = False
+    is_settled: bool = False
+    """Whether it has ended since its task was told that it was stopped."""
+    ended_at: int = 0
+    """The number of the event that holds `outcome`."""
+    undo: "Write | None" = None
+    """The latest undo of it that may have taken effect."""
+
+    def is_in_scope(self, scope: str) -> bool:
+        """Returns whether a workflow's task, or a child of it at any depth, made the write."""
+        return f"{self.task.scope}.".startswith(f"{scope}.")
 
     def is_made_under(self, spec: TaskSpec) -> bool:
         """Returns whether the given task of this run, or one of its sub-agents, made the write."""
@@ -92,6 +104,17 @@ class Write(RecordedCall):
         # A `write` that timed out is given this error only once it is known not to have happened.
         timed_out = self.effect == "idempotent" and self.error["code"] == "tool_timeout"
         return timed_out or self.error.get("may_have_happened", False)
+
+    @property
+    def may_have_happened(self) -> bool:
+        """Whether it is in doubt, or was cut off and nobody has found out what became of it."""
+        is_stopped = self.effect == "idempotent" and self.error["code"] == "cancelled" and self.has_started
+        return self.is_in_doubt or is_stopped or self.error["code"] == "unknown_outcome"
+
+    @property
+    def is_known_to_have_failed(self) -> bool:
+        may_run_on = self.error["code"] == "cancelled" and self.has_started and not self.is_settled
+        return bool(self.error["code"]) and not (self.may_have_happened or may_run_on)
 
 
 @dataclass
@@ -138,8 +161,8 @@ class Ledger:
         """The number of the last event that has been folded in."""
         self.writes: list[Write] = []
         self.denials: list[Denial] = []
-        self.denied_in: set[int] = set()
-        """The rounds in which a call was not made for want of an approval."""
+        self.denied_in: defaultdict[str | None, set[int]] = defaultdict(set)
+        """By scope, the rounds in which a call was not made for want of an approval."""
         self.deviated: set[str] = set()
         """The IDs of tasks in or under which a call was denied, or a write failed or was edited."""
         self._by_item: defaultdict[str | None, list[RecordedCall]] = defaultdict(list)
@@ -148,6 +171,7 @@ class Ledger:
         self._taints: dict[str, str] = {}
         self._asked: dict[tuple[str, str], Any] = {}
         self._requested: dict[tuple[str, str], Write] = {}
+        self._by_id: dict[str, Write] = {}
         self._inherited: dict[str, Write] = {}
         self._edited: set[tuple[str, str]] = set()
         self._open_approvals = OpenApprovals()
@@ -167,7 +191,13 @@ class Ledger:
         self._inherited = {write.id: write for write in original.writes}
         # A fork continues from `at`, so among equal writes it should first reuse those that came later.
         for write in sorted(original.writes, key=lambda write: not write.is_after_fork):
-            self._writes[write.tool].all.append(write)
+            if not write.undo:  # its result no longer holds
+                self._writes[write.tool].all.append(write)
+
+    def add_undos(self, undoing: "Ledger") -> None:
+        """Takes note of the undos that another run has made of this run's writes."""
+        for undo in undoing.writes:
+            self._link_undo(undo)
 
     def apply(self, event: AnyEvent) -> None:
         self.through, task = event.seq or self.through, event.task or ""
@@ -179,29 +209,36 @@ class Ledger:
             case ev.ModelReplied():
                 self._asked |= {(task, call["id"]): call["arguments"] for call in event.data.get("calls", ())}
             case ev.CallPlanned():
-                self._asked[task, PLANNED_CALL] = event.data["args"]
+                self._asked[task, event.data.get("call", PLANNED_CALL)] = event.data["args"]
             case ev.ToolRequested():
                 self._add_request(task, event.data)
+            case ev.ToolStarted():
+                if write := self._requested.get((task, event.data["call"])):
+                    write.has_started = True
             case ev.ToolFinished() | ev.ToolSettled():
                 self._add_outcome(task, event.data)
             case ev.CallRewritten() | ev.DecisionOpened() | ev.DecisionClosed():
                 if answer := self._open_approvals.apply(event):
                     self._add_answer(task, answer)
             case (
-                ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskQueued() | ev.TaskStarted()
+                ev.SignalReceived() | ev.MessageSent()
+                | ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskQueued() | ev.TaskStarted()
                 | ev.TaskParked() | ev.TaskPostponed() | ev.TaskFannedOut() | ev.TaskFinished()
                 | ev.SessionJoined() | ev.MessageAdded() | ev.TextDelta() | ev.ModelFailed()
                 | ev.TaskInstructed()
-                | ev.ContextCompacted() | ev.ContextErased() | ev.ToolStarted() | ev.ToolReconciling()
+                | ev.ContextCompacted() | ev.ContextErased() | ev.ToolReconciling()
                 | ev.ToolProgressed() | ev.ApprovalVoided() | ev.AlertRaised() | ev.Unknown()
             ):  # fmt: skip
                 pass
             case _:
                 assert_never(event)
 
+    def write_of(self, task: str, call: str) -> Write | None:
+        return self._requested.get((task, call))
+
     def root_of(self, spec: TaskSpec) -> TaskSpec:
         """Returns the planned task or the item that a sub-agent works for, or else the task itself."""
-        while spec.parent and not spec.is_item:
+        while spec.parent and not spec.is_item and self._specs[spec.parent].scope == spec.scope:
             spec = self._specs[spec.parent]
         return spec
 
@@ -221,7 +258,7 @@ class Ledger:
             calls = [*self.writes, *self.denials]
         else:
             calls = [*self._by_item[None], *self._by_item[item]]
-        return [call for call in calls if self.is_of_earlier_attempt(call, spec)]
+        return [c for c in calls if c.task.scope == spec.scope and self.is_of_earlier_attempt(c, spec)]
 
     def equal_writes(self, tool: Tool, spellings: list[Any], seal: Seal | None) -> list[Write]:
         """Returns the writes whose arguments, as asked for or as sent, equal one of `spellings`."""
@@ -244,6 +281,8 @@ class Ledger:
         own = [w for w in equal if w.task.id == spec.id or self.is_of_earlier_attempt(w, spec)]
         if settled := [write for write in own if write.was_made or write.is_in_doubt]:
             return settled[-1] if settled[-1].is_in_doubt else None
+        if spec.is_workflow:  # unlike a model, code does not reword a call that it retries
+            return None
         root, doubts = self.root_of(spec), self._doubts[tool.name]
         if root.id in doubts or root.is_item:  # one item in doubt must not hold up a thousand others
             return doubts.get(root.id)
@@ -271,7 +310,7 @@ class Ledger:
     def _comes_before(self, call: RecordedCall, spec: TaskSpec) -> bool:
         """Returns whether an earlier plan made the call, or an earlier step, which may have run ahead."""
         is_of_earlier_step = call.root.is_step and call.root.id in self.root_of(spec).needs
-        return call.task.round < spec.round or is_of_earlier_step
+        return call.task.scope == spec.scope and (call.task.round < spec.round or is_of_earlier_step)
 
     def _common_fields(self, task: str, call: str, tool: str, args: Any) -> dict[str, Any]:
         """Returns the fields that every `RecordedCall` has."""
@@ -289,8 +328,9 @@ class Ledger:
             effect=data["effect"],
             idempotency_key=data.get("idempotency_key", ""),
             is_edited=(task, data["call"]) in self._edited,
+            request=data,
         )
-        self._requested[task, data["call"]] = write
+        self._requested[task, data["call"]] = self._by_id[write.id] = write
         self.writes.append(write)
         self._by_root[write.root.id].append(write)
         self._by_item[write.root.item].append(write)
@@ -314,7 +354,10 @@ class Ledger:
         if code in DENIALS or (write and (error or write.is_edited)):
             self._add_deviation(spec)
         if write:
-            write.outcome, write.untrusted = data, self._taints.get(task)
+            write.is_settled = write.outcome is not None
+            write.outcome, write.untrusted, write.ended_at = data, self._taints.get(task), self.through
+            if write.task.parent:  # an undo that is a run of its own is for another run's writes
+                self._link_undo(write)
             if write.is_in_doubt:
                 self._doubts[tool][write.root.id] = write
             elif write.was_made:  # whoever let it through has looked into what was in doubt
@@ -322,9 +365,13 @@ class Ledger:
         if "forked" in data and data["forked"] in self._inherited:
             self._inherited[data["forked"]].is_reused_by_fork = True
         if code == "approval_denied":
-            self.denied_in.add(spec.round)
+            self.denied_in[spec.scope].add(spec.round)
         if code not in REFUSALS and "reused" not in data:
             self._update_streaks(self.root_of(spec), tool, error, asked)
+
+    def _link_undo(self, undo: Write) -> None:
+        if (undone := undo.request.get("undoes")) and (undo.was_made or undo.may_have_happened):
+            self._by_id[undone["write"]].undo = undo
 
     def _add_deviation(self, spec: TaskSpec) -> None:
         self.deviated.add(spec.id)
@@ -345,7 +392,7 @@ class Ledger:
             if not error:
                 continue
             # An error that changes with the call is the tool's feedback, or one item's own, and no outage.
-            is_feedback, is_across_items = error["code"] == ToolError.code, root.is_item and not scope
+            is_feedback, is_across_items = error["code"] == ToolError.code, root.is_item and scope != root.id
             message = _without_serials(error["message"], args)
             is_new = (is_feedback or is_across_items) and message != streak.message
             weight = _ITEM_FEEDBACK_WEIGHT if is_feedback and is_across_items else 1
@@ -360,5 +407,8 @@ def _without_serials(message: str, args: Any) -> str:
 
 
 def _fuse_scopes(root: TaskSpec) -> tuple[str, ...]:
-    """Returns where failures count; "" is the whole run. A map of plain calls uses `tolerate` instead."""
-    return (root.id,) if root.is_item and root.tool else (root.id, "")
+    """Returns where failures count: in the task, and in its whole run or its scope under a workflow.
+
+    A map of plain calls uses `tolerate` instead.
+    """
+    return (root.id,) if root.is_item and root.tool else (root.id, f"/{root.scope}")

@@ -1,10 +1,12 @@
 """A task while a worker holds it: its conversation, its unrecorded events, and requests to stop it."""
 
 import asyncio
+import logging
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Sequence
 from typing import Any, TypeVar
 
-from ...errors import TrigaError
+from ...errors import DefinitionError, ModelError, TrigaError, Unavailable
 from ...utils import system
 from ..journal.conversation import Conversation
 from ..schema import events as ev
@@ -13,6 +15,8 @@ from ..schema.events import AnyEvent
 from ..schema.messages import ToolCall
 from ..schema.runs import Failure
 from ..store.redis.work_queue import WorkQueue
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -29,7 +33,7 @@ class TaskFailed(TrigaError):
     """Ends the task with this error's code and message."""
 
 
-class ActiveTask:
+class ActiveTask(ABC):
     """Buffers a task's events and spending, and commits them to the store under the claim's fence."""
 
     def __init__(self, claim: ClaimedTask, work: WorkQueue) -> None:
@@ -41,6 +45,29 @@ class ActiveTask:
         self._interruptible: asyncio.Future[Any] | None = None
         self._interrupted = self._release_requested = False
         self._lap = system.monotonic()
+
+    async def run(self) -> None:
+        """Works on the task until it ends, is parked or is released."""
+        try:
+            result = await self._work_on()
+        except ClaimLost:
+            return None
+        except Interrupted:
+            return await self.release()
+        except (ModelError, DefinitionError, Unavailable, TaskFailed) as error:
+            result = TaskResult(error=Failure(code=error.code, message=error.message))
+        except Exception as error:
+            # A worker that was away may find its run archived or deleted, which is no bug to report.
+            if await self._work.holds(self.claim):
+                log.error("Task %s failed (trace %s)", self.claim.item, self.claim.trace_id, exc_info=error)
+            message = f"{type(error).__name__}: {error}"
+            result = TaskResult(error=Failure(code="internal_error", message=message))
+        self.taint(result.untrusted)
+        return await self.finish(result)
+
+    @abstractmethod
+    async def _work_on(self) -> TaskResult:
+        """Returns the task's result. Raises `ClaimLost` once it is parked."""
 
     def handle_notice(self, notice: Notice) -> None:
         """Applies an event that the store sent, such as a call's result. Any other notice stops the task."""

@@ -4,12 +4,14 @@ import functools
 import hashlib
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from ...errors import ToolError
 from ...secrecy.masking import hide, secret_variants
 from ...tools.approval import confirmation_of
+from ...tools.arguments.binding import refusal
 from ...tools.definition import Tool
-from ..agent import Agent, only_reads, tool_specs
+from ..agent import Agent, handoff_of, only_reads, tool_specs
 from ..context.task_config import TaskConfig
 from ..journal.approvals import ApprovalAnswer
 from ..journal.conversation import Conversation
@@ -23,6 +25,7 @@ from ..schema.messages import ToolCall
 from ..schema.questions import Question, ask_user
 from ..schema.runs import Failure, TaskSpec
 from ..store.store import Store
+from .handoffs import check_handoff
 from .steps import reason_to_skip_writes
 
 
@@ -30,8 +33,8 @@ class InvalidEdit(Exception):
     """An approver changed a call's arguments to ones that its tool does not take."""
 
 
-CallAction = NewCall | NewApproval | Write | Failure
-"""What to do with a call. A `Write` is one that the run has already made, whose result is reused."""
+CallAction = NewCall | NewApproval | Write | Agent | Failure
+"""What to do with a call: a `Write` has been made and is reused, and an `Agent` gets the conversation."""
 
 
 class Dispatcher:
@@ -44,6 +47,7 @@ class Dispatcher:
         self._gate = Gate(config.rules.policies.interceptors, store.files, claim.submission, claim)
         self._repeats = RepeatGuard(claim, store.ledgers, config.rules.agents)
         self._secret = store.secret
+        self._data_scope = claim.spec.data_scope
         self._seal: Seal | None = None
         self._read_ledger = functools.cache(lambda: store.ledgers.of(claim))
 
@@ -77,9 +81,12 @@ class Dispatcher:
             rewrite = await self._seal_rewrite(ruling.changes)
             if approval := self._approval_request(call, ruling, signed, rewrite):
                 return approval
+            if other := handoff_of(self._config.agent, callee):
+                check_handoff(self._conversation)
+                return other
             target = self._target(call, callee, ruling)
-        except ToolError as refusal:
-            return Failure(code=refusal.code, message=refusal.message)
+        except ToolError as error:
+            return Failure(code=error.code, message=error.message)
         needed = [signer for signer in signed if ruling.missing_approval(set(signed) - {signer})]
         tool_timeout = target.options.timeout if isinstance(target, Tool) else None
         return NewCall(
@@ -146,7 +153,7 @@ class Dispatcher:
     ) -> tuple[PolicyRuling, list[Signer]]:
         """Applies the policies. Returns their ruling, and who has approved exactly these arguments."""
         if not isinstance(call.arguments, dict):
-            raise _bad_arguments("They must be one JSON object.")
+            raise refusal(["They must be one JSON object."])
         answers = self._conversation.approvals.get(call.id, [])
         if answers and answers[-1].denial:
             raise ToolError(f"{call.name} was not run. {answers[-1].denial}", code="approval_denied")
@@ -167,12 +174,12 @@ class Dispatcher:
     ) -> PolicyRuling:
         assert isinstance(call.arguments, dict)
         proposed, untrusted = edit.args if edit else call.arguments, self._conversation.turns[-1].untrusted
-        ruling = PolicyRuling(proposed, self._claim.spec.data_scope, untrusted, changes)
+        ruling = PolicyRuling(proposed, self._data_scope, untrusted, changes)
         try:
             await self._gate.rule(self._config.agent, callee, ruling)
-        except ToolError as refusal:
-            if edit and refusal.code == "bad_arguments":
-                raise InvalidEdit(refusal.message) from None
+        except ToolError as error:
+            if edit and error.code == "bad_arguments":
+                raise InvalidEdit(error.message) from None
             raise
         return ruling
 
@@ -226,6 +233,7 @@ class Dispatcher:
             round=parent.round,
             parent=parent.id,
             depth=parent.depth + 1,
+            scope=parent.scope,
             data_scope=ruling.data_scope,
         )
 
@@ -254,14 +262,14 @@ class Dispatcher:
         )
 
 
+def visible_args(ruling: PolicyRuling) -> dict[str, Any]:
+    """Returns the arguments for a person or a child task: as rewritten, but with credentials hidden."""
+    secrets = secrets_added(ruling.args, ruling.changes)
+    return hide(ruling.sent, (form for secret in secrets for form in secret_variants(secret)))
+
+
 def _text_argument(ruling: PolicyRuling, name: str, meaning: str) -> str:
-    """Returns a text argument for a person or a sub-agent: as rewritten, but with credentials hidden."""
-    text = ruling.sent.get(name)
+    text = visible_args(ruling).get(name)
     if isinstance(text, str) and text.strip():
-        secrets = secrets_added(ruling.args, ruling.changes)
-        return hide(text, (form for secret in secrets for form in secret_variants(secret)))
-    raise _bad_arguments(f"{name}: say, as a string, {meaning}.")
-
-
-def _bad_arguments(fault: str) -> ToolError:
-    return ToolError(f"The tool was not run, because its arguments are wrong. {fault}", code="bad_arguments")
+        return text
+    raise refusal([f"{name}: say, as a string, {meaning}."])

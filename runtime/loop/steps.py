@@ -1,7 +1,8 @@
 """The loop's state machine. It has no I/O: the same conversation always gives the same next step.
 
 AskModel ──calls──▶ CallTools ──▶ AskModel        Fail replaces any step but Judge
-    └─────text────▶ Judge ──unfit──▶ AskModel     once a limit is reached.
+    │                   └─────▶ HandOff           and HandOff once a limit is reached.
+    └─────text────▶ Judge ──unfit──▶ AskModel
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -34,11 +35,18 @@ class Judge:
 
 
 @dataclass(frozen=True)
+class HandOff:
+    """The conversation goes on with another agent, in a task of its own."""
+
+    agent: str
+
+
+@dataclass(frozen=True)
 class Fail:
     error: Failure
 
 
-Step = AskModel | CallTools | Judge | Fail
+Step = AskModel | CallTools | Judge | HandOff | Fail
 
 
 def next_step(conversation: Conversation, agent: Agent, limits: Limits) -> Step:
@@ -46,13 +54,17 @@ def next_step(conversation: Conversation, agent: Agent, limits: Limits) -> Step:
     last = conversation.entries[-1]
     if isinstance(last, Turn) and not last.reply.calls:
         return Judge(last.reply)
+    turns = conversation.turns
+    if turns and turns[-1].handoff and not turns[-1].unanswered:
+        return HandOff(turns[-1].handoff)
     seconds_left = limits.timeout - _seconds_spent(conversation, agent)
     if seconds_left < 0.001:  # the journal counts in milliseconds
         return Fail(task_timeout_failure(limits))
     # Calls of the last turn are not made either: no model would ever read their results.
-    if len(conversation.turns) >= limits.turns:
+    # A message from the user brings a turn of its own, or it could fail a task that had its answer.
+    if len(turns) >= limits.turns + len(conversation.added_messages):
         return _over("turn_limit", f"gave no usable answer in {limits.turns} turns", "turns", last)
-    if len(conversation.calls) > limits.tool_calls:
+    if sum(len(turn.reply.calls) for turn in turns) > limits.tool_calls:
         return _over("tool_call_limit", f"asked for over {limits.tool_calls} tool calls", "tool_calls")
     if isinstance(last, Turn) and last.unanswered:
         return CallTools(next(_batches(last.unanswered, agent)), seconds_left)

@@ -1,13 +1,12 @@
 """The agent loop that the Planner, Executor and Inspector share: pick the next step, do it, record it."""
 
-import logging
 from dataclasses import replace
 
-from ...errors import DefinitionError, ModelError, Unavailable
+from ...errors import Unavailable
 from ...secrecy.masking import without_secrets
 from ...tools.results import to_text
 from ..context.exchanges import Exchanges
-from ..context.session_history import load_session_history
+from ..context.session_history import SessionHistory, load_session_history
 from ..context.task_config import Role, TaskConfig
 from ..context.window import Window
 from ..output import UnusableReply
@@ -16,12 +15,11 @@ from ..schema.commands import ClaimedTask, TaskResult
 from ..schema.messages import Reply, ToolCall
 from ..schema.runs import Failure
 from ..store.store import Store
-from .active_task import ActiveTask, ClaimLost, Interrupted, TaskFailed
+from .active_task import ActiveTask, TaskFailed
+from .handoffs import agent_of_session, hand_off
 from .model_caller import Connect, ModelCaller
-from .steps import AskModel, CallTools, Fail, Judge, next_step, task_timeout_failure
+from .steps import AskModel, CallTools, Fail, HandOff, Judge, next_step, task_timeout_failure
 from .tool_caller import ToolCaller
-
-log = logging.getLogger(__name__)
 
 
 class TaskLoop(ActiveTask):
@@ -37,30 +35,21 @@ class TaskLoop(ActiveTask):
         self._exchanges = exchanges
         self._ended_before_fork = False
 
-    async def run(self) -> None:
-        try:
-            result = await self._inherit_from_fork() or await self._run_role()
-        except ClaimLost:
-            return None
-        except Interrupted:
-            return await self.release()
-        except (ModelError, DefinitionError, Unavailable, TaskFailed) as error:
-            result = TaskResult(error=Failure(code=error.code, message=error.message))
-        except Exception as error:
-            # A worker that was away may find its run archived or deleted, which is no bug to report.
-            if await self._store.work.holds(self.claim):
-                log.error("Task %s failed (trace %s)", self.claim.item, self.claim.trace_id, exc_info=error)
-            message = f"{type(error).__name__}: {error}"
-            result = TaskResult(error=Failure(code="internal_error", message=message))
-        self.taint(result.untrusted)
-        return await self.finish(await self._with_writes_in_error(result))
+    async def _work_on(self) -> TaskResult:
+        return await self._inherit_from_fork() or await self._run_role()
+
+    async def finish(self, result: TaskResult) -> None:
+        await super().finish(await self._with_writes_in_error(result))
 
     async def _run_role(self) -> TaskResult:
         config = await self._role(self.claim)
         if isinstance(config, TaskResult):
             return config
         config = await self._with_written_instructions(config)
-        window = await self._open_window(config)
+        history = await self._join_session(config)
+        if other := agent_of_session(self.claim, self.conversation, history, config):
+            return hand_off(self.claim.spec, other)
+        window = Window(self.claim.run_id, self.conversation, history, config)
         tool_caller = ToolCaller(self, config, window, self._store)
         limits = config.rules.limits
         if config.call:
@@ -69,7 +58,7 @@ class TaskLoop(ActiveTask):
         result = None
         try:
             while result is None:
-                self._add_resume_messages()
+                self._add_messages()
                 match next_step(self.conversation, config.agent, limits):
                     case AskModel(seconds_left):
                         await model_caller.ask(seconds_left)
@@ -77,6 +66,8 @@ class TaskLoop(ActiveTask):
                         result = await tool_caller.call(calls, seconds_left)
                     case Judge(reply):
                         result = await self._judge(config, reply)
+                    case HandOff(agent):
+                        result = hand_off(self.claim.spec, agent)
                     case Fail(error):
                         result = TaskResult(error=error)
         except TimeoutError:
@@ -112,8 +103,8 @@ class TaskLoop(ActiveTask):
             return TaskResult(error=Failure.model_validate(error))
         return TaskResult(output=outcome.get("result"), answers=self.claim.spec.answers)
 
-    async def _open_window(self, config: TaskConfig) -> Window:
-        """Loads the session's history, adds a fresh task's first message, and returns the context window."""
+    async def _join_session(self, config: TaskConfig) -> SessionHistory:
+        """Returns the session's history, and adds a fresh task's first message."""
         conversation, session, history = self.conversation, config.prompt.session, config.prompt.history
         if session:
             history = await load_session_history(
@@ -125,10 +116,10 @@ class TaskLoop(ActiveTask):
             self.taint(history.untrusted)
         if not conversation.entries and not config.call:
             self.add(ev.MessageAdded(data={"text": config.prompt.opening}))
-        return Window(self.claim.run_id, conversation, history, config)
+        return history
 
-    def _add_resume_messages(self) -> None:
-        """Adds the text that a user resumed the run with, once no call lacks its result."""
+    def _add_messages(self) -> None:
+        """Adds what the user has sent, or has resumed the run with, once no call lacks its result."""
         conversation = self.conversation
         if conversation.turns and conversation.turns[-1].unanswered:
             return
@@ -137,6 +128,9 @@ class TaskLoop(ActiveTask):
             if decision not in conversation.added_decisions:
                 text = f"The user paused the work, and resumed it saying: {to_text(event.data.get('value'))}"
                 self.add(ev.MessageAdded(data={"text": text, "decision": decision}))
+        for sent in self.claim.sent if self.claim.spec.steering == "reads" else ():
+            if sent.seq and sent.seq not in conversation.added_messages:
+                self.add(ev.MessageAdded(data={"text": sent.data["text"], "sent": sent.seq}))
 
     async def _judge(self, config: TaskConfig, reply: Reply) -> TaskResult | None:
         """Turns a final reply into the task's result, or tells the model what is wrong and returns None."""
@@ -160,13 +154,13 @@ class TaskLoop(ActiveTask):
     async def _inherit_from_fork(self) -> TaskResult | None:
         """Copies what the task had done in the original run, and returns its result if it had ended there.
 
-        A finished plan or verdict returns None: its reply is judged again, to create the tasks that follow.
+        A finished plan, verdict or handoff returns None: it is made again, to create the tasks that follow.
         """
         claim, conversation, fork = self.claim, self.conversation, self.claim.submission.fork
         if not fork:
             return None
         prefix = await self._store.fork_prefixes.of(claim.run_id, fork)
-        if not (conversation.entries or conversation.joined):
+        if not conversation.has_begun:
             if prefix.notes:
                 await self._store.notes.inherit(claim.run_id, prefix.notes)
             for event in prefix.events_for(claim.spec):
@@ -174,7 +168,7 @@ class TaskLoop(ActiveTask):
                     self.add(event)
         ended = prefix.finished_task(claim.spec)
         self._ended_before_fork = ended is not None
-        if ended and (ended.error or ended.role == "execute"):
+        if ended and (ended.error or (ended.role == "execute" and not prefix.has_handed_off(ended.id))):
             answers = None if ended.error else ended.answers
             return TaskResult(output=ended.output, error=ended.error, answers=answers)
         return None

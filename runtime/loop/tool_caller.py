@@ -1,21 +1,18 @@
 """The loop's `CallTools` step: fuses first, then policies and approvals, then the wait for results."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any
 
 from ...errors import ToolError
 from .. import large_results
 from ..context.task_config import TaskConfig
 from ..context.window import Window
-from ..journal.ledger import Write
 from ..policy.fuses import Fuses
-from ..schema import events as ev
-from ..schema.commands import NewApproval, TaskResult
+from ..schema.commands import TaskResult
 from ..schema.messages import ToolCall
 from ..schema.runs import FUSE_CODES, Failure
 from ..store.store import Store
 from .active_task import ActiveTask
+from .call_actions import apply_action, void_edit
 from .dispatch import Dispatcher, InvalidEdit
 
 
@@ -45,21 +42,13 @@ class ToolCaller:
             try:
                 action = await dispatcher.action_for(call, seconds_left, ledger)
             except InvalidEdit as fault:
-                reason = f"The last edit was wrong. {fault}"
-                task.add(ev.ApprovalVoided(data={"call": call.id, "reason": reason}))
+                void_edit(task, call, fault)
                 continue
-            if isinstance(action, Write):
-                self._reuse_write(call, action)
-            elif isinstance(action, Failure):
+            if isinstance(action, Failure):
                 task.taint(dispatcher.refusal_taint)
-                task.answer(call, self._agent_name, error=action)
-                if action.code == "unknown_tool" and self._rules.policies.strict:
-                    return TaskResult(error=action, stops_run=True)
-            else:
-                if isinstance(action, NewApproval) and action.rewrite:
-                    data = ev.CallRewritten.Data(id=call.id, **asdict(action.rewrite))
-                    task.add(ev.CallRewritten(data=data))
-                commands.append(action)
+            commands += apply_action(task, self._agent_name, call, action)
+            if isinstance(action, Failure) and action.code == "unknown_tool" and self._rules.policies.strict:
+                return TaskResult(error=action, stops_run=True)
         await task.record(commands)
         await task.await_results(commands)
         return None
@@ -84,15 +73,6 @@ class ToolCaller:
             message = f"The model went on calling {name} after a fuse ({code}) had stopped it twice."
             return TaskResult(error=Failure(code="fuse_ignored", message=message))
         return None
-
-    def _reuse_write(self, call: ToolCall, write: Write) -> None:
-        """Answers a call with the recorded result of an equal write, so that it is not made twice."""
-        self._task.taint(write.untrusted)
-        # A fork must see what the original run saw, and `forked` keeps the reuse hidden from its model.
-        fields: dict[str, Any] = {"forked": write.id} if write.is_after_fork else {}
-        if write.is_edited:
-            fields["edited_args"] = write.args
-        self._task.answer(call, self._agent_name, write.result, reused=write.task.id, **fields)
 
     def _read_large_result(self, call: ToolCall) -> None:
         """Answers the built-in `read_result` tool from the task's own context, without a pool."""

@@ -16,7 +16,7 @@ from ...tools.results import to_text
 from . import events as ev
 from .events import AnyEvent, Event
 from .questions import Question
-from .runs import Failure, Fork, Said, TaskSpec
+from .runs import Failure, Fork, Said, TaskSpec, Undoing
 
 T = TypeVar("T")
 
@@ -38,6 +38,7 @@ class Submission(Identity, frozen=True):
     origin: str | None = None
     """The route or trigger by which the goal came in. None means `POST /v1/runs`."""
     fork: Fork | None = None
+    undoing: Undoing | None = None
 
     @classmethod
     def of(cls, journal: Sequence[Event]) -> Self:
@@ -91,18 +92,27 @@ class NewApproval:
 
 
 @dataclass(frozen=True)
+class Wait:
+    """A workflow's sleep, or its wait for a signal, which by default lasts as long as a decision may."""
+
+    seconds: float | None
+    signal: str | None = None
+
+
+@dataclass(frozen=True)
 class NewCall:
     id: str
     agent: str
     args: dict[str, Any]
     idempotency_key: str
-    callee: Tool | TaskSpec | Question
-    """Who answers the call: a tool, a sub-agent's child task, or a person."""
+    callee: Tool | TaskSpec | Question | Wait
+    """Who answers the call: a tool, a child task, a person, or a timer or signal."""
     timeout: float
     grant: CallGrant = field(default_factory=CallGrant)
     is_guarded: bool = False
     """Interceptors allowed the call, and are asked again if it has to wait."""
     rewrite: Rewrite | None = None
+    undoes: ev.Undone | None = None
 
 
 @dataclass(frozen=True)
@@ -117,6 +127,8 @@ class TaskResult:
     run_error: Failure | None = None
     stops_run: bool = False
     """The task's error fails the whole run at once."""
+    keeps_writes: bool = False
+    """It does so too, and no workflow of the run is undone."""
     untrusted: str | None = None
     """A taint that the task picked up outside its conversation. The tasks that follow inherit it."""
 
@@ -207,6 +219,20 @@ class FanOut(BaseModel):
 
 
 @dataclass(frozen=True)
+class Replay:
+    """Where a workflow's conversation is. Its worker reads only what it has not seen before."""
+
+    events: list[str]
+    """The latest events as they are stored, newest first."""
+    earlier: int
+    """The number of the event before those."""
+    after: int
+    """The number of the task's `task.created` event."""
+    open: list[str]
+    """The IDs of its calls that the store has not closed."""
+
+
+@dataclass(frozen=True)
 class ClaimedTask(Claim):
     attempt: int
     submission: Submission
@@ -219,6 +245,16 @@ class ClaimedTask(Claim):
     """The run's last event in the backup that it was first restored from."""
     messages: list[ev.DecisionClosed] = field(default_factory=list)
     """The `decision.closed` event of each time that the run was resumed with a text."""
+    sent: list[ev.MessageSent] = field(default_factory=list)
+    """The messages that were sent to its agent or its team."""
+    read: int = 0
+    """How many of those its agent or its Planner has read."""
+    start: TaskSpec | None = None
+    """The first task of its scope, unless that is this one."""
+    before_scope: int = 0
+    """The number of the last event before that task."""
+    replay: Replay | None = None
+    """For a workflow, this stands in for `conversation`."""
 
 
 @dataclass(frozen=True)
@@ -237,6 +273,7 @@ class ClaimedCall(Claim):
     """The run's submission, given only if the call must be checked against the policies again."""
     sealed: str | None = None
     traceparent: str | None = None
+    undoes: ev.Undone | None = None
     asked_at: float = math.inf
     """When the worker asked for the call, by its monotonic clock. The claim was made after that."""
 

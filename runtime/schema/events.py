@@ -56,6 +56,8 @@ class Result(TypedDict):
     status: Any
     output: NotRequired[Any]
     error: NotRequired[Error]
+    unread: NotRequired[list[int]]
+    """The numbers of a run's `message.sent` events that no model has read."""
 
 
 class RunSubmitted(_Typed):
@@ -72,6 +74,30 @@ class FilesAdded(_Typed):
         files: list[dict[str, Any]]
 
     type: str = "files.added"
+    data: Stored[Data]
+
+
+class SignalReceived(_Typed):
+    """A signal was sent to a workflow. It answers the next wait for its name."""
+
+    class Data(TypedDict):
+        name: str
+        value: Any
+        by: str
+        key: NotRequired[str]
+        """A digest of the sender's idempotency key."""
+
+    type: str = "signal.received"
+    data: Stored[Data]
+
+
+class MessageSent(_Typed):
+    """The run's user sent a message to its agent or its Planner."""
+
+    class Data(TypedDict):
+        text: str
+
+    type: str = "message.sent"
     data: Stored[Data]
 
 
@@ -181,6 +207,8 @@ class MessageAdded(_Typed):
     class Data(_Inheritable):
         text: str
         decision: NotRequired[str]
+        sent: NotRequired[int]
+        """The number of the `message.sent` event that it passes on."""
 
     type: str = "message.added"
     data: Stored[Data]
@@ -260,11 +288,15 @@ class ContextErased(_Typed):
 
 
 class CallPlanned(_Typed):
-    """The task is one tool call, which its plan spelled out. No model is asked."""
+    """A plan or a workflow's code spelled out a call. No model is asked."""
 
     class Data(_Inheritable):
         tool: str
         args: Any
+        call: NotRequired[str]
+        """The ID of a workflow's step. A plan's call is the only one of its task."""
+        begun: NotRequired[int]
+        """How many steps the code had begun before this one, which tells equal steps apart."""
 
     type: str = "call.planned"
     data: Stored[Data]
@@ -282,6 +314,15 @@ class CallRewritten(_Typed):
     data: Stored[Data]
 
 
+class Undone(TypedDict):
+    """The write that an undo is for."""
+
+    write: str
+    """The number of its `tool.requested` event."""
+    result: Any
+    idempotency_key: str
+
+
 class ToolRequested(_Typed):
     """A call was queued for its pool, or is answered by the very next event."""
 
@@ -297,6 +338,7 @@ class ToolRequested(_Typed):
         signed: NotRequired[list[tuple[str | None, bool]]]
         replaced: NotRequired[list[str]]
         sealed: NotRequired[str]
+        undoes: NotRequired[Undone]
 
     type: str = "tool.requested"
     data: Stored[Data]
@@ -347,6 +389,8 @@ class CallOutcome(_Inheritable):
     edited_args: NotRequired[dict[str, Any]]
     replaced: NotRequired[bool]
     """The user who forked the run gave this result."""
+    handoff: NotRequired[str]
+    """The agent that the call passes the conversation to."""
 
 
 class ToolFinished(_Typed):
@@ -424,7 +468,7 @@ class Unknown(_Typed):
 
 
 AnyEvent = (
-    RunSubmitted | FilesAdded | RunFinished
+    RunSubmitted | FilesAdded | SignalReceived | MessageSent | RunFinished
     | TaskCreated | TaskQueued | TaskStarted | TaskParked | TaskPostponed | TaskFannedOut | TaskTainted
     | TaskFinished
     | SessionJoined | MessageAdded | TextDelta | ModelReplied | ModelFailed | ContextCompacted | ContextErased

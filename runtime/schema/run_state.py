@@ -57,7 +57,8 @@ class RunState:
                 if "call" in event.data:
                     self._calls[event.task, event.data["call"]].edited = False
             case (
-                ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.SessionJoined()
+                ev.SignalReceived() | ev.MessageSent()
+                | ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.SessionJoined()
                 | ev.MessageAdded() | ev.TextDelta() | ev.ModelFailed() | ev.ContextCompacted()
                 | ev.TaskInstructed()
                 | ev.ContextErased() | ev.CallPlanned() | ev.CallRewritten() | ev.AlertRaised() | ev.Unknown()

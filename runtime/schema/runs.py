@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from ...secrecy.masking import without_secrets
 from ...tools.context import Usage
@@ -28,6 +28,11 @@ DENIALS = (
 )
 REFUSALS = (*DENIALS, "bad_arguments", "rate_limited", "skipped")
 """The error codes of a call that never reached its tool."""
+STEERED = "steered"
+"""The error code of a planned task that was skipped, so that its Planner could first read a message."""
+SLEEP, WAIT_FOR, STEP = "flow:sleep", "flow:wait_for", "flow:step"
+"""The names under which a workflow's own steps are recorded as calls. No tool's name has a colon."""
+SIGNAL_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}$"
 ITEM = "The item: "
 """The prefix of the last part of a map child's instruction, which holds its item."""
 
@@ -52,8 +57,18 @@ class Fork(BaseModel):
     """The source run's session. The fork sees what that run saw of it, and adds nothing to it."""
     model: str | None = None
     """A model that replaces every model of the app."""
+    undone_by: list[str] = []
+    """The runs that had undone writes of the source run."""
     replaces_result: bool = False
     result: Any = None
+
+
+class Undoing(BaseModel):
+    """The ended run whose writes a run undoes."""
+
+    run_id: str
+    after: list[str] = []
+    """The runs that have tried that before, and did not undo them all."""
 
 
 class Decision(BaseModel):
@@ -95,6 +110,8 @@ class RunSummary(BaseModel):
     tenant: str
     session: str | None = None
     label: str | None = None
+    undoes: str | None = None
+    """The ended run whose writes this one undoes."""
     untrusted: str | None = None
     """The source of the first untrusted content that any of the run's tasks was shown."""
     error: Failure | None = None
@@ -109,6 +126,10 @@ class RunView(RunSummary):
     """The open decisions: the oldest 50 of each kind and approver. As one closes, the next is listed."""
     more_decisions: int = 0
     """How many open decisions `waiting_on` has no room for."""
+    awaited_signals: Annotated[list[str], BeforeValidator(sorted)] = []
+    """The names of the signals that a workflow waits for."""
+    unread_messages: list[str] = []
+    """The messages that were sent to the run, and that no model had read when it ended."""
 
 
 class TaskSpec(BaseModel):
@@ -147,6 +168,28 @@ class TaskSpec(BaseModel):
     """Whether its output is the run's output, or one key of it."""
     data_scope: dict[str, list[Any]] = {}
     """The data scope that policies gave to the call that delegated this task."""
+    is_workflow: bool = False
+    """The task runs the code of the workflow that `agent` names, or an undo, and asks no model."""
+    scope: str | None = None
+    """Under a workflow, the first task of the innermost workflow, agent or team that this one works for."""
+    entry: str | None = None
+    """In the first task of a workflow's child, the child's name. Its goal is the `instruction`."""
+    input: Any = None
+    """The input of that child."""
+    undoes: str | None = None
+    """The workflow's task, or the ended run, whose writes the task undoes."""
+    continues: str | None = None
+    """The task that handed its conversation off to this one."""
+
+    @property
+    def steering(self) -> Literal["reads", "replans", "skips"] | None:
+        """What the task does about a message to its run that has not been read."""
+        if self.is_workflow or self.is_item or self.depth or self.only_checks:
+            return None
+        if self.role == "inspect":
+            return "replans"
+        is_planned = self.role == "execute" and not self.parent and (self.instruction or self.tool)
+        return "skips" if is_planned else "reads"
 
     @property
     def follows_others(self) -> bool:

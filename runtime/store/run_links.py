@@ -9,12 +9,17 @@ from ..schema.runs import RunSummary
 from .payloads import Payloads
 
 
+def undo_link(run_id: str) -> str:
+    return f"undo {run_id}"
+
+
 def links_of(payloads: Payloads, run: RunSummary, journal: Sequence[str]) -> set[str]:
     """Returns the IDs of the files that a run names and, for a fork, its source's run ID and session key.
 
-    It reads the file store, so call it on a thread.
+    An undo links to its run as a fork does, so they are deleted together.
+    This reads the file store, so call it on a thread.
     """
-    links: set[str] = set()
+    links = {run.undoes, undo_link(run.undoes)} if run.undoes else set()
     for text in payloads.with_values(journal):
         links.update(FILE_ID.findall(text))
     for text in payloads.with_values(journal[:1]):

@@ -29,6 +29,7 @@ class TaskWorker(Worker[ClaimedTask]):
         store: Store,
         info: WorkerInfo,
         role: Role,
+        new_workflow_job: Callable[[ClaimedTask], Job],
         *,
         lease: float,
         probed: Sequence[ModelSource] = (),
@@ -36,6 +37,7 @@ class TaskWorker(Worker[ClaimedTask]):
     ) -> None:
         super().__init__(store, info, lease=lease)
         self._role = role
+        self._new_workflow_job = new_workflow_job
         self._exchanges = Exchanges(store.reader)
         self._probed = probed
         self._on_exit = on_exit
@@ -73,6 +75,8 @@ class TaskWorker(Worker[ClaimedTask]):
         self._in_spare_places.discard(fence)
 
     def _job_for(self, claim: ClaimedTask) -> Job:
+        if claim.spec.is_workflow:
+            return self._new_workflow_job(claim)
         return TaskLoop(claim, self._store, self._role, self._connect, self._exchanges)
 
     def _connect(self, model: ModelSource) -> ModelClient:

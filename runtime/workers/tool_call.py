@@ -19,6 +19,7 @@ from ...tools.results.forms import MAX_RESULT, TooLarge
 from ...tools.results.objects import without_addresses
 from ...tools.results.reading import IteratorError, JsonConverter
 from ...tools.taint import Taint
+from ...tools.undo import UNDO, MadeCall
 from ...utils import system
 from ...utils.threads import in_thread
 from ..agent import Agent
@@ -32,6 +33,7 @@ from ..schema.runs import REFUSALS, Failure
 from ..store.payloads import retry_outages
 from ..store.store import Store
 from ..telemetry import spans
+from ..typed_results import HAPPENED_AS_CHECKED, result_of
 from .tool_host import ToolHost
 from .write_errors import effect_of
 
@@ -39,7 +41,6 @@ log = logging.getLogger(__name__)
 
 _PROGRESS_EVERY = 0.25
 _FRESH_FOR = 0.5  # seconds, which is less than the shortest lease
-_HAPPENED = "It happened, as a check has confirmed. Its result is not known."
 _MAY_HAVE_HAPPENED = "It may have taken effect all the same, so do not simply call it again."
 
 
@@ -66,7 +67,7 @@ class ToolCallJob:
     def __init__(
         self, claim: ClaimedCall, agent: Agent, policies: Policies, host: ToolHost, store: Store
     ) -> None:
-        tool = agent.tools[claim.tool]
+        tool = agent.callee(claim.tool)
         assert isinstance(tool, Tool), "a queue holds only the calls of its own version of the app"
         self._claim = claim
         self._agent = agent
@@ -234,6 +235,13 @@ class ToolCallJob:
             _report=self._report,
             _store_access=StoreAccess(self._store, self._loop, claim.item),
         )
+        if undone := claim.undoes:
+            tool = self._agent.tools[claim.tool.removeprefix(UNDO)]
+            assert isinstance(tool, Tool)
+            made = MadeCall(
+                tool.name, arguments, result_of(tool, undone["result"], files), undone["idempotency_key"]
+            )
+            return dict(zip(inspect.signature(self._tool.function).parameters, [context, made], strict=False))
         if claim.reconciling:
             offered = arguments | {"ctx": context}
             return {name: offered[name] for name in inspect.signature(self._function).parameters}
@@ -246,7 +254,7 @@ class ToolCallJob:
                 return CallEnd("lost")
             if not result.took_effect:
                 return CallEnd("not_happened")
-            result = _HAPPENED if result.result is None else result.result
+            result = HAPPENED_AS_CHECKED if result.result is None else result.result
         self._has_returned = True
         reading = JsonConverter("result", is_for_model=True, is_stopped=lambda: self._stopped)
         value = reading.read(result)

@@ -15,6 +15,7 @@ from ..json_schema.conform import Schema, conform, schema_at
 
 ErrorDetail = Mapping[str, Any]
 
+NOT_RUN = "The tool was not run, because its arguments are wrong. "
 _MAX_ERRORS = 10
 
 
@@ -41,7 +42,7 @@ def refusal(errors: Sequence[str]) -> ToolError:
     text = "; ".join(errors[:_MAX_ERRORS])
     if len(errors) > _MAX_ERRORS:
         text += f"; and {len(errors) - _MAX_ERRORS} more"
-    return ToolError(f"The tool was not run, because its arguments are wrong. {text}", code="bad_arguments")
+    return ToolError(NOT_RUN + text, code="bad_arguments")
 
 
 def _valid_as_sent(validator: SchemaValidator, arguments: dict[str, Any], files: FileStore) -> dict[str, Any]:

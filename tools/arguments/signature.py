@@ -20,12 +20,13 @@ from .validators import forbidding_extra_keys
 
 
 class Signature:
-    def __init__(self, name: str, function: Callable[..., Any], docstring: str) -> None:
-        self._where = f"Tool {name!r} ({place_of(function)})"
+    def __init__(self, name: str, function: Callable[..., Any], docstring: str, kind: str = "Tool") -> None:
+        """`kind` is "Tool", or "Workflow" for a function whose first parameter is no argument."""
+        self._where = f"{kind} {name!r} ({place_of(function)})"
         self.context_name: str | None = None
         self._fields: dict[str, tuple[Any, Any]] = {}
         parameters, hints = self._inspect(function)
-        for parameter in parameters:
+        for parameter in parameters[kind == "Workflow" :]:
             self._add_parameter(parameter, hints)
         self.description, descriptions = _read_docstring(docstring)
         try:

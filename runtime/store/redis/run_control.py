@@ -1,6 +1,7 @@
-"""The changes that callers make to runs: submit, stop, pause, resume and decide."""
+"""The changes that callers make to runs: submit, stop, pause, resume, signal, steer and decide."""
 
 import asyncio
+import hashlib
 import json
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,6 +12,8 @@ from ....errors import Conflict, Overloaded, RequestError
 from ....tools.identity import own_key
 from ....tools.rate import Rate
 from ...limits import Quota
+from ...redaction.provider_keys import without_keys
+from ...schema import events as ev
 from ...schema.commands import NewTask, Submission
 from ...schema.runs import Failure, RunView
 from ..ids import RUN_ID, new_run_id
@@ -63,7 +66,7 @@ class RunControl:
         session = submission.session and own_key(submission, submission.session)
         callers_key = idempotency_key and own_key(submission, idempotency_key)
         run = {
-            "title": title_of(submission.goal),
+            "title": title_of(submission.goal or submission.entry),
             "version": version,
             "trace_id": trace_id,
             "traceparent": submission.traceparent,
@@ -76,6 +79,8 @@ class RunControl:
             "rate": rate and asdict(rate),
             "webhook": webhook,
             "rollout": rollout,
+            "undoes": submission.undoing and submission.undoing.run_id,
+            "is_steerable": any(map(_can_be_steered, tasks)) or None,
         } | submission.model_dump(include={"entry", "user", "tenant", "key_id", "session", "label"})
 
         async def submit_to(
@@ -180,6 +185,27 @@ class RunControl:
             await self._partitions.of(run_id).run("control_run", run=run_id, action=action, by=by) == "done"
         )
 
+    async def signal(self, run_id: str, signal: ev.SignalReceived.Data) -> str:
+        """Sends a workflow a signal, and returns the word that `send_signal.lua` answers with."""
+        return await self._partitions.of(run_id).run(
+            "send_signal",
+            run=run_id,
+            name=signal["name"],
+            value=await self._payloads.pack(run_id, signal["value"]),
+            event=await self._payloads.pack(run_id, signal),
+            key=signal.get("key"),
+            fingerprint=fingerprint_of(signal),
+        )
+
+    async def send(self, run_id: str, text: str) -> str:
+        """Sends a run a message, and returns the word that `send_message.lua` answers with."""
+        event = await self._payloads.pack(run_id, {"text": text})
+        return await self._partitions.of(run_id).run("send_message", run=run_id, event=event)
+
+    async def skip_waits(self, run_id: str | None = None) -> int:
+        """Ends the next wait of one run, or the next sleep of each idle run. Returns how many have ended."""
+        return sum(await self._partitions.ask_all(lambda each: each.redis.run("skip_waits", run=run_id)))
+
     async def ask_version(self, run_id: str, reason: str, version: str | None = None) -> None:
         """Makes a run wait for a `version` decision, unless it has since left the given version."""
         await self._partitions.of(run_id).run(
@@ -202,6 +228,15 @@ class RunControl:
             offered = ", ".join(reply["answers"])
             raise RequestError(f"{answer!r:.40} does not answer this decision. Answer with: {offered}.")
         return reply["result"] == "done"
+
+
+def fingerprint_of(signal: ev.SignalReceived.Data) -> str:
+    text = without_keys(json.dumps(signal["value"], sort_keys=True))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _can_be_steered(task: NewTask) -> bool:
+    return task.spec.steering in ("reads", "replans") or (task.spec.is_workflow and not task.spec.undoes)
 
 
 def title_of(goal: str) -> str:

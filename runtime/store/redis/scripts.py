@@ -17,7 +17,7 @@ from .keys import PREFIX
 _FOLDER = Path(__file__).with_name("lua")
 _SHARED = (
     *("keys", "records", "journal", "queues", "dispatch", "timers", "runs", "tasks", "calls", "decisions"),
-    *("partitions", "shares"),
+    *("partitions", "shares", "scopes", "undos", "waits", "steering"),
     *("sessions", "rates", "budgets", "audit", "alerts", "tallies", "fan_outs", "versions", "damage"),
 )
 _LUA_TYPES = {str: "'string'", int: "'number'", bool: "'boolean'", list: "'table'"}

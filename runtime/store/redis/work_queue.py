@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, Literal, TypeVar
@@ -26,12 +27,14 @@ from ...schema.commands import (
     NewTask,
     Outage,
     Progress,
+    Replay,
     Reservation,
     Submission,
     TaskResult,
+    Wait,
 )
 from ...schema.questions import Question
-from ...schema.runs import Failure, TaskSpec
+from ...schema.runs import SLEEP, WAIT_FOR, Failure, TaskSpec
 from ..payloads import Payloads
 from .connection import without_none
 from .keys import key
@@ -49,7 +52,17 @@ _MAX_ERROR_LENGTH = 4000
 async def pack_task(payloads: Payloads, run_id: str, task: NewTask) -> dict[str, Any]:
     """Returns a new task in the form that the Lua function `tasks.create` takes."""
     spec = task.spec
-    flags = _truthy({"optional": spec.optional, "always": task.always, "vital": task.vital})
+    flags = _truthy(
+        {
+            "optional": spec.optional,
+            "always": task.always,
+            "vital": task.vital,
+            "steering": spec.steering,
+            "workflow": spec.is_workflow and spec.agent,
+            "begins_scope": spec.scope == spec.id,
+            "continues": spec.continues,
+        }
+    )
     packed = await payloads.pack(run_id, spec.model_dump(exclude_defaults=True) | {"role": spec.role})
     return {"id": spec.id, "queue": spec.role, "needs": task.after, "spec": packed} | flags
 
@@ -70,10 +83,32 @@ class WorkQueue:
 
     async def _claimed_task(self, found: dict[str, Any]) -> ClaimedTask:
         submission, fan_out = await self._submission(found.pop("submitted")), found.get("fan_out")
-        created, *conversation = await self._payloads.events(reversed(found.pop("conversation")))
+        first, *conversation = await self._payloads.events(reversed(found.pop("conversation")))
+        # After a handoff, the conversation begins with the tasks before this one.
+        created = next((each for each in reversed(conversation) if isinstance(each, ev.TaskCreated)), first)
         found["messages"] = await self._payloads.events(found["messages"])
         found |= {"spec": TaskSpec.model_validate(created.data), "fan_out": fan_out and FanOut(**fan_out)}
+        if sent := found.get("sent"):
+            found |= {"sent": await self._payloads.events(sent["events"]), "read": sent["read"]}
+        if "start" in found:
+            start = await self._payloads.event(found["start"])
+            found |= {"start": TaskSpec.model_validate(start.data), "before_scope": (start.seq or 1) - 1}
+        if replay := found.get("replay"):  # cjson writes an empty list as {}
+            found["replay"] = Replay(**replay | {"events": [*replay["events"]], "open": [*replay["open"]]})
         return ClaimedTask(**found, submission=submission, conversation=conversation)
+
+    async def events_to_replay(self, run_id: str, replay: Replay, seen: int) -> list[ev.AnyEvent] | None:
+        """Returns a workflow's events after number `seen`, oldest first, or None if its run is gone."""
+        texts, earlier, after = list(replay.events), replay.earlier, max(seen, replay.after)
+        while earlier > after:
+            page = await self._partitions.of(run_id).run(
+                "read_conversation", run=run_id, newest=earlier, after=after
+            )
+            if not page:
+                return None
+            texts += page["events"]
+            earlier = page["earlier"]
+        return [event for event in await self._payloads.events(reversed(texts)) if (event.seq or 0) > seen]
 
     async def give_up(self, item: str, fence: str, error: Exception) -> None:
         """Fails the run of a claim that its worker cannot go on with. A call must have stopped by now."""
@@ -115,6 +150,29 @@ class WorkQueue:
         )
         return answer == "held"
 
+    async def advance_workflow(
+        self,
+        claim: Claim,
+        progress: Progress,
+        calls: Sequence[NewCall | NewApproval],
+        *,
+        seen: int,
+        cancelled: Sequence[str],
+        withdrawn: Sequence[str],
+        park: bool,
+    ) -> list[ev.AnyEvent] | None:
+        """Records a workflow's progress. Returns its events after `seen`, or None if it left this worker."""
+        answer = await self._partitions.of(claim.item).run(
+            "advance_workflow",
+            **await self._pack_progress(claim, progress),
+            calls=[await self._pack_call(claim.run_id, call) for call in calls],
+            seen=seen,
+            cancelled=cancelled,
+            withdrawn=withdrawn,
+            park=park,
+        )
+        return None if answer == "gone" else await self._payloads.events(reversed(answer))
+
     async def finish_task(self, claim: Claim, progress: Progress, result: TaskResult) -> None:
         await self._partitions.of(claim.item).run(
             "finish_task",
@@ -125,6 +183,7 @@ class WorkQueue:
             tasks=[await pack_task(self._payloads, claim.run_id, task) for task in result.tasks],
             run_error=_pack_error(result.run_error),
             stops_run=result.stops_run,
+            keeps_writes=result.keeps_writes,
         )
 
     async def reserve(self, claim: Claim, call: Reservation, budgets: Budgets) -> int | None:
@@ -189,6 +248,7 @@ class WorkQueue:
             submission=submission,
             reconciling=found.get("reconciling", False),
             sealed=request.get("sealed"),
+            undoes=request.get("undoes"),
             asked_at=asked_at,
             traceparent=found.get("traceparent"),
         )
@@ -261,10 +321,14 @@ class WorkQueue:
         if isinstance(call, NewApproval):
             return await self._pack_approval(run_id, call)
         if isinstance(call.callee, TaskSpec):
-            name = call.callee.agent
+            name = call.callee.entry or call.callee.agent
             kind = {"effect": "read", "child": await pack_task(self._payloads, run_id, NewTask(call.callee))}
         elif isinstance(call.callee, Question):
             name, kind = call.callee.tool, {"effect": "read", "question": call.callee.text[:4000]}
+        elif isinstance(call.callee, Wait):
+            seconds, signal = call.callee.seconds, call.callee.signal
+            wait = without_none({"ms": seconds and math.ceil(seconds * 1000), "signal": signal})
+            name, kind = WAIT_FOR if signal else SLEEP, {"effect": "read", "wait": wait}
         else:
             name, options = call.callee.name, call.callee.options
             kind = {
@@ -278,6 +342,7 @@ class WorkQueue:
                 "core": options.core,
                 "untrusted": call.callee.untrusted_source,
                 "is_internal": call.callee.keeps_taints,
+                "has_undo": options.undo is not None,
                 "guarded": call.is_guarded,
                 "approver": next((signer for signer in call.grant.signed if signer[0]), None),
             }
@@ -286,7 +351,7 @@ class WorkQueue:
         request["idempotency_key"] = call.idempotency_key
         if kind["effect"] != "read":
             request["effect"] = kind["effect"]
-        request |= _truthy(vars(call.grant))
+        request |= _truthy(vars(call.grant) | {"undoes": call.undoes})
         if call.rewrite:
             request |= asdict(call.rewrite)
         return {"id": call.id, "tool": name, "request": await self._payloads.pack(run_id, request)} | kind

@@ -90,6 +90,9 @@ class Deletion:
                 raise no_such_run(run_id)
             await self.clear(run_id)
             return
+        if run.undoes and await self._exists(owner, run.undoes):  # or a second undo would repeat its writes
+            message = f"{run_id} is the record of an undo. Delete {run.undoes}, and it goes too."
+            raise Conflict(message, code="run_is_undo")
         # The session's other runs have been shown this one, and could still summarise it.
         session = run.session and own_key(caller, run.session)
         run_ids = await self._find_when_idle(
@@ -102,6 +105,10 @@ class Deletion:
         if session:
             await self._sql.remove_from_session(self._payloads, session, run)
         await self.erase(run_ids, run_id)
+
+    async def _exists(self, owner: str, run_id: str) -> bool:
+        is_live = await self._partitions.of(run_id).run("read_run", run=run_id)
+        return bool(is_live or await self._sql.run_of(owner, run_id))
 
     async def delete_file(self, caller: Identity, file_id: str) -> None:
         owner = own_key(caller)

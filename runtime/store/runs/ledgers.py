@@ -52,7 +52,14 @@ class LedgerReader:
                 raise fork_broken(fork.run_id)
             earlier = opening[0].data.get("fork")
             source = LedgerReader(self._reader, fork.run_id, earlier and Fork(**earlier))
-            ledger.inherit(await source.read(), fork.run_id, fork.at)
+            ledger.inherit(await source.read_with_undos(fork.undone_by), fork.run_id, fork.at)
+        return ledger
+
+    async def read_with_undos(self, undo_runs: Sequence[str]) -> Ledger:
+        """Returns the ledger of an ended run, with what the given runs have undone of it."""
+        ledger = await self.read()
+        for run_id in undo_runs:
+            ledger.add_undos(await LedgerReader(self._reader, run_id, None).read())
         return ledger
 
 
@@ -70,6 +77,13 @@ class Ledgers:
             self._readers[claim.run_id] = reader
             self._recent.append(reader)
         return reader
+
+    async def with_undos(self, run_id: str, undo_runs: Sequence[str]) -> Ledger:
+        """Returns the ledger of the writes that a run made itself, with what those runs have undone."""
+        ledger = await LedgerReader(self._reader, run_id, None).read_with_undos(undo_runs)
+        if not ledger.through:
+            raise Unavailable(f"{run_id} is gone, so its writes are not known.", code="undo_failed")
+        return ledger
 
     async def claim(self, call: str, attempt: str, writes: Sequence[Write]) -> Write | None:
         """Pairs a call with the first of the writes that no other call of this attempt is paired with."""

@@ -13,15 +13,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from redis.exceptions import ResponseError
 
 from ....errors import NotFound, Unavailable
+from ....tools.identity import own_key
 from ....utils.recent_cache import RecentCache
 from ...journal.repair import UNREADABLE
-from ...schema.events import AnyEvent, parse
+from ...schema.events import AnyEvent, MessageSent, parse
 from ...schema.runs import Decision, RunSummary, RunView
 from ..archive_connection import ArchiveConnection
 from ..ids import RUN_ID
 from ..payloads import Payloads, first_of
 from ..redis.keys import key
 from ..redis.partitions import Partition, Partitions
+from ..run_links import undo_link
 from .salvage import Salvage
 
 if TYPE_CHECKING:
@@ -89,7 +91,11 @@ class RunReader:
         else:
             raise no_such_run(run_id)
         if finished:
-            view.output = (await self._payloads.event(finished)).data.get("output")
+            result = (await self._payloads.event(finished)).data
+            view.output = result.get("output")
+            for seq in result.get("unread", ()):
+                sent = await self._payloads.events((await self._texts(run_id, seq - 1))[:1])
+                view.unread_messages += [each.data["text"] for each in sent if isinstance(each, MessageSent)]
         return view
 
     async def events(self, run_id: str, after: int = 0, *, as_stored: bool = False) -> list[AnyEvent]:
@@ -153,6 +159,18 @@ class RunReader:
             if len(texts) == BATCH:
                 journals[id] += [event async for event in self.each_event(id, BATCH) if is_wanted(event)]
         return journals
+
+    async def has_settled(self, run_id: str) -> bool:
+        """Returns whether a run has ended and all its calls have closed, so that its journal is complete."""
+        found = await self._partitions.of(run_id).run("read_run", run=run_id)
+        return not found or ("finished_at" in found["run"] and not found["run"]["unsettled"])
+
+    async def undos_of(self, run: RunSummary) -> list[str]:
+        """Returns the IDs of the runs that were started to undo a run, oldest first."""
+        batches = self.live_records(owner=own_key(run))
+        live = [each["id"] async for batch in batches for each in batch if each.get("undoes") == run.id]
+        archived = await self._archive.ask(lambda archive: archive.linked_to(undo_link(run.id)))
+        return sorted({*live, *archived})
 
     async def unended_runs_of(self, session: str) -> list[RunView]:
         """Returns a session's runs that have not ended."""

@@ -190,7 +190,7 @@ def _new_record(
         "session_key": run["session"] and own_key(submission, run["session"]),
     }
     run |= {"version": "unknown", "trace_id": system.random_hex(32), "usage": {}}
-    run["untrusted"] = journal.untrusted
+    run |= {"untrusted": journal.untrusted, "undoes": submission.undoing and submission.undoing.run_id}
     if old:
         run |= old.model_dump(include={"version", "trace_id", "usage", "untrusted", "webhook"})
     run |= {"seq": len(journal.texts), "tasks": 0, "active": 0, "unsettled": 0, "decided": 0, "decisions": []}

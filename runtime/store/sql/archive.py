@@ -141,6 +141,10 @@ class Archive:
         with self.transaction() as database:
             return sorted((database.scalar(query) or "").split())
 
+    def linked_to(self, target: str) -> list[str]:
+        with self.transaction() as database:
+            return list(database.scalars(sql.select(links.c.run_id).where(links.c.target == target)))
+
     def summaries(self, run_ids: Sequence[str]) -> list[RunSummary]:
         rows = self._rows_of(run_ids, runs.c.id, sql.select(runs.c.summary))
         return [RunSummary.model_validate_json(row.summary) for row in rows]

@@ -61,9 +61,14 @@ local function resume_task(task)
 end
 
 local function resume_call(call)
+  if call.status == 'delegated' and call.wakes_at then
+    -- A signal may have come in the lost time, so its sender gets that long again. A sleep ends when it was to.
+    call.wakes_at = call.wakes_at + (call.signal and args.gap or 0)
+    timers.set('wake', call.item, call.wakes_at)
+  end
   if call.status == 'closed' or call.status == 'delegated' then return end
   local _, task = records.find(call.item)
-  local could_be_retried = not (call.answered or run.stopping)
+  local could_be_retried = not (call.answered or tasks.is_stopping(run, task))
   calls.suspect_if_restored(call, args.has_lost_time and could_be_retried)
   if call.status == 'unknown' then return end
   local was_running = call.status == 'running'

@@ -13,9 +13,9 @@ function calls.suspect_if_restored(call, is_restored)
   if is_restored and call.pool and call.effect ~= 'read' and not call.is_internal then call.may_be_repeat = true end
 end
 
--- `given` has id, tool and request (JSON), and one of: `child` (a sub-agent's task); `question` (for a person); or the
--- tool's pool, effect, timeout (ms) and `reconcilable`, with any rate, `core`, `untrusted` (the taint of its result),
--- `guarded` (there are interceptors), `is_internal` and `approver` (the terms of its approval).
+-- `given` has id, tool and request (JSON), and one of: `child` (a task); `question` (for a person); `wait` (a workflow's);
+-- or the tool's pool, effect, timeout (ms) and `reconcilable`, with any rate, `core`, `untrusted` (the taint of its
+-- result), `guarded` (there are interceptors), `is_internal`, `has_undo` and `approver` (the terms of its approval).
 function calls.create(run, task, given)
   journal.append(run, task, 'tool.requested', given.request)
   local call = records.put(key('run', run.id), 'call:' .. task.id .. '/' .. given.id, {
@@ -28,12 +28,18 @@ function calls.create(run, task, given)
   calls.suspect_if_restored(call, run.restored_at)
   table.insert(task.calls, call.id)
   task.open, run.unsettled = task.open + 1, run.unsettled + 1
-  run.usage.tool_calls = (run.usage.tool_calls or 0) + 1
-  alerts.check_call_count(run, task)
+  scopes.count(run, task, 1)
+  if given.has_undo then scopes.note_undoable_write(run, task) end
+  if not given.wait then
+    run.usage.tool_calls = (run.usage.tool_calls or 0) + 1
+    alerts.check_call_count(run, task)
+  end
   if given.pool then return dispatch.enqueue(run, call) end
   records.move('call', call, 'delegated')
+  if given.wait then return waits.begin(run, task, call, given.wait) end
   if given.question then return decisions.ask_question(run, task, call, given.question) end
-  tasks.create(run, {given.child}, task.untrusted)
+  tasks.create(run, {given.child}, task.untrusted, task.scopes)
+  call.child = given.child.begins_scope and given.child.id
   tasks.get(run, given.child.id).caller = call.item
 end
 
@@ -46,10 +52,11 @@ function calls.answer(run, task, call, result, reason)
   if call.answered then return end
   if tasks.must_yield(run, task) then tasks.park(run, task) end
   call.answered, task.open = true, task.open - 1
-  if reason then run.has_setbacks = true end
+  if reason and not call.wakes_at then run.has_setbacks = true end
   tasks.taint(run, task, call.untrusted or call.started_at and call.marks)
   local event = journal.add_to_conversation(run, task, 'tool.finished', outcome(call, result, reason))
-  count(reason and 'calls.failed' or 'calls.succeeded')
+  if not call.wakes_at then count(reason and 'calls.failed' or 'calls.succeeded') end
+  if task.workflow then return end
   if task.status == 'running' then
     dispatch.notify(task, 'event', event)
   elseif task.status == 'parked' and task.open == 0 then
@@ -57,20 +64,27 @@ function calls.answer(run, task, call, result, reason)
   end
 end
 
+local function remove(run, task, call)
+  queues.remove(call)
+  calls.end_rate_wait(call)
+  remove_from(task.calls, call.id)
+  records.move('call', call, 'closed')
+  run.unsettled = run.unsettled - 1
+  scopes.count(run, task, -1)
+end
+
 function calls.close(run, task, call, result, reason)
   if call.answered and call.effect ~= 'read' then
     journal.append(run, task, 'tool.settled', outcome(call, result, reason))
   end
   calls.answer(run, task, call, result, reason)
-  queues.remove(call)
-  calls.end_rate_wait(call)
+  remove(run, task, call)
+  if call.wakes_at then return waits.finish(run, call) end
   audit.add_call(run, task, call, reason, (journal.read(run, call.request_seq)))
   if call.started_at then
     count('tool ' .. (reason and 'failed ' or 'succeeded ') .. call.tool)
     count('tool ms ' .. call.tool, call.ms)
   end
-  records.move('call', call, 'closed')
-  run.unsettled = run.unsettled - 1
 end
 
 function calls.end_rate_wait(call)
@@ -103,13 +117,8 @@ end
 -- Drops a call that is not running, so that its task checks it against the policies again and requests it anew.
 function calls.withdraw(run, task, call)
   tasks.park(run, task)
-  queues.remove(call)
-  calls.end_rate_wait(call)
-  for position, id in ipairs(task.calls) do
-    if id == call.id then table.remove(task.calls, position) end
-  end
-  records.move('call', call, 'closed')
-  run.unsettled, run.usage.tool_calls = run.unsettled - 1, run.usage.tool_calls - 1
+  remove(run, task, call)
+  run.usage.tool_calls = run.usage.tool_calls - 1
   tasks.close_wait(run, task)
 end
 
@@ -123,7 +132,7 @@ end
 function calls.retry_or_close(run, task, call)
   if call.doubt then
     calls.close(run, task, call, nil, call.doubt)
-  elseif call.answered or run.stopping then
+  elseif call.answered or tasks.is_stopping(run, task) then
     calls.close(run, task, call, nil, CANCELLED)
   else
     calls.retry(run, task, call)
@@ -149,10 +158,11 @@ function calls.lose(run, task, call, doubt)
   calls.reconcile(run, task, call)
 end
 
--- Cancels a call whose task has ended. One that may have had an effect stays open until that is known.
+-- Cancels a call that its task no longer waits for. One that may have had an effect stays open until that is known.
 function calls.abandon(run, task, call)
   if call.answered then return end
   if call.question then decisions.withdraw(run, call.question) end
+  if call.child then scopes.stop(run, tasks.get(run, call.child)) end
   if call.status == 'delegated' or (call.status == 'queued' and not call.reconciling) then
     return calls.close(run, task, call, nil, CANCELLED)
   end

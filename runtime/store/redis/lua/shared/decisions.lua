@@ -199,8 +199,9 @@ local function settle_call(run, decision, answer, value)
   if decision.kind == 'question' then
     reason = failure('question_expired', 'The run asked a question, and nobody replied in time.')
   end
+  local is_awaited = not call.answered -- a workflow goes on without a call that it has cancelled
   calls.close(run, task, call, nil, reason)
-  runs.stop(run, 'failed', reason)
+  if is_awaited then runs.stop(run, 'failed', reason) end
 end
 
 -- Closes a decision and acts on its answer, which is one that the decision offers or 'expired'.
@@ -225,8 +226,9 @@ function decisions.answers(run, decision)
   if decision.kind == 'paused' then return {'resume'} end
   if decision.kind == 'question' then return {'reply'} end
   if decision.kind == 'approval' then return {'approve', 'deny'} end
-  if decision.kind == 'version' then return versions.current() and not run.stopping and {'continue', 'fail'} or {'fail'} end
-  if run.stopping or run.finished_at then return {'happened', 'fail'} end
+  if decision.kind == 'version' then return versions.current() and runs.goes_on(run) and {'continue', 'fail'} or {'fail'} end
+  local task = tasks.get(run, decision.task)
+  if calls.get(run, task, decision.call).answered or tasks.is_stopping(run, task) then return {'happened', 'fail'} end
   return {'happened', 'retry', 'fail'}
 end
 

@@ -14,7 +14,7 @@ function fan_outs.fill(run, task)
     local id = fan.prefix .. fan.begun
     local spec = redis.call('HGET', hash, 'item:' .. id)
     redis.call('HDEL', hash, 'item:' .. id)
-    tasks.create(run, {{id = id, queue = 'execute', needs = {}, spec = spec}}, fan.untrusted)
+    tasks.create(run, {{id = id, queue = 'execute', needs = {}, spec = spec}}, fan.untrusted, task.scopes)
     tasks.get(run, id).item_of = task.id
   end
 end

@@ -26,6 +26,7 @@ end
 function journal.add_to_conversation(run, task, kind, data)
   local event = journal.append(run, task, kind, data, task.last)
   task.last = run.seq
+  if task.workflow then tasks.tell_workflow(run, task, event) end
   return event
 end
 
@@ -42,12 +43,13 @@ function journal.read(run, seq)
   return found[2][2], previous
 end
 
--- Returns the events of a task's conversation, newest first.
-function journal.conversation(run, task)
-  local events, seq = {}, task.last
-  while seq > 0 do
+-- Returns the events of a conversation from the one numbered `seq` back, newest first, and the number of the one before
+-- them. It stops at the event `after`, or when it has `limit` events.
+function journal.conversation(run, seq, after, limit)
+  local events = {}
+  while seq > after and #events ~= limit do
     local event, previous = journal.read(run, seq)
     events[#events + 1], seq = event, previous
   end
-  return events
+  return events, seq
 end

@@ -6,6 +6,7 @@ local BATCH, MAX_ARGUMENTS = 50, 1000
 local records, journal, dispatch, timers, runs, tasks, calls, decisions = {}, {}, {}, {}, {}, {}, {}, {}
 local sessions, queues, rates, budgets, fan_outs, versions = {}, {}, {}, {}, {}, {}
 local audit, alerts, tallies, damage, partitions, shares = {}, {}, {}, {}, {}, {}
+local scopes, undos, waits, steering = {}, {}, {}, {}
 
 -- The library outlives a script, so all that belongs to one script is here, and is set anew by `records.begin`.
 local args, now, is_change, loaded, touched, known_map
@@ -44,9 +45,15 @@ function records.check_move(kind, from, to)
   end
 end
 
+local IS_BUSY = {queued = true, running = true}
+
 -- This is the only way in which the status of a run, a task or a call changes.
 function records.move(kind, record, status)
   records.check_move(kind, record.status or 'new', status)
+  if kind ~= 'run' and IS_BUSY[status] ~= IS_BUSY[record.status] then
+    local run = touched[string.match(record.item, '^[^/]*')].run
+    run.busy = run.busy and run.busy + (IS_BUSY[status] and 1 or -1)
+  end
   record.status = status
 end
 
@@ -177,6 +184,12 @@ end
 
 local function failure(code, message)
   return {code = code, message = message}
+end
+
+local function remove_from(list, wanted)
+  for position, each in ipairs(list) do
+    if each == wanted then return table.remove(list, position) end
+  end
 end
 
 local function count(name, amount)

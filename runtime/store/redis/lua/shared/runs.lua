@@ -2,6 +2,7 @@
 -- and open `decisions`. A run ends with its last task, and settles (is ready for the archive) with its last call.
 
 local STOP_WITHIN_MS = 2000 -- later than the timer that ends the last of a stopped run's tasks
+local UNDO_WITHIN_MS = 2 * 3600000
 
 -- Returns a run, or nil if it has left Redis. To a change, a damaged run has left already.
 function runs.get(id)
@@ -52,7 +53,9 @@ local function finish(run)
   versions.withdraw(run)
   local status = run.stopping or (run.error and 'failed' or 'succeeded')
   local output = status == 'succeeded' and output_of(run) or nil
-  journal.append(run, nil, 'run.finished', journal.json({status = status, error = run.error}, 'output', output))
+  local unread = steering.unread(run)
+  if unread and run.error then run.error = failure(run.error.code, run.error.message .. ' A message to it was not read.') end
+  journal.append(run, nil, 'run.finished', journal.json({status = status, error = run.error, unread = unread}, 'output', output))
   run.finished_at, run.finished_seq = now, run.seq
   if run.stopping then timers.clear('overdue', run.id) end
   count('runs.' .. status)
@@ -61,9 +64,8 @@ local function finish(run)
   return status
 end
 
--- Changes a run's status. The deadline's clock runs only while the run is queued or running.
-local function move(run, status)
-  local is_active = status == 'queued' or status == 'running'
+-- Only an active run has its deadline's clock running, and a place in its session's queue.
+local function set_active(run, is_active)
   if is_active and not run.deadline then
     run.deadline = now + run.time_left
     timers.set('deadline', run.id, run.deadline)
@@ -72,12 +74,15 @@ local function move(run, status)
     timers.clear('deadline', run.id)
   end
   sessions.update_queue(run, is_active)
+end
+
+local function move(run, status)
   if status == 'queued' or run.status == 'queued' then
     local tenant = budgets.tenant(run)
     tenant.queued = tenant.queued + (status == 'queued' and 1 or -1)
   end
   records.move('run', run, status)
-  if not is_active then publish('status', run.id, status) end
+  if status ~= 'queued' and status ~= 'running' then publish('status', run.id, status) end
 end
 
 -- Queues a webhook notice when the run ends, and once each time that it waits for a new decision.
@@ -92,14 +97,20 @@ local function queue_webhook(run)
   redis.call('ZADD', key('all', 'webhooks'), now, cjson.encode(notice))
 end
 
+-- Returns whether the run has work left that may start.
+function runs.goes_on(run)
+  return not run.finished_at and (not run.stopping or run.undoing ~= nil)
+end
+
 local function update_status(run)
   if not run.finished_at then
     local status = run.started and 'running' or 'queued'
     if run.active == 0 then
       status = finish(run)
-    elseif #run.decisions > 0 and not run.stopping then
+    elseif runs.goes_on(run) and (#run.decisions > 0 or (run.awaited_signals and waits.is_idle(run))) then
       status = 'waiting'
     end
+    set_active(run, not (run.finished_at or status == 'waiting' or waits.is_idle(run)))
     if status ~= run.status then move(run, status) end
     if run.webhook then queue_webhook(run) end
   end
@@ -116,26 +127,40 @@ function runs.update_statuses()
   end
 end
 
--- Visits the next batch of tasks: cancels them if the run is stopping, or else wakes them. A timer does the rest.
+-- Visits the next batch of tasks: cancels those that are stopping, and wakes the others. A timer does the rest.
 function runs.sweep(run)
   local last = math.min(run.tasks, run.swept + BATCH)
   for position = run.swept + 1, last do
     local task = tasks.get(run, records.get(key('run', run.id), 'nth:' .. position))
-    if run.stopping then tasks.cancel(run, task) else tasks.requeue_set_aside(run, task) end
+    if tasks.is_stopping(run, task) then tasks.cancel(run, task) else tasks.requeue_set_aside(run, task) end
   end
   run.swept = last
   if last < run.tasks then timers.set('sweep', run.id, now) else timers.clear('sweep', run.id) end
   if last == run.tasks and run.stopping and run.active > 0 then timers.set('overdue', run.id, now + STOP_WITHIN_MS) end
 end
 
-function runs.start_sweep(run)
-  run.swept = 0
+-- Visits all the run's tasks, or at least those from the given position on.
+function runs.start_sweep(run, position)
+  run.swept = position and math.min(run.swept or position, position - 1) or 0
   runs.sweep(run)
 end
 
--- Stops a run: nothing more of it starts, and it ends as `status` once its tasks have stopped.
+-- Stops a run: nothing more of it starts, and it ends as `status` once its tasks have stopped. A workflow's undo
+-- then has a deadline of its own, unless there is no code to run it.
 function runs.stop(run, status, reason)
   if run.finished_at or run.stopping then return end
   run.stopping, run.error = status, reason
+  if run.busy then
+    decisions.withdraw_pause(run)
+    timers.clear('deadline', run.id)
+    run.deadline, run.time_left = nil, UNDO_WITHIN_MS
+    run.keeps_writes = run.keeps_writes or run.version_decision and true
+  end
   runs.start_sweep(run)
+end
+
+-- Fails a run with no undo or, if it is stopping already, stops its undo too.
+function runs.stop_and_keep_writes(run, reason)
+  run.keeps_writes = true
+  if run.stopping then runs.start_sweep(run) else runs.stop(run, 'failed', reason) end
 end

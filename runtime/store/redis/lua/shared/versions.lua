@@ -2,7 +2,7 @@
 -- `run.moved_at` is the last event before the move. No call that was allowed by then is run after it.
 
 function versions.ask(run, reason)
-  if run.finished_at or run.stopping or run.version_decision then return end
+  if not runs.goes_on(run) or run.version_decision then return end
   run.version_decision = decisions.ask_version(run, reason)
   alerts.raise(run, 'version', 'A run waits for a decision, since its version ' .. run.version .. ' cannot be served.')
 end
@@ -27,7 +27,7 @@ function versions.settle(run, answer)
   run.version_decision = nil
   if answer == 'fail' then
     local message = 'Version ' .. run.version .. ' cannot be served, and a person chose to fail the run. Its writes so far stand.'
-    return runs.stop(run, 'failed', failure('version_mismatch', message))
+    return runs.stop_and_keep_writes(run, failure('version_mismatch', message))
   end
   versions.count_runs(run.version, -1)
   run.version, run.moved_at, run.rollout = versions.current(), run.seq, nil

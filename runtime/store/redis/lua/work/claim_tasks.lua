@@ -3,6 +3,9 @@
 -- args: op, worker, number (of this request), room, spare (from a full worker: its spare places that are `left`, and
 --   how many tasks of each tenant it `holds`). Returns {claims, backlog}.
 
+local STEERED = failure('steered', 'It was not started, since the user had sent a message.')
+local LATEST_EVENTS = 10 -- of a workflow, whose worker may have all the earlier ones
+
 -- Applies the entry's rate. One task waits for it on the run's behalf, and the others are set aside until it passes.
 local function may_start(run, task)
   if run.started then return true end
@@ -19,12 +22,13 @@ local function may_start(run, task)
 end
 
 local function try_start(fence, run, task)
-  if run.stopping then return tasks.cancel(run, task) end
+  if tasks.is_stopping(run, task) then return tasks.cancel(run, task) end
+  if steering.holds_back(run, task) then return tasks.finish(run, task, 'skipped', nil, STEERED) end
   task.set_aside = (run.paused or sessions.must_wait(run)) and true or nil
   if task.set_aside or not may_start(run, task) then return false end
   versions.move_task(run, task) -- the sweep may not have reached it yet
   dispatch.assign(task, args.worker, fence)
-  run.started, task.heard = true, run.messages and #run.messages
+  run.started, task.heard, task.told = true, run.messages and #run.messages, run.sent and #run.sent
   journal.append(run, task, 'task.started', {attempt = task.attempt, worker = args.worker})
   return true
 end
@@ -40,9 +44,17 @@ end
 return dispatch.claim(args.room, try_start, function(run, task)
   local messages = {}
   for position, seq in ipairs(run.messages or {}) do messages[position] = (journal.read(run, seq)) end
-  return {
+  local first = scopes.innermost(run, task)
+  local claim = {
     item = task.item, fence = task.fence, attempt = task.attempt, trace_id = run.trace_id, fan_out = task.fan,
     has_setbacks = run.has_setbacks, restored_at = run.restored_at, messages = messages,
-    submitted = (journal.read(run, 1)), conversation = journal.conversation(run, task),
+    submitted = (journal.read(run, 1)), sent = steering.for_claim(run, task),
+    start = first and first ~= task and (journal.read(run, first.created_seq)) or nil,
   }
+  if task.workflow then
+    local events, earlier = journal.conversation(run, task.last, task.created_seq, LATEST_EVENTS)
+    claim.replay = {events = events, earlier = earlier, after = task.created_seq, open = task.calls}
+  end
+  claim.conversation = journal.conversation(run, task.workflow and task.created_seq or task.last, 0)
+  return claim
 end, args.spare and pop_for_spare_place)

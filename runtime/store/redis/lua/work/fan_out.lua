@@ -6,7 +6,7 @@
 local run, task = records.find(args.item)
 return records.once(run, function()
   if task.fence ~= args.fence then return 'gone' end
-  if run.stopping then
+  if tasks.is_stopping(run, task) then
     tasks.cancel(run, task, true)
     return 'gone'
   end

@@ -2,16 +2,17 @@
 -- Fires the timers that are due, and returns whether more may be due. Each fires once, so a resend only finds the next.
 
 -- Each handler is named after a kind of timer, and is given the timer's run, task, call and detail.
-local fire = {sweep = runs.sweep, turn = runs.start_sweep, retry = tasks.enqueue}
+local fire = {sweep = runs.sweep, turn = runs.start_sweep, retry = tasks.enqueue, wake = waits.expire}
 
 function fire.deadline(run)
+  if run.stopping and run.undoing then return runs.stop_and_keep_writes(run) end
   local why = run.outage and 'It was waiting for a model: ' .. run.outage or 'Raise Limits(deadline=...), or ask for less.'
   runs.stop(run, 'failed', failure('deadline_exceeded', 'The run did not end within its deadline. ' .. why))
 end
 
 -- No task outlasts a stop for this long, so the count is wrong, and the run would never end.
 function fire.overdue(run)
-  if run.active > 0 then error('it counts tasks that it does not have', 0) end
+  if run.active > 0 and not run.undoing then error('it counts tasks that it does not have', 0) end
 end
 
 function fire.cancel(run, task)

@@ -7,7 +7,7 @@ local run, task = records.find(args.item)
 return records.once(run, function()
   if task.fence ~= args.fence then return 'gone' end
   tasks.record(run, task, args)
-  if run.stopping then
+  if tasks.is_stopping(run, task) then
     tasks.cancel(run, task, true)
     return 'gone'
   end
@@ -16,7 +16,6 @@ return records.once(run, function()
     return 'gone'
   end
   local release = args.release or tasks.must_yield(run, task)
-  if task.open == 0 then task.calls = {} end
   for _, call in ipairs(args.calls) do
     if call.approval then decisions.ask_approval(run, task, call) else calls.create(run, task, call) end
     -- A parent that kept its worker's slot could starve its own children.

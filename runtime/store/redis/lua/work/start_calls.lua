@@ -19,7 +19,7 @@ end
 
 local function try_start(fence, run, task, call)
   if not call.reconciling then
-    if run.stopping then return calls.abandon(run, task, call) end
+    if tasks.is_stopping(run, task) then return calls.abandon(run, task, call) end
     call.set_aside = run.paused and true or nil
     if call.set_aside then return tasks.park(run, task) end
     if call.may_be_repeat and not call.reconcilable then return decisions.ask_outcome(run, task, call) end

@@ -10,7 +10,7 @@ worker.retired = true
 local function recover_task(run, task)
   dispatch.notify(task, 'drop')
   -- A task that only waited for its calls cannot have killed the worker.
-  if args.blamed and task.open == 0 and not dispatch.strike(task, worker) then
+  if args.blamed and (task.open == 0 or task.workflow) and not dispatch.strike(task, worker) then
     local message = 'The process that ran task ' .. task.id .. ' died or froze three times without progress.'
     return tasks.finish(run, task, 'failed', nil, failure('poison_task', message))
   end

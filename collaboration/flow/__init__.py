@@ -1,0 +1,1 @@
+"""Runs workflows. `flow` is what their code calls, `execution` replays it, and `job` does its steps."""
