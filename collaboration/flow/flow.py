@@ -1,6 +1,5 @@
 """`Flow`: the steps that a workflow's code can take."""
 
-import functools
 import logging
 import re
 from collections.abc import Awaitable, Callable
@@ -87,8 +86,8 @@ class Flow:
         """
         name, declared = getattr(function, "__name__", type(function).__name__), return_type_of(function)
         args = {"function": name} | ({"digest": digest} if (digest := digest_of(arguments)) else {})
-        run = functools.partial(self._run_step, name, declared, function, arguments)
-        record = _result_in(await self._execution.begin(STEP, args, Local(run)), ToolError)
+        local = Local(lambda *_: self._run_step(name, declared, function, arguments))
+        record = _result_in(await self._execution.begin(STEP, args, local), ToolError)
         return from_record(record, declared, self._files)
 
     async def sleep(self, seconds: float | timedelta) -> None:

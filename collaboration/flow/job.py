@@ -218,10 +218,15 @@ class WorkflowJob(ActiveTask):
 
     async def _run_locally(self, step: Step, local: Local) -> dict[str, Any]:
         """Returns the fields of the step's outcome."""
-        began_at, seconds = system.monotonic(), self._config.rules.limits.timeout
+        config, began_at = self._config, system.monotonic()
+        seconds = config.rules.limits.timeout
         try:
             async with asyncio.timeout(seconds):
-                outcome = {"result": await local.run()}
+                recorded = config.recorded_step
+                running = (
+                    recorded(step.name, step.args) if recorded else local.run(self, self._context, config)
+                )
+                outcome = {"result": await running}
         except ToolError as error:
             outcome = {"error": {"code": error.code, "message": error.message}}
         except TimeoutError:

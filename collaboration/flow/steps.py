@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from ...runtime.agent import Agent
+from ...runtime.context.task_config import TaskConfig
 from ...runtime.journal.ledger import Write
+from ...runtime.loop.active_task import ActiveTask
 from ...runtime.redaction.provider_keys import without_keys
 from ...runtime.schema import events as ev
 from ...runtime.schema.commands import Wait
@@ -17,13 +19,17 @@ from ...runtime.schema.questions import Question
 from ...runtime.schema.runs import STEP
 from ...tools.definition import Tool
 from ..definitions import Entry
+from ..task_context import TaskContext
 
 
 @dataclass(frozen=True)
 class Local:
-    """Work that the workflow's own worker does. `run` returns JSON, or raises `ToolError`."""
+    """Work that the workflow's own worker does. `run` returns JSON, or raises `ToolError`.
 
-    run: Callable[[], Awaitable[Any]]
+    It is given the task as it is claimed just then. What it adds or spends goes with the next change.
+    """
+
+    run: Callable[[ActiveTask, TaskContext, TaskConfig], Awaitable[Any]]
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,8 @@ class TaskConfig:
     rules: TaskRules
     call: ToolCall | None = None
     """If this is set, the task is that one call, and asks no model."""
+    recorded_step: Callable[[str, dict[str, Any]], Awaitable[Any]] | None = None
+    """In a golden case, gives the result of a workflow's own step by its name and arguments, or its error."""
 
     def with_instructions(self, text: str) -> Self:
         instructions = f"{self.prompt.instructions}\n\n{text}" if text else self.prompt.instructions
