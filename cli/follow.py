@@ -14,7 +14,7 @@ from ..client.sync_client import Run
 from ..runtime.schema import events as ev
 from ..runtime.schema.events import AnyEvent
 from ..runtime.schema.run_state import RunState
-from ..runtime.schema.runs import ENDED
+from ..runtime.schema.runs import ENDED, WAIT_FOR
 from ..utils.threads import LoopThread
 from .render.event_lines import lines_for, summary
 from .render.outcome import Reporter
@@ -104,7 +104,7 @@ class Follower:
         self._remarks = Remarks()
         self._began: datetime | None = None
         self._decisions: set[str] = set()
-        self._has_ended = False
+        self._has_ended = self._may_wait = False
         self._live = _new_live()
         self._is_live = console.is_interactive and console.file.isatty()
 
@@ -123,14 +123,14 @@ class Follower:
             log(summary(self._run.wait(0)), "bold")
 
     def follow(self, should_stop: Callable[[], bool] = lambda: False) -> None:
-        """Shows events until the run ends or waits for a person."""
+        """Shows events until the run ends, or waits for a person or a signal."""
         while not (self._has_ended or should_stop()):
-            had_decisions = set(self._decisions)
+            self._may_wait = False
             self._take_for_a_tick()
             if self._is_live:
                 tree = TaskTree(self._run_state, console.height - 2, self._remarks, since=self._began)
                 self._live.update(tree, refresh=True)
-            if self._decisions != had_decisions and self._is_waiting():
+            if self._may_wait and self._is_waiting():
                 return
 
     @contextlib.contextmanager
@@ -157,7 +157,13 @@ class Follower:
     def _is_waiting(self) -> bool:
         """Asks the service whether the run waits, since a decision in the journal may be long answered."""
         run = self._run.wait(0)
-        return run.status == "waiting" and {decision.id for decision in run.waiting_on} <= self._decisions
+        calls = (call for task in self._run_state.tasks.values() if task.is_workflow for call in task.calls)
+        waits = (call.args for call in calls if call.tool == WAIT_FOR and not call.finished_at)
+        return (
+            run.status == "waiting"
+            and {decision.id for decision in run.waiting_on} <= self._decisions
+            and set(run.awaited_signals) <= {args["name"] for args in waits if isinstance(args, dict)}
+        )
 
     def _apply(self, event: AnyEvent) -> None:
         self._run_state.apply(event)
@@ -166,6 +172,10 @@ class Follower:
         self._has_ended = self._has_ended or isinstance(event, ev.RunFinished)
         if isinstance(event, ev.DecisionOpened):
             self._decisions.add(event.data["decision"])
+        is_workflow_parked = (
+            isinstance(event, ev.TaskParked) and self._run_state.tasks[event.task or ""].is_workflow
+        )
+        self._may_wait |= is_workflow_parked or isinstance(event, ev.DecisionOpened)
         if isinstance(event, ev.ModelReplied) and event.data.get("model") == "scripted":
             log_scripted_model()
         if not self._is_live:

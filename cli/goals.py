@@ -20,6 +20,8 @@ def read_goal(
     **options: Any,
 ) -> dict[str, Any]:
     """Returns the keyword arguments for `Client.submit`. The `options` are passed on as they are."""
+    if text.isspace():
+        raise RequestError("The goal cannot be submitted. goal: Say what is to be done; it is empty")
     if options.get("session") is not None:
         check_session_id(options["session"])
     for path in files or ():

@@ -69,7 +69,7 @@ def _follow_interactively(
             hint = "" if keep else ". --keep leaves it up after the run"
             log_dashboard(stack, f"the trace ID{hint}")
             follower.follow(should_stop=ray_ended.done)
-            while is_interactive() and not ray_ended.done() and run.wait(0).status == "waiting":
+            while is_interactive() and not ray_ended.done() and run.wait(0).waiting_on:
                 with follower.suspended():
                     if not ask_questions(run, client):
                         break

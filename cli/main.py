@@ -20,11 +20,13 @@ from .commands import (
     fork,
     init,
     keys,
+    messages,
     run,
     runs,
     service,
     stored_data,
     submit,
+    undo,
 )
 from .commands import eval as evals
 from .render.terminal import LogHandler, log
@@ -61,6 +63,7 @@ def _before_any_command(
 for _command in (
     demo.demo, init.init, run.run, run.serve, check.check,
     submit.submit, runs.runs, runs.show, runs.watch, fork.fork, runs.cancel, runs.pause, runs.resume,
+    messages.send, messages.signal, undo.undo,
     decide.decide, stored_data.session, stored_data.delete, stored_data.memories,
     service.usage, service.rates, service.alerts, service.schedules, service.status, service.scale,
     deploy.deploy, backup.backup, backup.restore, doctor.doctor,

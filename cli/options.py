@@ -23,9 +23,11 @@ App = Annotated[str, argument("APP", "file.py, file.py:name or module:name.")]
 RunId = Annotated[str, argument("RUN", "A run's ID, as `triga runs` lists it.")]
 
 Entry = Annotated[
-    str | None, option("entry", "NAME", "The agent or team. Default: the app's first.", env=True)
+    str | None, option("entry", "NAME", "The agent, team or workflow. Default: the first.", env=True)
 ]
-Input = Annotated[str | None, option("input", "JSON", "Data to go with the goal.")]
+Input = Annotated[
+    str | None, option("input", "JSON", "A workflow's parameters, or data to go with the goal.")
+]
 Files = Annotated[list[Path] | None, option("file", "FILE", "An input file. Repeatable.")]
 Session = Annotated[str | None, option("session", "ID", "Runs that share one are one conversation.")]
 Label = Annotated[

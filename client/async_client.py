@@ -190,10 +190,10 @@ class AsyncRun(BaseRun):
         """Passes a text to the run's agent or Planner. Raises `Conflict` if the run has ended."""
         return await self._control("messages", **_json_request({"text": text}))
 
-    async def undo(self) -> "AsyncRun":
-        """Undoes an ended run's writes. Returns the undo's own run, once that has ended or needs a person."""
+    async def undo(self, *, wait: float | None = None) -> "AsyncRun":
+        """Undoes an ended run's writes. Returns the undo's own run, having waited for it as `wait` does."""
         view = await self._connection.fetch(RunView, "POST", "runs", self.id, "undo")
-        return await AsyncRun(self._client, view).wait()
+        return await AsyncRun(self._client, view).wait(wait)
 
     async def _wait_and_save_events(self) -> None:
         """Waits, then saves the events so far, so that they can be read after the stack has stopped."""

@@ -79,9 +79,9 @@ class Run(BaseRun):
         self._client._call(self._run.send(text))
         return self
 
-    def undo(self) -> "Run":
-        """Undoes an ended run's writes. Returns the undo's own run, once that has ended or needs a person."""
-        return Run(self._client, self._client._call(self._run.undo()))
+    def undo(self, *, wait: float | None = None) -> "Run":
+        """Undoes an ended run's writes. Returns the undo's own run, having waited for it as `wait` does."""
+        return Run(self._client, self._client._call(self._run.undo(wait=wait)))
 
 
 def _blocking_run(

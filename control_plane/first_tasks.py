@@ -42,7 +42,8 @@ async def first_tasks(
 
 def check_goal(entry: EntryInfo, goal: str) -> None:
     if entry.parameters is None and not goal.strip():
-        raise RequestError(f"goal: Say what is to be done; it is empty, and {entry.name} is no workflow.")
+        missing = "" if goal else f"Field required, since {entry.name} is no workflow. "
+        raise RequestError(f"goal: {missing}Say what is to be done; it is empty.")
 
 
 def check_input(entry: EntryInfo, input: object, files: FileStore) -> None:

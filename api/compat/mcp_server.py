@@ -13,6 +13,7 @@ from pydantic import Field
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
+from ...control_plane.catalogue import EntryInfo
 from ...control_plane.json_limits import RequestBody
 from ...control_plane.requests import MAX_BODY, RunRequest
 from ...errors import RequestError, TrigaError
@@ -36,6 +37,21 @@ class _Arguments(RequestBody, extra="forbid"):
     )
 
 
+class _WorkflowArguments(_Arguments):
+    goal: str = Field(default="", description="The reply to a question, or a goal if the workflow takes one.")
+    input: Any = None
+
+
+def _schema_of(entry: EntryInfo) -> dict[str, Any]:
+    if entry.parameters is None:
+        return _Arguments.model_json_schema() | {"title": "Goal"}
+    schema, parameters = _WorkflowArguments.model_json_schema() | {"title": "Input"}, dict(entry.parameters)
+    if "$defs" in parameters:
+        schema["$defs"] = parameters.pop("$defs")
+    schema["properties"]["input"] = parameters
+    return schema
+
+
 class McpEndpoint:
     """Serves one request, for the caller that `service` acts for."""
 
@@ -51,11 +67,10 @@ class McpEndpoint:
             await manager.handle_request(scope, receive, send)
 
     async def _list(self, context: ServerRequestContext[Any], params: Any) -> types.ListToolsResult:
-        schema = _Arguments.model_json_schema() | {"title": "Goal"}
         tools = []
         for entry in await self._service.entries():
             description = entry.description or f"Gives a goal to {entry.name}, and returns its answer."
-            tools.append(types.Tool(name=entry.name, description=description, input_schema=schema))
+            tools.append(types.Tool(name=entry.name, description=description, input_schema=_schema_of(entry)))
         return types.ListToolsResult(tools=tools)
 
     async def _call(
@@ -81,9 +96,13 @@ class McpEndpoint:
 
     async def _start_run(self, params: types.CallToolRequestParams, key: str | None) -> RunView:
         with as_bad_request():
-            given = _Arguments.model_validate(params.arguments or {})
-            request = RunRequest(goal=given.goal, entry=params.name, session=given.session or None)
+            given = _WorkflowArguments.model_validate(params.arguments or {})
+            request = RunRequest(
+                goal=given.goal, entry=params.name, input=given.input, session=given.session or None
+            )
         if given.waiting:
+            if not given.goal.strip():
+                raise RequestError("goal: Give the reply, or any word to ask for the outcome.")
             return await run_answers.rejoin(self._service, given.waiting, given.goal)
         traceparent = (params.meta or {}).get("traceparent", "")
         return await self._service.submit(request, key=key, traceparent=str(traceparent), origin="mcp")

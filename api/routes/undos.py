@@ -19,10 +19,15 @@ def add_routes(api: FastAPI) -> None:
 
         A repeat returns the same run, unless that has failed. It then tries again what is left.
         """
-        run = await service.find(run_id, access.UNDO)
-        await _check(service, run)
-        await service.audit("run.undo", run_id=run_id, tenant=run.tenant)
-        return await service.get(await _undo_of(service, run), wait)
+        return await service.get(await start_undo(service, run_id), wait)
+
+
+async def start_undo(service: Service, run_id: str) -> str:
+    """Returns the ID of the run that undoes the given one."""
+    run = await service.find(run_id, access.UNDO)
+    await _check(service, run)
+    await service.audit("run.undo", run_id=run_id, tenant=run.tenant)
+    return await _undo_of(service, run)
 
 
 async def _check(service: Service, run: RunView) -> None:

@@ -2,6 +2,7 @@
 
 python benchmarks/simulation --seeds 1000              seeds 0 to 999, on every core
 python benchmarks/simulation --partitions 4            the same, over four partitions
+python benchmarks/simulation --workflows               the workload of workflows, signals and undo
 python benchmarks/simulation --replay 17               one seed, shrunk if it fails, as a timeline
 python benchmarks/simulation --bugs --seeds 1000       plants each bug of bugs/ in a copy, and hunts it
 python benchmarks/simulation --bugs NAME --replay 17   one seed, with that bug planted
@@ -23,9 +24,10 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from workload import app, check_names, faults_of, workload_of
+import workflows
+from workload import Goals, app, check_names, faults_of, workload_of
 
 import triga
 from triga.runtime.schema.records import RECORDS
@@ -40,6 +42,22 @@ _CHUNK = 200  # seeds for one process and its Redis
 _MOVES = "moves"
 
 
+class Setting(NamedTuple):
+    partitions: int
+    has_workflows: bool
+
+    @property
+    def goals(self) -> type[Goals]:
+        return workflows.WorkflowGoals if self.has_workflows else Goals
+
+    @property
+    def blueprint(self) -> Any:
+        return (workflows.app if self.has_workflows else app)._blueprint
+
+    def faults_of(self, seed: int) -> list[Fault]:
+        return faults_of(seed, self.partitions, self.goals)
+
+
 def noting_moves(source: str) -> str:
     """Makes a script note each transition. The key expires, so that the checker takes it for no leak."""
     check = "function records.check_move(kind, from, to)"
@@ -48,13 +66,13 @@ def noting_moves(source: str) -> str:
 
 
 def play(
-    simulator: Simulator, seed: int, partitions: int, faults: Sequence[Fault]
+    simulator: Simulator, seed: int, setting: Setting, faults: Sequence[Fault]
 ) -> tuple[Record, list[Finding]]:
-    record = simulator.run(Seed(seed, seed), workload_of(seed, partitions), faults)
-    return record, [*check(record), *check_names(record)]
+    record = simulator.run(Seed(seed, seed), workload_of(seed, setting.partitions, setting.goals), faults)
+    return record, [*check(record), *check_names(record), *workflows.check_steps(record)]
 
 
-def sweep(seeds: range, partitions: int, *, stop_at_first: bool = False) -> dict:
+def sweep(seeds: range, setting: Setting, *, stop_at_first: bool = False) -> dict:
     found = {
         "failed": {},
         "moves": Counter(),
@@ -63,9 +81,9 @@ def sweep(seeds: range, partitions: int, *, stop_at_first: bool = False) -> dict
         "digests": {},
         "steps": 0,
     }
-    with start_simulator(app._blueprint, noting_moves) as simulator:
+    with start_simulator(setting.blueprint, noting_moves) as simulator:
         for seed in seeds:
-            record, findings = play(simulator, seed, partitions, faults_of(seed, partitions))
+            record, findings = play(simulator, seed, setting, setting.faults_of(seed))
             found["moves"].update(simulator.redis.ask("SMEMBERS", _MOVES))
             found["faults"].update(each["kind"] for each in record.noted("fault"))
             found["ends"].update(
@@ -80,7 +98,7 @@ def sweep(seeds: range, partitions: int, *, stop_at_first: bool = False) -> dict
     return found
 
 
-def sweep_in_parallel(seeds: range, partitions: int, processes: int) -> dict:
+def sweep_in_parallel(seeds: range, setting: Setting, processes: int) -> dict:
     size = min(_CHUNK, -(-len(seeds) // processes))
     chunks, total, began = (
         [seeds[start : start + size] for start in range(0, len(seeds), size)],
@@ -92,7 +110,7 @@ def sweep_in_parallel(seeds: range, partitions: int, processes: int) -> dict:
         if processes > 1
         else contextlib.nullcontext() as pool
     ):
-        sweep_chunk = functools.partial(sweep, partitions=partitions)
+        sweep_chunk = functools.partial(sweep, setting=setting)
         for found in pool.imap_unordered(sweep_chunk, chunks) if pool else map(sweep_chunk, chunks):
             total = found if total is None else {name: _add(total[name], found[name]) for name in total}
             print(
@@ -113,17 +131,17 @@ def _add(one: Any, other: Any) -> Any:
     return one | other if type(one) is dict else one + other
 
 
-def replay(seed: int, partitions: int) -> bool:
-    with start_simulator(app._blueprint) as simulator:
-        faults = faults_of(seed, partitions)
-        record, findings = play(simulator, seed, partitions, faults)
+def replay(seed: int, setting: Setting) -> bool:
+    with start_simulator(setting.blueprint) as simulator:
+        faults = setting.faults_of(seed)
+        record, findings = play(simulator, seed, setting, faults)
         if findings:
             kind = findings[0].kind
             faults = shrink(
                 faults,
-                lambda fewer: any(each.kind == kind for each in play(simulator, seed, partitions, fewer)[1]),
+                lambda fewer: any(each.kind == kind for each in play(simulator, seed, setting, fewer)[1]),
             )
-            record, findings = play(simulator, seed, partitions, faults)
+            record, findings = play(simulator, seed, setting, faults)
     print(timeline(record))
     print(f"\nSeed {seed}, with {len(faults)} fault(s) and a scripted model:")
     print("\n".join(f"{each.kind}: {each.message}" for each in findings) or "every promise held.")
@@ -140,8 +158,9 @@ def with_bug(patch: Path) -> Iterator[dict[str, str]]:
         yield os.environ | {"PYTHONPATH": folder}
 
 
-def partitions_for(patch: Path) -> int:
-    return 4 if patch.stem.startswith("partition-") else 1
+def options_for(patch: Path) -> list[str]:
+    kind = patch.stem.partition("-")[0]
+    return {"partition": ["--partitions=4"], "workflow": ["--workflows"]}.get(kind, [])
 
 
 def hunt(seeds: int, names: Sequence[str]) -> bool:
@@ -152,7 +171,7 @@ def hunt(seeds: int, names: Sequence[str]) -> bool:
                 sys.executable,
                 HERE,
                 f"--seeds={seeds}",
-                f"--partitions={partitions_for(patch)}",
+                *options_for(patch),
                 "--stop-at-first",
             ]
             failed = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE).stdout)
@@ -170,27 +189,29 @@ def main() -> bool:
     add("--partitions", default=1)
     add("--processes", default=os.cpu_count())
     add("--replay", metavar="SEED")
+    parser.add_argument("--workflows", action="store_true")
     parser.add_argument("--bugs", nargs="*", metavar="NAME")
     parser.add_argument("--digests", action="store_true", help="also print a digest of each seed's journals")
     parser.add_argument("--stop-at-first", action="store_true", help="print only the first seed that fails")
     options = parser.parse_args()
+    setting = Setting(options.partitions, options.workflows)
     gc.freeze()
     gc.set_threshold(50_000)  # a seed makes many objects, and most die with it
     seeds = range(options.first, options.first + options.seeds)
     if options.replay is not None and options.bugs:
         with with_bug(patch := HERE / "bugs" / f"{options.bugs[0]}.patch") as environment:
             return not subprocess.run(
-                [sys.executable, HERE, f"--replay={options.replay}", f"--partitions={partitions_for(patch)}"],
+                [sys.executable, HERE, f"--replay={options.replay}", *options_for(patch)],
                 env=environment,
             ).returncode
     if options.replay is not None:
-        return replay(options.replay, options.partitions)
+        return replay(options.replay, setting)
     if options.bugs is not None:
         return hunt(options.seeds, options.bugs)
     if options.stop_at_first:
-        print(json.dumps(failed := sweep(seeds, options.partitions, stop_at_first=True)["failed"]))
+        print(json.dumps(failed := sweep(seeds, setting, stop_at_first=True)["failed"]))
         return not failed
-    found = sweep_in_parallel(seeds, options.partitions, options.processes)
+    found = sweep_in_parallel(seeds, setting, options.processes)
     if not options.digests:
         del found["digests"]
     print(json.dumps({"model": "scripted", "seeds": len(seeds)} | found, indent=1))

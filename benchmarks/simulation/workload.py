@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -42,12 +43,11 @@ from triga.utils import system
 
 _TIMEOUT = 0.6
 _SOUTHS_TOKENS = 8000  # enough for one reservation at a time, and for most of its goals
-_STEPS_PER_GOAL = 26  # about as many as one takes, so that faults fall where there is work
 _made: set[str] = set()  # the idempotency keys that the outside world has seen in this simulation
 _outages: set[str] = set()
 
 
-async def _act(ctx: Context, name: str, how: str) -> str:
+async def act_on_world(ctx: Context, name: str, how: str) -> str:
     await asyncio.sleep(system.uniform(0, 0.05))
     if how == "refuses":
         raise ToolError("No such account.")
@@ -67,17 +67,21 @@ async def _act(ctx: Context, name: str, how: str) -> str:
     return f"{name} done"
 
 
-async def _look_up(ctx: Context, name: str, how: str) -> Outcome | None:
+async def look_up(ctx: Context, name: str, how: str) -> Outcome | None:
     await asyncio.sleep(system.uniform(0, 0.05))
     if system.uniform(0, 1) < 0.15:
         return None
     return Outcome.happened(f"{name} done") if ctx.idempotency_key in _made else Outcome.not_happened()
 
 
-def _tool(tool_name: str, timeout: float = _TIMEOUT, **options: Any) -> Any:
+async def take_back(ctx: Context, call: Any) -> None:
+    await act_on_world(ctx, call.args["name"], "refuses" if system.uniform(0, 1) < 0.05 else "")
+
+
+def new_tool(tool_name: str, timeout: float = _TIMEOUT, **options: Any) -> Any:
     async def act(ctx: Context, name: str, how: str = "") -> str:
         """Acts on the outside world."""
-        return await _act(ctx, name, how)
+        return await act_on_world(ctx, name, how)
 
     return tool(name=tool_name, timeout=timeout, **options)(act)
 
@@ -90,14 +94,14 @@ async def list_bills(name: str) -> list[str]:
 
 TOOLS = [
     list_bills,
-    _tool("look", effect="read"),
-    _tool("peek", effect="read", rate="2/s"),
-    _tool("upsert", effect="idempotent"),
-    _tool("send"),
-    _tool("charge", reconcile=_look_up),
-    _tool("refund", reconcile=_look_up, approval=Approval(expiry=2)),
-    _tool("crawl", timeout=5, effect="read"),
-    _tool("wire", timeout=5, reconcile=_look_up),
+    new_tool("look", effect="read"),
+    new_tool("peek", effect="read", rate="2/s"),
+    new_tool("upsert", effect="idempotent"),
+    new_tool("send", undo=take_back),
+    new_tool("charge", reconcile=look_up, undo=take_back),
+    new_tool("refund", reconcile=look_up, approval=Approval(expiry=2)),
+    new_tool("crawl", timeout=5, effect="read"),
+    new_tool("wire", timeout=5, reconcile=look_up),
     ask_user,
 ]
 
@@ -120,13 +124,18 @@ def _plans(prompt: Prompt) -> list[Any]:
     return json.loads(prompt.text.removeprefix("Goal: ").partition("\n")[0])
 
 
+def _round_of(prompt: Prompt) -> int:
+    found = re.match(r"(plan|inspect)\.(\d+)", prompt.task)
+    return int(found[2]) if found else 1  # a workflow's child has its first Planner's task under its own name
+
+
 async def _plan(prompt: Prompt) -> Any:
     plans = _plans(prompt)
-    return {"tasks": plans[min(int(prompt.task.rpartition(".")[2]), len(plans)) - 1]}
+    return {"tasks": plans[min(_round_of(prompt), len(plans)) - 1]}
 
 
 async def _inspect(prompt: Prompt) -> Any:
-    is_last = int(prompt.task.rpartition(".")[2]) >= len(_plans(prompt))
+    is_last = _round_of(prompt) >= len(_plans(prompt))
     return {"answer": "done", "gaps": []} if is_last else {"answer": None, "gaps": ["There is more to do."]}
 
 
@@ -144,30 +153,35 @@ class CountingModel(ScriptedModel):
 
 helper = Agent("helper", description="Helps.", tools=TOOLS)
 clerk = Agent("clerk", tools=[*TOOLS, helper])
-app = App(
-    clerk,
-    Team("office", [clerk]),
-    model=CountingModel(_follow_turns, planner=_plan, inspector=_inspect),
-    pools=[Pool("default", concurrency=2)],
-    limits=Limits(replans=2),
-    quotas={"south": Quota(daily_tokens=_SOUTHS_TOKENS)},
-)
+office = Team("office", [clerk])
+SETTINGS: dict[str, Any] = {
+    "model": CountingModel(
+        _follow_turns, planner=_plan, inspector=_inspect, desk=lambda _: call("transfer_to_clerk")
+    ),
+    "pools": [Pool("default", concurrency=2)],
+    "limits": Limits(replans=2),
+    "quotas": {"south": Quota(daily_tokens=_SOUTHS_TOKENS)},
+}
+app = App(clerk, office, **SETTINGS)
 
 
-class _Goals:
+class Goals:
+    steps = 26
+    """About as many steps as one goal takes, so that faults fall where there is work."""
+
     def __init__(self, random: Random, *, has_long_calls: bool) -> None:
-        self._random, self._has_long_calls = random, has_long_calls
-        self._names = (f"n{number}" for number in itertools.count(1))
+        self.random, self._has_long_calls = random, has_long_calls
+        self.names = (f"n{number}" for number in itertools.count(1))
 
     def goal(self) -> Goal:
-        random = self._random
+        random = self.random
         is_team = random.random() < 0.3
         limits = random.choices(
             [None, Limits(deadline=random.choice([0.2, 1])), Limits(tokens=random.randint(3000, 9000))],
             [6, 1, 2],
         )[0]
         request = RunRequest(
-            goal=json.dumps(self._plans() if is_team else self._turns()),
+            goal=json.dumps(self.plans() if is_team else self.turns()),
             entry="office" if is_team else "clerk",
             session="talk" if not is_team and random.random() < 0.3 else None,
             limits=limits,
@@ -178,17 +192,17 @@ class _Goals:
             random.random() / 5,
         )
 
-    def _plans(self) -> list[list[dict[str, Any]]]:
-        random, first = self._random, self._turns(depth=1)
+    def plans(self) -> list[list[dict[str, Any]]]:
+        random, first = self.random, self.turns(depth=1)
         plan = [self._task("a", first + ["fail"] * (random.random() < 0.3))]
         if random.random() < 0.4:
-            plan.append(self._task("b", self._turns(depth=1), needs=random.choice([[], ["a"]])))
+            plan.append(self._task("b", self.turns(depth=1), needs=random.choice([[], ["a"]])))
         if random.random() < 0.2:
             bills = {
                 "id": "bills",
                 "agent": "clerk",
                 "tool": "list_bills",
-                "args": {"name": next(self._names)},
+                "args": {"name": next(self.names)},
             }
             pay = {"id": "pay", "agent": "clerk", "tool": random.choice(["send", "charge", "refund"])}
             plan += bills, pay | {"each": "bills", "args": {"name": "{{item}}"}, "parallel": 2}
@@ -198,29 +212,29 @@ class _Goals:
     def _task(self, id: str, turns: list[Any], **options: Any) -> dict[str, Any]:
         return {"id": id, "agent": "clerk", "instruction": json.dumps(turns), **options}
 
-    def _turns(self, depth: int = 0) -> list[Any]:
-        random, turns = self._random, []
+    def turns(self, depth: int = 0) -> list[Any]:
+        random, turns = self.random, []
         for number in range(random.choice([1, 1, 2, 3][: 4 - depth])):
-            turn = [self._call(depth) for _ in range(random.choice([1, 1, 2, 3]))]
+            turn = [self.call(depth) for _ in range(random.choice([1, 1, 2, 3]))]
             turns.append(
-                {"outage": next(self._names), "then": turn} if number and random.random() < 0.05 else turn
+                {"outage": next(self.names), "then": turn} if number and random.random() < 0.05 else turn
             )
         # A model may ask for the same refund once more, which needs an approval of its own.
         refunds = [each for each in turn if each[0] == "refund"]
         return [*turns, refunds] if refunds and random.random() < 0.3 else turns
 
-    def _call(self, depth: int) -> tuple[str, dict[str, Any]]:
-        random = self._random
+    def call(self, depth: int) -> tuple[str, dict[str, Any]]:
+        random = self.random
         if self._has_long_calls and random.random() < 0.5:
-            return random.choice(["crawl", "wire"]), {"name": next(self._names), "how": "outlasts a lease"}
+            return random.choice(["crawl", "wire"]), {"name": next(self.names), "how": "outlasts a lease"}
         weights = {"look": 2, "peek": 1, "upsert": 1, "send": 4, "charge": 4, "refund": 3, "ask_user": 0.5}
         name = random.choices([*weights, "helper"], [*weights.values(), 1 if depth < 2 else 0])[0]
         if name == "helper":
-            return name, {"task": json.dumps(self._turns(depth=2))}
+            return name, {"task": json.dumps(self.turns(depth=2))}
         if name == "ask_user":
-            return name, {"question": next(self._names)}
+            return name, {"question": next(self.names)}
         ways = {"": 40, "refuses": 1, "hangs": 1, "hangs after": 1, "ignores cancel": 1, "times out after": 1}
-        return name, {"name": next(self._names), "how": random.choices([*ways], [*ways.values()])[0]}
+        return name, {"name": next(self.names), "how": random.choices([*ways], [*ways.values()])[0]}
 
 
 def _has_long_calls(seed: int) -> bool:
@@ -228,21 +242,21 @@ def _has_long_calls(seed: int) -> bool:
     return seed % 8 == 0
 
 
-def faults_of(seed: int, partitions: int = 1) -> list[Fault]:
+def faults_of(seed: int, partitions: int = 1, kind: type[Goals] = Goals) -> list[Fault]:
     kinds = ("freeze", "cut off", "lose node") if _has_long_calls(seed) else tuple(KINDS)
     kinds += tuple(PARTITION_KINDS) if partitions > 1 else ()
     return draw_faults(
         seed,
-        _STEPS_PER_GOAL * len({goal.request.goal for goal in workload_of(seed, partitions).goals}),
+        kind.steps * len({goal.request.goal for goal in workload_of(seed, partitions, kind).goals}),
         kinds,
     )
 
 
-def workload_of(seed: int, partitions: int = 1) -> Workload:
+def workload_of(seed: int, partitions: int = 1, kind: type[Goals] = Goals) -> Workload:
     _made.clear()
     _outages.clear()
     random = Random(f"goals {seed}")
-    goals = _Goals(random, has_long_calls=_has_long_calls(seed))
+    goals = kind(random, has_long_calls=_has_long_calls(seed))
 
     def person(decision: Decision, ledger: Ledger) -> list[Answer]:
         answer = Answer(_answer(decision, ledger, random), "yes" if decision.kind == "question" else None)
@@ -271,6 +285,9 @@ def workload_of(seed: int, partitions: int = 1) -> Workload:
 
 def _answer(decision: Decision, ledger: Ledger, random: Random) -> str:
     """Answers as a careful person would, who can look at the outside world."""
+    if decision.kind == "approval" and decision.tool.startswith("undo:"):
+        effects = [e["tool"] for e in ledger.entries if e["what"] == "effect" and e["args"] == decision.args]
+        return "approve" if effects == [decision.tool.removeprefix("undo:")] else "deny"
     if decision.kind == "approval":
         name = decision.args["name"]
         has_run = any(
@@ -288,7 +305,8 @@ def _answer(decision: Decision, ledger: Ledger, random: Random) -> str:
 
 def check_names(record: Record) -> Iterator[Finding]:
     """Finds a write that was made twice under different keys, as by a replan."""
-    names = Counter(each["args"]["name"] for each in record.noted("effect") if each["effect"] == "write")
+    writes = (each for each in record.noted("effect") if each["effect"] == "write")
+    names = Counter(f"{each['tool']}({each['args']['name']})" for each in writes)
     for name, times in names.items():
         if times > 1:
             yield Finding("repeated", f"The write {name} was made {times} times.")

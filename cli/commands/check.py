@@ -8,6 +8,7 @@ from .. import options as o
 from ..render.terminal import echo, echo_json, log
 
 if TYPE_CHECKING:
+    from ...collaboration.workflow import Workflow
     from ...control_plane.versions.blueprint import Blueprint, Entry
     from ...runtime.agent import Agent
     from ...runtime.models.chain import Chain
@@ -28,7 +29,8 @@ def check(app: o.App, model: o.Model = None, as_json: o.Json = False) -> None:
             | {"resources": dict(pool.resources)}
             for name, pool in blueprint.pools.items()
         ],
-        "agents": [_agent(agent, blueprint) for agent in blueprint.agents.values()],
+        "agents": [_agent(agent, blueprint) for agent in blueprint.agents_with_models],
+        "workflows": [_workflow(workflow) for workflow in blueprint.workflows],
         "skipped": [
             {"source": repr(source), "name": name, "reason": reason}
             for source in blueprint.remote_sources()
@@ -45,8 +47,13 @@ def check(app: o.App, model: o.Model = None, as_json: o.Json = False) -> None:
 
 def _entry(entry: "Entry", blueprint: "Blueprint") -> dict[str, Any]:
     from ...collaboration.team import Team
+    from ...collaboration.workflow import Workflow
 
-    report = {"name": entry.name, "kind": "agent", "output": entry.output.schema}
+    report = {
+        "name": entry.name,
+        "kind": "workflow" if isinstance(entry, Workflow) else "agent",
+        "output": entry.output.schema,
+    }
     if isinstance(entry, Team):
         checks = [getattr(check, "__name__", type(check).__name__) for check in entry.checks]
         report |= {"kind": "team", "agents": list(entry.agents), "checks": checks}
@@ -55,6 +62,15 @@ def _entry(entry: "Entry", blueprint: "Blueprint") -> dict[str, Any]:
 
 
 def _agent(agent: "Agent", blueprint: "Blueprint") -> dict[str, Any]:
+    return {"name": agent.name, **_model_settings(agent, blueprint), "tools": _tools_of(agent)}
+
+
+def _workflow(workflow: "Workflow[Any]") -> dict[str, Any]:
+    report = {"name": workflow.name, "parameters": workflow.signature.schema}
+    return report | {"runs": [child.name for child in workflow.children], "tools": _tools_of(workflow.agent)}
+
+
+def _tools_of(agent: "Agent") -> list[dict[str, Any]]:
     from ...runtime.agent import Agent, tool_specs
 
     tools = []
@@ -71,10 +87,12 @@ def _agent(agent: "Agent", blueprint: "Blueprint") -> dict[str, Any]:
                 "pool": options.pool,
                 "timeout": options.timeout,
             }
+            if options.undo:
+                tool["has_undo"] = True
             if callee.source:
                 tool["source"] = repr(callee.source)
         tools.append(tool)
-    return {"name": agent.name, **_model_settings(agent, blueprint), "tools": tools}
+    return tools
 
 
 def _model_settings(agent: "Agent", blueprint: "Blueprint") -> dict[str, Any]:
@@ -102,6 +120,7 @@ def _context_text(context: dict[str, Any]) -> str:
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     for position, entry in enumerate(report["entries"]):
         what = f"a team of {', '.join(entry['agents'])}" if entry["kind"] == "team" else "an agent"
+        what = "a workflow" if entry["kind"] == "workflow" else what
         checks = f", checked by {', '.join(entry['checks'])}" if entry.get("checks") else ""
         yield f"Entry {entry['name']}{'' if position else ' (the default)'}: {what}{checks}"
         for role in _TEAM_ROLES:
@@ -118,6 +137,12 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield f"  Context: {_context_text(agent['context'])}"
         for tool in agent["tools"]:
             yield from _tool_lines(tool)
+    for workflow in report["workflows"]:
+        runs = f", which may run {', '.join(workflow['runs'])}" if workflow["runs"] else ""
+        parameters = ", ".join(workflow["parameters"].get("properties", ()))
+        yield f"\nWorkflow {workflow['name']}({parameters}){runs}"
+        for tool in workflow["tools"]:
+            yield from _tool_lines(tool)
     if report["skipped"]:
         yield ""
     yield from (f"Skipped {each['name']} of {each['source']}: {each['reason']}" for each in report["skipped"])
@@ -127,7 +152,7 @@ def _tool_lines(tool: dict[str, Any]) -> Iterator[str]:
     how = "sub-agent" if tool["kind"] == "agent" else f"{tool['effect']}, pool {tool['pool']}"
     timeout = f", {tool['timeout']:g} s" if tool.get("timeout") else ""
     source = f", from {tool['source']}" if "source" in tool else ""
-    yield f"  {tool['name']} ({how}{timeout}{source})"
+    yield f"  {tool['name']} ({how}{', with an undo' if 'has_undo' in tool else ''}{timeout}{source})"
     yield from (f"    {line}" for line in (tool["description"] or "(no description)").splitlines())
     schema = tool["parameters"]
     for name, shape in schema.get("properties", {}).items():

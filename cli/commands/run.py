@@ -21,7 +21,7 @@ Database = Annotated[
 
 def run(
     app: o.App,
-    goal: Annotated[str, o.argument("GOAL", "What is to be done.")],
+    goal: Annotated[str, o.argument("GOAL", "What is to be done. A workflow may do without.")] = "",
     entry: o.Entry = None,
     input: o.Input = None,
     files: o.Files = None,
@@ -40,8 +40,9 @@ def run(
 ) -> None:
     """Run one goal on a stack of its own.
 
-    Exits with 0 if it succeeded, 1 if it failed or was cancelled, 2 on misuse, 3 if it waits for a person.
+    Exits with 0 if it succeeded, 1 if it failed or was cancelled, 2 on misuse, 3 if it waits.
     """
+    from ...control_plane.first_tasks import check_goal
     from ...runtime.settings import read_settings
     from ..apps import load_app
     from ..goals import read_goal
@@ -52,7 +53,7 @@ def run(
     request = read_goal(goal, input, files, entry=entry, session=session, label=label, untrusted=untrusted)
     reporter = Reporter(out, as_json)
     blueprint = load_app(app, model)
-    blueprint.catalogue().entry(entry)  # refuses an unknown entry before the stack starts
+    check_goal(blueprint.catalogue().entry(entry), goal)  # before the stack starts
     raise typer.Exit(
         run_once(blueprint, app, settings, lambda client: client.submit(**request), reporter, inline, keep)
     )

@@ -17,7 +17,7 @@ _STATUS_STYLES = {"succeeded": "green", "failed": "red", "waiting": "yellow", "r
 
 def runs(
     status: Annotated[str | None, o.option("status", "STATUS", "Only runs with this status.")] = None,
-    entry: Annotated[str | None, o.option("entry", "NAME", "Only this agent's or team's.")] = None,
+    entry: Annotated[str | None, o.option("entry", "NAME", "Only this entry's.")] = None,
     user: o.UserFilter = None,
     tenant: o.TenantFilter = None,
     session: Annotated[str | None, o.option("session", "ID", "Only this session's.")] = None,

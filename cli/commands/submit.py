@@ -54,9 +54,11 @@ def submit(
         # The placeholder goal lets the options of all rows be validated once, up front.
         shared["plan"] = read_goal("Each row's", plan=plan, **shared)["plan"]
         raise typer.Exit(submit_batch(o.locate(url, data), batch, goal, results, parallel, shared))
-    if goal is None:
-        raise RequestError("Give a goal, or a file of them with --batch.")
-    request = read_goal(goal, input, files, plan, idempotency_key=key, session=session, **shared)
+    if goal is None and not (entry or input):
+        raise RequestError(
+            "Give a goal, or a file of them with --batch. For a workflow, give --entry or --input."
+        )
+    request = read_goal(goal or "", input, files, plan, idempotency_key=key, session=session, **shared)
     reporter = Reporter(out, as_json)
     with o.locate(url, data).service() as target:
         run = target.client.submit(**request)

@@ -7,7 +7,7 @@ from ...client.sync_client import Run
 from ...runtime.schema import events as ev
 from ...runtime.schema.events import AnyEvent
 from ...runtime.schema.run_state import RunState
-from ...runtime.schema.runs import CallView, RunSummary, TaskView
+from ...runtime.schema.runs import SLEEP, STEP, WAIT_FOR, CallView, RunSummary, TaskView
 from .terminal import count, duration, elapsed, one_line
 
 _RULE = "rule:"
@@ -31,7 +31,8 @@ def _texts_for(event: AnyEvent, run_state: RunState) -> Iterator[str]:
         case ev.TaskStarted():
             task = run_state.tasks[event.task or ""]
             again = f" again (attempt {task.attempts})" if task.attempts > 1 else ""
-            yield f"started{again}, {purpose_of(task)}"
+            if not (again and task.is_workflow):  # it does so after each wait
+                yield f"started{again}, {purpose_of(task)}"
         case ev.TaskFinished():
             task = run_state.tasks[event.task or ""]
             if gaps := gaps_of(task):
@@ -42,7 +43,9 @@ def _texts_for(event: AnyEvent, run_state: RunState) -> Iterator[str]:
             call = run_state.call(event)
             if "inherited" in event.data:
                 yield f"inherits {call_text(call)}"
-            elif not is_human_fallback(call):
+            elif call.tool in (SLEEP, WAIT_FOR):
+                yield f"begins a {call_text(call)}"
+            elif not (call.tool == STEP or is_human_fallback(call)):
                 yield f"calls {call_text(call)}"
         case ev.ToolProgressed():
             yield f"{one_line(run_state.call(event).tool)}: {one_line(event.data['message'])}"
@@ -79,7 +82,7 @@ def fork_points(journal: list[AnyEvent]) -> Iterator[list[Any]]:
     for event in journal:
         match event:
             case ev.RunSubmitted():
-                step = f"the goal: {one_line(event.data['goal'], 80)}"
+                step = f"the goal: {one_line(event.data['goal'] or event.data.get('input', ''), 80)}"
             case ev.ModelReplied():
                 tools = ", ".join(call["name"] for call in event.data.get("calls", ()))
                 verb, what = ("asks for", tools) if tools else ("says", event.data.get("text", ""))
@@ -99,6 +102,15 @@ def _outcome_of(call: CallView) -> Iterator[str]:
     if is_human_fallback(call):
         if not call.error:
             yield f"a person replied in the model's place: {one_line(call.result)}"
+        return
+    if call.tool in (SLEEP, WAIT_FOR, STEP):
+        if call.error or call.tool != SLEEP:
+            outcome = (
+                f"failed: {one_line(call.error.message)}"
+                if call.error
+                else f"gave {one_line(call.result, 80)}"
+            )
+            yield f"{call_text(call)} {outcome}"
         return
     how = f"failed: {one_line(call.error.message)}" if call.error else f"returned {one_line(call.result, 80)}"
     again = f"was not run again: in task {call.reused} it " if call.reused else ""
@@ -164,6 +176,10 @@ def is_human_fallback(call: CallView) -> bool:
 def purpose_of(task: TaskView) -> str:
     if task.role != "execute" and not task.started_at:
         return ""
+    if task.is_workflow:
+        return f"undoing the writes of {task.undoes}" if task.undoes else f"workflow {task.agent}"
+    if task.continues:
+        return f"agent {task.agent}, handed the conversation"
     if task.role == "plan":
         return "planning" if task.round == 1 else "replanning"
     if task.role == "inspect":
@@ -194,6 +210,12 @@ def gaps_of(task: TaskView) -> list[str]:
 def call_text(call: CallView, limit: int = 100) -> str:
     if isinstance(call.args, str):
         return f"{one_line(call.tool, 64)}({one_line(call.args, limit)})"
+    if call.tool == SLEEP:
+        return f"sleep of {duration(call.args['seconds'])}"
+    if call.tool == WAIT_FOR:
+        return f"wait for the signal {one_line(call.args['name'], 64)}"
+    if call.tool == STEP:
+        return f"step {one_line(call.args['function'], 64)}"
     arguments = ", ".join(f"{name}={one_line(value, 40)}" for name, value in call.args.items())
     return f"{one_line(call.tool, 64)}({one_line(arguments, limit)})"
 

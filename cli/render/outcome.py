@@ -89,8 +89,18 @@ def log_next_steps(run: Run, target: Target) -> None:
         log("\n".join(describe_decision(decision, target)), "yellow")
     if more := run.to_dict()["more_decisions"]:
         log(f"And {more:,} more. To list them: {target.command('decide')}", "yellow")
+    for name in run.awaited_signals[:_PARTIAL_RESULTS]:
+        log(
+            f"It waits for the signal {name}.\n  {target.command(f'signal {run.id} {name} --value VALUE')}",
+            "yellow",
+        )
+    for text in run.unread_messages:
+        log(f"It ended before it had read this message: {one_line(text, 500)}", "yellow")
     if run.status in ("queued", "running", "waiting") and not target.has_workers:
-        log(f"{'Then, to' if run.waiting_on else 'Nothing is running on its data. To'} go on:", "yellow")
+        log(
+            f"{'Then, to' if run.status == 'waiting' else 'Nothing is running on its data. To'} go on:",
+            "yellow",
+        )
         log("  " + target.command(f"serve {shlex.quote(target.app or 'APP')}"), "yellow")
 
 
@@ -124,7 +134,9 @@ def _log_partial_results(run: Run, target: Target) -> None:
     done = [
         task
         for task in run.tasks()
-        if task.role == "execute" and task.status == "succeeded" and not (task.parent or task.superseded)
+        if task.role == "execute"
+        and task.status == "succeeded"
+        and not (task.parent or task.superseded or task.output is None)
     ]
     if done:
         log("Partial results:")

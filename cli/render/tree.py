@@ -75,10 +75,11 @@ class TaskTree:
         self._height = max(height, 3)
         self._since = since
         self._remarks = remarks
-        plans = {task.round: task.id for task in self._tasks if task.role == "plan"}
+        plans = {(task.scope, task.round): task.id for task in self._tasks if task.role == "plan"}
         self._children: dict[str | None, list[TaskView]] = {}
         for task in self._tasks:
-            parent = task.parent or (plans.get(task.round) if task.role == "execute" else None)
+            plan = plans.get((task.scope, task.round)) if task.role == "execute" else None
+            parent = task.parent or plan or (task.scope if task.scope != task.id else None)
             self._children.setdefault(parent, []).append(task)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:

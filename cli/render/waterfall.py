@@ -11,7 +11,7 @@ from ...runtime.schema import events as ev
 from ...runtime.schema.commands import Submission
 from ...runtime.schema.events import AnyEvent
 from ...runtime.schema.run_state import RunState
-from ...runtime.schema.runs import ENDED, TaskView
+from ...runtime.schema.runs import ENDED, SLEEP, STEP, WAIT_FOR, TaskView
 from .event_lines import (
     ModelEvent,
     call_text,
@@ -25,7 +25,15 @@ from .event_lines import (
 )
 from .terminal import duration, one_line
 
-_Step = ModelEvent | ev.ToolRequested | ev.DecisionOpened | ev.TaskTainted | ev.AlertRaised
+_Step = (
+    ModelEvent
+    | ev.ToolRequested
+    | ev.DecisionOpened
+    | ev.TaskTainted
+    | ev.AlertRaised
+    | ev.SignalReceived
+    | ev.MessageSent
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,11 @@ def waterfall(run: Run, events: list[AnyEvent], width: int) -> list[Text]:
     track = max(10, width - labels - 34)
     lines = [
         Text(f"Run {run.id}, trace {run.trace_id}", "bold"),
-        Text(f"Goal: {one_line(submission.goal, 500)}"),
+        Text(
+            f"Goal: {one_line(submission.goal, 500)}"
+            if submission.goal
+            else f"Input: {one_line(submission.input, 500)}"
+        ),
         *([Text(f"Forked from {fork.run_id}, at event {fork.at}")] if fork else []),
         Text(summary(run) + (f" {one_line(run.error.message, 1000)}" if run.error else "")),
         Text(),
@@ -80,7 +92,8 @@ class _Trace:
             event.data["decision"]: event for event in events if isinstance(event, ev.DecisionClosed)
         }
         for task in self._run_state.tasks.values():
-            self._children.setdefault(task.parent, []).append(task)
+            parent = task.parent or (task.scope if task.scope != task.id else None)
+            self._children.setdefault(parent, []).append(task)
         for event in events:
             if isinstance(event, _Step):
                 self._steps.setdefault(event.task, []).append(event)
@@ -98,6 +111,13 @@ class _Trace:
                 return _warning("untrusted", event.data["source"], depth)
             case ev.AlertRaised(data=data):
                 return _warning(f"alert {data['kind']}", data["message"], depth)
+            case ev.SignalReceived(data=data):
+                note = f"from {one_line(data['by'], 40)}"
+                return _Span(f"signal {one_line(data['name'])}", depth, event.at, event.at, "yellow", note)
+            case ev.MessageSent(data=data):
+                return _Span(
+                    "message", depth, event.at, event.at, "yellow", "", (one_line(data["text"], 500),)
+                )
             case ev.DecisionOpened():
                 return self._decision(event, depth)
             case ev.ToolRequested():
@@ -115,7 +135,8 @@ class _Trace:
 
     def _call(self, event: ev.ToolRequested, depth: int) -> _Span:
         call = self._run_state.call(event)
-        label, start = f"tool {call_text(call)}", call.started_at or event.at
+        kind = "" if call.tool in (SLEEP, WAIT_FOR, STEP) else "tool "
+        label, start = kind + call_text(call), call.started_at or event.at
         if is_human_fallback(call):
             label = "person"
         if call.error:
@@ -155,7 +176,7 @@ def _model_step(event: ModelEvent, depth: int) -> _Span:
 def _task(task: TaskView, depth: int) -> _Span:
     label = task.id if task.role != "execute" or task.id == task.agent else f"{task.id} ({task.agent})"
     notes = [task.status if task.error else result_summary(task) or task.status]
-    if task.attempts > 1:
+    if task.attempts > 1 and not task.is_workflow:
         notes.append(f"started {task.attempts} times")
     if task.superseded:
         notes.append("replaced")

@@ -222,10 +222,8 @@ class WorkflowJob(ActiveTask):
         seconds = config.rules.limits.timeout
         try:
             async with asyncio.timeout(seconds):
-                recorded = config.recorded_step
-                running = (
-                    recorded(step.name, step.args) if recorded else local.run(self, self._context, config)
-                )
+                recorded, context = config.recorded_step, self._context
+                running = recorded(step.name, step.args) if recorded else local.run(self, context, config)
                 outcome = {"result": await running}
         except ToolError as error:
             outcome = {"error": {"code": error.code, "message": error.message}}

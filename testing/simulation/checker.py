@@ -5,6 +5,7 @@ It imports nothing of Triga's, so a fault in the engine cannot hide itself here.
 
 import itertools
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ Entry = dict[str, Any]
 _LASTING_KEYS = {"workers", "counts", "format", "tenants", "usage", "releases", "habits", "cursors", "alerts"}
 _LASTING_KEYS |= {"audit", "windows", "marked", "joined", "partitions", "shares", "receipts"}
 _AFTER_THE_END = {"tool.settled", "tool.reconciling", "decision.opened", "decision.closed", "alert.raised"}
+_KEPT = re.compile("were not undone|undo was stopped|writes (so far )?stand")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Record:
     """The budget of each tenant that has one."""
     approved: set[str]
     """The tools of which every call needs an approval."""
+    undoable: set[str]
+    """The tools that have an undo."""
 
     def events(self, run: str) -> list[Entry]:
         return [json.loads(text) for text in self.journals[run]]
@@ -68,6 +72,9 @@ def check(record: Record) -> list[Finding]:
             _waits_for_its_calls,
             _obeys_people,
             _keeps_version,
+            _undoes,
+            _delivers_signals,
+            _delivers_messages,
         ):
             findings += rule(record, run, events)
     for keeps in (_keeps_pools, _keeps_rates, _keeps_tenants_budgets, _keeps_keys_and_sessions):
@@ -181,10 +188,13 @@ def _tells_the_truth(record: Record, run: str, events: list[Entry]) -> Iterator[
 
 
 def _stops(record: Record, run: str, events: list[Entry]) -> Iterator[Finding]:
-    """Nothing starts once a cancel has been acknowledged, and no call outlives its run for good."""
+    """Only an undo starts once a cancel has been acknowledged, and no call outlives its run for good."""
+    undos = {
+        each["task"] for each in _of(events, "task.created") if {"undoes", "parent"} <= each["data"].keys()
+    }
     for cancel in (each for each in record.noted("cancelled") if each["run"] == run):
         for event in _of(events, "task.started", "tool.started"):
-            if event["at"] > cancel["at"]:
+            if event["at"] > cancel["at"] and event["task"] not in undos:
                 yield Finding("unstopped", f"{event['type']} ({event['seq']}) follows the cancel of {run}.")
     dead = {each["process"] for each in record.noted("death")}
     running = Counter((each["item"], each["process"]) for each in _calls(record, run, "start"))
@@ -258,6 +268,82 @@ def _keeps_version(record: Record, run: str, events: list[Entry]) -> Iterator[Fi
     replies = (event["data"].get("tokens", {}) for event in _of(events, "model.replied"))
     if usage and spent < sum(tokens.get("input", 0) + tokens.get("output", 0) for tokens in replies):
         yield Finding("over limit", f"{run} was charged for fewer tokens than its replies took.")
+
+
+def _undoes(record: Record, run: str, events: list[Entry]) -> Iterator[Finding]:
+    """A write is undone once at most, after all later ones. A failed workflow undoes each, or says so."""
+    requests = {_item(run, each): each for each in _of(events, "tool.requested")}
+    ended = {requests[_item(run, e)]["seq"]: e["seq"] for e in _of(events, "tool.finished", "tool.settled")}
+    made = {requests[each["item"]]["seq"]: each for each in _calls(record, run, "effect")}
+    undone = Counter[int]()
+    for undoer in record.journals:
+        its = events if undoer == run else record.events(undoer)
+        if its[0]["data"].get("undoing", {"run_id": undoer})["run_id"] != run:
+            continue
+        undos = {_item(undoer, e): e for e in _of(its, "tool.requested") if "undoes" in e["data"]}
+        writes = {item: int(each["data"]["undoes"]["write"]) for item, each in undos.items()}
+        undone.update(
+            writes[each["item"]] for each in _calls(record, undoer, "effect") if each["item"] in writes
+        )
+        for (first, one), (second, other) in itertools.pairwise(undos.items()):
+            if one["task"] == other["task"] and ended[writes[first]] < ended[writes[second]]:
+                yield Finding("broken", f"{first} and {second} undid their writes in the wrong order.")
+    for seq, times in undone.items():
+        if times > 1 or seq not in made:
+            yield Finding("repeated", f"The write at {seq} of {run} was undone more often than it was made.")
+    end = next((each["data"] for each in _of(events, "run.finished")), {})
+    if "error" in end and events[1]["data"].get("scope") and not _KEPT.search(end["error"]["message"]):
+        had_no_code = any(each["data"]["kind"] == "version" for each in _of(events, "decision.opened"))
+        for seq, write in made.items():
+            if write["tool"] in record.undoable and not (undone[seq] or had_no_code):
+                yield Finding("lost", f"{run} ended as {end['status']}, and its write at {seq} stands.")
+
+
+def _delivers_signals(record: Record, run: str, events: list[Entry]) -> Iterator[Finding]:
+    """A signal that was accepted is on record, once for a key. Waits get those of a name in order."""
+    received = [each["data"] for each in _of(events, "signal.received")]
+    keys = [each["key"] for each in received if "key" in each]
+    if len(keys) != len(set(keys)):
+        yield Finding("repeated", f"A signal of {run} was counted twice under one key.")
+    for sent in record.noted("signal"):
+        if (sent["run"], sent["answer"]) == (run, "done") and sent["value"] not in [
+            e["value"] for e in received
+        ]:
+            yield Finding("lost", f"The signal {sent['value']} was accepted, and is not on record.")
+    kept: dict[str, list[Any]] = defaultdict(list)
+    waits: dict[str, str] = {}
+    for event in events:
+        kind, data = event["type"], event["data"]
+        if kind == "signal.received":
+            kept[data["name"]].append(data["value"])
+        elif kind == "tool.requested" and data["tool"] == "flow:wait_for":
+            waits[_item(run, event)] = data["args"]["name"]
+        elif kind == "tool.finished" and (name := waits.get(_item(run, event))):
+            if "error" not in data and (not kept[name] or kept[name].pop(0) != data.get("result")):
+                yield Finding(
+                    "repeated", f"The wait at {event['seq']} of {run} got a signal that was not due."
+                )
+            elif data.get("error", {}).get("code") == "signal_timeout" and kept[name]:
+                yield Finding("lost", f"The wait at {event['seq']} of {run} timed out beside its signal.")
+
+
+def _delivers_messages(record: Record, run: str, events: list[Entry]) -> Iterator[Finding]:
+    """A message is either followed by a model's reply, or is reported as unread."""
+    added: dict[str, set[int]] = defaultdict(set)
+    read: set[int] = set()
+    for event in events:
+        if event["type"] == "task.created" and "continues" in event["data"]:
+            added[event["task"]] = added[event["data"]["continues"]]
+        elif event["type"] == "message.added" and "sent" in event["data"]:
+            added[event["task"]].add(event["data"]["sent"])
+        elif event["type"] == "model.replied":
+            read |= added[event["task"]]
+        elif event["type"] == "run.finished":
+            unread = {each["seq"] for each in _of(events, "message.sent")} - read
+            if unread != set(event["data"].get("unread", ())):
+                yield Finding(
+                    "lost", f"{run} is wrong about its unread messages, which are {sorted(unread)}."
+                )
 
 
 def _keeps_pools(record: Record) -> Iterator[Finding]:

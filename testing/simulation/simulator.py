@@ -80,6 +80,7 @@ class Simulator:
                 for name, each in blueprint.policies.quotas.items()
                 if each.daily_tokens
             },
+            undoable={name for name, tool in tools.items() if tool.options.undo},
             approved={
                 name for name, t in tools.items() if t.options.approval and not t.options.approval.when
             },

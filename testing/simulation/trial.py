@@ -4,12 +4,15 @@ import asyncio
 import itertools
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
+from ...api.routes.undos import start_undo
+from ...api.service import Service
 from ...control_plane.intake import Intake
 from ...control_plane.requests import RunRequest
 from ...control_plane.served_app import ServedApp
-from ...errors import RequestError
+from ...errors import RequestError, Unavailable
+from ...runtime.schema import events as ev
 from ...runtime.schema.runs import Decision, Failure
 from ...runtime.store.redis.partitions import PartitionDown
 from ...tools.identity import LOCAL, Identity
@@ -25,11 +28,23 @@ _MISHAPS = {"lose message": "lost", "delay message": "late", "repeat message": "
 
 
 @dataclass(frozen=True)
+class Sending:
+    """What a user sends to a run, some seconds after it was accepted or, for an undo, after its end."""
+
+    kind: Literal["signal", "message", "undo"]
+    after: float
+    name: str = ""
+    value: Any = None
+    key: str | None = None
+
+
+@dataclass(frozen=True)
 class Goal:
     request: RunRequest
     caller: Identity = LOCAL
     at: float = 0
     key: str | None = None
+    sendings: Sequence[Sending] = ()
 
 
 @dataclass(frozen=True)
@@ -74,6 +89,9 @@ class Trial:
         self._installation = Installation(self.site, scheduler, self._network, self.ledger)
         self._api = Process(scheduler, "api")
         self._store = self._installation.store_of(self._api)
+        self._settings = self.site.settings.model_copy(
+            update={"decision_expiry": self.workload.decision_expiry}
+        )
         self._actions: list[asyncio.Task[None]] = []
         self._last_step_at = self._disturbed_until = 0.0
 
@@ -95,9 +113,8 @@ class Trial:
             added = [fault for fault in self.faults if fault.kind == "add partitions"]
             await self._raise_partitions(1 + int(added[0].choice * (count - 1)) if added else count)
         app = ServedApp(self._store.releases, self.site.blueprints[VERSIONS[0]], follows_deploys=True)
-        settings = self.site.settings.model_copy(update={"decision_expiry": self.workload.decision_expiry})
         for goal in self.workload.goals:
-            self._act(self._submit(Intake(self._store, app, settings), goal))
+            self._act(self._submit(Intake(self._store, app, self._settings), goal))
         seen: set[str] = set()
         while not self._is_over():
             await asyncio.sleep(_LOOK_EVERY)
@@ -148,10 +165,45 @@ class Trial:
             run = await intake.accept(goal.caller, goal.request, key=goal.key)
         except PartitionDown:  # as a client does, it tries again under the same key
             return await self._submit(intake, replace(goal, at=1))
-        if (run_id := run if isinstance(run, str) else run.id) not in self.run_ids:
-            self.run_ids.append(run_id)
-        self.ledger.note("accepted", run=run_id, key=goal.key)
+        if self._note_accepted(run_id := run if isinstance(run, str) else run.id, goal.key):
+            for sending in goal.sendings:
+                self._act(self._send(run_id, sending))
         return None
+
+    def _note_accepted(self, run_id: str, key: str | None = None) -> bool:
+        """Returns whether the run is new."""
+        self.ledger.note("accepted", run=run_id, key=key)
+        if is_new := run_id not in self.run_ids:
+            self.run_ids.append(run_id)
+        return is_new
+
+    async def _send(self, run_id: str, sending: Sending) -> None:
+        control = self._store.control
+        while sending.kind == "undo" and self._is_unsettled(run_id):
+            await asyncio.sleep(_LOOK_EVERY)
+        await asyncio.sleep(sending.after)
+        if sending.kind == "undo":
+            return await self._undo(run_id)
+        if sending.kind == "message":
+            answer = await control.send(run_id, sending.value)
+        else:
+            signal = ev.SignalReceived.Data(name=sending.name, value=sending.value, by="person")
+            answer = await control.signal(run_id, {**signal, "key": sending.key} if sending.key else signal)
+        return self.ledger.note(sending.kind, run=run_id, value=sending.value, answer=answer)
+
+    async def _undo(self, run_id: str) -> None:
+        service = Service(
+            self._store, self.site.blueprints[VERSIONS[0]], self._settings, follows_deploys=True
+        )
+        try:
+            self._note_accepted(await start_undo(service, run_id))
+        except Unavailable:  # as a client does, it tries again
+            await asyncio.sleep(1)
+            await self._undo(run_id)
+
+    def _is_unsettled(self, run_id: str) -> bool:
+        is_live = any(score is not None for score in self._ask("ZSCORE", "runs", run_id))
+        return is_live and not any(self._ask("ZSCORE", "settled", run_id))
 
     async def _consider(self, decision_id: str) -> None:
         run_id = decision_id.partition(".")[0]

@@ -3,10 +3,10 @@
 import asyncio
 
 import pytest
-from support.goal_scripts import http
+from support.goal_scripts import goal, http, use
 from support.waiting import async_wait_until, wait_until
 
-from triga import Agent, Conflict, Flow, Limits, NotFound, RequestError, workflow
+from triga import Agent, Conflict, Flow, Limits, NotFound, RequestError, ask_user, workflow
 
 
 @workflow
@@ -134,13 +134,13 @@ def test_a_child_workflow_gets_the_runs_signals(start):
 
 
 def test_who_may_signal_what(start):
-    app = start(collect, Agent("agent"))
+    app = start(collect, Agent("agent", tools=[ask_user]))
     ada, bo = app.acting_as("ada"), app.acting_as("bo")
-    run, lone = ada.run(), ada.submit("[]", entry="agent").pause()
+    run, lone = ada.run(), ada.run(goal(use("ask_user", question="Well?")), entry="agent")
     assert http(bo).post(f"/v1/runs/{run.id}/signals/go").status_code == 404
     with pytest.raises(RequestError, match="name"):
         run.signal("a b")
-    with pytest.raises(Conflict):
+    with pytest.raises(Conflict, match="no workflow"):
         lone.signal("go")
     with pytest.raises(NotFound):
         bo.get(run.id)

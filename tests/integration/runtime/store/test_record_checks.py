@@ -26,7 +26,10 @@ def reported(tmp_path):
 def test_exactly_the_undeclared_transitions_are_reported(reported, kind):
     transitions = RECORDS[kind].transitions
     pairs = list(itertools.permutations(sorted({*transitions, *itertools.chain(*transitions.values())}), 2))
-    body = "for _, p in ipairs(args.pairs) do records.move(args.kind, {status = p[1]}, p[2]) end return 1"
+    move = "records.move(args.kind, {item = 'run/task', status = p[1]}, p[2])"
+    body = (
+        f"touched.run = {{run = {{}}}} for _, p in ipairs(args.pairs) do {move} end touched = {{}} return 1"
+    )
     assert reported(body, kind=kind, pairs=pairs) == [
         f"a {kind} moved from {state} to {to}." for state, to in pairs if to not in transitions.get(state, ())
     ]
