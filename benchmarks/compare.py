@@ -15,8 +15,11 @@ from parked import parked
 from peer import PEERS
 from report import table
 from speed import crowd, single, throughput
+from workflows import long_workflow, workflow
 
-MEASURES = {measure.__name__: measure for measure in (throughput, single, crowd, parked, kill)}
+MEASURES = {
+    each.__name__: each for each in (throughput, single, crowd, parked, kill, workflow, long_workflow)
+}
 SYSTEMS = ["triga", *PEERS]
 SIZES = {
     "--at-once": (50, "runs at once, for throughput, parking and each kill"),

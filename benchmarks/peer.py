@@ -139,10 +139,11 @@ async def start_workers(
     tuned: bool = False,
     calls: int = CALLS,
     ledger: Path | None = None,
+    workload: str = "loop",
 ) -> AsyncIterator[Workers]:
     """On exit they are killed, with SIGKILL."""
     job = {"peer": peer.name, "tuned": tuned, "model_url": model_url, "store": store, "calls": calls}
-    job["ledger"] = ledger and str(ledger)
+    job |= {"ledger": ledger and str(ledger), "workload": workload}
     processes: list[asyncio.subprocess.Process] = []
     try:
         for index in range(count):  # in turn, so that one alone creates the tables

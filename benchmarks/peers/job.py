@@ -20,6 +20,7 @@ class Job:
     store: str
     calls: int
     ledger: str | None
+    workload: str
 
 
 JOB = Job(**json.loads(os.environ["PEER_JOB"]))

@@ -39,7 +39,7 @@ async def time_each(start: Callable[[], Awaitable[Result]], **load: Any) -> Timi
 async def serve() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # What a library prints must not pass for an answer.
-    peer = importlib.import_module(f"{JOB.peer}_loop")
+    peer = importlib.import_module(f"{JOB.peer}_{JOB.workload}")
     async with peer.opened():
         print("{}", file=answers, flush=True)
         while line := await asyncio.to_thread(sys.stdin.readline):

@@ -7,14 +7,25 @@ from support.apps.fault_app import blueprint
 from support.forked_runtime import leaked_keys
 from support.waiting import async_wait_until
 
-from triga import Model
-from triga.runtime.schema.commands import Claim, NewCall, NewTask, Progress, Reservation, Spend, TaskResult
+from triga import Model, Quota
+from triga.runtime.schema.commands import (
+    Claim,
+    NewCall,
+    NewTask,
+    Progress,
+    Reservation,
+    Spend,
+    Submission,
+    TaskResult,
+    Wait,
+)
 from triga.runtime.schema.events import MessageAdded
 from triga.runtime.schema.questions import Question
 from triga.runtime.schema.runs import TaskSpec
 from triga.runtime.store.redis import scripts
 from triga.runtime.store.redis.mirror import mirror_to
 from triga.runtime.store.redis.worker_registry import WorkerInfo
+from triga.tools.identity import LOCAL
 from triga.tools.rate import Rate
 
 CHANGES = {
@@ -131,6 +142,23 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(runtime):
     question = NewCall("q", "clerk", {}, "key of q", Question("ask_user", "Which?"), timeout=600)
     await work.record_step(asker, Progress(), [question], release=True)
     assert await runtime.submit(session="chat") == asking
+    flow = TaskSpec(id="flow", agent="flow", is_workflow=True, scope="flow")
+    terms = {
+        "version": blueprint.version,
+        "trace_id": "",
+        "deadline": 60,
+        "decision_expiry": 60,
+        "quota": Quota(),
+    }
+    flowing = (
+        await control.submit(Submission(**dict(LOCAL), entry="flow", goal=""), [NewTask(flow)], **terms)
+    ).id
+    (code,) = (t for t in (await work.claim_tasks("execute", 5, 8)).claims if t.run_id == flowing)
+    waits = [NewCall(name, "flow", {}, "", Wait(60, name), 0) for name in "ab"]
+    await work.advance_workflow(code, said("x"), waits, seen=2, cancelled=[], withdrawn=[], park=False)
+    assert await control.signal(flowing, {"name": "a", "value": 1, "by": "ann"}) == "done"
+    assert await control.send(flowing, "Hello") == "done"
+    await control.skip_waits(flowing)
     await runtime.store.attempts.leave(await runtime.store.attempts.begin("a request", 0), asking)
     await runtime.store._connection.run("resume_restored", run=asking, fields=["run"], gap=1)
     await runtime.store.breakers.record_reply("m")

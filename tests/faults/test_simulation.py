@@ -28,6 +28,21 @@ def test_every_promise_holds_and_another_process_gets_the_same_journals():
     assert len(set(again.values())) == 25 and again.items() <= report["digests"].items()
 
 
+def test_every_promise_holds_for_workflows_and_another_process_gets_the_same_journals():
+    report = json.loads(simulation("--workflows", "--seeds=100", "--digests", PYTHONHASHSEED="1"))
+    assert report["failed"] == {}
+    assert report["ends"].keys() >= {
+        "succeeded",
+        "workflow_failed",
+        "cancelled",
+        "signal_timeout",
+        "undo_failed",
+    }
+
+    again = json.loads(simulation("--workflows", "--first=50", "--seeds=10", "--digests", PYTHONHASHSEED="2"))
+    assert again["digests"].items() <= report["digests"].items()
+
+
 def test_every_promise_holds_over_four_partitions():
     report = json.loads(simulation("--seeds=30", "--partitions=4"))
     assert report["failed"] == {}

@@ -123,11 +123,11 @@ local function close(run, task, status, output, reason)
   if task.status == 'running' then dispatch.unassign(task) end
   queues.remove(task)
   budgets.forfeit(run, task)
+  records.move('task', task, status)
   decisions.withdraw_approvals(run, task)
   if task.postponed then timers.clear('retry', task.item) end
   if task.postponed and task.scopes then run.outage = nil end
   if task.told_to_stop then timers.clear('cancel', task.item) end
-  records.move('task', task, status)
   run.active = run.active - 1
   if task.workflow and task.scope and status ~= 'succeeded' then
     undos.begin(run, task, reason)
