@@ -27,8 +27,16 @@ from .cases.files import write_case
 from .cases.history import messages_in
 from .cases.placeholders import redacted
 from .cases.recording import tasks_in
+from .cases.task_ids import with_case_task_ids
 from .playback.differences import Difference, Replayed, differences
-from .replaying import StrPath, blueprint_of, record_forgotten_lines, replay_each, with_prompts
+from .replaying import (
+    StrPath,
+    blueprint_of,
+    record_digests,
+    record_forgotten_lines,
+    replay_each,
+    with_prompts,
+)
 
 _EXTERNAL_ERRORS = (
     *("cancelled", "deadline_exceeded", "quota_exceeded", "unknown_outcome", "pause_expired"),
@@ -71,6 +79,10 @@ def add_case(
 def _check_run(run: Run, blueprint: Blueprint) -> None:
     if run.status not in ENDED:
         raise RequestError(f"{run.id} is {run.status}. A case is made of a run that has ended.")
+    if undone := run._view.undoes:
+        raise RequestError(
+            f"{run.id} is the undo of {undone}, whose writes a case does not hold. Add that run."
+        )
     if run.error and run.error.code in _EXTERNAL_ERRORS:
         raise RequestError(f"{run.id} was ended from outside ({run.error.code}), which no replay repeats.")
     if run._view.version not in (blueprint.version, first_names(blueprint).version):
@@ -92,6 +104,7 @@ def _free_path(folder: Path, name: str) -> Path:
 
 def _compared(case: Case, now: Replayed) -> tuple[Replayed, Difference | None]:
     record_forgotten_lines(case, now)
+    record_digests(case, now)
     return now, next(differences(case, now), None)
 
 
@@ -104,13 +117,18 @@ def _advice(case: Case, exact_difference: Difference | None) -> str:
 
 
 def _case_of(run: Run, with_files: bool) -> Case:
-    journal, view = list(map(ev.typed, run.events())), run._view
+    journal, view = with_case_task_ids(map(ev.typed, run.events())), run._view
     submitted = Submission.of(journal)
     if submitted.fork:
         raise RequestError(f"{run.id} is a fork, whose journal lacks what it took over. Add a whole run.")
+    if any(isinstance(event, ev.MessageSent) for event in journal):
+        raise RequestError(
+            f"{run.id} was sent a message while it ran, and a replay cannot repeat when that was read. "
+            "Run its goal again with the message in it, and add that run."
+        )
     history, tasks = _history_of(run, submitted, journal), tasks_in(journal)
     models = dict.fromkeys(event.data["model"] for event in journal if isinstance(event, ev.ModelReplied))
-    opening = next((n for n, event in enumerate(journal) if isinstance(event, ev.MessageAdded)), 0)
+    opening = next((n for n, event in enumerate(journal) if _is_opening(event)), 0)
     case = Case(
         triga_case=FORMAT,
         recorded={"run": run.id, "version": view.version, "model": ", ".join(models)},
@@ -129,6 +147,11 @@ def _case_of(run: Run, with_files: bool) -> Case:
         kept = KeptFile(id=id, name=file["name"], size=file["size"], is_input=id in inputs, base64=content)
         case.files.append(kept)
     return case
+
+
+def _is_opening(event: AnyEvent) -> bool:
+    """Whether it is a first message or a workflow's step. Any taint before those came with the request."""
+    return isinstance(event, ev.MessageAdded) or (isinstance(event, ev.CallPlanned) and "call" in event.data)
 
 
 def _files_in(value: Any) -> Iterator[dict[str, Any]]:

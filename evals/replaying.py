@@ -9,7 +9,7 @@ from typing import TypeVar
 from ..app import App
 from ..control_plane.versions.blueprint import Blueprint
 from ..errors import DefinitionError
-from ..runtime.schema.runs import Failure
+from ..runtime.schema.runs import STEP, Failure
 from .cases.case import Case, Error
 from .cases.files import read_cases, write_case
 from .playback.differences import Difference, Replayed, differences, prompt_changes
@@ -107,6 +107,15 @@ def record_forgotten_lines(case: Case, now: Replayed) -> None:
             starts = dict.fromkeys(line[:_FORGOTTEN_PREFIX] for line in (shown.unseen if shown else ()))
             turn.forgets = [start for start in starts if start not in forgotten]
             forgotten.update(starts)
+
+
+def record_digests(case: Case, now: Replayed) -> None:
+    """Takes the digests of steps' arguments from the replay, since redaction may have changed those."""
+    for id in case.tasks.keys() & now.tasks.keys():
+        old, new = ([step for step in task.steps if step.ended] for task in (case.tasks[id], now.tasks[id]))
+        for was, step in zip(old, new, strict=False):
+            if isinstance(was.args, dict) and isinstance(step.args, dict) and was.tool == step.tool == STEP:
+                was.args |= {name: value for name, value in step.args.items() if name == "digest"}
 
 
 def blueprint_of(app: App | Blueprint) -> Blueprint:

@@ -83,6 +83,17 @@ class Call(_CaseModel):
         return self
 
 
+class Step(Call):
+    """One step of a workflow or of its undo."""
+
+    ended: Annotated[int, Field(ge=1)] | None = None
+    """Its place in the order in which the run's steps ended. One that the workflow gave up has none."""
+
+    @property
+    def was_cancelled(self) -> bool:
+        return self.error is not None and self.error.code == "cancelled"
+
+
 class Tokens(_CaseModel):
     input: Count = 0
     output: Count = 0
@@ -110,11 +121,14 @@ class Task(_CaseModel):
     agent: Text
     instructions: Instructions | None = None
     turns: list[Turn] = []
+    steps: list[Step] = []
+    """A workflow's steps, in the order in which its code began them."""
     error: Error | None = None
 
     @property
     def calls(self) -> Iterator[Call]:
-        return (call for turn in self.turns for call in turn.calls)
+        yield from (call for turn in self.turns for call in turn.calls)
+        yield from (step for step in self.steps if step.ended)
 
 
 class OfferedTool(_CaseModel):
@@ -188,7 +202,8 @@ class Case(_CaseModel):
     summary: str | None = None
     """The summary of the part of the session before `history`."""
     history: list[PastMessage] = []
-    goal: Annotated[Text, Field(max_length=MAX_GOAL)]
+    goal: Annotated[str, Field(max_length=MAX_GOAL)]
+    """Only a workflow's may be empty."""
     input: JsonValue = None
     untrusted: bool = False
     limits: Limits | None = None

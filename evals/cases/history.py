@@ -29,7 +29,14 @@ def history_in(case: Case) -> SessionHistory:
         (position, _turn(next(replies), n) if isinstance(entry, Turn) else entry)
         for n, (position, entry) in enumerate(history_from(messages).entries)
     ]
-    return SessionHistory(summary=case.summary, entries=entries)
+    return SessionHistory(summary=case.summary, entries=entries, agents=_agents_of_session(case))
+
+
+def _agents_of_session(case: Case) -> list[str]:
+    """An entry that hands off without a turn does so because its session had stayed with the other agent."""
+    entry = case.tasks.get(case.entry)
+    heirs = [task.agent for id, task in case.tasks.items() if id == f"{case.entry}.{task.agent}"]
+    return [case.entry, *heirs] if entry and not entry.turns else []
 
 
 def _turn(message: PastMessage, position: int) -> Turn:

@@ -1,6 +1,7 @@
 """Folds a journal into the tasks of a case, for both the original run and its replay. It has no I/O."""
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, assert_never
 
 from ...runtime.journal.approvals import ApprovalAnswer, OpenApprovals
@@ -8,7 +9,7 @@ from ...runtime.journal.conversation import PLANNED_CALL
 from ...runtime.large_results import READ_RESULT
 from ...runtime.schema import events as ev
 from ...runtime.schema.events import AnyEvent
-from .case import Approval, Call, Error, Instructions, Task, Tokens, Turn
+from .case import Approval, Call, Error, Instructions, Step, Task, Tokens, Turn
 
 Reveal = Callable[[str], dict[str, Any]]
 """Opens the sealed values that policies put in place of arguments."""
@@ -17,11 +18,21 @@ Reveal = Callable[[str], dict[str, Any]]
 def tasks_in(journal: Sequence[AnyEvent], reveal: Reveal | None = None) -> dict[str, Task]:
     """Returns the tasks by ID. Without `reveal`, a call records only the names of its replaced arguments."""
     readers: dict[str, _TaskReader] = {}
+    places = itertools.count(1)
     for event in journal:
         if isinstance(event, ev.TaskCreated):
-            readers[event.data["id"]] = _TaskReader(event.data["agent"], reveal)
+            spec, agent = event.data, event.data["agent"]
+            is_workflow = spec.get("is_workflow")
+            readers[spec["id"]] = (
+                _StepReader(agent, reveal, places) if is_workflow else _TaskReader(agent, reveal)
+            )
+            if spec.get("entry") and isinstance(parent := readers.get(spec.get("parent", "")), _StepReader):
+                parent.children.add(spec["entry"])
         elif reader := readers.get(event.task or ""):
             reader.read(event)
+    ended = (step for reader in readers.values() for step in reader.task.steps if step.ended)
+    for place, step in enumerate(sorted(ended, key=lambda step: step.ended or 0), 1):
+        step.ended = place
     return {id: reader.task for id, reader in readers.items()}
 
 
@@ -134,3 +145,41 @@ class _TaskReader:
             call.result = outcome.get("result")
             call.may_have_happened = outcome.get("error", {}).get("may_have_happened", False)
             call.untrusted = None if taint == f"a result of {call.tool}" else taint
+
+
+class _StepReader(_TaskReader):
+    """Reads a workflow's task. Whatever its steps ask of a model is part of their recorded results."""
+
+    def __init__(self, agent: str, reveal: Reveal | None, places: Iterator[int]) -> None:
+        super().__init__(agent, reveal)
+        self.children: set[str] = set()
+        """The names of the agents, teams and workflows that it has started."""
+        self._places = places
+        self._begun: list[tuple[int, Step]] = []
+        self._last: Step | None = None
+
+    def read(self, event: AnyEvent) -> None:
+        match event:
+            case ev.CallPlanned():
+                step = Step(tool=event.data["tool"], args=event.data["args"], error=Error(code="cancelled"))
+                self._calls[event.data.get("call", "")] = step
+                self._begun.append((event.data.get("begun", 0), step))
+            case ev.ModelReplied():
+                pass
+            case ev.ToolSettled():
+                super()._finish(self._calls[event.data["call"]], event.data, None)
+            case ev.TaskFinished():
+                super().read(event)
+                self.task.steps = [step for _, step in sorted(self._begun, key=lambda each: each[0])]
+                # A replay cannot hold back a child workflow's end, only the step that brings it about.
+                if self._last and event.data["status"] != "cancelled":
+                    self._last.ended = next(self._places)
+            case _:
+                super().read(event)
+
+    def _finish(self, call: Call, outcome: ev.CallOutcome, taint: str | None) -> None:
+        if call.tool not in self.children:
+            self._external_calls.add(outcome["call"])
+        super()._finish(call, outcome, taint)
+        if isinstance(call, Step) and not call.was_cancelled:
+            call.ended, self._last = next(self._places), call

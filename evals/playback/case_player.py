@@ -18,6 +18,7 @@ from ...tools.results import to_text
 from ..cases.case import NO_RECORDING, Approval, Call, Case, Task
 from ..cases.history import history_in
 from .matching import Recordings, identity_of
+from .step_player import StepPlayer
 
 _MODEL_ERROR_CODES = ("model_", "rate_limited", "breaker_open", "script_ended", "task_timeout")
 _WAIT_FOR_STOP = 10  # seconds
@@ -26,8 +27,10 @@ _WAIT_FOR_STOP = 10  # seconds
 class CasePlayer:
     """Answers one run's requests from its case, and records what the model is sent."""
 
-    def __init__(self, case: Case, blueprint: Blueprint, seal: Seal) -> None:
+    def __init__(self, case: Case, blueprint: Blueprint, seal: Seal, steps: StepPlayer | None) -> None:
         self.case = case
+        self.steps = steps
+        """Is set if the case is of a workflow."""
         self._seal = seal
         calls = (call for task in case.tasks.values() for call in task.calls)
         self.reveal = None if any(call.replaced for call in calls) else self._revealed
@@ -51,12 +54,16 @@ class CasePlayer:
                     if isinstance(edited, dict) and isinstance(approval.value, dict):
                         edited = edited | approval.value
 
+    def id_of(self, task: str) -> str:
+        """Returns the ID under which the case has a task of the run."""
+        return self.steps.ids.of(task) if self.steps else task
+
     def outcome_of(self, claim: ClaimedCall) -> Call | None:
         args = claim.args | (self.reveal(claim.sealed) if self.reveal and claim.sealed else {})
-        return self._results.take(claim.task_id, self._identity(claim.agent, claim.tool, args))
+        return self._results.take(self.id_of(claim.task_id), self._identity(claim.agent, claim.tool, args))
 
     def answer_to(self, decision: Decision) -> tuple[str, Any]:
-        task = decision.task or ""
+        task = self.id_of(decision.task or "")
         identity = self._identity(decision.agent or "", decision.tool or "", decision.args)
         if decision.kind == "question":
             call = self._results.take(task, identity)
@@ -67,6 +74,7 @@ class CasePlayer:
         return (given.answer, given.value) if given else ("deny", "The case has no recorded approval of it.")
 
     async def reply_to(self, request: Request, model: str) -> Reply:
+        request = replace(request, task=self.id_of(request.task))
         fixed = to_text([request.instructions, request.output_schema, list(map(astuple, request.tools))])
         self.prompt_tokens += sum(map(tokens_in, [fixed, *lines_of(request.messages)]))
         task = self.case.tasks.get(request.task) or Task(agent=request.agent)

@@ -51,6 +51,10 @@ def differences(case: Case, now: Replayed) -> Iterator[Difference]:
     for id, task in tasks.items():
         if id in now.tasks:
             yield from _compare_turns(id, task, now.tasks[id], now.shown_contexts.get(id, {}))
+    # A child workflow comes before its parent, which only passes its failure on, and an undo comes last.
+    for id in sorted(tasks, key=lambda id: (id.endswith(".undo"), -id.count("."))):
+        if id in now.tasks:
+            yield from _compare_steps(id, tasks[id], now.tasks[id])
     yield from _compare_results(case, tasks, now)
     budget = case.expect.prompt_tokens
     if budget is not None and now.prompt_tokens > budget:
@@ -101,6 +105,23 @@ def _compare_turns(id: str, old: Task, new: Task, shown: dict[int, ShownContext]
         for number, calls in enumerate(zip(was.calls, now.calls, strict=False)):
             if found := _compare_calls(*calls):
                 yield Difference(found[0], f"{place}.calls.{number}", found[1])
+
+
+def _compare_steps(id: str, old: Task, new: Task) -> Iterator[Difference]:
+    """Skips the steps that were given up, since how far they got depends on timing."""
+    taken = [(f"tasks.{id}.steps.{n}", step) for n, step in enumerate(old.steps) if step.ended]
+    for each, now in zip_longest(taken, (step for step in new.steps if step.ended)):
+        place, was = each or (f"tasks.{id}.steps", None)
+        before, after = (step and f"{step.tool}({to_text(step.args):.200})" for step in (was, now))
+        if not was:
+            yield Difference("call", place, f"{id} takes a new step, {after}.")
+        elif not now:
+            yield Difference("call", place, f"{id} no longer takes the step {before}.")
+        elif (was.tool, was.args) != (now.tool, now.args):
+            kind = "argument" if was.tool == now.tool else "call"
+            yield Difference(kind, place, f"{id} took the step {before}, and now takes {after}.")
+        elif found := _compare_calls(was, now):
+            yield Difference(found[0], place, found[1])
 
 
 def _lost_line(context: ShownContext | None, forgotten: tuple[str, ...], summary: str) -> str | None:

@@ -31,7 +31,10 @@ from ...tools.files import FILE_ID
 from ...tools.identity import Identity
 from ..cases.case import Case, Task
 from ..cases.recording import tasks_in
+from ..cases.task_ids import with_case_task_ids
 from .case_player import CasePlayer
+from .matching import free_text_steps
+from .step_player import BY, StepPlayer
 from .substitutes import RecordedSubstitutes, replay_blueprint
 
 T = TypeVar("T")
@@ -156,17 +159,23 @@ class _Harness:
         new_ids = await asyncio.to_thread(self._save_files, case, user) if case.files else {}
         if new_ids:
             case = Case.model_validate(_with_ids(case.to_dict(), new_ids))
-        player = CasePlayer(case, self._blueprint, await Seal.under(self._store.secret))
         service = self._service.acting_for(user)
         try:
             run = await service.submit(_request_of(case))
         except RequestError as error:
             return Failure(code=error.code, message=error.message)
+        steps = None
+        if any(workflow.name == case.entry for workflow in self._blueprint.workflows):
+            steps = StepPlayer(case, run.id, self._store, free_text_steps(self._blueprint))
+            await steps.send_early_signals()
+        player = CasePlayer(case, self._blueprint, await Seal.under(self._store.secret), steps)
         self._players[run.id].set_result(player)
+        if steps:
+            await steps.play(player.answer_to)
         while (run := await service.get(run.id, wait=60)).status not in ENDED:
             for decision in run.waiting_on:
-                await self._store.control.decide(run.id, decision.id, *player.answer_to(decision), "the case")
-        journal = await self._store.reader.journal(run.id)
+                await self._store.control.decide(run.id, decision.id, *player.answer_to(decision), BY)
+        journal = with_case_task_ids(await self._store.reader.journal(run.id))
         return CaseRun(player, run, journal, {new: old for old, new in new_ids.items()})
 
     def _save_files(self, case: Case, user: Identity) -> dict[str, str]:

@@ -16,7 +16,14 @@ def identity_of(blueprint: Blueprint, agent: str, tool: str, args: Any) -> str:
     callee = blueprint.agents[agent].tools.get(tool) if agent in blueprint.agents else None
     if callee and (not isinstance(callee, Tool) or callee.function is ask_user):
         return tool
+    if not callee and tool in free_text_steps(blueprint):
+        return tool
     return f"{tool}({call_identity.identity_of(callee, args)})"
+
+
+def free_text_steps(blueprint: Blueprint) -> set[str]:
+    """Returns the names of the steps by which workflows ask a person or start a child."""
+    return {ask_user.__name__, *(child.name for each in blueprint.workflows for child in each.children)}
 
 
 class Recordings(Generic[T]):

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ...runtime.journal.conversation import Conversation, Entry, messages_of
@@ -74,19 +74,27 @@ def shown_contexts_in(case_run: CaseRun) -> dict[str, dict[int, ShownContext]]:
     for event in case_run.journal:
         events[event.data["id"] if isinstance(event, ev.TaskCreated) else event.task].append(event)
     requests = case_run.player.requests
-    return {task: dict(_contexts(case_run, events[task], requests[task])) for task in requests}
+    return {task: dict(_contexts(case_run, events, task, requests[task])) for task in requests}
 
 
 def _contexts(
-    case_run: CaseRun, events: Sequence[AnyEvent], requests: dict[int, Request]
+    case_run: CaseRun, by_task: Mapping[str | None, list[AnyEvent]], task: str, requests: dict[int, Request]
 ) -> Iterator[tuple[int, ShownContext]]:
     """Derives what a task should see from the case and the journal, independently of the code under test."""
+    events = by_task[task]
+    while earlier := events[0].data.get("continues"):
+        events = by_task[earlier] + events
     spec, player = TaskSpec.model_validate(events[0].data), case_run.player
-    expected = [] if spec.parent else [player.case.goal]
-    if spec.role != "execute" or not spec.instruction:
+    goal = by_task[spec.scope][0].data.get("instruction", "") if spec.scope else player.case.goal
+    expected = [] if spec.parent and not spec.entry else [goal]
+    if not spec.scope and (spec.role != "execute" or not spec.instruction):
         expected.append(player.history.summary or "")
         expected += [text for _, entry in player.history.entries for text in _texts(entry)]
-    conversation, turn = Conversation(events), 1
+    conversation = Conversation(events)
+    # After a handoff, the turns of the earlier agents come before the task's first.
+    turn = (
+        1 + len(conversation.turns) - sum(not isinstance(each, UserMessage) for each in conversation.entries)
+    )
     for entry in [*conversation.entries, None]:
         if not isinstance(entry, UserMessage):
             if request := requests.get(turn):

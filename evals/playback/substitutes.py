@@ -18,6 +18,7 @@ from ...tools.definition import Tool
 from ...tools.pool import DEFAULT_POOL, Pool
 from ..cases.case import NO_RECORDING, Call
 from .case_player import CasePlayer, RecordedModel
+from .step_player import OpenStep
 
 PlayerOf = Callable[[str], Awaitable[CasePlayer]]
 """Returns the case player of a run, given the run's ID."""
@@ -48,13 +49,19 @@ class RecordedSubstitutes:
     async def adapt(self, claim: ClaimedTask, config: TaskConfig) -> TaskConfig:
         player, models = await self._player_of(claim.run_id), config.models
         config = replace(config, agent=self._without_rates(config.agent))
+        if player.steps:
+            await player.steps.before_task(claim.task_id)
+            if claim.spec.is_workflow:
+                return replace(
+                    config, recorded_step=functools.partial(player.steps.run_locally, claim.task_id)
+                )
         if config.prompt.history.entries:
             config = replace(config, prompt=replace(config.prompt, history=player.history))
         if self._live:  # no person is there to reply in a model's place
             chain = replace(models.chain, ends_with_person=False)
             return replace(config, models=replace(models, chain=chain))
 
-        task = player.case.tasks.get(claim.task_id)
+        task = player.case.tasks.get(player.id_of(claim.task_id))
         if config.prompt.write and task and (kept := task.instructions):
 
             async def write() -> Written:
@@ -85,10 +92,23 @@ class _RecordedCall(ToolCallJob):
         super().__init__(*args)
         self._player_of = player_of
         self._recorded: Call | None = None
+        self._step: OpenStep | None = None
+
+    def interrupt(self) -> None:
+        if self._step:
+            self._step.turn.set()
+        if not (self._step and self._step.ends_late):
+            super().interrupt()
 
     async def run(self) -> None:
         player = await self._player_of(self._claim.run_id)
-        self._recorded = player.outcome_of(self._claim)
+        self._step = step = player.steps and await player.steps.step_of(
+            self._claim.task_id, self._claim.call_id
+        )
+        if step and not self._stopped:
+            await step.turn.wait()
+        recorded = step and step.recorded
+        self._recorded = recorded if recorded and not recorded.refusal else player.outcome_of(self._claim)
         self._function = self._answer
         await super().run()
 

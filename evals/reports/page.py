@@ -69,7 +69,7 @@ def _case(names: Sequence[str], old: Scorecard, new: Scorecard) -> str:
     return f"""<details{"" if old.passed and new.passed else " open"}>
 <summary><b>{escape(str(old.path))}</b>
 <span class="{tone}">{states[2 * old.passed + new.passed]}</span></summary>
-<dl><dt>Goal</dt><dd>{_text(case.goal)}</dd><dt>Expected</dt><dd>{_text(expected)}</dd></dl>
+<dl><dt>Goal</dt><dd>{_text(case.goal or case.input)}</dd><dt>Expected</dt><dd>{_text(expected)}</dd></dl>
 <div class="sides">{_side(names[0], old)}{_side(names[1], new)}</div></details>"""
 
 
