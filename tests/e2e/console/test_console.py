@@ -23,6 +23,14 @@ def status(page):
     return page.locator(".title .badge")
 
 
+def levels(page):
+    """Returns the titles of the graph's nodes, level by level."""
+    script = "nodes => Object.values(Object.groupBy(nodes, node => node.offsetTop))"
+    return page.locator(".node").evaluate_all(
+        f"{script}.map(level => level.map(node => node.querySelector('b').textContent))"
+    )
+
+
 def test_a_goal_is_submitted_watched_approved_and_its_file_downloaded(visit, user, gates):
     page = visit(user("ann"))
     expect(page.get_by_text("No runs yet")).to_be_visible()
@@ -317,3 +325,80 @@ def test_a_button_outlives_a_redraw_that_changes_its_neighbours(visit, user):
         });
     }"""
     assert visit(user("ann"), "runs").evaluate(redraws) == [["TagLinkStop", True], ["StopNote", True]]
+
+
+def test_a_workflow_is_started_signalled_and_undone(visit, user):
+    ann = user("ann")
+    page = visit(ann)
+    button(page, "New run").click()
+    page.get_by_label("Agent, team or workflow").select_option("order")
+    page.get_by_label("Input").fill('{"sku": "lamp"}')
+    button(page, "Start").click()
+
+    expect(page.locator(".awaited")).to_contain_text("It waits for the signal paid.")
+    expect(node(page, "order/step000006")).to_have_attribute("data-status", "waiting")
+    expect(button(page, "Message…")).to_have_count(0)
+    assert levels(page) == [
+        ["order"],
+        ["reserve"],
+        ["count_to", "triage", "packers"],
+        ["clerk", "pack"],
+        ["inspect.1"],
+        ["Sleep for 1 h"],
+        ["Wait for paid"],
+    ]
+    expect(page.locator(".edges [data-handoff]")).to_have_count(1)
+    button(page, "Send paid").click()
+    page.get_by_label("Value").fill("card")
+    button(page, "Send").click()
+    expect(page.get_by_role("alert")).to_contain_text("The value is not JSON.")
+    page.get_by_label("Value").fill(f'"{MARKUP}"')
+    button(page, "Send").click()
+    expect(page.get_by_role("region", name="Result")).to_contain_text(f"Paid by {MARKUP}")
+    node(page, "order").click()
+    expect(page.locator(".step").filter(has_text="Signal paid received")).to_contain_text(MARKUP)
+    assert page.locator("main :is(script, img), .awaited").count() == 0
+
+    [run] = ann.runs()
+    button(page, "Undo…").click()
+    expect(page.get_by_role("dialog")).to_contain_text("It made 1 write")
+    button(page, "Undo the writes").click()
+    expect(page.locator(".node[data-status=succeeded] b")).to_have_text(["Undo", "Undo reserve"])
+    page.get_by_role("link", name=run.id).click()
+    expect(page.locator(".crumbs")).to_contain_text(run.id)
+
+
+def test_a_failed_workflow_shows_its_undo_and_a_long_one_is_folded(visit, user):
+    ann = user("ann")
+    failed = ann.run(entry="order", input={"sku": "lamp"})
+    failed.signal("paid", None)
+    page = visit(ann, f"runs/{failed.wait().id}")
+    expect(node(page, "order.undo/step000001")).to_have_attribute("data-status", "succeeded")
+    assert levels(page)[-3:] == [["Wait for paid"], ["Undo"], ["Undo reserve"]]
+    expect(button(page, "Undo…")).to_have_count(0)
+
+    page = visit(ann, f"runs/{ann.run(entry='tally', input={'steps': 120}).id}")
+    expect(page.locator(".node.several b")).to_have_text(["8 steps", "105 steps"])
+    expect(page.locator(".node")).to_have_count(18)
+    page.get_by_text("105 steps").click()
+    expect(page.locator(".step")).to_have_count(50)
+    button(page, "78 later steps").click()
+    expect(button(page, "50 earlier steps")).to_be_visible()
+
+
+def test_a_running_agent_is_sent_a_message_and_an_unread_one_is_shown(visit, user):
+    ann = user("ann")
+    run = ann.run("Ask me", entry="curious")
+    other = visit(user("olga", "operator"), f"runs/{run.id}")
+    expect(other.get_by_role("option").first).to_be_visible()
+    expect(button(other, "Message…")).to_have_count(0)
+
+    page = visit(ann, f"runs/{run.id}")
+    button(page, "Message…").click()
+    page.get_by_role("textbox", name="Message").fill(MARKUP)
+    button(page, "Send").click()
+    expect(page.get_by_role("option").filter(has_text="Message from the user")).to_be_visible()
+    expect(page.get_by_role("region", name="Messages", exact=True)).to_contain_text(MARKUP)
+    run.cancel()
+    expect(page.get_by_role("region", name="Unread messages")).to_contain_text(MARKUP)
+    assert page.locator("main :is(script, img)").count() == 0

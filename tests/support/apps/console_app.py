@@ -3,7 +3,7 @@
 import asyncio
 import threading
 
-from triga import Agent, App, Approval, Context, File, Team, ToolError, ask_user, tool
+from triga import Agent, App, Approval, Context, File, Flow, Team, ToolError, ask_user, tool, workflow
 from triga.runtime.schema.messages import Tokens
 from triga.testing import ScriptedModel, call
 
@@ -59,6 +59,36 @@ def count_to(last: int) -> list[int]:
     return list(range(last))
 
 
+@tool(undo=lambda ctx, made: None)
+def reserve(sku: str) -> str:
+    """Hold an item."""
+    return f"hold on {sku}"
+
+
+clerk = Agent("clerk", tools=[count_to])
+triage = Agent("triage", handoffs=[clerk])
+packers = Team("packers", [clerk], planner=Agent("foreman"))
+
+
+@workflow
+async def order(flow: Flow, sku: str) -> str:
+    await flow.call(reserve, sku=sku)
+    await asyncio.gather(
+        flow.call(count_to, last=2), flow.run(triage, "Sort it"), flow.run(packers, "Pack it")
+    )
+    await flow.sleep(3600)
+    if not (payment := await flow.wait_for("paid")):
+        raise ToolError("It was not paid.")
+    return f"Paid by {payment}"
+
+
+@workflow
+async def tally(flow: Flow, steps: int) -> None:
+    await asyncio.gather(*(flow.call(count_to, last=last + 1) for last in range(8)))
+    for number in range(steps):
+        await flow.step(abs, number)
+
+
 async def plan(prompt):
     await pass_gate("plan")
     gather = {"id": "gather", "agent": "analyst", "instruction": "Get the figures"}
@@ -96,8 +126,9 @@ model = Model(
     curious=[call("ask_user", question="Which week?"), answer_with_result],
     counter=[[call("count_to", last=last) for last in (0, 1, 2)], call("missing"), "Counted."],
     clerk="Done.",
+    triage=call("transfer_to_clerk"),
+    foreman={"tasks": [{"id": "pack", "agent": "clerk", "instruction": "Pack"}]},
 )
-clerk = Agent("clerk", tools=[count_to])
 app = App(
     Team("report", [Agent("analyst", tools=[figures]), Agent("writer", tools=[publish])]),
     Team("desk", [clerk], accepts_plans=True),
@@ -107,6 +138,9 @@ app = App(
     Agent("cashier", tools=[pay], requires="payments"),
     Agent("curious", tools=[ask_user]),
     Agent("counter", tools=[count_to]),
+    triage,
+    order,
+    tally,
     model=model,
     auth="keys",
 )

@@ -1,8 +1,18 @@
+import { parse } from "./api.js";
 import { fill, h } from "./dom.js";
 import { notice } from "./components.js";
 
 export function field(label, control, hint) {
   return h("div.field", h("label", h("span", label), control), hint && h("small.muted", hint));
+}
+
+/** Parses the text of the field with that name. An empty one is null. */
+export function readJson(text, name) {
+  try {
+    return text.trim() ? parse(text) : null;
+  } catch (error) {
+    throw new Error(`The ${name} is not JSON. ${error.message}`);
+  }
 }
 
 /** Builds a form that calls `act(values, button)`, blocks a double submit, and shows any error. */

@@ -24,6 +24,8 @@ const PATHS = {
   tool: "M8 7l-5 5 5 5M16 7l5 5-5 5",
   message: "M4 7h16M4 12h16M4 17h10",
   decision: "M12 4a4 4 0 1 0 0 8 4 4 0 0 0 0-8zM4 21c1-7 15-7 16 0",
+  signal: "M13 3 5 14h6l-1 7 9-11h-6z",
+  sent: "M4 12h15M13 6l6 6-6 6",
   warning: "M12 4 2 20h20zM12 10v4M12 17h.1",
   lock: "M5 11h14v10H5zM8 11V7a4 4 0 0 1 8 0v4",
   pending: RING,

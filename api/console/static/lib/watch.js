@@ -1,6 +1,10 @@
 import { follow, get, path } from "./api.js";
 import { RunState, hasEnded } from "./run-state.js";
+import { WAIT_FOR } from "./step-titles.js";
 import { poll, throttled } from "./timing.js";
+
+const changesWhatIsAwaited = ({ type, data }) =>
+  type.startsWith("decision.") || type === "run.finished" || data.tool === WAIT_FOR;
 
 /** Keeps `run`, `runState` and `loadError` up to date, and calls `draw` with them, throttled. */
 export function watchRun(run, signal, draw) {
@@ -22,7 +26,7 @@ export function watchRun(run, signal, draw) {
   const refreshSoon = throttled(3000, signal, state.refresh);
   const onEvents = (events) => {
     for (const event of events) state.runState.apply(event);
-    if (events.some(({ type }) => type.startsWith("decision.") || type === "run.finished")) state.refresh();
+    if (events.some(changesWhatIsAwaited)) state.refresh();
     else if (events.some(({ seq }) => seq) && !hasEnded(state.run.status)) refreshSoon();
     redraw();
   };

@@ -1,7 +1,7 @@
-import { get, parse, submit } from "../lib/api.js";
+import { get, submit } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { compact, money, number, runTime, tokensOf, humanize } from "../lib/format.js";
-import { dialog, field } from "../lib/forms.js";
+import { dialog, field, readJson } from "../lib/forms.js";
 import { icon } from "../lib/icons.js";
 import { badge, empty, heading, live, select, table, timeAgo } from "../lib/components.js";
 import { link, replaceUrl } from "../lib/router.js";
@@ -108,35 +108,32 @@ function askForGoal(me) {
   const content = [
     field(
       "Goal",
-      h("textarea", { name: "goal", rows: 4, required: true, placeholder: "What is to be done?" }),
+      h("textarea", { name: "goal", rows: 4, placeholder: "What is to be done?" }),
+      "A workflow needs none.",
     ),
     field(
-      "Agent or team",
+      "Agent, team or workflow",
       select(
         { name: "entry" },
         me.entries.map((entry) => [entry, entry]),
       ),
     ),
+    field(
+      "Input",
+      h("textarea.mono", { name: "input", rows: 2 }),
+      "A workflow's parameters as a JSON object, or any JSON for every task to be shown.",
+    ),
     field("Files", files),
     h(
       "details",
       h("summary", "More"),
-      field("Input", h("textarea.mono", { name: "input", rows: 3 }), "Any JSON, which every task is shown."),
       field("Label", h("input", { name: "label" }), "The business line that its cost is put down to."),
     ),
   ];
   dialog("New run", content, h("button.primary", "Start"), async ({ goal, entry, input, label }) => {
-    const run = await submit({ goal, entry, input: readInput(input), label: label || null }, [
+    const run = await submit({ goal, entry, input: readJson(input, "input"), label: label || null }, [
       ...files.files,
     ]);
     location.hash = link(`runs/${run.id}`);
   });
-}
-
-function readInput(text) {
-  try {
-    return text.trim() ? parse(text) : null;
-  } catch (error) {
-    throw new Error(`The input is not JSON. ${error.message}`);
-  }
 }

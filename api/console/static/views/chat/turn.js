@@ -49,8 +49,8 @@ function progress(runState) {
     task.steps.filter(({ kind }) => kind === "tool"),
   );
   calls.sort((a, b) => a.start - b.start);
-  const line = ({ name, status, data }) =>
-    h("div.activity", statusIcon(status), humanize(name), h("span.truncate.muted", data.message));
+  const line = ({ title, status, data }) =>
+    h("div.activity", statusIcon(status), humanize(title), h("span.truncate.muted", data.message));
   const earlier = calls.length - STEPS_SHOWN;
   return [
     earlier > 0 && h("div.activity.muted", count(earlier, "earlier step")),

@@ -1,33 +1,51 @@
-// Arranges a run's tasks in levels, each below its predecessors. It does not touch the DOM.
+// Arranges a run's tasks and steps in levels, each below its predecessors. It does not touch the DOM.
 
-const MAX_NODES_PER_LEVEL = 6;
+import { MAX_PER_LEVEL, predecessorsIn } from "./order.js";
 
 /**
- * Returns `levels` of nodes, and `edges` as pairs of nodes. A node has an `id` and its `tasks`: one, or
- * several where a level is too wide to read. A map's items are represented by their parent's node.
+ * Returns `levels` of nodes, and `edges` as pairs of nodes. A node has an `id` and its `members`: one task or
+ * step, or several where there are too many to read. A map's items are represented by their parent's node.
  */
 export function layOut(runState) {
-  const withSubAgents = (task) => [
-    task,
-    ...task.children.filter((child) => !child.is_item).flatMap(withSubAgents),
-  ];
-  const tasks = runState.roots.flatMap(withSubAgents);
-  const before = predecessors(tasks);
+  const before = predecessorsIn(runState);
   const depths = new Map();
-  const depthOf = (task) => {
-    if (!depths.has(task)) depths.set(task, Math.max(-1, ...before.get(task).map(depthOf)) + 1);
-    return depths.get(task);
+  const depthOf = (item) => {
+    if (!depths.has(item)) depths.set(item, Math.max(-1, ...before.get(item).map(depthOf)) + 1);
+    return depths.get(item);
   };
-  const levels = [...Map.groupBy(tasks, depthOf)]
+  const levels = [...Map.groupBy(before.keys(), depthOf)]
     .sort(([a], [b]) => a - b)
     .map(([, level]) => nodesOf(level));
-  const nodeOf = new Map(levels.flat().flatMap((node) => node.tasks.map((task) => [task, node])));
+  const nodeOf = new Map(levels.flat().flatMap((node) => node.items.map((item) => [item, node])));
   const edges = levels.flat().flatMap((node) => {
-    const sources = new Set(node.tasks.flatMap((task) => before.get(task).map((each) => nodeOf.get(each))));
+    const sources = new Set(node.items.flatMap((item) => before.get(item).map((each) => nodeOf.get(each))));
     return [...sources].map((source) => [source, node]);
   });
-  untangle(levels, edges);
-  return { levels, edges };
+  const routed = runState.roots[0]?.is_workflow ? throughLanes(levels, edges) : edges;
+  untangle(levels, routed);
+  return { levels, edges: routed };
+}
+
+/**
+ * Gives an edge an empty place in each level that it skips. A workflow's branches differ in length, and a short
+ * one's edge would otherwise pass behind a long one's nodes.
+ */
+function throughLanes(levels, edges) {
+  const depths = new Map(levels.flatMap((level, depth) => level.map((node) => [node, depth])));
+  const [lanes, routed] = [new Map(), []];
+  for (const [from, to] of edges) {
+    let last = from;
+    for (let depth = depths.get(from) + 1; depth < depths.get(to); depth++) {
+      if (!lanes.has(last)) {
+        lanes.set(last, { isLane: true, members: from.members });
+        levels[depth].push(lanes.get(last));
+        routed.push([last, lanes.get(last)]);
+      }
+      last = lanes.get(last);
+    }
+    routed.push([last, to]);
+  }
+  return routed;
 }
 
 /** Moves each node towards its predecessors, so that fewer edges cross. */
@@ -44,33 +62,14 @@ function untangle(levels, edges) {
   }
 }
 
-/** Maps each task to its predecessors. Rounds run in order: Planner, tasks by their needs, then Inspector. */
-function predecessors(tasks) {
-  const byId = new Map(tasks.map((task) => [task.id, task]));
-  const before = new Map(tasks.map((task) => [task, task.parent ? [byId.get(task.parent)] : []]));
-  let ends = [];
-  for (const round of Map.groupBy(
-    tasks.filter((task) => !task.parent),
-    (task) => task.round,
-  ).values()) {
-    for (const role of ["plan", "execute", "inspect"]) {
-      const stage = new Set(round.filter((task) => task.role === role));
-      const needed = new Set();
-      for (const task of stage) {
-        const needs = task.needs.map((id) => byId.get(id)).filter((need) => stage.has(need));
-        for (const need of needs) needed.add(need);
-        before.set(task, needs.length ? needs : ends);
-      }
-      if (stage.size) ends = [...stage].filter((task) => !needed.has(task));
-    }
-  }
-  return before;
-}
-
 function nodesOf(level) {
-  const groupings = [(task) => task.id, (task) => task.agent, () => ""];
+  const groupings = [(item) => item.id, (item) => item.agent ?? item.name, () => ""];
   const groups = groupings
     .map((keyOf) => Map.groupBy(level, keyOf))
-    .find(({ size }) => size <= MAX_NODES_PER_LEVEL);
-  return [...groups.values()].map((tasks) => ({ id: tasks[0].id, tasks }));
+    .find(({ size }) => size <= MAX_PER_LEVEL);
+  return [...groups.values()].map((items) => ({
+    id: items[0].id,
+    items,
+    members: items.flatMap((item) => item.members ?? item),
+  }));
 }

@@ -11,10 +11,14 @@ export function part(title, ...content) {
   return h("section.part", { "data-key": title, "aria-label": title }, h("h4", title), content);
 }
 
+const text = (words) => (words.length > 1000 ? code(words) : h("p.reason", words));
+
 export function overview({ run, runState }, me) {
   const files = [...runState.files.values()];
   const isUnredacted = me.owns(run) || me.has("*");
-  const { goal = run.title, input } = runState.request ?? {};
+  const { goal = "", input } = runState.request ?? { goal: run.title };
+  const sent = runState.steps.filter(({ kind }) => kind === "sent").map(({ data }) => data.text);
+  const messages = sent.slice(0, sent.length - (run.unread_messages?.length ?? 0));
   const details = detailList({
     User: `${run.user} (${run.tenant})`,
     Submitted: dateTime(run.created_at),
@@ -33,7 +37,15 @@ export function overview({ run, runState }, me) {
     !isUnredacted &&
       notice("queued", `This run is ${run.user}'s, so you see it redacted, and cannot open its files.`),
     run.untrusted && notice("waiting", `It was shown untrusted content: ${run.untrusted}.`),
-    part("Goal", goal.length > 1000 ? code(goal) : h("p.reason", goal), input != null && code(input)),
+    goal && part("Goal", text(goal), input != null && code(input)),
+    !goal && input != null && part("Input", code(input)),
+    run.unread_messages?.length > 0 &&
+      part(
+        "Unread messages",
+        notice("waiting", "The run ended before a model had read these."),
+        run.unread_messages.map(text),
+      ),
+    messages.length > 0 && part("Messages", messages.map(text)),
     run.error && part("Error", failure(run.error)),
     run.status === "succeeded" && part("Result", answer(run.output)),
     !hasEnded(run.status) && part("Result", h("p.muted", "None yet. Choose a task to follow its work.")),

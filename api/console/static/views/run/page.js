@@ -10,6 +10,7 @@ import { badge, detailList, loading, notice, toast, timeAgo } from "../../lib/co
 import { link, replaceUrl } from "../../lib/router.js";
 import { watchRun } from "../../lib/watch.js";
 import { decisionList } from "../decision.js";
+import { awaitedSignals, messageButton, undoButton } from "./actions.js";
 import { graphTab } from "./graph.js";
 import { overview } from "./overview.js";
 import { taskPanel } from "./task.js";
@@ -45,11 +46,13 @@ export async function runView({ me, id, query, signal }) {
   function draw() {
     const { run, runState } = state;
     // A single agent's graph has one node, so its trace is the better default.
-    if (runState.roots.length) choice.tab ??= runState.roots[0].id === run.entry ? "trace" : "graph";
+    const [first] = runState.roots;
+    if (first)
+      choice.tab ??= first.id === run.entry && !first.is_workflow && !first.successor ? "trace" : "graph";
     if (!tab && choice.tab) fill(tabContent, (tab = TABS[choice.tab]({ choice, choose, signal })).element);
     const task = runState.tasks.get(choice.task);
     if (me.may["installation.read"] && dashboard.askedAt !== run.status) findInDashboard(run.status);
-    patch(top, header(state, dashboard));
+    patch(top, header(state, dashboard, me));
     showDecisions(run.waiting_on);
     patch(
       bar,
@@ -80,20 +83,26 @@ export async function runView({ me, id, query, signal }) {
   return h("div.run", top, decisions, h("div.split", h("section.work", bar, tabContent), side));
 }
 
-function header({ run, runState, loadError, refresh }, dashboard) {
+function header(state, dashboard, me) {
+  const { run, runState, loadError, refresh } = state;
   const control = (action) => post(path`runs/${run.id}/${action}`).then(refresh);
   const cancel = () => {
-    const warning = h(
-      "p",
-      "Its model calls, tools and sub-agents stop. What it has already done stays done.",
-    );
+    const fate = runState.roots[0]?.is_workflow
+      ? "Its writes are undone, where their tools have an undo."
+      : "What it has already done stays done.";
+    const warning = h("p", `Its model calls, tools and sub-agents stop. ${fate}`);
     dialog("Cancel this run?", warning, h("button.danger", "Cancel the run"), () => control("cancel"));
   };
   const canPause = !hasEnded(run.status) && !run.waiting_on.some(({ kind }) => kind === "paused");
   const ray = { href: dashboard.url, target: "_blank", rel: "noreferrer" };
-  const tokenHint = dashboard.url && ["The Ray dashboard asks for the token in ", h("code", dashboard.token), ". "];
+  const tokenHint = dashboard.url && [
+    "The Ray dashboard asks for the token in ",
+    h("code", dashboard.token),
+    ". ",
+  ];
   const figures = {
     Entry: run.entry,
+    Undoes: run.undoes && h("a.mono", { href: link(`runs/${run.undoes}`) }, run.undoes),
     Started: timeAgo(run.created_at),
     Duration: runTime(run),
     Tasks: number(runState.tasks.size),
@@ -113,6 +122,8 @@ function header({ run, runState, loadError, refresh }, dashboard) {
       h(
         "div.actions",
         dashboard.url && h("a.button", ray, "Ray dashboard", icon("external")),
+        messageButton(state, me),
+        undoButton(state, me),
         canPause &&
           h(
             "button",
@@ -124,6 +135,7 @@ function header({ run, runState, loadError, refresh }, dashboard) {
     ),
     detailList(figures, "strip"),
     (tokenHint || dashboard.note) && h("p.muted.dashboard-note", tokenHint, dashboard.note),
+    awaitedSignals(state, me),
     loadError && notice("failed", loadError.message, loadError.isTransient && " Reconnecting…"),
   ];
 }

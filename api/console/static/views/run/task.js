@@ -2,13 +2,14 @@
 
 import { draftOf, resultOf } from "../../lib/run-state.js";
 import { h } from "../../lib/dom.js";
-import { clip, count, duration, money, number, humanize } from "../../lib/format.js";
+import { clip, count, duration, money, number } from "../../lib/format.js";
 import { icon } from "../../lib/icons.js";
 import { badge, detailList, failure, iconButton, statusIcon, notice } from "../../lib/components.js";
 import { answer, code, fileButton, filesIn } from "../../lib/values.js";
 import { part } from "./overview.js";
 
 const MAX_LINKS = 12;
+const STEPS_PER_PAGE = 50;
 
 export function taskTime({ start, end }) {
   return start ? duration((end ?? Date.now()) - start) : "";
@@ -23,16 +24,21 @@ export function taskPanel(task, state, choice, choose) {
       ids.length > MAX_LINKS && `and ${number(ids.length - MAX_LINKS)} more`,
     );
   const about = detailList({
-    Agent: task.agent,
+    [task.is_workflow ? "Workflow" : "Agent"]: task.agent,
     Duration: taskTime(task),
-    Tokens: `${number(task.inputTokens)} in, ${number(task.outputTokens)} out`,
+    Tokens:
+      (!task.is_workflow || task.inputTokens > 0) &&
+      `${number(task.inputTokens)} in, ${number(task.outputTokens)} out`,
     Cost: task.cost > 0 && money(task.cost),
-    Attempts: task.attempts > 1 && task.attempts,
+    Attempts: !task.is_workflow && task.attempts > 1 && task.attempts,
     Needs: links(task.needs),
+    "Handed off by": task.continues && links([task.continues]),
+    "Handed off to": task.successor && links([task.successor.id]),
     "Part of": task.parent && links([task.parent]),
     Children: links(task.children.map(({ id }) => id)),
   });
   const draft = draftOf(task);
+  const isHeldBack = task.error?.code === "steered";
   return h(
     "div.panel",
     { "data-key": `task ${task.id}` },
@@ -43,26 +49,42 @@ export function taskPanel(task, state, choice, choose) {
       iconButton("close", "Close the task", () => choose({ task: null })),
     ),
     task.superseded && notice("queued", "A later plan replaced this task."),
-    part("Task", task.instruction && h("p.reason", clip(task.instruction, 2000)), about),
-    task.error && part("Error", failure(task.error)),
-    task.status === "succeeded" && part("Output", answer(task.output)),
-    task.steps.length > 0 &&
-      part(
-        "Steps",
-        task.steps.map((step) => stepOf(step, step === choice.step)),
-      ),
+    part(
+      "Task",
+      task.instruction && h("p.reason", clip(task.instruction, 2000)),
+      task.undoes && h("p.reason", `It undoes the writes of ${task.undoes}, the latest first.`),
+      about,
+    ),
+    isHeldBack && notice("queued", "It was not started, so that the Planner could first read a message."),
+    task.error && !isHeldBack && part("Error", failure(task.error)),
+    task.status === "succeeded" && !task.successor && part("Output", answer(task.output)),
+    task.steps.length > 0 && part("Steps", pageOfSteps(task, choice, choose)),
     draft && part("Writing", code(draft)),
   );
 }
 
+/** Shows the page that holds the chosen step, or else the latest steps. */
+function pageOfSteps({ id, steps }, choice, choose) {
+  const chosen = steps.indexOf(choice.step);
+  const from = chosen < 0 ? Math.max(0, steps.length - STEPS_PER_PAGE) : chosen - (chosen % STEPS_PER_PAGE);
+  const to = from + STEPS_PER_PAGE;
+  const turn = (label, step) =>
+    h("button.small", { "data-key": label, onclick: () => choose({ task: id, step }) }, label);
+  return [
+    from > 0 && turn(count(from, "earlier step"), steps[from - 1]),
+    steps.slice(from, to).map((step) => stepOf(step, step === choice.step)),
+    to < steps.length && turn(count(steps.length - to, "later step"), steps[to]),
+  ];
+}
+
 function stepOf(step, isChosen) {
-  const { kind, name, status, start, end, data } = step;
+  const { kind, title, status, start, end, data } = step;
   const tokens = data.tokens && count((data.tokens.input ?? 0) + (data.tokens.output ?? 0), "token");
   const figures = [tokens, end > start && duration(end - start)].filter(Boolean).join(" · ");
   const summary = h(
     "summary",
     h("span.kind", { "data-kind": kind }, icon(kind)),
-    h("b.truncate", kind === "tool" || kind === "model" ? name : humanize(name)),
+    h("b.truncate", title),
     kind === "message" ? h("small.truncate", clip(data.text, 100)) : h("small", figures),
     status && statusIcon(status),
   );
@@ -77,6 +99,7 @@ function stepOf(step, isChosen) {
 
 const BODIES = {
   message: ({ text }) => code(text),
+  signal: ({ by, value }) => [h("p.muted", `Sent by ${by}`), value != null && code(value)],
   warning: ({ text }) => h("p.reason", text),
   model: (data) => [
     (data.text || data.summary) && code(data.text || data.summary),

@@ -1,9 +1,10 @@
 // The waterfall: each task, with its model calls, tool calls and decisions, against one time axis.
 
 import { h, patch } from "../../lib/dom.js";
-import { count, duration, humanize } from "../../lib/format.js";
+import { count, duration } from "../../lib/format.js";
 import { icon } from "../../lib/icons.js";
 import { statusIcon } from "../../lib/components.js";
+import { titleOf } from "../../lib/step-titles.js";
 import { virtualRows } from "../../lib/virtual-rows.js";
 
 const MAX_UNFOLDED = 30;
@@ -14,8 +15,9 @@ export function traceTab({ choice, choose, signal }) {
   let runState = null;
   let now = 0;
 
+  const siblingsOf = ({ entry, parent }) => (entry && runState.tasks.get(parent)?.children) || runState.roots;
   const isOpen = (task) =>
-    unfolded.get(task) ?? (!task.is_item && !task.items && runState.roots.length <= MAX_UNFOLDED);
+    unfolded.get(task) ?? (!task.is_item && !task.items && siblingsOf(task).length <= MAX_UNFOLDED);
   const fold = (task, open) => {
     unfolded.set(task, open);
     draw(runState);
@@ -51,13 +53,12 @@ export function traceTab({ choice, choose, signal }) {
 function label({ task, step, depth }, isOpen, fold) {
   const style = { paddingLeft: `${8 + depth * 18}px` };
   if (step) {
-    const name = step.kind === "tool" || step.kind === "model" ? step.name : humanize(step.name);
     return h(
       "span.label",
       { style },
       h("span.fold"),
       h("span.kind", { "data-kind": step.kind }, icon(step.kind)),
-      h("span.truncate", name),
+      h("span.truncate", step.title),
     );
   }
   const toggle = {
@@ -68,13 +69,13 @@ function label({ task, step, depth }, isOpen, fold) {
   };
   const about = task.items
     ? `${task.agent}, ${count(task.items, "item")}`
-    : task.agent !== task.id && task.agent;
+    : task.agent !== titleOf(task) && task.agent;
   return h(
     "span.label",
     { style },
     h("button.fold", toggle, icon("chevron")),
     statusIcon(task.status),
-    h("b.truncate", task.id),
+    h("b.truncate", { title: task.id }, titleOf(task)),
     h("small.truncate", about),
   );
 }
