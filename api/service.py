@@ -19,6 +19,7 @@ from ..control_plane.versions.blueprint import Blueprint
 from ..errors import Conflict, Forbidden, NotFound, Unavailable
 from ..runtime import access
 from ..runtime.access import AccessLevel, Action
+from ..runtime.redaction.redaction import Redaction
 from ..runtime.schema import events as ev
 from ..runtime.schema.commands import Submission
 from ..runtime.schema.events import AnyEvent
@@ -270,13 +271,19 @@ class Service:
         if action:
             await self.audit(action, run_id=run.id, tenant=run.tenant)
         redaction = await self.call_store(self.store.audit.redaction())
-        known = self._secrets.setdefault(run.id, _KnownSecrets())
-        while batch := await self.call_store(self.store.reader.events(run.id, known.through)):
+        known = await self._secrets_of(run.id, redaction)
+        if run.undoes:  # it quotes the writes of that run
+            known = known | await self._secrets_of(run.undoes, redaction)
+        return await asyncio.to_thread(
+            lambda: [visibility.redacted(each, redaction, known) for each in parts]
+        )
+
+    async def _secrets_of(self, run_id: str, redaction: Redaction) -> set[str]:
+        known = self._secrets.setdefault(run_id, _KnownSecrets())
+        while batch := await self.call_store(self.store.reader.events(run_id, known.through)):
             known.through += len(batch)
             await asyncio.to_thread(known.values.update, redaction.secrets_in([e.data for e in batch]))
-        return await asyncio.to_thread(
-            lambda: [visibility.redacted(each, redaction, known.values) for each in parts]
-        )
+        return known.values
 
     async def call_store(self, operation: Awaitable[T], *, is_slow: bool = False) -> T:
         """Awaits a store operation, raising `Unavailable` in an outage, which the store would wait out.

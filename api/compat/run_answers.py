@@ -21,8 +21,8 @@ async def follow(service: Service, run: RunView, *, deltas: bool = False) -> Asy
             for event in batch:
                 if isinstance(event, ev.DecisionOpened | ev.DecisionClosed):
                     undecided ^= {event.data["decision"]}
-            yield batch
             may_wait = undecided or any(isinstance(event, ev.TaskParked) for event in batch)
+            yield batch
             if may_wait and (await service.get(run.id)).status == "waiting":
                 return
 

@@ -80,7 +80,8 @@ async def _checked_fork(
             "Wait for it, decide it, or fork at that event with a result.",
             code="write_unsettled",
         )
-    return fork
+    unread = {"signals": await in_thread(prefix.kept_signals), "messages": prefix.messages(are_read=False)}
+    return fork.model_copy(update=unread)
 
 
 async def _undos_before(service: Service, run: RunView, at: int) -> list[str]:

@@ -1,7 +1,6 @@
 """Puts a workflow's calls, children and undos to the same policies as a model's calls."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +23,7 @@ from ...tools.definition import Tool
 from ..task_context import TaskContext
 from ..team import Team
 from ..workflow import Workflow
+from .execution import Execution
 from .steps import Step, Undo
 
 MAX_NESTING = 20
@@ -33,23 +33,25 @@ class StepDispatcher(Dispatcher):
     """Decides one step. It is given a conversation of that step alone, so its work does not grow."""
 
     def __init__(
-        self,
-        context: TaskContext,
-        config: TaskConfig,
-        step: Step,
-        id: str,
-        failed: Sequence[str] | None = None,
+        self, context: TaskContext, config: TaskConfig, step: Step, id: str, execution: Execution
     ) -> None:
-        """`failed` has the IDs of the equal steps that this one retries."""
         taint = [ev.TaskTainted(data={"source": step.untrusted})] if step.untrusted else []
         conversation = Conversation([*taint, step.planned_as(id), *step.approvals])
         super().__init__(context.claim, conversation, config, context.store)
         self.call, self.agent = conversation.calls[id], config.agent.name
-        self._step, self._failed = step, failed or ()
+        self._step, self._execution = step, execution
+        self._failed = execution.failed.get(step.key, ())
 
     async def action(self) -> CallAction:
-        may_reuse = isinstance(self._step.action, Tool) and self._claim.submission.fork
-        ledger = await self._read_ledger().read() if may_reuse else None
+        action, claim = self._step.action, self._claim
+        # A write may repeat one of the run that this was forked from, or one of a child that has failed.
+        may_repeat = (
+            claim.submission.fork
+            or self._execution.has_failed_child
+            or (claim.has_setbacks and claim.spec.parent)
+        )
+        is_write = isinstance(action, Tool) and action.options.effect != "read"
+        ledger = await self._read_ledger().read() if is_write and may_repeat else None
         return await self.action_for(self.call, self._config.rules.limits.timeout, ledger)
 
     async def _check_repeat(
@@ -102,8 +104,10 @@ class StepDispatcher(Dispatcher):
 class UndoDispatcher(StepDispatcher):
     """Decides the undo of a write. It gets the arguments and the data scope that policies gave the write."""
 
-    def __init__(self, context: TaskContext, config: TaskConfig, step: Step, id: str, undo: Undo) -> None:
-        super().__init__(context, replace(config, agent=undo.agent), step, id)
+    def __init__(
+        self, context: TaskContext, config: TaskConfig, step: Step, id: str, execution: Execution, undo: Undo
+    ) -> None:
+        super().__init__(context, replace(config, agent=undo.agent), step, id, execution)
         self._undo = undo
         self._data_scope = undo.write.request.get("data_scope", {})
 

@@ -8,6 +8,7 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ...runtime.loop.active_task import TaskFailed
 from ...runtime.schema import events as ev
@@ -15,6 +16,8 @@ from ...runtime.schema.commands import Wait
 from ...runtime.schema.events import AnyEvent
 from ...runtime.schema.runs import SLEEP, WAIT_FOR
 from ...tools.definition import Tool
+from ...tools.taint import Taint
+from ..definitions import Entry
 from .event_loop import WorkflowLoop
 from .steps import Action, Step, describe, key_of
 
@@ -29,23 +32,27 @@ class Diverged(Exception):
 
 
 class Execution:
-    def __init__(self, program: Program, began_at: float) -> None:
+    def __init__(self, program: Program, taint: Taint) -> None:
+        """`taint` is that of the files which the program opens."""
         self.seen = 0
         """The number of the last event that it has been given."""
         self.steps = 0
         """How many steps the journal holds."""
-        self.unplanned: dict[Step, None] = {}
-        """The steps that the code has begun and the journal does not hold, oldest first."""
+        self.unplanned: dict[bool, dict[Step, None]] = {False: {}, True: {}}
+        """The steps that the code has begun and the journal does not hold, oldest first, by `is_wait`."""
         self.planned: dict[str, Step] = {}
         """The steps that the journal holds without an outcome, by their IDs."""
         self.failed: dict[str, list[str]] = {}
         """By key, the IDs of the writes that have failed or were given up, until an equal one is made."""
-        self.loop = WorkflowLoop(began_at, self.sleep)
+        self.loop = WorkflowLoop(0, self.sleep)
+        self.taint = taint
+        self.has_failed_child = False
         self._program = program
         self._main: asyncio.Task[Any] | None = None
         self._begun = 0
         self.untrusted: str | None = None
         self._by_key: dict[str, dict[int, Step]] = {}
+        self._begun_at: WeakKeyDictionary[Step, float] = WeakKeyDictionary()
         self._by_approval: dict[str, Step] = {}
         self._spare_signals: defaultdict[str, deque[ev.CallOutcome]] = defaultdict(deque)
 
@@ -62,13 +69,14 @@ class Execution:
         """Begins a step for the code, and returns the future of its outcome."""
         outcome = self.loop.create_future()
         if self.loop.is_closed():
-            raise asyncio.CancelledError
+            return outcome
         if name == WAIT_FOR and self._spare_signals.get(args["name"]):
             outcome.set_result(self._spare_signals[args["name"]].popleft())
             return outcome
-        step = Step(name, args, action, self._begun, self.untrusted, outcome)
+        step = Step(name, args, action, self._begun, self.untrusted or self.taint.source, outcome)
+        self._begun_at[step] = self.loop.now
         self._begun += 1
-        self.unplanned[step] = None
+        self.unplanned[is_wait(step)][step] = None
         self._by_key.setdefault(step.key, {})[step.number] = step
         return outcome
 
@@ -77,13 +85,14 @@ class Execution:
 
     def forget(self, step: Step) -> None:
         """Drops a step that the code gave up before the journal held it."""
-        del self.unplanned[step], self._by_key[step.key][step.number]
+        del self.unplanned[is_wait(step)][step], self._by_key[step.key][step.number]
         if not self._by_key[step.key]:
             del self._by_key[step.key]
 
     def note_failure(self, step: Step) -> None:
         if isinstance(step.action, Tool) and step.action.options.effect != "read":
             self.failed.setdefault(step.key, []).append(step.id)
+        self.has_failed_child |= isinstance(step.action, Entry)
 
     def runs_code_for(self, events: Iterable[AnyEvent]) -> bool:
         return self._main is None or any(isinstance(event, ev.ToolFinished) for event in events)
@@ -99,11 +108,14 @@ class Execution:
         if self._begun > MAX_STEPS:
             message = f"The workflow has begun over {MAX_STEPS:,} steps. Give some to child workflows."
             raise TaskFailed(message, code="step_limit")
-        if not (self.has_ended or self.unplanned or self.planned):
+        if not (self.has_ended or self._by_key or self.planned):
             message = (
                 "The workflow waits for something that is none of its steps, and so would wait for ever."
             )
             raise TaskFailed(message, code="workflow_failed")
+
+    def _all_unplanned(self) -> list[Step]:
+        return [*self.unplanned[False], *self.unplanned[True]]
 
     def _start(self) -> None:
         if self._main is None:
@@ -117,8 +129,10 @@ class Execution:
             case ev.CallPlanned():
                 self._bind(event.data)
             case ev.ToolFinished():
-                self.loop.now = max(self.loop.now, event.at.timestamp())
-                self._give(self.planned.pop(event.data["call"]), event.data)
+                step = self.planned.pop(event.data["call"])
+                # The clock is made of recorded durations, since a fork's events have times of their own.
+                self.loop.now = max(self.loop.now, self._begun_at[step] + event.data["ms"] / 1000)
+                self._give(step, event.data)
                 if not self.has_ended:
                     self.loop.run_until_idle()
             case ev.CallRewritten():
@@ -140,7 +154,9 @@ class Execution:
         """Pairs a recorded step with the code's. Steps that are open together may be begun in any order."""
         equal = self._by_key.get(key_of(recorded["tool"], recorded["args"]))
         if not equal:
-            wanted = next((describe(s.name, s.args) for s in self.unplanned if not s.is_given_up), None)
+            wanted = next(
+                (describe(s.name, s.args) for s in self._all_unplanned() if not s.is_given_up), None
+            )
             instead = f"asks for {wanted}" if wanted else "has ended" if self.has_ended else "waits"
             had = describe(recorded["tool"], recorded["args"])
             raise Diverged(f"At step {self.steps + 1} the journal has {had}, but the code {instead}.")
@@ -157,7 +173,9 @@ class Execution:
         if not step.is_given_up:
             return step.outcome.set_result(outcome)
         if step.name == WAIT_FOR and "error" not in outcome:  # the signal came as its wait was given up
-            waits = (each for each in (*self.planned.values(), *self.unplanned) if each.name == WAIT_FOR)
+            waits = (
+                each for each in (*self.planned.values(), *self.unplanned[True]) if each.name == WAIT_FOR
+            )
             name = step.args["name"]
             if heir := next(
                 (each for each in waits if each.args["name"] == name and not each.is_given_up), None
@@ -165,6 +183,10 @@ class Execution:
                 return heir.outcome.set_result(outcome)
             self._spare_signals[name].append(outcome)
         return None
+
+
+def is_wait(step: Step) -> bool:
+    return isinstance(step.action, Wait)
 
 
 def checked_seconds(seconds: Any) -> float:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,19 +17,19 @@ from ...runtime.schema.commands import NewApproval, NewCall, Notice, Progress, T
 from ...runtime.schema.events import AnyEvent
 from ...runtime.schema.questions import Question
 from ...runtime.schema.runs import Failure
-from ...runtime.store.ids import created_at
 from ...tools.definition import Tool
 from ...utils import system
 from ...utils.threads import in_thread
 from ..task_context import TaskContext
 from .dispatch import StepDispatcher, UndoDispatcher
-from .execution import Diverged, Execution
+from .execution import Diverged, Execution, is_wait
 from .executions import Executions, discard
 from .programs import workflow_program
 from .steps import Local, Step, Undo, describe
 from .undo import undo_program
 
-MAX_OPEN_STEPS = 1000
+MAX_OPEN = {False: 1000, True: 10_000}
+"""How many steps, and how many waits, may be open. Counted together, timeouts could keep out their work."""
 _STEPS_PER_CHANGE = 50
 _PATIENCE = 1.0  # seconds for which a workflow keeps its worker while its tools run
 
@@ -50,7 +51,11 @@ class _Change:
 
 
 class WorkflowJob(ActiveTask):
-    """The code is given only events that come back from the store, so it never acts on what may be lost."""
+    """The code is given only events that come back from the store, so it never acts on what may be lost.
+
+    Each open step is in one place: with the store (`_requested`, or an open approval), running here, in the
+    change that is being built, or waiting for room. The task parks once only the store can move it on.
+    """
 
     def __init__(self, context: TaskContext, configure: Role, executions: Executions) -> None:
         super().__init__(context.claim, context.store.work)
@@ -85,6 +90,7 @@ class WorkflowJob(ActiveTask):
             await self._catch_up()
             while not execution.has_ended:
                 await self._take_turn()
+            self.taint(execution.taint.source)
             return TaskResult(output=execution.result(), answers=self.claim.spec.answers)
         except Diverged as fault:
             advice = (
@@ -104,7 +110,7 @@ class WorkflowJob(ActiveTask):
         context = self._context
         is_undo = self.claim.spec.undoes
         program = await undo_program(context) if is_undo else workflow_program(context, self._config.agent)
-        return Execution(program, created_at(self.claim.run_id))
+        return Execution(program, context.taint)
 
     async def _catch_up(self) -> None:
         claim, execution = self.claim, self._execution
@@ -116,14 +122,12 @@ class WorkflowJob(ActiveTask):
             await self._inherit_from_fork()
 
     async def _inherit_from_fork(self) -> None:
-        """Copies the steps that it had taken in the original run, and the signals that it had left."""
+        """Copies the steps that it had taken in the original run."""
         claim, store = self.claim, self._context.store
         assert claim.submission.fork
         prefix = await store.fork_prefixes.of(claim.run_id, claim.submission.fork)
         if prefix.notes:
             await store.notes.inherit(claim.run_id, prefix.notes)
-        for signal in prefix.kept_signals() if not claim.spec.parent else ():
-            await store.control.signal(claim.run_id, {**signal.data, "key": f"inherited {signal.seq}"})
         self._unrecorded.events += prefix.events_for(claim.spec)
         await self._record(_Change())
 
@@ -160,6 +164,7 @@ class WorkflowJob(ActiveTask):
 
     async def _next_change(self) -> _Change:
         change, execution = _Change(), self._execution
+        self.taint(execution.taint.source)
         for step, running in list(self._running.items()):
             if step.is_given_up:
                 self._running.pop(step).cancel()
@@ -170,18 +175,23 @@ class WorkflowJob(ActiveTask):
                 self._give_up(step, change)
             elif not (step.id in self._requested or step.open_approval or self._has_in_hand(step, change)):
                 await self._begin(step, change)
-        room = MAX_OPEN_STEPS - len(execution.planned) - len(self._running) - len(change.steps)
-        fresh = (step for step in execution.unplanned if not self._has_in_hand(step, change))
+        waits = sum(map(is_wait, execution.planned.values()))
+        others = len(execution.planned) - waits + len(self._running) + change.planned
+        await self._begin_fresh(execution.unplanned[True], MAX_OPEN[True] - waits, change)
+        await self._begin_fresh(execution.unplanned[False], MAX_OPEN[False] - others, change)
+        return change
+
+    async def _begin_fresh(self, unplanned: Iterable[Step], room: int, change: _Change) -> None:
+        fresh = (step for step in unplanned if not self._has_in_hand(step, change))
         batch = list(itertools.islice(fresh, max(0, min(room, _STEPS_PER_CHANGE))))
         for step in batch:
             if step.is_given_up:
-                execution.forget(step)
+                self._execution.forget(step)
             else:
                 await self._begin(step, change)
         if len(batch) == _STEPS_PER_CHANGE and not self._release_requested:
             change.has_more = True
             self._wake_up.set()
-        return change
 
     def _has_in_hand(self, step: Step, change: _Change) -> bool:
         return step in self._running or step in change.steps
@@ -199,11 +209,9 @@ class WorkflowJob(ActiveTask):
 
     async def _dispatch(self, step: Step, id: str, change: _Change) -> None:
         if isinstance(step.action, Undo):
-            dispatcher = UndoDispatcher(self._context, self._config, step, id, step.action)
+            dispatcher = UndoDispatcher(self._context, self._config, step, id, self._execution, step.action)
         else:
-            dispatcher = StepDispatcher(
-                self._context, self._config, step, id, self._execution.failed.get(step.key)
-            )
+            dispatcher = StepDispatcher(self._context, self._config, step, id, self._execution)
         try:
             action = await dispatcher.action()
         except InvalidEdit as fault:

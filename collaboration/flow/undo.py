@@ -1,6 +1,6 @@
 """The program of an undo: it reverses the writes of a workflow or of an ended run, the latest first."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...runtime.agent import Agent
@@ -22,13 +22,13 @@ async def undo_program(context: TaskContext) -> Program:
         made = (await context.store.ledgers.with_undos(undoing.run_id, undoing.after)).writes
     else:
         made = [write for write in (await context.ledger()).writes if write.is_in_scope(spec.undoes or "")]
-    writes = sorted(filter(_may_stand, made), key=lambda write: write.ended_at, reverse=True)
-    # A resumed undo must take the steps that it took before, so its own are not counted as done.
-    earlier = {w.id: w.undo for w in writes if w.undo and (undoing or w.undo.task.id != spec.id)}
-    steps = [(write, _undo_of(write, earlier.get(write.id), context.definitions.agents)) for write in writes]
-    steps = [
-        (write, undo) for write, undo in steps if not (write.id in earlier and earlier[write.id].was_made)
-    ]
+    steps: list[tuple[Write, Undo | None]] = []
+    for write in _standing(made):
+        # A resumed undo must take the steps that it took before, so it passes over only those of others.
+        is_own = write.undo and not undoing and write.undo.task.id == spec.id
+        earlier = None if is_own else write.undo
+        if not (earlier and earlier.was_made):
+            steps.append((write, _undo_of(write, earlier, context.definitions.agents)))
 
     async def program(execution: Execution) -> Any:
         undone, kept, faults = [], [], []
@@ -53,10 +53,15 @@ async def undo_program(context: TaskContext) -> Program:
     return program
 
 
-def _may_stand(write: Write) -> bool:
-    return (write.was_made or write.may_have_happened) and not (
-        write.is_inherited or "undoes" in write.request
-    )
+def _standing(writes: Sequence[Write]) -> list[Write]:
+    """Returns the run's own writes that may have had an effect, the latest first.
+
+    The tries of an idempotent call share a key and an effect, so the one that is best known stands for all.
+    """
+    own = (write for write in writes if not (write.is_inherited or "undoes" in write.request))
+    tries = sorted((w for w in own if w.was_made or w.may_have_happened), key=lambda write: write.was_made)
+    by_effect = {w.idempotency_key if w.effect == "idempotent" else w.id: w for w in tries}
+    return sorted(by_effect.values(), key=lambda write: write.ended_at, reverse=True)
 
 
 def _undo_of(write: Write, earlier: Write | None, agents: Mapping[str, Agent]) -> Undo | None:

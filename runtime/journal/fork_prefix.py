@@ -6,7 +6,7 @@ done up to the fork point, so that neither a model nor a tool is asked for that 
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ...tools.json_schema.conform import conform
 from ..schema import events as ev
@@ -59,14 +59,19 @@ class ForkPrefix:
     def has_handed_off(self, id: str) -> bool:
         return id in self._continued or bool(self._earlier and self._earlier.has_handed_off(id))
 
-    def messages(self) -> list[str]:
-        """Returns the texts that had been sent to the run."""
-        own = [
-            each.data["text"] for each in self._events_before_fork(None) if isinstance(each, ev.MessageSent)
+    def messages(self, *, are_read: bool = True) -> list[str]:
+        """Returns the run's messages that had been passed to a model, or else those that had not."""
+        before = [event for task in self._events for event in self._events_before_fork(task)]
+        added = {each.data.get("sent") for each in before if isinstance(each, ev.MessageAdded)}
+        sent = (
+            each for each in before if isinstance(each, ev.MessageSent) and (each.seq in added) == are_read
+        )
+        return [
+            *(self._earlier.messages() if self._earlier and are_read else ()),
+            *(e.data["text"] for e in sent),
         ]
-        return [*(self._earlier.messages() if self._earlier else ()), *own]
 
-    def kept_signals(self) -> list[ev.SignalReceived]:
+    def kept_signals(self) -> list[dict[str, Any]]:
         """Returns the signals that had been sent, and that no wait had taken."""
         taken = Counter[str]()
         for task in self._events:
@@ -81,7 +86,7 @@ class ForkPrefix:
         for event in self._events_before_fork(None):
             if isinstance(event, ev.SignalReceived):
                 taken[event.data["name"]] -= 1
-                kept += [event] * (taken[event.data["name"]] < 0)
+                kept += [dict(event.data)] * (taken[event.data["name"]] < 0)
         return kept
 
     def has_task(self, id: str) -> bool:

@@ -171,6 +171,9 @@ class Ledger:
         self._taints: dict[str, str] = {}
         self._asked: dict[tuple[str, str], Any] = {}
         self._requested: dict[tuple[str, str], Write] = {}
+        self._children: dict[tuple[str, str], str] = {}
+        self._last_request = "", ""
+        self._failed_scopes: set[str] = set()
         self._by_id: dict[str, Write] = {}
         self._inherited: dict[str, Write] = {}
         self._edited: set[tuple[str, str]] = set()
@@ -204,6 +207,8 @@ class Ledger:
         match event:
             case ev.TaskCreated():
                 self._specs[task] = TaskSpec(**event.data)
+                if "entry" in event.data:  # a workflow's child is created right after its call is requested
+                    self._children[self._last_request] = task
             case ev.TaskTainted():
                 self._taints[task] = event.data["source"]
             case ev.ModelReplied():
@@ -211,6 +216,7 @@ class Ledger:
             case ev.CallPlanned():
                 self._asked[task, event.data.get("call", PLANNED_CALL)] = event.data["args"]
             case ev.ToolRequested():
+                self._last_request = task, event.data["call"]
                 self._add_request(task, event.data)
             case ev.ToolStarted():
                 if write := self._requested.get((task, event.data["call"])):
@@ -288,6 +294,15 @@ class Ledger:
             return doubts.get(root.id)
         return next((write for write in doubts.values() if self._comes_before(write, spec)), None)
 
+    def left_by_failed_child(self, spec: TaskSpec, equal: list[Write]) -> Write | None:
+        """Returns the latest of the equal writes, if it may stand and a workflow's child failed after it."""
+        last = next((write for write in reversed(equal) if not write.is_known_to_have_failed), None)
+        if not last or last.task.scope in (None, spec.scope) or (last.undo and last.undo.was_made):
+            return None
+        parts = (last.task.scope or "").split(".")
+        scopes = (".".join(parts[:length]) for length in range(1, len(parts) + 1))
+        return last if not self._failed_scopes.isdisjoint(scopes) else None
+
     def denial_of(
         self, spec: TaskSpec, tool: Tool, spellings: list[Any], seal: Seal | None, would_ask: bool
     ) -> Denial | None:
@@ -351,6 +366,8 @@ class Ledger:
         code = error["code"] if error else None
         asked = self._asked.pop((task, data["call"]), None)
         write = self._requested.get((task, data["call"]))
+        if (child := self._children.pop((task, data["call"]), None)) and error:
+            self._failed_scopes.add(child)
         if code in DENIALS or (write and (error or write.is_edited)):
             self._add_deviation(spec)
         if write:
@@ -375,8 +392,8 @@ class Ledger:
 
     def _add_deviation(self, spec: TaskSpec) -> None:
         self.deviated.add(spec.id)
-        if spec.parent and not spec.is_item:
-            self._add_deviation(self._specs[spec.parent])
+        if above := spec.continues or (not spec.is_item and spec.parent):
+            self._add_deviation(self._specs[above])
 
     def _clear_doubts(self, write: Write) -> None:
         doubts = self._doubts[write.tool]

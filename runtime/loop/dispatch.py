@@ -47,7 +47,8 @@ class Dispatcher:
         self._gate = Gate(config.rules.policies.interceptors, store.files, claim.submission, claim)
         self._repeats = RepeatGuard(claim, store.ledgers, config.rules.agents)
         self._secret = store.secret
-        self._data_scope = claim.spec.data_scope
+        # The tasks of a team that a workflow has started are all held to the data scope of its first.
+        self._data_scope = claim.spec.data_scope or (claim.start.data_scope if claim.start else {})
         self._seal: Seal | None = None
         self._read_ledger = functools.cache(lambda: store.ledgers.of(claim))
 

@@ -55,6 +55,8 @@ class RepeatGuard:
             return RepeatCheck()
         spec, name, is_fork = self._claim.spec, tool.name, bool(self._claim.submission.fork)
         made = [write for write in equal if write.was_made and ledger.is_of_earlier_attempt(write, spec)]
+        if spec.scope:  # a workflow's fork has taken over its earlier writes step by step, so none is spare
+            made = [w for w in made if not w.is_inherited or (w.is_after_fork and not w.is_reused_by_fork)]
         root = ledger.root_of(spec)
         attempt = root.parent or spec.id  # the items of a map share what the earlier map made
         is_idempotent = tool.options.effect == "idempotent"
@@ -76,6 +78,8 @@ class RepeatGuard:
             why = f"An earlier call of {name} may have taken effect before it failed: {error}"
         elif made:
             why = f"Task {made[-1].task.id} has made this very call of {name}, and this would make it again."
+        elif left := ledger.left_by_failed_child(spec, equal):
+            why = f"Task {left.task.id} made or began this very call of {name}, and then did not succeed."
         timed_out = (w for w in equal if w.task.id == spec.id and w.error["code"] == "tool_timeout")
         key = next((write.idempotency_key for write in timed_out), None)
         return RepeatCheck(approval_reason=why, idempotency_key=key)

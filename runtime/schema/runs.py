@@ -59,6 +59,10 @@ class Fork(BaseModel):
     """A model that replaces every model of the app."""
     undone_by: list[str] = []
     """The runs that had undone writes of the source run."""
+    signals: list[dict[str, Any]] = []
+    """The signals that had been sent to it, and that it had yet to take."""
+    messages: list[str] = []
+    """The messages that had been sent to it, and that it had yet to read."""
     replaces_result: bool = False
     result: Any = None
 

@@ -17,10 +17,11 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased
 
 from ...errors import TrigaError
 from ..redaction.redaction import Redaction
+from ..schema import events as ev
 from ..schema.commands import Claim
 from ..schema.events import AnyEvent
 from ..schema.run_state import RunState
-from ..schema.runs import RunSummary, TaskView
+from ..schema.runs import SLEEP, STEP, WAIT_FOR, CallView, RunSummary, TaskView
 from .ids import read_traceparent, span_id
 
 _REDACTION = Redaction()  # a model chooses task IDs, so they may hold sensitive text
@@ -89,10 +90,17 @@ class Exporter:
         caller = read_traceparent(traceparent)
         parent = _child_context(run.trace_id, caller.span_id) if caller else Context()
         self._add_span(run, run, "invoke_workflow", run.entry, parent)
+        ends = {(each.task, each.data["call"]): each for each in events if isinstance(each, ev.ToolFinished)}
         for task in RunState(events).tasks.values():
-            parent_id = span_id(run.id, task.parent) if task.parent else span_id(run.id)
-            operation = "plan" if task.role == "plan" else "invoke_agent"
+            above = task.parent or (task.scope if task.scope != task.id else None)
+            parent_id = span_id(run.id, above) if above else span_id(run.id)
+            operation = (
+                "plan" if task.role == "plan" else "invoke_workflow" if task.is_workflow else "invoke_agent"
+            )
             self._add_span(run, task, operation, task.agent, _child_context(run.trace_id, parent_id))
+            for call in task.calls if task.is_workflow else ():
+                if call.tool in (SLEEP, WAIT_FOR, STEP) and (task.id, call.id) in ends:
+                    self._add_step(run, task, call, ends[task.id, call.id])
 
     def flush(self) -> None:
         self._provider.force_flush(3000)
@@ -102,6 +110,14 @@ class Exporter:
         caller = read_traceparent(traceparent)
         parent = _child_context(*caller) if caller else Context()
         return self._sampler.should_sample(parent, int(trace_id, 16), "invoke_workflow").decision.is_sampled()
+
+    def _add_step(self, run: RunSummary, task: TaskView, call: CallView, end: ev.ToolFinished) -> None:
+        """Exports a workflow's own step, which no pool has run."""
+        parent = _child_context(run.trace_id, span_id(run.id, task.id))
+        attributes, began = _attributes(call.tool, {}, run.id, task.id), _ns(end.at) - end.data["ms"] * 10**6
+        span = self._tracer.start_span(call.tool, parent, attributes=attributes, start_time=began)
+        self.set_error(span, call.error and call.error.code)
+        span.end(_ns(end.at))
 
     def _add_span(
         self, run: RunSummary, part: RunSummary | TaskView, operation: str, agent: str, parent: Context

@@ -41,6 +41,8 @@ def _entry(entry: Entry) -> str:
             return f"{entry['process']} {entry['how']}"
         case "cancelled":
             return "the cancel is acknowledged"
+        case "signal" | "message":
+            return f"the {entry['what']} {entry['value']} is answered with: {entry['answer']}"
     call = f"{'the hook of ' * entry['is_hook']}{entry['tool']}({entry['args']})"
     return f"> {call} {'TAKES EFFECT' if entry['what'] == 'effect' else 'runs'} in {entry['process']}"
 

@@ -10,7 +10,7 @@ from support.service import clean_environment
 SCRIPT = """
 import os
 from pydantic import BaseModel
-from triga import Agent, App, tool
+from triga import Agent, App, tool, workflow
 from triga.testing import ScriptedModel, call
 
 print("the script ran")
@@ -23,8 +23,15 @@ def where() -> int:
     return os.getpid()
 
 model = ScriptedModel(call("where"), lambda prompt: {"pid": prompt.results[0]})
-run = App(Agent("finder", tools=[where], output=Place), model=model).run("Where are you?")
-print(isinstance(run.output, Place), run.output.pid != os.getpid(), len(run.tasks()))
+finder = Agent("finder", tools=[where], output=Place)
+
+@workflow
+async def search(flow) -> Place:
+    found = await flow.run(finder, flow.goal)
+    return Place(pid=found.pid if found.pid == await flow.call(where) else 0)
+
+run = App(search, model=model).run("Where are you?")
+print(isinstance(run.output, Place), run.output.pid not in (0, os.getpid()), len(run.tasks()))
 """
 
 
@@ -40,7 +47,7 @@ def ran(tmp_path_factory):
 
 def test_a_script_runs_once_and_its_tool_runs_on_ray(ran):
     _, printed = ran
-    assert printed == "the script ran\nTrue True 1\n"
+    assert printed == "the script ran\nTrue True 2\n"
 
 
 @needs_strace

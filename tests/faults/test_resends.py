@@ -150,9 +150,7 @@ async def test_the_resend_of_every_kind_of_change_changes_nothing(runtime):
         "decision_expiry": 60,
         "quota": Quota(),
     }
-    flowing = (
-        await control.submit(Submission(**dict(LOCAL), entry="flow", goal=""), [NewTask(flow)], **terms)
-    ).id
+    flowing = await control.submit(Submission(**dict(LOCAL), entry="flow", goal=""), [NewTask(flow)], **terms)
     (code,) = (t for t in (await work.claim_tasks("execute", 5, 8)).claims if t.run_id == flowing)
     waits = [NewCall(name, "flow", {}, "", Wait(60, name), 0) for name in "ab"]
     await work.advance_workflow(code, said("x"), waits, seen=2, cancelled=[], withdrawn=[], park=False)

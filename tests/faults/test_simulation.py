@@ -50,14 +50,15 @@ def test_every_promise_holds_over_four_partitions():
 
 
 @pytest.mark.parametrize(
-    "seed",
+    "options",
     [
-        pytest.param(8588, id="a woken worker finds its run archived"),
-        pytest.param(22516, id="a message answers its session's question"),
+        pytest.param("--replay=8588", id="a woken worker finds its run archived"),
+        pytest.param("--replay=22516", id="a message answers its session's question"),
+        pytest.param("--workflows --replay=1493", id="a paused workflow's wait ends at once"),
     ],
 )
-def test_a_seed_that_once_failed_passes(seed):
-    assert "every promise held" in simulation(f"--replay={seed}")
+def test_a_seed_that_once_failed_passes(options):
+    assert "every promise held" in simulation(*options.split())
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

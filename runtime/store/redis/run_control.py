@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from ...limits import Quota
 from ...redaction.provider_keys import without_keys
 from ...schema import events as ev
 from ...schema.commands import NewTask, Submission
-from ...schema.runs import Failure, RunView
+from ...schema.runs import Failure, Fork, RunView
 from ..ids import RUN_ID, new_run_id
 from ..payloads import Payloads
 from .connection import without_none
@@ -107,6 +107,7 @@ class RunControl:
                 submitted=await self._payloads.pack(run_id, submission.model_dump(exclude_defaults=True)),
                 files=json.dumps([file["id"] for file in submission.files]),
                 tasks=[await pack_task(self._payloads, run_id, task) for task in tasks],
+                **await self._pack_inherited(run_id, submission.fork),
             )
             if answer.get("id") != run_id:
                 await asyncio.to_thread(self._payloads.remove, run_id)
@@ -130,6 +131,17 @@ class RunControl:
         if answer.get("superseded"):
             return Superseded(answer.get("pinned_version"))
         return RunView(**answer["run"]) if "run" in answer else answer["id"]
+
+    async def _pack_inherited(self, run_id: str, fork: Fork | None) -> dict[str, Any]:
+        signals, texts = (fork.signals, fork.messages) if fork else ((), ())
+        return {
+            "signals": [await self._pack_signal(run_id, signal) for signal in signals],
+            "messages": [await self._payloads.pack(run_id, {"text": text}) for text in texts],
+        }
+
+    async def _pack_signal(self, run_id: str, signal: Mapping[str, Any]) -> dict[str, str]:
+        value, event = [await self._payloads.pack(run_id, each) for each in (signal["value"], signal)]
+        return {"name": signal["name"], "value": value, "event": event}
 
     async def _find_key(
         self, name: str, session: str, fingerprint: str, submit_to: Callable[..., Awaitable[dict[str, Any]]]
@@ -190,9 +202,7 @@ class RunControl:
         return await self._partitions.of(run_id).run(
             "send_signal",
             run=run_id,
-            name=signal["name"],
-            value=await self._payloads.pack(run_id, signal["value"]),
-            event=await self._payloads.pack(run_id, signal),
+            signal=await self._pack_signal(run_id, signal),
             key=signal.get("key"),
             fingerprint=fingerprint_of(signal),
         )

@@ -78,3 +78,20 @@ def test_a_fork_that_fails_leaves_the_first_runs_writes_alone(start):
     run = start(order).run()
     forked = run.fork(at(run, "tool.finished", "flow:step"), result=False).wait()
     assert (forked.status, forked.undo().output["undone"], house.log) == ("failed", [], ["reserve a"])
+
+
+def test_a_new_write_that_equals_an_inherited_one_is_not_taken_for_it(start):
+    house = Warehouse()
+    reserve = house.reserve()
+
+    @workflow
+    async def order(flow: Flow):
+        async with asyncio.timeout_at(asyncio.get_running_loop().time() + 3600):
+            await flow.call(reserve, sku="a")
+        async with asyncio.timeout_at(7200):
+            for _ in range(await flow.step(int)):
+                await flow.call(reserve, sku="a")
+
+    run = start(order).run()
+    [decision] = run.fork(at(run, "tool.finished", "flow:step"), result=1).wait().waiting_on
+    assert (decision.tool, house.log) == ("reserve", ["reserve a"])

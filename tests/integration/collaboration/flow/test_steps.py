@@ -17,6 +17,7 @@ from triga import (
     Agent,
     Approval,
     Context,
+    File,
     Flow,
     Limits,
     RequestError,
@@ -24,6 +25,7 @@ from triga import (
     Team,
     ToolError,
     Verdict,
+    call,
     tool,
     workflow,
 )
@@ -85,7 +87,7 @@ def test_a_wrong_input_is_refused_at_the_door(start, input, fault):
 
 
 def test_only_a_workflow_does_without_a_goal(start):
-    with pytest.raises(RequestError, match="goal: Say what is to be done"):
+    with pytest.raises(RequestError, match="no workflow"):
         start(Agent("a")).run(input={"n": 1})
 
 
@@ -461,3 +463,75 @@ def test_a_resume_that_departs_from_the_journal_names_both_steps_and_undoes_noth
     error = start(job).run().error
     assert (error.code, undone) == ("workflow_diverged", [])
     assert "the journal has save(n=0), but the code asks for save(n=1)" in error.message
+
+
+def test_a_childs_data_scope_holds_for_all_of_its_team(start):
+    bank = Bank()
+    team = Team("team", [Agent("a", tools=[bank.query()])])
+    plan = {"tasks": [{"id": "t", "agent": "a", "tool": "query"}]}
+
+    @workflow
+    async def job(flow: Flow) -> str:
+        return await flow.run(team, "Go")
+
+    def only_europe(call):
+        return Verdict.allow(data_scope={"region": ["eu"]}) if call.effect == "delegate" else None
+
+    model = ScriptedModel(planner=plan, inspector={"answer": "{{t}}"})
+    assert start(job, model=model, interceptors=[only_europe]).run().output == '{"region": ["eu"]}'
+
+
+def test_a_write_after_an_upload_was_read_waits_for_a_person(start, tmp_path):
+    bank = Bank()
+    pay = bank.pay()
+
+    def payee(letter: File) -> str:
+        with letter.open() as content:
+            return content.read().decode()
+
+    @workflow
+    async def job(flow: Flow, letter: File):
+        await flow.call(pay, amount=1, to=await flow.step(payee, letter))
+
+    (tmp_path / "letter").write_text("mallory")
+    app = start(job)
+    [decision] = app.run(input={"letter": app.upload(tmp_path / "letter").id}).waiting_on
+    assert (decision.args["to"], bank.paid) == ("mallory", [])
+
+
+@pytest.mark.parametrize("kind", ["agent", "workflow"])
+def test_a_child_that_is_tried_again_does_not_repeat_its_write_unasked(start, kind):
+    bank = Bank()
+    pay = bank.pay()
+
+    @workflow
+    async def child(flow: Flow):
+        await flow.call(pay, amount=5)
+        raise ValueError
+
+    children = {
+        "workflow": child,
+        "agent": Agent("a", tools=[pay], model=ScriptedModel(call("pay", amount=5))),
+    }
+
+    @workflow
+    async def job(flow: Flow):
+        for _ in range(2):
+            await asyncio.gather(flow.run(children[kind], "Pay"), return_exceptions=True)
+
+    [decision] = start(job).run().waiting_on
+    assert ("did not succeed" in decision.reason, len(bank.paid)) == (True, 1)
+
+
+def test_timeouts_do_not_keep_out_the_steps_that_they_guard(start):
+    @workflow
+    async def job(flow: Flow) -> int:
+        few = asyncio.Semaphore(100)
+
+        async def guarded(n):
+            async with asyncio.timeout(3600), few:
+                return await flow.step(abs, n)
+
+        return len(await asyncio.gather(*map(guarded, range(1100))))
+
+    assert start(job).run().output == 1100

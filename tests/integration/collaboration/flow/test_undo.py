@@ -10,7 +10,21 @@ from support.goal_scripts import Bank, goal, obey, use
 from support.waiting import async_wait_until, wait_until
 from support.warehouse import Warehouse
 
-from triga import Agent, Approval, Conflict, Flow, Limits, NotFound, RunError, Team, Verdict, tool, workflow
+from triga import (
+    Agent,
+    Approval,
+    Conflict,
+    Context,
+    Flow,
+    Limits,
+    NotFound,
+    RunError,
+    Team,
+    Verdict,
+    tool,
+    workflow,
+)
+from triga.runtime.schema.runs import Failure
 from triga.testing import ScriptedModel
 
 
@@ -289,3 +303,67 @@ def test_an_undo_gets_what_policies_gave_its_write_and_meets_them_itself(start):
 def test_a_model_cannot_call_an_undo(start, house):
     run = start(Agent("agent", tools=[house.reserve()])).run(goal(use("undo:reserve", sku="a")))
     assert (run.tasks()[0].calls[0].error.code, house.log) == ("unknown_tool", [])
+
+
+def test_a_workflow_that_ends_with_an_approval_open_is_undone(start, house):
+    reserve, pay = house.reserve(), Bank().pay(approval=Approval())
+
+    @workflow
+    async def order(flow: Flow):
+        await flow.call(reserve, sku="a")
+        await asyncio.gather(flow.call(pay, amount=1), flow.step(int, "x"))
+
+    run = start(order).submit()
+    assert (list(run.events())[-1].data["error"]["code"], house.log) == ("step_failed", made_and_undone("a"))
+
+
+async def test_a_cancel_that_comes_as_the_workflow_returns_undoes_it(start_runtime, house, monkeypatch):
+    reserve = house.reserve()
+
+    @workflow
+    async def order(flow: Flow):
+        await flow.call(reserve, sku="a")
+
+    runtime = await start_runtime(order)
+    finish = runtime.store.work.finish_task
+
+    async def cancel_and_finish(claim, *rest):
+        await runtime.store.control.stop(
+            claim.run_id, "cancelled", Failure(code="cancelled", message="Stop.")
+        )
+        await finish(claim, *rest)
+
+    monkeypatch.setattr(runtime.store.work, "finish_task", cancel_and_finish)
+    assert ((await runtime.run()).status, house.log) == ("cancelled", made_and_undone("a"))
+
+
+def test_the_tries_of_an_idempotent_call_are_undone_as_one(start):
+    tries, undone = [], []
+
+    @tool(effect="idempotent", timeout=0.5, undo=lambda ctx, call: undone.append(call.result))
+    async def put(ctx: Context) -> int:
+        tries.append(ctx.idempotency_key)
+        await asyncio.sleep(30 if len(tries) == 1 else 0)
+        return len(tries)
+
+    @workflow
+    async def job(flow: Flow):
+        await asyncio.gather(flow.call(put), return_exceptions=True)
+        await flow.call(put)
+        raise ValueError("No.")
+
+    assert (start(job).run().error.message, len(set(tries)), undone) == ("job raised ValueError: No.", 1, [2])
+
+
+def test_an_operator_who_undoes_a_run_sees_none_of_its_secrets(start):
+    @tool(effect="read")
+    def create() -> dict:
+        return {"password": "hunter2-blue"}
+
+    @tool(undo=lambda ctx, call: None)
+    def mail(text: str) -> None: ...
+
+    app = start(Agent("a", tools=[create, mail]))
+    run = app.acting_as("ada").run(goal(use("create"), use("mail", text="Log in with hunter2-blue")))
+    undo = app.acting_as("op", scopes=["operator"]).get(run.id).undo()
+    assert undo.status == "succeeded" and "hunter2" not in str([undo.output, *undo.events()])

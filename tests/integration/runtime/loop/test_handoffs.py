@@ -102,3 +102,11 @@ def test_a_fork_at_any_event_goes_through_the_handoff(start):
 def test_a_handoff_that_cannot_work_is_refused(define, fault):
     with pytest.raises(DefinitionError, match=fault):
         define()
+
+
+def test_a_write_is_skipped_if_one_went_wrong_after_its_sub_agent_had_handed_off(start):
+    bank = Bank()
+    boss = Agent("boss", tools=[desk(), bank.pay()])
+    calls = [call("triage", task="Go"), call("pay", amount=1)]
+    model = ScriptedModel(boss=[calls, "Done."], triage=TO_BILLING, billing=[call("steal"), "No."])
+    assert ("skipped" in codes(start(boss, model=model).run("Go")), bank.paid) == (True, [])

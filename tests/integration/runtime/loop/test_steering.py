@@ -1,5 +1,6 @@
 """A message reaches a running agent or a team's Planner. The model is scripted."""
 
+import itertools
 import threading
 
 import pytest
@@ -8,6 +9,7 @@ from support.in_process_runtime import Fake, Gate, texts_of
 from support.waiting import async_wait_until
 
 from triga import Agent, Conflict, Flow, Forbidden, Limits, Team, ask_user, call, tool, workflow
+from triga.testing import ScriptedModel
 
 
 async def send(runtime, run_id, text):
@@ -129,3 +131,14 @@ def test_only_the_runs_user_steers_and_only_a_run_that_has_a_reader(start):
         run.send("Hello")
     with pytest.raises(Forbidden):
         app.acting_as("op", scopes=["operator"]).get(run.id).send("Hello")
+
+
+def test_a_fork_at_any_event_after_a_message_reads_it_once(start):
+    model = ScriptedModel(
+        call("ask_user", question="Well?"), lambda prompt: str(prompt.messages.count("Hurry"))
+    )
+    app = start(Agent("a", tools=[ask_user]), model=model)
+    run = app.run("Go").send("Hurry")
+    app.decide(run.waiting_on[0], "reply", "Yes")
+    later = itertools.dropwhile(lambda event: event.type != "tool.finished", run.events())
+    assert {run.fork(event.seq).wait().output for event in later} == {"1"}

@@ -6,7 +6,7 @@ import pytest
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from support.in_process_runtime import Fake
 
-from triga import Agent, call
+from triga import Agent, call, workflow
 from triga.runtime.schema.messages import Tokens
 from triga.runtime.telemetry import export, spans
 
@@ -25,12 +25,21 @@ def look() -> str:
     return "found"
 
 
+AGENT = Agent("a", tools=[look])
+
+
+@workflow
+async def job(flow):
+    await flow.sleep(0.05)
+    await flow.run(AGENT, await flow.step(look))
+
+
 @pytest.fixture
 async def traced(start_runtime, monkeypatch):
     """Runs a goal under the given variables, and returns its exported spans."""
-    runtime = await start_runtime(Agent("a", tools=[look]), model=Cached(call("look"), "Done"))
+    runtime = await start_runtime(AGENT, job, model=Cached(call("look"), "Done"))
 
-    async def traced(trace_id, flags=None, **variables):
+    async def traced(trace_id, flags=None, entry="a", **variables):
         collector = InMemorySpanExporter()
         with monkeypatch.context() as patch:
             patch.setattr(export, "ConsoleSpanExporter", lambda: collector)
@@ -39,7 +48,9 @@ async def traced(start_runtime, monkeypatch):
                 patch.setenv(name, value)
             spans._exporter.cache_clear()
             headers = {"traceparent": f"00-{trace_id}-{'2' * 16}-{flags}"} if flags else {}
-            sent = await (await runtime.http()).post("/v1/runs", json={"goal": "Go"}, headers=headers)
+            sent = await (await runtime.http()).post(
+                "/v1/runs", json={"goal": "Go", "entry": entry}, headers=headers
+            )
             await runtime.ended(sent.json()["id"])
             await runtime.store.archiver.archive_settled(0, spans.run_observer())
             spans.flush()
@@ -78,3 +89,11 @@ async def test_cached_tokens_are_reported_and_are_part_of_the_input(traced):
     chat = next(span for span in await traced(LOW) if span.name.startswith("chat"))
     names = ("input_tokens", "cache_read.input_tokens", "cache_write.input_tokens")
     assert [chat.attributes[f"gen_ai.usage.{name}"] for name in names] == [100, 70, 20]
+
+
+async def test_a_workflows_steps_and_children_lie_under_its_task(traced):
+    found = await traced(LOW, entry="job")
+    [sleep] = [span for span in found if span.name == "flow:sleep"]
+    siblings = {span.name for span in found if span.parent and span.parent.span_id == sleep.parent.span_id}
+    assert siblings == {"flow:sleep", "flow:step", "invoke_agent a"}
+    assert sleep.end_time - sleep.start_time >= 50_000_000

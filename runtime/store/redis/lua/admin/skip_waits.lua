@@ -14,7 +14,7 @@ for _, timer in ipairs(redis.call('ZRANGE', key('all', 'timers'), 0, -1)) do
     skipped[id] = is_wanted and math.max(0, call.wakes_at - now) or false
   end
   if run and skipped[id] then
-    call.wakes_at = call.wakes_at - skipped[id]
+    call.wakes_at, call.asked_at = call.wakes_at - skipped[id], call.asked_at - skipped[id]
     timers.set('wake', item, call.wakes_at)
     if call.wakes_at <= now then
       waits.expire(run, task, call)

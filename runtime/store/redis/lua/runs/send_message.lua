@@ -9,8 +9,6 @@ return records.once(run, function()
   if run.finished_at or run.stopping then return 'ended' end
   if not run.is_steerable then return 'no_reader' end
   if run.sent and #run.sent >= MAX_MESSAGES then return 'full' end
-  journal.append(run, nil, 'message.sent', args.event)
-  run.sent = run.sent or {}
-  table.insert(run.sent, run.seq)
+  steering.add(run, args.event)
   return 'done'
 end)

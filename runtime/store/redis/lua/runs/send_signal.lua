@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Sends a workflow's run a signal, once for each key.
--- args: op, run, name, value (JSON), event (JSON), key and fingerprint (of a caller's key, and of the value)
+-- args: op, run, signal (as `waits.deliver` takes it), key and fingerprint (of a caller's key, and of the value)
 -- Returns 'done', 'gone', 'ended', 'no_workflow', 'full', or 'conflict' if the key was used for another value.
 
 local MAX_SIGNALS = 100000
@@ -11,11 +11,9 @@ return records.once(run, function()
   local earlier = receipt and records.get(hash, receipt)
   if earlier then return earlier == args.fingerprint and 'done' or 'conflict' end
   if run.finished_at or run.stopping then return 'ended' end
-  if not run.busy then return 'no_workflow' end
+  if not runs.is_workflow(run) then return 'no_workflow' end
   if (run.signals or 0) >= MAX_SIGNALS then return 'full' end
-  run.signals = (run.signals or 0) + 1
   if receipt then records.put(hash, receipt, args.fingerprint) end
-  journal.append(run, nil, 'signal.received', args.event)
-  waits.deliver(run, args.name, args.value)
+  waits.deliver(run, args.signal)
   return 'done'
 end)

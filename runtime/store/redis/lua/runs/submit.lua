@@ -5,7 +5,8 @@
 --   max_queued, room, untrusted, launched (the service's own version, which is current until another is), pinned (any version
 --   that is still served will do), revision (of the rollout that chose the version), by_default (the request names no
 --   entry, so a repeat may get another version's default), sent_at (when a goal stream was given it), map (of
---   the partitions), only_if_known (the key or the session would have been here before the map last changed)
+--   the partitions), only_if_known (the key or the session would have been here before the map last changed), signals
+--   and messages (that a fork takes over)
 -- Returns {id, run}; {id, conflict} for a known key; {superseded, pinned_version} to route again; {full}; {map} if the
 --   caller's is outdated; or {unknown}.
 
@@ -54,5 +55,7 @@ records.save_receipt(receipt)
 if run.session_key then redis.call('SADD', key('session', run.session_key), run.id) end
 journal.append(run, nil, 'run.submitted', args.submitted)
 tasks.create(run, args.tasks, args.untrusted)
+for _, signal in ipairs(args.signals) do waits.deliver(run, signal) end
+for _, event in ipairs(args.messages) do steering.add(run, event) end
 count('runs.submitted')
 return {id = run.id, run = run}

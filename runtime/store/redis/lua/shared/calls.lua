@@ -36,6 +36,7 @@ function calls.create(run, task, given)
   end
   if given.pool then return dispatch.enqueue(run, call) end
   records.move('call', call, 'delegated')
+  call.asked_at = task.workflow and now
   if given.wait then return waits.begin(run, task, call, given.wait) end
   if given.question then return decisions.ask_question(run, task, call, given.question) end
   tasks.create(run, {given.child}, task.untrusted, task.scopes)
@@ -52,6 +53,7 @@ function calls.answer(run, task, call, result, reason)
   if call.answered then return end
   if tasks.must_yield(run, task) then tasks.park(run, task) end
   call.answered, task.open = true, task.open - 1
+  if call.asked_at then call.ms = now - call.asked_at end
   if reason and not call.wakes_at then run.has_setbacks = true end
   tasks.taint(run, task, call.untrusted or call.started_at and call.marks)
   local event = journal.add_to_conversation(run, task, 'tool.finished', outcome(call, result, reason))

@@ -97,6 +97,11 @@ local function queue_webhook(run)
   redis.call('ZADD', key('all', 'webhooks'), now, cjson.encode(notice))
 end
 
+-- Only a workflow's run counts its busy tasks and calls, since only that can be idle without a decision.
+function runs.is_workflow(run)
+  return run.busy ~= nil
+end
+
 -- Returns whether the run has work left that may start.
 function runs.goes_on(run)
   return not run.finished_at and (not run.stopping or run.undoing ~= nil)
@@ -150,7 +155,7 @@ end
 function runs.stop(run, status, reason)
   if run.finished_at or run.stopping then return end
   run.stopping, run.error = status, reason
-  if run.busy then
+  if runs.is_workflow(run) then
     decisions.withdraw_pause(run)
     timers.clear('deadline', run.id)
     run.deadline, run.time_left = nil, UNDO_WITHIN_MS

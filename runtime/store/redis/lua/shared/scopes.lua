@@ -4,7 +4,7 @@
 local NO_SCOPES = {}
 
 local function scope_of(run, id)
-  return tasks.get(run, id).scope
+  return tasks.get(run, id).own_scope
 end
 
 -- Puts a new task into the given scopes and, if it begins one, into its own.
@@ -12,7 +12,7 @@ function scopes.enter(run, task, within, begins_one)
   if not (within or begins_one) then return end
   task.scopes = {unpack(within or NO_SCOPES)}
   if begins_one then
-    task.scope = {live = 0, position = run.tasks, first = run.read, read = run.read}
+    task.own_scope = {live = 0, position = run.tasks, first = run.read, read = run.read}
     table.insert(task.scopes, task.id)
   end
   scopes.count(run, task, 1)
@@ -48,6 +48,6 @@ end
 -- Stops the scope that the task began: nothing more of it starts, and its tasks are cancelled.
 function scopes.stop(run, first)
   local is_swept_already = scopes.is_stopped(run, first)
-  first.scope.is_stopped = true
-  if not is_swept_already then runs.start_sweep(run, first.scope.position) end
+  first.own_scope.is_stopped = true
+  if not is_swept_already then runs.start_sweep(run, first.own_scope.position) end
 end

@@ -3,7 +3,13 @@
 
 local function reader_of(run, task)
   local first = scopes.innermost(run, task)
-  return first and first.scope or run
+  return first and first.own_scope or run
+end
+
+function steering.add(run, event)
+  journal.append(run, nil, 'message.sent', event)
+  run.sent = run.sent or {}
+  table.insert(run.sent, run.seq)
 end
 
 -- Returns whether the task is not to start, since its Planner has yet to read a message.

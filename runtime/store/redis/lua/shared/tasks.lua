@@ -37,7 +37,7 @@ end
 
 -- Returns whether nothing more of the task may start. An undo goes on, until the run is to keep its writes.
 function tasks.is_stopping(run, task)
-  if task.cause then return run.keeps_writes end
+  if task.undo_cause then return run.keeps_writes end
   return scopes.is_stopped(run, task)
 end
 
@@ -129,7 +129,7 @@ local function close(run, task, status, output, reason)
   if task.postponed and task.scopes then run.outage = nil end
   if task.told_to_stop then timers.clear('cancel', task.item) end
   run.active = run.active - 1
-  if task.workflow and task.scope and status ~= 'succeeded' then
+  if task.workflow and task.own_scope and status ~= 'succeeded' then
     undos.begin(run, task, reason)
     if #task.scopes == 1 then runs.stop(run, 'failed', reason) else scopes.stop(run, task) end
   end
@@ -143,7 +143,7 @@ local function close(run, task, status, output, reason)
   if task.answers and output then runs.save_output(run, task, output) end
   if task.vital and reason and not run.error then run.error = reason end
   scopes.count(run, task, -1)
-  return task.cause and undos.finish(run, task, status, reason) or reason
+  return task.undo_cause and undos.finish(run, task, status, reason) or reason
 end
 
 -- Ends a task and passes that on to its fan-out, to the call that delegated it, and to the tasks that need it.

@@ -4,13 +4,13 @@
 -- only the outermost has one, so that all their writes are undone in one order.
 function undos.begin(run, task, reason)
   local is_outermost = #task.scopes == 1 or not scopes.is_stopped(run, task, task.id)
-  if run.keeps_writes or not (task.scope.is_undoable and is_outermost) then return end
+  if run.keeps_writes or not (task.own_scope.is_undoable and is_outermost) then return end
   local id = task.id .. '.undo'
   local spec = {id = id, role = 'execute', agent = task.workflow, parent = task.id, is_workflow = true, undoes = task.id}
   local undo = tasks.add(run, {id = id, queue = 'execute', workflow = task.workflow, needs = {}, spec = spec}, {unpack(task.scopes, 1, #task.scopes - 1)})
-  undo.cause = reason or failure('cancelled', 'It was stopped.')
+  undo.undo_cause = reason or failure('cancelled', 'It was stopped.')
   undo.caller, undo.untrusted, task.caller = task.caller, task.untrusted, nil
-  task.scope.undo, run.undoing = id, (run.undoing or 0) + 1
+  task.own_scope.undo, run.undoing = id, (run.undoing or 0) + 1
 end
 
 local function with_fault(cause, fault)
@@ -25,5 +25,5 @@ function undos.finish(run, undo, status, reason)
     alerts.raise(run, 'undo_failed', 'Not all the writes of ' .. undo.workflow .. ' were undone. `triga undo` tries again.')
     run.error = run.error and with_fault(run.error, fault)
   end
-  return with_fault(undo.cause, fault)
+  return with_fault(undo.undo_cause, fault)
 end

@@ -53,9 +53,13 @@ function waits.finish(run, call)
   list_waiters(run, call.signal, line)
 end
 
--- Gives a signal's value (JSON) to the call that has waited longest for it, or keeps it for the next.
-function waits.deliver(run, name, value)
+-- Records a signal, and gives it to the call that has waited longest for it, or keeps it for the next. `signal` has its
+-- name, value (JSON) and event (JSON).
+function waits.deliver(run, signal)
+  local name, value = signal.name, signal.value
   local line = line_of(run, name)
+  run.signals = (run.signals or 0) + 1
+  journal.append(run, nil, 'signal.received', signal.event)
   if line.waiters[1] then
     local _, task, call = records.find(line.waiters[1])
     return calls.close(run, task, call, value)

@@ -23,6 +23,7 @@ local answer = records.once(run, function()
   for _, call in ipairs(args.calls) do
     if call.approval then decisions.ask_approval(run, task, call) else calls.create(run, task, call) end
   end
+  if task.fence ~= args.fence then return 'done' end -- an answer in a paused run has released it
   local has_no_answer = has_seen_all and task.open == open + #args.calls
   if args.park and has_no_answer then
     tasks.set_down(run, task)

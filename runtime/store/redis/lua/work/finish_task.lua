@@ -12,27 +12,35 @@ local function successor()
   end
 end
 
+local function finish(reason)
+  if args.stops_run then runs.stop(run, 'failed', reason) end
+  run.keeps_writes = run.keeps_writes or args.keeps_writes or nil
+  tasks.finish(run, task, reason and 'failed' or 'succeeded', not reason and args.output or nil, reason)
+  if args.keeps_writes then runs.stop_and_keep_writes(run, reason) end
+end
+
 return records.once(run, function()
   if task.fence ~= args.fence then return 'gone' end
   tasks.record(run, task, args)
-  if tasks.has_unread_messages(run, task) and not (args.error or task.workflow or tasks.is_stopping(run, task)) then
+  local is_stopping = tasks.is_stopping(run, task)
+  if task.workflow and is_stopping and not args.keeps_writes then
+    tasks.cancel(run, task, true) -- nobody will get its output, so its writes must be undone
+    return 'gone'
+  end
+  if tasks.has_unread_messages(run, task) and not (args.error or task.workflow or is_stopping) then
     tasks.release(run, task) -- its model wrote that answer before it could read the message
     return 'gone'
   end
-  -- A child's result is for its caller, and says nothing of the run's.
+  -- A child's result is for its caller, and says nothing of the run's. Its successor answers in its place.
   local caller, heir = task.caller, successor()
   local reason = args.error or (caller and args.run_error)
-  if not (reason or (heir and heir.continues)) then steering.mark_read(run, task) end
   if caller and heir then task.caller, heir.vital = nil, nil end
   if task.vital or not task.scopes then task.answers = args.answers end
-  run.keeps_writes = run.keeps_writes or args.keeps_writes or nil
-  if args.stops_run then runs.stop(run, 'failed', reason) end
-  tasks.finish(run, task, reason and 'failed' or 'succeeded', not reason and args.output or nil, reason)
-  if args.keeps_writes then runs.stop_and_keep_writes(run, reason) end
-  if not tasks.is_stopping(run, task) then
-    run.error = run.error or not caller and args.run_error or nil
-    tasks.create(run, args.tasks, task.untrusted, task.scopes)
-    if caller and heir then tasks.get(run, heir.id).caller = caller end
-  end
+  if not (reason or (heir and heir.continues)) then steering.mark_read(run, task) end
+  finish(reason)
+  if tasks.is_stopping(run, task) then return 'done' end
+  run.error = run.error or not caller and args.run_error or nil
+  tasks.create(run, args.tasks, task.untrusted, task.scopes)
+  if caller and heir then tasks.get(run, heir.id).caller = caller end
   return 'done'
 end)
