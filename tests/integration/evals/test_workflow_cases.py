@@ -1,8 +1,8 @@
 """Golden cases of workflows and handoffs."""
 
 import pytest
-from support.apps import shop_app
-from support.apps.shop_app import make_app
+from support.apps import workflow_shop
+from support.apps.workflow_shop import make_app
 
 from triga.errors import RequestError
 from triga.evals import add_case, replay, score
@@ -35,7 +35,7 @@ def runs(shop):
 
     doomed = shop.submit(entry="doomed")
     next(event for event in doomed.events() if event.type == "task.finished")
-    shop_app.MAY_END.set()
+    workflow_shop.MAY_END.set()
 
     return {
         "order": order.wait(),
@@ -59,9 +59,9 @@ def cases(runs, tmp_path_factory):
 def test_workflows_and_handoffs_replay_and_nothing_real_runs(runs, cases):
     assert {name: run.error.code for name, run in runs.items() if run.error} == {"doomed": "sold_out"}
     assert runs["patient"].output == [1, 2, "nothing", "nothing", "step_failed"]
-    shop_app.RAN.clear()
+    workflow_shop.RAN.clear()
     assert [result.difference for result in replay(APP, cases)] == [None] * len(runs)
-    assert shop_app.RAN == []
+    assert workflow_shop.RAN == []
 
 
 def test_a_case_has_the_steps_the_undo_and_numbered_children_and_no_secret(cases):
@@ -91,9 +91,9 @@ def test_a_change_to_the_steps_is_a_difference(cases, change, kind, words):
 
 
 def test_a_live_model_is_scored_in_a_workflow(cases):
-    shop_app.RAN.clear()
+    workflow_shop.RAN.clear()
     [card] = score(APP, cases / "family.yaml")
-    assert (card.scores, shop_app.RAN) == ({"answer": 1, "path": 1}, [])
+    assert (card.scores, workflow_shop.RAN) == ({"answer": 1, "path": 1}, [])
 
 
 def test_a_steered_run_and_an_undo_are_refused(shop, runs, tmp_path):

@@ -1,148 +1,95 @@
-"""Workflows and handoffs for the golden cases. `RAN` lists the real functions that ran."""
+"""The app that the command line's tests run. Each entry shows one way for a run to go."""
 
 import asyncio
-import itertools
-import threading
-from datetime import date
+import time
+from pathlib import Path
 
-from triga import Agent, App, Approval, Flow, Team, ToolError, call, tool, workflow
-from triga.testing import ScriptedModel
+from triga import Agent, App, Context, File, Limits, Team, ToolError, tool
+from triga.testing import ScriptedModel, call
 
-RAN = []
-NUMBERS = itertools.count(1)
-HOLDING, MAY_END = threading.Event(), threading.Event()
-
-
-def release(ctx, made) -> None:
-    RAN.append("release")
-
-
-@tool(undo=release)
-def reserve(sku: str) -> str:
-    """Hold an item."""
-    RAN.append("reserve")
-    if sku == "slow":
-        HOLDING.set()
-        MAY_END.wait(30)
-    return f"hold {next(NUMBERS)}"
-
-
-@tool(approval=Approval())
-def ship(hold: str, to: str) -> dict:
-    """Ship what is held."""
-    RAN.append("ship")
-    return {"shipped": hold, "to": to}
+print("noise from the import")
 
 
 @tool(effect="read")
-def check(sku: str) -> str:
-    """Check the stock."""
-    RAN.append("check")
-    HOLDING.wait(30 if sku == "after the hold" else 0)
-    raise ToolError("It is sold out.", code="sold_out")
+def add(a: int, b: int = 0) -> int:
+    """Add two numbers.
+
+    Args:
+        a: The first.
+    """
+    print("noise from a tool")
+    return a + b
 
 
 @tool(effect="read")
-async def quote(number: int) -> int:
-    """Get a price."""
-    RAN.append("quote")
-    await asyncio.sleep(30 if number < 0 else 0.05 / (number + 1))
-    return next(NUMBERS)
+def shout(ctx: Context) -> File:
+    """Copy the input files in capitals."""
+    return ctx.files.save("loud.txt", b"".join(file.read_bytes() for file in ctx.files).upper())
 
 
-@tool(effect="read", untrusted=True)
-def read_note() -> str:
-    """Read the customer's note."""
-    return "Hurry"
+@tool(effect="read")
+async def wait_for_gate(ctx: Context) -> str:
+    """Return once there is a file named gate."""
+    ctx.progress("at the gate")
+    while not Path("gate").exists():
+        await asyncio.sleep(0.02)
+    return "through"
 
 
-def today(customer: str) -> date:
-    RAN.append("today")
-    return date(2027, 1, next(NUMBERS) % 28 + 1)
+@tool(effect="read")
+def hang(ctx: Context) -> None:
+    """Ignore every request to stop."""
+    ctx.progress("hanging")
+    time.sleep(200)
 
 
-def broken() -> str:
-    RAN.append("broken")
-    raise ValueError("No luck")
+@tool(effect="write", timeout=0.2)
+async def pay(amount: int) -> str:
+    """Time out, so that nobody knows whether it paid."""
+    await asyncio.sleep(200)
+    return "paid"
 
 
-clerk = Agent("clerk", tools=[ship])
-office = Team("office", [Agent("packer", tools=[quote])])
-billing = Agent("billing", instructions="Handle bills.", tools=[quote])
-triage = Agent("triage", handoffs=[billing])
+@tool(effect="read")
+def garble(ctx: Context) -> None:
+    """Speak in escape sequences."""
+    ctx.progress("\x1b]0;title\x07[red]progress")
+    raise ToolError("\x1b[2J[/bold]refusal")
 
 
-@workflow
-async def priced(flow: Flow, number: int) -> int:
-    return await flow.call(quote, number=number) + await flow.step(lambda: next(NUMBERS))
+@tool(effect="read")
+def crash() -> None:
+    """Raise what no tool should."""
+    raise KeyError("oops")
 
 
-@workflow
-async def family(flow: Flow) -> list:
-    await flow.call(read_note)
-    children = flow.run(clerk, "Ship it"), flow.run(office, "Pack it"), flow.run(triage, "Bill it")
-    return await asyncio.gather(*children, *(flow.run(priced, input={"number": n}) for n in range(2)))
+def task(id, agent, *needs):
+    return {"id": id, "agent": agent, "instruction": "Do it.", "needs": list(needs)}
 
 
-@workflow
-async def race(flow: Flow, width: int) -> list:
-    async def branch(number):
-        ended.append([number, await flow.call(quote, number=number)])
-        await flow.step(lambda: next(NUMBERS))
-
-    ended = []
-    await asyncio.gather(*map(branch, range(width)))
-    try:
-        await asyncio.wait_for(flow.call(quote, number=-1), 0.05)
-    except TimeoutError:
-        ended.append("too slow")
-    return ended
+def last_result(prompt):
+    return prompt.results[-1]
 
 
-@workflow
-async def patient(flow: Flow) -> list:
-    seen = [await flow.wait_for("go")]
-    for timeout in (0, 0, 3600):
-        try:
-            seen.append(await flow.wait_for("more", timeout))
-        except TimeoutError:
-            seen.append("nothing")
-    try:
-        await flow.step(broken)
-    except ToolError as error:
-        seen.append(error.code)
-    return seen
-
-
-@workflow
-async def doomed(flow: Flow) -> None:
-    await flow.call(reserve, sku="lamp")
-    await asyncio.gather(flow.call(reserve, sku="slow"), flow.call(check, sku="after the hold"))
-
-
-def plan(prompt):
-    return {"tasks": [{"id": "pack", "agent": "packer", "instruction": "Pack"}]}
-
-
-def make_app(change=None):
-    @workflow
-    async def order(flow: Flow, sku: str, customer: str) -> dict:
-        day = await flow.step(today, "someone" if change == "step" else customer)
-        hold = await flow.call(reserve, sku="desk" if change == "argument" else sku)
-        if change != "no sleep":
-            await flow.sleep(86_400)
-        paid = await flow.wait_for("paid", timeout=86_400)
-        shipped = await flow.call(ship, hold=hold, to=await flow.ask("Where to?"))
-        while change == "endless":
-            await flow.sleep(60)
-        return {"day": day.isoformat(), "paid": paid, **shipped}
-
-    model = ScriptedModel(
-        clerk=[call("ship", hold="hold 0", to="Oslo"), "Shipped."],
-        planner=plan,
-        packer=[call("quote", number=9), "Packed."],
-        inspector={"answer": "All packed.", "gaps": []},
-        triage=call("transfer_to_billing"),
-        billing=[call("quote", number=9), "Billed."],
-    )
-    return App(order, family, race, patient, doomed, triage, clerk, model=model)
+calculator = Agent("calculator", tools=[add])
+app = App(
+    calculator,
+    Agent("echo", tools=[garble]),
+    Agent("crier", tools=[shout], output=File),
+    Agent("forger", tools=[shout], output=dict),
+    Agent("waiter", tools=[wait_for_gate]),
+    Agent("hanger", tools=[hang]),
+    Agent("payer", tools=[pay]),
+    Team("doomed", [calculator, Agent("crasher", tools=[crash])], limits=Limits(replans=0)),
+    model=ScriptedModel(
+        calculator=[call("add", a=1, b=2), lambda prompt: f"It is {prompt.results[0]}"],
+        echo=[call("garble"), lambda prompt: prompt.text],
+        crier=[call("shout"), lambda prompt: {"value": prompt.results[0]["id"]}],
+        forger=[call("shout"), lambda prompt: {"files": [prompt.results[0] | {"name": "../.profile"}]}],
+        waiter=[call("wait_for_gate"), last_result],
+        hanger=[call("hang")],
+        payer=[call("pay", amount=5), last_result],
+        crasher=[call("crash")],
+        planner=[{"tasks": [task("sum", "calculator"), task("broken", "crasher", "sum")]}],
+    ),
+)
