@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .client.async_client import AsyncClient, AsyncRun
     from .client.sync_client import Client, Run
     from .collaboration.flow.flow import Flow
+    from .collaboration.pydantic_ai.agent import PydanticAgent
     from .collaboration.team import Team
     from .collaboration.workflow import workflow
     from .control_plane.triggers import GoalStream, Schedule
@@ -81,6 +82,7 @@ _MODULES = {
     "Overloaded": "errors",
     "Pool": "tools.pool",
     "Prompt": "runtime.models.prompt",
+    "PydanticAgent": "collaboration.pydantic_ai.agent",
     "Quota": "runtime.limits",
     "Redaction": "runtime.redaction.redaction",
     "RequestError": "errors",
@@ -104,9 +106,9 @@ __all__ = [
     "Agent", "App", "Approval", "ArgumentRule", "AsyncClient", "AsyncRun", "Call", "Client", "Conflict",
     "Context", "ContextStrategy", "Decision", "DefinitionError", "Event", "File", "Flow", "Forbidden",
     "GoalStream", "Identity", "Limits", "McpServer", "Memory", "Model", "NotFound", "Notes", "Oidc",
-    "OpenApi", "Outcome", "Overloaded", "Pool", "Prompt", "Quota", "Redaction", "RequestError", "Run",
-    "RunError", "Schedule", "Team", "ToolError", "TrigaError", "Unavailable", "Verdict", "ask_user", "backup",
-    "call", "restore", "tool", "workflow",
+    "OpenApi", "Outcome", "Overloaded", "Pool", "Prompt", "PydanticAgent", "Quota", "Redaction",
+    "RequestError", "Run", "RunError", "Schedule", "Team", "ToolError", "TrigaError", "Unavailable",
+    "Verdict", "ask_user", "backup", "call", "restore", "tool", "workflow",
 ]  # fmt: skip
 
 

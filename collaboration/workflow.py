@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from ..errors import DefinitionError, ToolError
 from ..runtime.agent import Agent, check_types
@@ -20,6 +20,9 @@ from ..tools.rate import Rate
 from ..tools.remote.schema_signature import SchemaSignature
 from .named_objects import objects_named_in
 from .team import Team
+
+if TYPE_CHECKING:
+    from .flow.flow import Flow
 
 SCHEDULED_FOR = "scheduled_for"
 """The key that a schedule adds to an input. A workflow gets it only if it has such a parameter."""
@@ -45,22 +48,41 @@ class Workflow(Generic[T]):
             raise DefinitionError(
                 f"@workflow ({place_of(function)}) goes on an `async def` whose first parameter is the Flow."
             )
-        self.name = name or function.__name__
-        check_name("a workflow", self.name)
-        owner = f"Workflow {self.name!r}"
-        check_types(owner, uses=(uses, list | tuple), limits=(limits, Limits | None))
-        check_scope(owner, "requires", requires)
-        self.function = function
-        self.limits = limits
-        self.requires = requires
-        self.rate = Rate.of(rate, owner)
+        self._declare(name or function.__name__, limits, requires, rate, uses)
+        self.function: Callable[..., Any] = function
         self.signature = Signature(self.name, function, inspect.getdoc(function) or "", kind="Workflow")
         self.description = self.signature.description
-        self.output = Output(return_type_of(function), owner)
-        self._uses = list(uses)
+        self.output = Output(return_type_of(function), f"Workflow {self.name!r}")
 
     def __repr__(self) -> str:
         return f"Workflow({self.name!r})"
+
+    def _declare(
+        self,
+        name: str,
+        limits: Limits | None,
+        requires: str | None,
+        rate: str | None,
+        uses: Sequence[Any] = (),
+    ) -> None:
+        check_name("a workflow", name)
+        owner = f"Workflow {name!r}"
+        check_types(owner, uses=(uses, list | tuple), limits=(limits, Limits | None))
+        check_scope(owner, "requires", requires)
+        self.name = name
+        self.limits = limits
+        self.requires = requires
+        self.rate = Rate.of(rate, owner)
+        self._uses = list(uses)
+
+    @property
+    def code(self) -> list[Callable[..., Any]]:
+        """The functions beside its tools on which the app's version depends."""
+        return [self.function]
+
+    async def start(self, flow: "Flow", arguments: dict[str, Any]) -> T:
+        """Runs its code, on the workflow's loop."""
+        return await self.function(flow, **arguments)
 
     @functools.cached_property
     def agent(self) -> Agent:

@@ -53,6 +53,7 @@ class Context:
     """In a team's check, every task that the team's agents have run, with its calls and its result."""
     _report: Callable[[str], object] | None = field(default=None, repr=False)
     _store_access: "StoreAccess | None" = field(default=None, repr=False)
+    _planned: dict[str, Any] = field(default_factory=dict, repr=False)
     _taint: Taint = field(default_factory=Taint, repr=False)
     _connections: Connections = field(default_factory=Connections, repr=False)
 

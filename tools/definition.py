@@ -78,6 +78,14 @@ class Tool:
         return hasattr(self.function, _KEEPS_TAINTS)
 
 
+@dataclass(frozen=True)
+class ToolWithContext(Tool):
+    """A workflow's tool whose calls need data that policies, approvers and replays should not compare."""
+
+    context: dict[str, Any] | None = field(default=None, compare=False)
+    """The data for one call. It is recorded with the step, where the call's pool reads it."""
+
+
 def keeps_taints(function: F) -> F:
     """Flags a built-in write that stores untrusted text with its taint, and so needs no approval."""
     setattr(function, _KEEPS_TAINTS, True)
@@ -189,11 +197,16 @@ def is_marked(source: Any) -> bool:
     return inspect.getattr_static(marked, _OPTIONS, None) is not None
 
 
+def marked_options(function: Any) -> Options:
+    """Returns the options that `@tool` has given a function, or else the defaults."""
+    return getattr(function, _OPTIONS, Options())
+
+
 def tools_in(source: Any) -> list[Tool]:
     """Returns the one tool of a function or callable object, or the `@tool` methods of another object."""
     _refuse_partial(source)
     if inspect.isroutine(source):
-        return [_define(source.__name__, source, getattr(source, _OPTIONS, Options()))]
+        return [_define(source.__name__, source, marked_options(source))]
     instance = _instantiate(source) if inspect.isclass(source) else source
     cls = type(instance)
     routines = inspect.getmembers(cls, inspect.isroutine)

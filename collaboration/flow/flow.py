@@ -15,9 +15,9 @@ from ...runtime.schema.questions import Question, ask_user
 from ...runtime.schema.runs import SIGNAL_NAME, STEP, WAIT_FOR
 from ...runtime.typed_results import result_of, return_type_of
 from ...tools.definition import Tool
-from ...tools.files import FileStore
 from ...tools.results import to_json_value
 from ...utils.threads import call_user_function
+from ..task_context import TaskContext
 from ..team import Team
 from ..workflow import Workflow
 from .execution import Execution, checked_seconds
@@ -39,15 +39,14 @@ class Flow:
     The code between steps is run again at each resume, so it must do the same each time.
     """
 
-    def __init__(
-        self, execution: Execution, workflow: Workflow[Any], holder: Agent, goal: str, files: FileStore
-    ) -> None:
-        self.goal = goal
+    def __init__(self, execution: Execution, context: TaskContext, holder: Agent) -> None:
+        self.goal = context.given_goal
         """The goal that the workflow was given, or "" if it has only an input."""
         self._execution = execution
-        self._workflow = workflow
+        self._context = context
+        self._workflow = context.workflow
         self._tools = {name: each for name, each in holder.tools.items() if isinstance(each, Tool)}
-        self._files = files
+        self._files = context.files
 
     @overload
     async def run(self, entry: Workflow[T], /, goal: str = "", *, input: Any = None) -> T: ...

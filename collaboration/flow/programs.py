@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 def workflow_program(context: TaskContext, holder: Agent) -> Program:
     """Returns the program, which gives the workflow's output as JSON, or raises `TaskFailed`."""
-    workflow, files, goal, input = context.workflow, context.files, context.given_goal, context.input
+    workflow, files, input = context.workflow, context.files, context.input
 
     async def program(execution: Execution) -> Any:
         current_arguments.set(input)
@@ -28,7 +28,7 @@ def workflow_program(context: TaskContext, holder: Agent) -> Program:
         except ToolError as error:
             raise TaskFailed(error.message, code="bad_input") from None
         try:
-            output = await workflow.function(Flow(execution, workflow, holder, goal, files), **arguments)
+            output = await workflow.start(Flow(execution, context, holder), arguments)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if execution.loop.is_closed():
                 raise

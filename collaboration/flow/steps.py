@@ -17,7 +17,7 @@ from ...runtime.schema.commands import Wait
 from ...runtime.schema.events import AnyEvent
 from ...runtime.schema.questions import Question
 from ...runtime.schema.runs import STEP
-from ...tools.definition import Tool
+from ...tools.definition import Tool, ToolWithContext
 from ..definitions import Entry
 from ..task_context import TaskContext
 
@@ -70,7 +70,10 @@ class Step:
         return self.outcome.done()
 
     def planned_as(self, id: str) -> ev.CallPlanned:
-        return ev.CallPlanned(data={"tool": self.name, "args": self.args, "call": id, "begun": self.number})
+        data: Any = {"tool": self.name, "args": self.args, "call": id, "begun": self.number}
+        if isinstance(self.action, ToolWithContext):
+            data["context"] = self.action.context
+        return ev.CallPlanned(data=data)
 
 
 def key_of(name: str, args: Any) -> str:

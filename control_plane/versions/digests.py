@@ -69,7 +69,7 @@ def code_digest_of(entries: Sequence[Entry]) -> str:
             facts += [source_of(tool.options.undo)] if tool.options.undo else []
         facts += (("handoff", other.name) for other in agent.handoffs)
     entries = with_children(entries)
-    facts += (source_of(entry.function) for entry in entries if isinstance(entry, Workflow))
+    facts += (source_of(each) for entry in entries if isinstance(entry, Workflow) for each in entry.code)
     for team in (entry for entry in entries if isinstance(entry, Team)):
         facts.append([source_of(check) for check in team.checks])
         if team.answer_from:
@@ -82,7 +82,9 @@ def modules_of(entries: Sequence[Entry]) -> set[str]:
     agents = [agent for _, agent in _agents_of(entries)]
     functions = [tool.function for agent in agents for tool in _tools_of(agent) if not tool.source]
     functions += (function for agent in agents for function in instructions_functions(agent))
-    functions += (entry.function for entry in with_children(entries) if isinstance(entry, Workflow))
+    functions += (
+        each for entry in with_children(entries) if isinstance(entry, Workflow) for each in entry.code
+    )
     return {getattr(function, "__module__", None) or "" for function in functions}
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from ...errors import ToolError, TrigaError
 from ...secrecy.masking import hide, masking_secrets, result_without_secrets, secret_variants, without_secrets
 from ...tools.context import Context
-from ...tools.definition import Tool
+from ...tools.definition import Tool, ToolWithContext
 from ...tools.files import Files
 from ...tools.outcome import Outcome
 from ...tools.results import to_text
@@ -34,6 +34,7 @@ from ..store.payloads import retry_outages
 from ..store.store import Store
 from ..telemetry import spans
 from ..typed_results import HAPPENED_AS_CHECKED, result_of
+from .planned_calls import planned_call
 from .tool_host import ToolHost
 from .write_errors import effect_of
 
@@ -85,6 +86,7 @@ class ToolCallJob:
         self._held_at, self._fresh_for = claim.asked_at, _FRESH_FOR
         self._changes: Changes = {}
         self._secrets: list[str] = []
+        self._planned: dict[str, Any] = {}
         self._progress: str | None = None
         self._reporter: asyncio.Task[None] | None = None
 
@@ -101,7 +103,7 @@ class ToolCallJob:
             self._cancel()
 
     async def run(self) -> None:
-        refusal = await self._unseal() or await self._recheck_policies()
+        refusal = await self._unseal() or await self._recheck_policies() or await self._read_planned()
         current_arguments.set(self._claim.args | self._changes)
         with masking_secrets(self._secrets):
             await self._run(refusal)
@@ -172,6 +174,14 @@ class ToolCallJob:
         self._data_scope = ruling.data_scope
         return None
 
+    async def _read_planned(self) -> Failure | None:
+        claim = self._claim
+        if not isinstance(self._tool, ToolWithContext) or claim.reconciling or claim.undoes:
+            return None
+        self._planned = await planned_call(self._store, claim) or {}
+        message = f"{claim.tool} was not run, since its step is not in the run's journal."
+        return None if self._planned else Failure(code="internal_error", message=message)
+
     async def _call_while_held(self) -> CallEnd:
         """Runs the tool. A write whose claim is not fresh first asks the store whether the claim still holds.
 
@@ -230,6 +240,7 @@ class ToolCallJob:
             scopes=claim.caller.scopes,
             data_scope=self._data_scope,
             deps=self._host.deps,
+            _planned=self._planned,
             _taint=self._taint,
             _connections=self._host.connections,
             _report=self._report,

@@ -61,13 +61,10 @@ class RemoteTools(abc.ABC):
         for option, patterns in {"include": include or (), "exclude": exclude}.items():
             if not is_strings(patterns):
                 raise DefinitionError(f'{self}: {option} must be a list of patterns, such as ["get_*"].')
-        options = {} if options is None else options
-        if not isinstance(options, Mapping) or not all(isinstance(o, Mapping) for o in options.values()):
-            raise DefinitionError(f'{self}: give options by pattern, such as {{"*": {{"timeout": 10}}}}.')
         self._include = None if include is None else list(include)
         self._exclude = list(exclude)
         self._prefix = prefix
-        self._options = {str(pattern): dict(given) for pattern, given in options.items()}
+        self._options = options_by_pattern(self, options)
         self._credentials = Credentials(str(self), **credentials)
 
     def __repr__(self) -> str:
@@ -146,9 +143,7 @@ class RemoteTools(abc.ABC):
 
     def _tool(self, spec: RemoteToolSpec) -> Tool:
         given, location = _DEFAULTS | {"effect": spec.effect}, f"{spec.name} of {self}"
-        for pattern in sorted(self._options, key=lambda pattern: (pattern != "*", pattern == spec.name)):
-            if _matches(spec, [pattern]):
-                given |= self._options[pattern]
+        given |= options_matching(self._options, [spec.name, *spec.labels])
         options = checked_options(given, location)
         name = options.name or f"{self._prefix}{spec.name}"
         if name == "read_result" and not options.name:  # every agent has a tool of that name
@@ -193,6 +188,22 @@ class RemoteTools(abc.ABC):
         if "@" in parts.netloc:
             raise DefinitionError(f"{self}: {option} holds a user or a password. Pass those in headers.")
         return parts
+
+
+def options_by_pattern(owner: object, options: Any) -> dict[str, dict[str, Any]]:
+    options = {} if options is None else options
+    if not isinstance(options, Mapping) or not all(isinstance(o, Mapping) for o in options.values()):
+        raise DefinitionError(f'{owner}: give options by pattern, such as {{"*": {{"timeout": 10}}}}.')
+    return {str(pattern): dict(given) for pattern, given in options.items()}
+
+
+def options_matching(options: Mapping[str, dict[str, Any]], labels: Sequence[str]) -> dict[str, Any]:
+    """Merges the options for a tool: those of "*" first, and last those of its name, its first label."""
+    merged: dict[str, Any] = {}
+    for pattern in sorted(options, key=lambda pattern: (pattern != "*", pattern == labels[0])):
+        if any(fnmatchcase(label, pattern) for label in labels):
+            merged |= options[pattern]
+    return merged
 
 
 def never_sent(source: object, reason: str) -> ToolError:

@@ -1,0 +1,1 @@
+"""Runs Pydantic AI agents as workflows. Only `agent` can be imported without the `pydantic-ai` extra."""
