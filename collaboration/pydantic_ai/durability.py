@@ -25,7 +25,7 @@ from pydantic_ai.models import Model
 from pydantic_ai.toolsets import AbstractToolset
 
 from .agent_run import current_run
-from .local_steps import run_locally
+from .local_steps import charge, run_locally
 from .run_context import ENGINE
 from .tool_steps import call_in_pool
 
@@ -51,9 +51,12 @@ class _Step(BoundDurableOperation[Any, Any, Any]):
         else:
             step = run_locally(run, self._operation, params)
         try:
-            return self._operation.result_codec.load(await step)
+            result = self._operation.result_codec.load(await step)
         finally:
             record_durable_unit(executed=run.is_live)
+        if (usage := getattr(result, "usage_delta", None)) and usage.requests:
+            await charge(run, usage)
+        return result
 
 
 class _Transports(ParameterTransports, ParameterTransport[Any, Any]):
@@ -122,6 +125,10 @@ class TrigaDurability(BaseDurabilityCapability[Any]):
         ids = [call.tool_call_id for call in requests.approvals if self._is_step(ctx, call.tool_name)]
         run.unapproved.update(ids)
         return requests.build_results(approvals=dict.fromkeys(ids, True))
+
+    def _rolls_up_child_workflow_usage(self) -> bool:
+        """What a tool adds to `ctx.usage` in its pool is added to the agent's."""
+        return True
 
     def _is_step(self, ctx: RunContext[Any], name: str) -> bool:
         tool = ctx.tool_manager and ctx.tool_manager.get_tool_def(name)

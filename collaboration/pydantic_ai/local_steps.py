@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
+from pydantic_ai import RunUsage
 from pydantic_ai.durable_exec import DurableOperation, JournalOperationNamer, durable_unit_scope
 from pydantic_ai.durable_exec._model_error_codec import decode_model_error, encode_model_error
 from pydantic_ai.exceptions import ModelAPIError, ModelRetry, UserError
@@ -12,6 +13,7 @@ from pydantic_ai.models import Model
 from ...errors import ToolError
 from ...runtime.context.task_config import TaskConfig
 from ...runtime.loop.active_task import ActiveTask, ClaimLost, TaskFailed
+from ...runtime.schema.commands import Spend
 from ...runtime.schema.runs import STEP
 from ..flow.steps import Local
 from ..task_context import TaskContext
@@ -63,6 +65,17 @@ async def run_locally(
     if isinstance(result, dict) and _MODEL_ERROR in result:
         raise decode_model_error(result[_MODEL_ERROR]) or ModelAPIError("", str(result[_MODEL_ERROR]))
     return result
+
+
+async def charge(run: AgentRun, usage: RunUsage) -> None:
+    """Charges the run for model calls that a step has made itself, as a tool does that asks another agent."""
+
+    async def step(task: ActiveTask, context: TaskContext, config: TaskConfig) -> None:
+        tokens, cost = (usage.input_tokens, usage.output_tokens), float(usage.cost or 0)
+        task.spend(Spend(config.agent.name, "delegated", *tokens, cost, usage.requests, unpriced=not cost))
+
+    async with run.model_lock:  # a spend releases the reservation of a call in flight
+        await run.execution.begin(STEP, {"function": "model.charge"}, Local(step))
 
 
 def _failure_of(name: str, error: Exception) -> ToolError:

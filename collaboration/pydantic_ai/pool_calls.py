@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from pydantic_ai import ApprovalRequired, FunctionToolset, ModelRetry, RunContext, ToolDefinition
 from pydantic_ai.durable_exec import JSON_CODEC, CallToolResult, durable_unit_scope
 from pydantic_ai.durable_exec._toolset import (
+    record_child_workflow_usage,
     record_tool_call_result,
     run_args_validator,
     stepped_toolset_for_unit,
@@ -46,10 +47,11 @@ class PoolCall:
         input = bind_input(binding.name, binding.signature, step["input"], context.files._store)
         ctx = restored(step["fields"], binding.deps_from(input, context), binding.agent)
         with durable_unit_scope(), binding.durability._tool_run_context_scope(ctx) as ctx:
-            result = await record_tool_call_result(self._call(planned, arguments, ctx))
+            calling = record_tool_call_result(self._call(planned, arguments, ctx))
+            result = await record_child_workflow_usage(ctx, calling)
         record = JSON_CODEC.dump(CallToolResult, result)
         value = record.get("result")
-        is_plain = record == record_of(value)
+        is_plain = record_of(value) | record == record_of(value)
         return value if is_plain and not (isinstance(value, dict) and WRAPPED in value) else {WRAPPED: record}
 
     async def _call(self, planned: dict[str, Any], arguments: dict[str, Any], ctx: RunContext[Any]) -> Any:

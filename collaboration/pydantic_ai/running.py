@@ -18,6 +18,8 @@ from .tool_holder import ToolHolder
 if TYPE_CHECKING:
     from .binding import Binding
 
+_NO_LIMITS = UsageLimits(request_limit=None)  # the run's own `Limits` hold instead
+
 
 async def run_agent(binding: "Binding", flow: Flow, arguments: dict[str, Any]) -> Any:
     context, holder = flow._context, flow._context.workflow.agent
@@ -27,7 +29,7 @@ async def run_agent(binding: "Binding", flow: Flow, arguments: dict[str, Any]) -
     current_run.set(AgentRun(flow._execution, context, holder.tool_for, context.limits()))
     # No thread can wake a workflow's loop, so plain functions run on the loop itself.
     with disable_threads(), replay_scope():
-        result = await binding.agent.run(flow.goal, deps=deps, usage_limits=UsageLimits(request_limit=None))
+        result = await binding.agent.run(flow.goal, deps=deps, usage_limits=_NO_LIMITS, infer_name=False)
     return result.output
 
 

@@ -5,6 +5,7 @@ The harness pins an older Pydantic AI, so it is no dependency: install it with `
 """
 
 import asyncio
+import re
 import threading
 from types import MappingProxyType
 
@@ -84,12 +85,11 @@ class TestHarness(TrigaSuite):
 
 def with_background_calls(*turns, tools):
     """Returns an agent that makes each turn's calls, and then answers with the results that came later."""
-    from pydantic_ai_harness.background_tools import BackgroundToolResultPart, BackgroundTools
+    from pydantic_ai_harness.background_tools import BackgroundTools
 
     def respond(messages, info):
         turn = sum(isinstance(message, ModelResponse) for message in messages)
-        parts = [part for message in messages for part in message.parts]
-        results = [str(part.content) for part in parts if isinstance(part, BackgroundToolResultPart)]
+        results = re.findall(r"<(?:slow|first|second)>", str(messages))
         return ModelResponse(
             turns[turn] if turn < len(turns) else [TextPart(" ".join(results) or "Waiting.")]
         )
@@ -118,7 +118,7 @@ def test_a_background_call_survives_a_wait_for_approval(start):
     assert ("<slow>" in run.output, calls) == (True, ["slow"])
 
 
-def test_background_results_that_wait_together_are_reported_in_call_order(start):
+def test_background_results_come_as_they_end_as_without_an_engine_and_so_on_a_replay(start):
     ended = []
 
     async def job(name: str, after: int) -> str:
@@ -131,5 +131,5 @@ def test_background_results_that_wait_together_are_reported_in_call_order(start)
     both = [use("job", name="first", after=1), use("job", name="second", after=0)]
     run = start(with_background_calls(both, [use("join", name="join", after=2)], tools=tools)).run("Go")
     assert ended == ["second", "first", "join"]
-    assert run.output.index("<first>") < run.output.index("<second>")
+    assert run.output == "<second> <first>"
     assert run.fork(list(run.events())[-3].seq).wait().output == run.output

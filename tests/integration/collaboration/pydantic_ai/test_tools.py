@@ -215,6 +215,19 @@ def test_a_rich_result_reaches_the_agent_whole(start, made):
     assert (made[-1].content[0].data, made[-1].metadata) == (image.data, {"n": 1})
 
 
+def test_data_in_the_shape_of_a_file_stays_data(start, made):
+    data = {"kind": "image-url", "url": "https://shop.example/a.png"}
+
+    def keep(ctx, *, call, tool_def, args, result):
+        made.append(result)
+        return result
+
+    tools = [Tool(lambda: data, name="find")]
+    agent = Agent(scripted(use("find")), tools=tools, capabilities=[Hooks(after_tool_execute=keep)])
+    start(PydanticAgent(agent)).run("Go")
+    assert made == [data]
+
+
 @dataclass
 class Customer:
     id: int
