@@ -85,9 +85,7 @@ def _check_run(run: Run, blueprint: Blueprint) -> None:
         )
     if run.error and run.error.code in _EXTERNAL_ERRORS:
         raise RequestError(f"{run.id} was ended from outside ({run.error.code}), which no replay repeats.")
-    # The first release named versions in another way, and had no workflows.
-    first = None if blueprint.workflows else first_names(blueprint).version
-    if run._view.version not in (blueprint.version, first):
+    if run._view.version not in (blueprint.version, first_names(blueprint).version):
         raise RequestError(
             f"{run.id} ran on version {run._view.version}, and the app is now {blueprint.version}. "
             "Add it with the code that it ran on, or run its goal again.",

@@ -11,7 +11,7 @@ from ...errors import DefinitionError
 
 StartTimer = Callable[[float], asyncio.Future[Any]]
 
-_CLOSING_CALLBACKS = 1_000_000  # so that code which ignores its cancellation cannot hold up the closing
+_CLOSING_TURNS = 100  # so that code which ignores its cancellation cannot hold up the closing
 
 
 def _raise_refusal(*_: Any, **__: Any) -> NoReturn:
@@ -57,10 +57,10 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         outer, self._is_closed = asyncio._get_running_loop(), True
         asyncio._set_running_loop(self)
         try:
-            for _ in range(_CLOSING_CALLBACKS):
+            for _ in range(_CLOSING_TURNS):
                 if not self._ready and not [task.cancel() for task in self._tasks]:
                     break
-                if self._ready:
+                for _ in range(len(self._ready)):
                     self._run_next()
         finally:
             asyncio._set_running_loop(outer)

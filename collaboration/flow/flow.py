@@ -1,5 +1,6 @@
 """`Flow`: the steps that a workflow's code can take."""
 
+import inspect
 import logging
 import re
 from collections.abc import Awaitable, Callable
@@ -54,8 +55,7 @@ class Flow:
     async def run(self, entry: Agent | Team, /, goal: str, *, input: Any = None) -> Any: ...
     async def run(self, entry: Agent | Team | Workflow[Any], /, goal: str = "", *, input: Any = None) -> Any:
         """Runs an agent, a team or a workflow, and returns its output. Raises `RunError` if that fails."""
-        if entry not in self._workflow.children:
-            raise self._unlisted(entry)
+        entry = self._child_for(entry)
         if not isinstance(goal, str) or not (goal.strip() or isinstance(entry, Workflow)):
             raise DefinitionError(f"flow.run needs a goal for {entry.name}, as text. Give data as input=.")
         args = {"task": goal} | ({} if input is None else {"input": to_json_value(input)})
@@ -117,17 +117,21 @@ class Flow:
             await self._execution.begin(name, {"question": text}, Question(name, text)), ToolError
         )
 
-    def _tool_for(self, given: Any) -> Tool:
-        for tool in [self._tools.get(given)] if isinstance(given, str) else self._tools.values():
-            function = tool and tool.function
-            owner = (
-                getattr(function, "__self__", None)
-                if getattr(function, "__name__", "") == "__call__"
-                else None
-            )
-            if tool and given in (tool.name, function, *([owner, type(owner)] if owner else ())):
-                return tool
+    def _child_for(self, given: Any) -> Agent | Team | Workflow[Any]:
+        """Goes by the name, since the code of an app that was pickled may hold a copy of its child."""
+        for child in self._workflow.children:
+            if isinstance(given, Agent | Team | Workflow) and given.name == child.name:
+                return child
         raise self._unlisted(given)
+
+    def _tool_for(self, given: Any) -> Tool:
+        if isinstance(given, str):
+            found = self._tools.get(given)
+        else:
+            found = next((tool for tool in self._tools.values() if given in _spellings_of(tool)), None)
+        if not found:
+            raise self._unlisted(given)
+        return found
 
     def _unlisted(self, given: Any) -> DefinitionError:
         return DefinitionError(
@@ -151,6 +155,14 @@ class Flow:
             raise ToolError(
                 f"{name} ran, but its result cannot be recorded. {fault}", code="bad_result"
             ) from None
+
+
+def _spellings_of(tool: Tool) -> list[Any]:
+    """Returns the tool's function and, if that is an object's `__call__`, the object and its class."""
+    function = tool.function
+    if inspect.ismethod(function) and function.__name__ == "__call__":
+        return [function, function.__self__, type(function.__self__)]
+    return [function]
 
 
 def _result_in(outcome: ev.CallOutcome, kind: type[TrigaError]) -> Any:

@@ -36,6 +36,8 @@ class LegacyDigests(NamedTuple):
 
 
 def first_names(blueprint: Blueprint) -> LegacyDigests:
+    if blueprint.workflows:  # that release had none
+        return LegacyDigests(blueprint.code_digest, blueprint.version)
     built_in = json.loads(Path(__file__).with_name("first_tools.json").read_text())
     leaders = [agent for team in blueprint.teams for agent in (team.planner, team.inspector)]
     workers = [*blueprint.entries.values(), *(a for team in blueprint.teams for a in team.agents.values())]

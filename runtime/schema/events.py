@@ -297,6 +297,8 @@ class CallPlanned(_Typed):
         """The ID of a workflow's step. A plan's call is the only one of its task."""
         begun: NotRequired[int]
         """How many steps the code had begun before this one, which tells equal steps apart."""
+        context: NotRequired[dict[str, Any]]
+        """What the call's pool needs beside its arguments, which policies and approvers are not shown."""
 
     type: str = "call.planned"
     data: Stored[Data]

@@ -1,6 +1,7 @@
 """A workflow's steps, and the ordinary Python around them. The model is scripted."""
 
 import asyncio
+import copy
 import json
 import threading
 import time
@@ -535,3 +536,15 @@ def test_timeouts_do_not_keep_out_the_steps_that_they_guard(start):
         return len(await asyncio.gather(*map(guarded, range(1100))))
 
     assert start(job).run().output == 1100
+
+
+def test_a_workflow_finds_its_child_when_its_code_holds_a_copy_of_it(start):
+    @workflow
+    async def child(flow: Flow) -> str:
+        return "done"
+
+    @workflow
+    async def parent(flow: Flow) -> str:
+        return await flow.run(copy.copy(child))
+
+    assert start(parent).run().output == "done"
