@@ -45,7 +45,8 @@ class _WorkflowArguments(_Arguments):
 def _schema_of(entry: EntryInfo) -> dict[str, Any]:
     if entry.parameters is None:
         return _Arguments.model_json_schema() | {"title": "Goal"}
-    schema, parameters = _WorkflowArguments.model_json_schema() | {"title": "Input"}, dict(entry.parameters)
+    schema: dict[str, Any] = _WorkflowArguments.model_json_schema() | {"title": "Input"}
+    parameters = dict(entry.parameters)
     if "$defs" in parameters:
         schema["$defs"] = parameters.pop("$defs")
     schema["properties"]["input"] = parameters
