@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import DefinitionError
 from ..runtime.agent import Agent, check_types, handoff_of, reachable_from
+from ..runtime.code_tool import runs_code
 from ..runtime.limits import Limits
 from ..runtime.models.chain import Chain
 from ..runtime.models.endpoint import SUGGESTED_MODEL
@@ -173,7 +174,8 @@ class Definitions:
             tool
             for agent in self.agents.values()
             for tool in agent.tools.values()
-            if isinstance(tool, Tool) and tool.function is not ask_user and not handoff_of(agent, tool)
+            if isinstance(tool, Tool)
+            and not (tool.function is ask_user or runs_code(tool) or handoff_of(agent, tool))
         )
 
     def _pools_in_use(self, known: dict[str, Pool]) -> dict[str, Pool]:

@@ -13,6 +13,7 @@ from ..tools.identity import LOCAL, Identity, check_scope
 from ..tools.rate import Rate
 from ..tools.remote.source import RemoteTools
 from ..tools.undo import UNDO, undo_of
+from .code_tool import code_tool, note_for_code, runs_code
 from .context_strategy import ContextStrategy, Kind
 from .large_results import READ_RESULT
 from .limits import Limits
@@ -35,6 +36,7 @@ class Agent:
 
     Alone, an agent runs as one task with no planning. Listed in another's `tools`, it is a sub-agent.
     `handoffs` are the agents that it may pass the conversation to. To hand one back, append to that list.
+    With `code`, its model may also write Python that calls its tools.
     """
 
     def __init__(
@@ -45,6 +47,7 @@ class Agent:
         description: str = "",
         tools: Sequence[Any] = (),
         handoffs: Sequence["Agent"] = (),
+        code: bool = False,
         model: Models | None = None,
         output: Any = str,
         limits: Limits | None = None,
@@ -57,7 +60,7 @@ class Agent:
         _check_instructions(owner, instructions)
         check_types(owner, description=(description, str))
         check_types(owner, tools=(tools, list | tuple), limits=(limits, Limits | None))
-        check_types(owner, handoffs=(handoffs, list | tuple))
+        check_types(owner, handoffs=(handoffs, list | tuple), code=(code, bool))
         check_scope(owner, "requires", requires)
         self.name = name
         self.requires = requires
@@ -74,6 +77,10 @@ class Agent:
         for source in tools:
             for found in _callees_in(source):
                 self._add(found)
+        self.code = code
+        if code:
+            reads = all(isinstance(each, Tool) and only_reads(each) for each in self.tools.values())
+            self._add(code_tool(owner, "read" if reads else "write"))
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
@@ -171,6 +178,11 @@ def reachable_from(agent: Agent, *, by_handoff: bool = False) -> list[Agent]:
     return list(found)
 
 
+def delegates(callee: Tool | Agent | None) -> bool:
+    """Returns whether a call goes to a task that makes calls of its own: a sub-agent's, or a program's."""
+    return isinstance(callee, Agent) or runs_code(callee)
+
+
 def only_reads(callee: Tool | Agent) -> bool:
     """Returns whether a tool, or every tool that a sub-agent can reach, is free of side effects."""
     if isinstance(callee, Tool):
@@ -188,10 +200,12 @@ def summary_of(agent: Agent) -> str:
 
 def tool_specs(agent: Agent, caller: Identity = LOCAL) -> list[ToolSpec]:
     """Returns the agent's tools as its model sees them, without those that the caller may not use."""
-    return [
-        ToolSpec(name, callee.signature.description, callee.signature.schema)
-        if isinstance(callee, Tool)
-        else ToolSpec(name, summary_of(callee), _SUB_AGENT_SCHEMA)
-        for name, callee in agent.tools.items()
-        if caller.has(callee.requires)
-    ]
+    return [_spec_of(agent, callee) for callee in agent.tools.values() if caller.has(callee.requires)]
+
+
+def _spec_of(agent: Agent, callee: Tool | Agent) -> ToolSpec:
+    if isinstance(callee, Agent):
+        return ToolSpec(callee.name, summary_of(callee), _SUB_AGENT_SCHEMA)
+    is_for_code = agent.code and not (runs_code(callee) or handoff_of(agent, callee))
+    note = note_for_code(callee) if is_for_code else ""
+    return ToolSpec(callee.name, callee.signature.description + note, callee.signature.schema)

@@ -68,6 +68,7 @@ def code_digest_of(entries: Sequence[Entry]) -> str:
             facts.append((tool.options.effect, tool.options.pool, code, source_of(tool.options.reconcile)))
             facts += [source_of(tool.options.undo)] if tool.options.undo else []
         facts += (("handoff", other.name) for other in agent.handoffs)
+        facts += ["code"] if agent.code else []
     entries = with_children(entries)
     facts += (source_of(each) for entry in entries if isinstance(entry, Workflow) for each in entry.code)
     for team in (entry for entry in entries if isinstance(entry, Team)):

@@ -9,10 +9,10 @@ from dataclasses import astuple, dataclass
 from itertools import takewhile
 
 from ...tools.results import to_text
-from ..agent import tool_specs
 from ..journal.conversation import Conversation, Entry, EntryPosition, Turn, messages_of
 from ..large_results import READ_RESULT, outline
 from ..schema.messages import Message, Reply, ToolResult, ToolSpec, UserMessage
+from .offered_tools import OfferedTools
 from .session_history import SessionHistory
 from .task_config import TaskConfig
 
@@ -67,9 +67,9 @@ class Window:
         self.result_limit = max(_SMALLEST_RESULT, min(_LARGEST_RESULT, round(smallest * 0.8)))
         """The longest result, in characters, that is shown whole: under a quarter of the window."""
         self._turn_limit = round(smallest * 1.6)  # for the results of parallel calls together
-        self._tools = tool_specs(config.agent, config.rules.caller)
-        fixed = [config.prompt.instructions, config.prompt.reply_schema, list(map(astuple, self._tools))]
-        self._fixed_tokens = tokens_in(to_text(fixed))
+        self._offered = OfferedTools(config.agent, config.rules.caller)
+        self._prompt = config.prompt
+        self._measured: tuple[list[ToolSpec], int] | None = None
         self._goal = EntryPosition(run_id, 0)
         self._conversation = conversation
         self._history = history
@@ -93,7 +93,7 @@ class Window:
 
     def tools(self) -> list[ToolSpec]:
         needs_read_result = self._sources or any(shown.needs_read_result for shown in self._kept())
-        return [*self._tools, READ_RESULT] if needs_read_result else self._tools
+        return self._specs([READ_RESULT] if needs_read_result else [])
 
     def messages(self) -> tuple[list[Message], int]:
         """Returns the messages to send, and the index of the task's goal among them."""
@@ -108,7 +108,7 @@ class Window:
 
     def cut(self, window: int, *, forced: bool = False) -> Cut | None:
         """Returns where to cut, if that is needed and would help. The goal and newest entry always stay."""
-        kept, fixed = self._kept(), self._fixed_tokens + tokens_in(self.summary or "")
+        kept, fixed = self._kept(), self._fixed_tokens() + tokens_in(self.summary or "")
         goals = {shown.place.run_id: shown.tokens for shown in kept if shown.place.position == 0}
         size = sum(shown.tokens for shown in kept) - goals[self._goal.run_id]
         room = window * _FULL_AT - fixed - goals[self._goal.run_id]
@@ -125,6 +125,17 @@ class Window:
         if forced:
             window = min(window, max(_SMALLEST_GUESS, fixed + size))
         return Cut(starts, [message for shown in kept[:first] for message in shown.messages], window)
+
+    def _specs(self, built_in: list[ToolSpec]) -> list[ToolSpec]:
+        return self._offered.specs((entry for _, entry in self._all_entries()), built_in)
+
+    def _fixed_tokens(self) -> int:
+        """Returns the size of all that no cut removes, which changes only with the tools on offer."""
+        specs, prompt = self._specs([]), self._prompt
+        if not self._measured or self._measured[0] != specs:
+            fixed = [prompt.instructions, prompt.reply_schema, list(map(astuple, specs))]
+            self._measured = specs, tokens_in(to_text(fixed))
+        return self._measured[1]
 
     def _all_entries(self) -> list[tuple[EntryPosition, Entry]]:
         own = enumerate(self._conversation.entries)
