@@ -1,6 +1,6 @@
-"""Gives ten goals to a real model: as a Triga team, as one Triga agent, and on the OpenAI Agents SDK.
+"""Gives goals to a real model: as a Triga team, as one agent with and without code mode, and on a peer.
 
-    python benchmarks/real_model.py --url http://127.0.0.1:8080/v1 [--only team|agent|peer]
+    python benchmarks/real_model.py --url http://127.0.0.1:8080/v1 [--only team agent code peer]
 
 Any OpenAI-compatible server will do. If it needs a key, set TRIGA_MODEL_KEY.
 """
@@ -26,11 +26,14 @@ HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE / "shop"))
 
 from shop_goals import GOALS, Goal  # noqa: E402
+from shop_tables import TABLE_GOALS  # noqa: E402
 
 Solver = Callable[[str], tuple[str, str]]
 """Takes a goal, and returns the run's status with its answer or its error."""
 
-_MODES = ["team", "agent", "peer"]
+_MODES = ["team", "agent", "code", "peer"]
+_GOALS = GOALS | {"tables": TABLE_GOALS}
+_TABLE_ENTRIES = {"agent": "tables", "code": "tables-code"}
 _NO_COMPARISON = (
     "peer: cannot be compared, since this server does not show its model the tools. "
     "For SmolLM2, start llama-server with --chat-template-file benchmarks/peers/smollm2.jinja."
@@ -55,9 +58,11 @@ def shows_tools(server: httpx.Client, model: str) -> bool:
 
 
 @contextmanager
-def on_triga(entry: str, url: str, options: argparse.Namespace) -> Iterator[Solver]:
+def on_triga(mode: str, url: str, options: argparse.Namespace) -> Iterator[Solver]:
     os.environ.update(TRIGA_MODEL_URL=url, TRIGA_TOOL_MODE=options.tool_mode, SHOP_MODEL=options.model)
     from shop_app import app  # which reads the model's name as it is imported
+
+    entry = _TABLE_ENTRIES[mode] if options.goals == "tables" else mode
 
     def solve(goal: str) -> tuple[str, str]:
         run = client.submit(goal, entry=entry).wait(options.limit)
@@ -113,9 +118,9 @@ def count_right(mode: str, solve: Solver, goals: list[Goal], relay: Relay) -> in
 def read_options() -> tuple[argparse.Namespace, list[Goal]]:
     parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
     parser.add_argument("--url", required=True, help="where the API starts, such as http://127.0.0.1:8080/v1")
-    parser.add_argument("--only", choices=_MODES)
+    parser.add_argument("--only", nargs="+", choices=_MODES)
     parser.add_argument("--model", help="its name; by default, the first that the server lists")
-    parser.add_argument("--goals", choices=list(GOALS), default="reported")
+    parser.add_argument("--goals", choices=list(_GOALS), default="reported")
     parser.add_argument("--pick", nargs="+", metavar="NAME", default=[], help="only these of those goals")
     parser.add_argument(
         "--tool-mode",
@@ -127,15 +132,19 @@ def read_options() -> tuple[argparse.Namespace, list[Goal]]:
     )
     parser.add_argument("--limit", type=float, default=900, help="seconds for each goal")
     options = parser.parse_args()
-    goals = {goal.name: goal for goal in GOALS[options.goals]}
+    goals = {goal.name: goal for goal in _GOALS[options.goals]}
     if unknown := [name for name in options.pick if name not in goals]:
         parser.error(f"{unknown[0]!r} is none of the {options.goals} goals. Choose from: {', '.join(goals)}.")
+    modes = list(_TABLE_ENTRIES) if options.goals == "tables" else _MODES
+    if not set(options.only or ()) <= set(modes):
+        parser.error(f"The {options.goals} goals have only the modes {' and '.join(modes)}.")
+    options.only = options.only or modes
     return options, [goals[name] for name in options.pick or goals]
 
 
 def main() -> None:
     options, goals = read_options()
-    modes = [options.only] if options.only else _MODES
+    modes = options.only
     key = os.environ.get("TRIGA_MODEL_KEY")
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     with ExitStack() as exits:

@@ -14,7 +14,7 @@ from ..tools.files import FileStore
 from .output import Output, UnusableReply
 
 HAPPENED_AS_CHECKED = "It happened, as a check has confirmed. Its result is not known."
-_HAPPENED = (HAPPENED_AS_CHECKED, "It happened, as a person has confirmed. Its result is not known.")
+UNKNOWN_RESULTS = (HAPPENED_AS_CHECKED, "It happened, as a person has confirmed. Its result is not known.")
 
 
 def return_type_of(function: Callable[..., Any]) -> Any:
@@ -30,7 +30,7 @@ def return_type_of(function: Callable[..., Any]) -> Any:
 
 def result_of(tool: Tool, stored: Any, files: FileStore) -> Any:
     """Returns a call's result as the tool's type, or else as JSON. One that is not known is None."""
-    if stored in _HAPPENED:
+    if stored in UNKNOWN_RESULTS:
         return None
     with contextlib.suppress(DefinitionError, UnusableReply, TypeError):
         if not tool.source:

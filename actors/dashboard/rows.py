@@ -10,6 +10,7 @@ from ...runtime.schema.dashboard import LogLines
 from ...runtime.schema.events import AnyEvent
 
 _NO_RESULT: ev.Error = {"code": "lost", "message": "It was cut off before it gave a result."}
+_TASK_KINDS = {"undoes": "undo", "code": "program", "is_workflow": "workflow"}  # by a field of the task
 
 
 @dataclass(eq=False)
@@ -18,7 +19,7 @@ class Row:
 
     name: str
     kind: str
-    """What Ray groups it by: `run`, a role, `workflow`, `undo`, `tool NAME` or `reconcile NAME`."""
+    """Ray groups by it: `run`, a role, `workflow`, `undo`, `program`, `tool NAME` or `reconcile NAME`."""
     parent: "Row | None"
     created_at: datetime
     queued_at: datetime | None = None
@@ -60,11 +61,9 @@ class RunRows:
             case ev.RunFinished() | ev.TaskFinished():
                 self._end(self._rows[event.task, None], event.at, _error_of(event.data))
             case ev.TaskCreated():
-                task, role = event.data["id"], event.data.get("role", "execute")
-                kind = (
-                    "undo" if "undoes" in event.data else "workflow" if "is_workflow" in event.data else role
-                )
-                self._add(kind, task, event.at, task)
+                task = event.data["id"]
+                kind = next((kind for field, kind in _TASK_KINDS.items() if field in event.data), None)
+                self._add(kind or event.data.get("role", "execute"), task, event.at, task)
             case ev.TaskQueued():
                 row = self._rows[event.task, None]
                 row.queued_at, self.changed[row] = row.queued_at or event.at, None

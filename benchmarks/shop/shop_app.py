@@ -3,17 +3,20 @@
     export TRIGA_MODEL_URL=http://127.0.0.1:8080/v1
     triga run benchmarks/shop/shop_app.py "How many desk lamps do we have in stock?"
 
+The entry `code` is `agent` in code mode. `tables` and `tables-code` are such a pair, with two large tables.
 SHOP_MODEL is the model's name, for a server that has several. A model with no tool calls of its own needs
 TRIGA_TOOL_MODE=prompted.
 """
 
 import os
 
+from shop_tables import TABLE_TOOLS
 from shop_tools import INSTRUCTIONS, MAX_TOKENS, SPECIALISTS, TOOLS
 
 from triga import Agent, App, Model, Team, tool
 
 tools = {function: tool(effect="read")(function) for function in TOOLS}
+table_tools = [tool(effect="read")(function) for function in TABLE_TOOLS]
 specialists = [
     Agent(name, instructions=instructions, tools=[tools[function] for function in functions])
     for name, (instructions, functions) in SPECIALISTS.items()
@@ -27,5 +30,8 @@ model = Model(
 app = App(
     Team("team", specialists),
     Agent("agent", instructions=INSTRUCTIONS, tools=list(tools.values())),
+    Agent("code", instructions=INSTRUCTIONS, tools=list(tools.values()), code=True),
+    Agent("tables", instructions=INSTRUCTIONS, tools=table_tools),
+    Agent("tables-code", instructions=INSTRUCTIONS, tools=table_tools, code=True),
     model=model,
 )

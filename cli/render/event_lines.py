@@ -176,6 +176,8 @@ def is_human_fallback(call: CallView) -> bool:
 def purpose_of(task: TaskView) -> str:
     if task.role != "execute" and not task.started_at:
         return ""
+    if task.code:
+        return f"a program of {task.agent}"
     if task.is_workflow:
         return f"undoing the writes of {task.undoes}" if task.undoes else f"workflow {task.agent}"
     if task.continues:

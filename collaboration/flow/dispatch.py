@@ -44,9 +44,10 @@ class StepDispatcher(Dispatcher):
 
     async def action(self) -> CallAction:
         action, claim = self._step.action, self._claim
-        # A write may repeat one of the run that this was forked from, or one of a child that has failed.
+        # A write may repeat one of a fork's original run, of a program's agent, or of a failed child.
         may_repeat = (
             claim.submission.fork
+            or claim.spec.code
             or self._execution.has_failed_child
             or (claim.has_setbacks and claim.spec.parent)
         )
@@ -77,12 +78,12 @@ class StepDispatcher(Dispatcher):
         """Skips nothing, since the code sees each result before it goes on."""
 
     def _target(self, call: ToolCall, callee: Any, ruling: PolicyRuling) -> Tool | TaskSpec | Question:
-        if isinstance(callee, Tool):
-            return super()._target(call, callee, ruling)
         parent = self._claim.spec
+        if isinstance(callee, Tool) or parent.code:
+            return super()._target(call, callee, ruling)
         if parent.id.count(".") // 2 >= MAX_NESTING:
             raise ToolError(f"Workflows may lie only {MAX_NESTING} deep.", code="depth_limit")
-        id, sent = f"{parent.id}.{callee.name}.{int(call.id.removeprefix('step'))}", visible_args(ruling)
+        id, sent = self._child_id(call), visible_args(ruling)
         return TaskSpec(
             id=id,
             role="plan" if isinstance(callee, Team) else "execute",
@@ -95,6 +96,9 @@ class StepDispatcher(Dispatcher):
             scope=id,
             data_scope=ruling.data_scope,
         )
+
+    def _child_id(self, call: ToolCall) -> str:
+        return f"{self._claim.spec.id}.{call.name}.{int(call.id.removeprefix('step'))}"
 
     def _idempotency_key(self, call: ToolCall) -> str:
         """The key covers the arguments, since after a restore the step of this ID may be another."""

@@ -47,6 +47,8 @@ class Execution:
         self.loop = WorkflowLoop(0, self.sleep)
         self.taint = taint
         self.has_failed_child = False
+        self.kill: Callable[[], None] | None = None
+        """Ends the process that the code runs in, if it has one of its own."""
         self._program = program
         self._main: asyncio.Task[Any] | None = None
         self._begun = 0
@@ -64,6 +66,12 @@ class Execution:
         """Returns what the code has returned, or raises what it has raised."""
         assert self._main
         return self._main.result()
+
+    def stop(self) -> None:
+        """Gives up code that may be running on another thread."""
+        self.loop.stop()
+        if self.kill:
+            self.kill()
 
     def begin(self, name: str, args: dict[str, Any], action: Action) -> asyncio.Future[ev.CallOutcome]:
         """Begins a step for the code, and returns the future of its outcome."""
@@ -171,7 +179,8 @@ class Execution:
         else:
             self.failed.pop(step.key, None)
         if not step.is_given_up:
-            return step.outcome.set_result(outcome)
+            edit = step.edited_args
+            return step.outcome.set_result({**outcome, "edited_args": edit} if edit else outcome)
         if step.name == WAIT_FOR and "error" not in outcome:  # the signal came as its wait was given up
             waits = (
                 each for each in (*self.planned.values(), *self.unplanned[True]) if each.name == WAIT_FOR

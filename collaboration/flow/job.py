@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...errors import ToolError
@@ -12,6 +12,7 @@ from ...runtime.context.task_config import Role, TaskConfig
 from ...runtime.loop.active_task import ActiveTask, ClaimLost, TaskFailed
 from ...runtime.loop.call_actions import apply_action, void_edit
 from ...runtime.loop.dispatch import InvalidEdit
+from ...runtime.loop.standing_writes import with_standing_writes
 from ...runtime.schema import events as ev
 from ...runtime.schema.commands import NewApproval, NewCall, Notice, Progress, TaskResult, Wait
 from ...runtime.schema.events import AnyEvent
@@ -24,7 +25,7 @@ from ..task_context import TaskContext
 from .dispatch import StepDispatcher, UndoDispatcher
 from .execution import Diverged, Execution, is_wait
 from .executions import Executions, discard
-from .programs import workflow_program
+from .programs import code_program, workflow_program
 from .steps import Local, Step, Undo, describe
 from .undo import undo_program
 
@@ -84,6 +85,8 @@ class WorkflowJob(ActiveTask):
     async def _work_on(self) -> TaskResult:
         config = await self._configure(self.claim)
         assert isinstance(config, TaskConfig)
+        if self.claim.spec.code:
+            config = replace(config, rules=replace(config.rules, limits=self._context.limits(config.agent)))
         self._config = config
         self._execution = execution = self._executions.take(self.claim.item) or await self._new_execution()
         try:
@@ -97,19 +100,27 @@ class WorkflowJob(ActiveTask):
                 "Its code has changed, or depends on something that is not in a flow.step. Its writes stand."
             )
             message = f"{self.claim.spec.agent} departs from its journal. {fault} {advice}"
-            return TaskResult(error=Failure(code="workflow_diverged", message=message), keeps_writes=True)
+            error = Failure(code="workflow_diverged", message=message)
+            return TaskResult(error=error, keeps_writes=not self.claim.spec.code)
         finally:
             for running in self._running.values():
                 running.cancel()
             if self._is_in_code:  # it was cut off, or has failed, part of the way through an event
-                execution.loop.stop()
+                execution.stop()
             else:
                 self._executions.put(self.claim.item, execution)
 
+    async def finish(self, result: TaskResult) -> None:
+        if self.claim.spec.code:
+            result = await with_standing_writes(result, self.claim, self._context.store)
+        await super().finish(result)
+
     async def _new_execution(self) -> Execution:
-        context = self._context
-        is_undo = self.claim.spec.undoes
-        program = await undo_program(context) if is_undo else workflow_program(context, self._config.agent)
+        context, spec, config = self._context, self.claim.spec, self._config
+        if spec.code:
+            program = code_program(spec.code, config)
+        else:
+            program = await undo_program(context) if spec.undoes else workflow_program(context, config.agent)
         return Execution(program, context.taint)
 
     async def _catch_up(self) -> None:

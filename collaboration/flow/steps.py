@@ -9,6 +9,7 @@ from typing import Any
 
 from ...runtime.agent import Agent
 from ...runtime.context.task_config import TaskConfig
+from ...runtime.journal.conversation import Conversation
 from ...runtime.journal.ledger import Write
 from ...runtime.loop.active_task import ActiveTask
 from ...runtime.redaction.provider_keys import without_keys
@@ -68,6 +69,14 @@ class Step:
     def is_given_up(self) -> bool:
         """Whether the code has stopped waiting for it. This is asked only of a step that is open."""
         return self.outcome.done()
+
+    @property
+    def edited_args(self) -> dict[str, Any] | None:
+        """The arguments that an approver gave it in place of its own."""
+        if not self.approvals:
+            return None
+        answers = Conversation([self.planned_as(self.id), *self.approvals]).approvals.get(self.id, [])
+        return next((answer.args for answer in reversed(answers) if answer.edited), None)
 
     def planned_as(self, id: str) -> ev.CallPlanned:
         data: Any = {"tool": self.name, "args": self.args, "call": id, "begun": self.number}

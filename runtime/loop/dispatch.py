@@ -11,7 +11,8 @@ from ...secrecy.masking import hide, secret_variants
 from ...tools.approval import confirmation_of
 from ...tools.arguments.binding import refusal
 from ...tools.definition import Tool
-from ..agent import Agent, handoff_of, only_reads, tool_specs
+from ..agent import Agent, delegates, handoff_of, only_reads, tool_specs
+from ..code_tool import runs_code
 from ..context.task_config import TaskConfig
 from ..journal.approvals import ApprovalAnswer
 from ..journal.conversation import Conversation
@@ -63,9 +64,7 @@ class Dispatcher:
         spec = claim.spec
         has_setbacks = any(code for _, _, code in conversation.outcomes)
         has_setbacks = has_setbacks or (claim.has_setbacks and not (spec.is_item and spec.tool))
-        has_delegated = any(
-            isinstance(tools.get(result.call.name), Agent) for _, result, _ in conversation.outcomes
-        )
+        has_delegated = any(delegates(tools.get(result.call.name)) for _, result, _ in conversation.outcomes)
         follows_others = spec.follows_others or has_delegated or claim.submission.fork
         would_write = any(not only_reads(tools[call.name]) for call in calls if call.name in tools)
         return await self._read_ledger().read() if has_setbacks or (follows_others and would_write) else None
@@ -217,26 +216,29 @@ class Dispatcher:
     def _target(
         self, call: ToolCall, callee: Tool | Agent, ruling: PolicyRuling
     ) -> Tool | TaskSpec | Question:
-        """Returns what the call goes to: a tool, a sub-agent's new task, or a question for the user."""
+        """Returns what the call goes to: a tool, a sub-agent's or program's task, or a question to ask."""
+        parent = self._claim.spec
+        if runs_code(callee):
+            code = _text_argument(ruling, "code", "what is to run")
+            return self._child(call, ruling, agent=self._config.agent.name, is_workflow=True, code=code)
         if isinstance(callee, Tool):
             if callee.function is ask_user:
                 return Question(callee.name, _text_argument(ruling, "question", "what you want to know"))
             return callee
-        parent, instruction = self._claim.spec, _text_argument(ruling, "task", "what is to be done")
-        depth = self._config.rules.limits.depth
+        instruction, depth = (
+            _text_argument(ruling, "task", "what is to be done"),
+            self._config.rules.limits.depth,
+        )
         if parent.depth >= depth:
             message = f"Sub-agents may lie only {depth} deep, so {callee.name} was not asked. Do without."
             raise ToolError(message, code="depth_limit")
-        return TaskSpec(
-            id=self._child_id(call),
-            agent=callee.name,
-            instruction=instruction,
-            round=parent.round,
-            parent=parent.id,
-            depth=parent.depth + 1,
-            scope=parent.scope,
-            data_scope=ruling.data_scope,
-        )
+        return self._child(call, ruling, agent=callee.name, instruction=instruction, depth=parent.depth + 1)
+
+    def _child(self, call: ToolCall, ruling: PolicyRuling, **fields: Any) -> TaskSpec:
+        parent = self._claim.spec
+        inherited = parent.model_dump(include={"round", "depth", "scope"})
+        own = {"id": self._child_id(call), "parent": parent.id, "data_scope": ruling.data_scope}
+        return TaskSpec(**inherited | own | fields)
 
     def _child_id(self, call: ToolCall) -> str:
         return f"{self._claim.spec.id}.{call.name}.{list(self._conversation.calls).index(call.id) + 1}"

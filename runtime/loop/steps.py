@@ -8,7 +8,7 @@ AskModel ──calls──▶ CallTools ──▶ AskModel        Fail replaces 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..agent import Agent, only_reads
+from ..agent import Agent, delegates, only_reads
 from ..journal.conversation import Conversation, Entry, Turn
 from ..large_results import READ_RESULT
 from ..limits import Limits
@@ -74,7 +74,7 @@ def next_step(conversation: Conversation, agent: Agent, limits: Limits) -> Step:
 def reason_to_skip_writes(turn: Turn, agent: Agent, has_deviated: Callable[[ToolCall], bool]) -> str | None:
     """Returns why the turn's remaining writes must be skipped: an earlier one did not go as asked.
 
-    `has_deviated` says whether that happened inside the sub-agent that a call went to.
+    `has_deviated` says whether that happened inside the sub-agent or program that a call went to.
     """
     for call in turn.reply.calls:
         callee, result = agent.tools.get(call.name), turn.results.get(call.id)
@@ -85,7 +85,7 @@ def reason_to_skip_writes(turn: Turn, agent: Agent, has_deviated: Callable[[Tool
         if result.failed or call.id in turn.edited:
             what = "did not succeed" if result.failed else "was changed by a person"
             return f"your earlier call of {call.name:.80} in the same turn {what}"
-        if isinstance(callee, Agent) and has_deviated(call):
+        if delegates(callee) and has_deviated(call):
             return f"not all went as asked for {call.name}, which you called earlier in the same turn"
     return None
 

@@ -19,6 +19,7 @@ from ...tools.identity import EVERY_SCOPE
 from ...tools.taint import Taint
 from ...utils.threads import call_user_function, in_thread
 from ..agent import Agent
+from ..code_tool import runs_code
 from ..redaction.logs import current_arguments
 from ..redaction.rewrites import Changes, secrets_added
 from ..schema.commands import Claim, Submission
@@ -145,7 +146,7 @@ class Gate:
         return Call(
             tool=callee.name,
             args=values,
-            effect=callee.options.effect if isinstance(callee, Tool) else "delegate",
+            effect="delegate" if isinstance(callee, Agent) or runs_code(callee) else callee.options.effect,
             agent=agent.name,
             user=submission.user,
             tenant=submission.tenant,
@@ -181,7 +182,7 @@ def _safe_reason(reason: str, ruling: PolicyRuling) -> str:
 def _has_external_effect(callee: Tool | Agent) -> bool:
     """Returns whether a tainted task needs approval for this call.
 
-    Sub-agents inherit the taint and Triga's own memory keeps it, so neither needs a person.
+    Sub-agents and programs inherit the taint and Triga's own memory keeps it, so none needs a person.
     """
     return isinstance(callee, Tool) and callee.options.effect != "read" and not callee.keeps_taints
 

@@ -173,7 +173,9 @@ class TaskSpec(BaseModel):
     data_scope: dict[str, list[Any]] = {}
     """The data scope that policies gave to the call that delegated this task."""
     is_workflow: bool = False
-    """The task runs the code of the workflow that `agent` names, or an undo, and asks no model."""
+    """The task runs the code of the workflow that `agent` names, an undo or `code`, and asks no model."""
+    code: str | None = None
+    """The program that the model of `agent` gave to `run_code`."""
     scope: str | None = None
     """Under a workflow, the first task of the innermost workflow, agent or team that this one works for."""
     entry: str | None = None

@@ -67,7 +67,7 @@ export class RunState {
     ((parent ?? this.tasks.get(scope?.parent))?.children ?? this.roots).push(task);
     if (earlier) earlier.successor = task;
     if (parent && task.undoes) parent.undo = task;
-    const step = task.entry && parent?.calls?.[task.id.split(".").at(-1) - 1];
+    const step = (task.entry || parent?.code) && parent?.calls?.[task.id.split(".").at(-1) - 1];
     if (step) Object.assign(step, { child: task, caption: "Child", status: "running" });
     for (const id of spec.supersedes ?? []) if (this.tasks.has(id)) this.tasks.get(id).superseded = true;
   }

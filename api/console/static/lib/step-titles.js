@@ -20,7 +20,8 @@ export function describeCall({ tool, args, handoff }, isInWorkflow) {
 const span = (ms) => duration(ms).replace(/ 0 (s|min)$/, "");
 
 /** Returns a task's ID without the part that only makes it unique under a workflow. */
-export function titleOf({ id, agent, entry, scope, parent, continues, undoes }) {
+export function titleOf({ id, agent, entry, scope, parent, continues, undoes, code }) {
+  if (code) return "Program";
   if (undoes) return "Undo";
   if (continues) return agent;
   return entry ?? (scope && parent ? agent : id.replace(`~${scope}`, ""));

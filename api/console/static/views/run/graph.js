@@ -144,7 +144,8 @@ function labelsOf(members) {
   return { title: titleOf(first), caption: captionOf(first), hint, change };
 }
 
-function captionOf({ agent, entry, continues, undoes, is_workflow }) {
+function captionOf({ agent, entry, continues, undoes, is_workflow, code }) {
+  if (code) return agent;
   if (continues) return "Handoff";
   if (is_workflow && !undoes) return "Workflow";
   return entry === agent ? "Agent" : agent;

@@ -24,7 +24,7 @@ export function taskPanel(task, state, choice, choose) {
       ids.length > MAX_LINKS && `and ${number(ids.length - MAX_LINKS)} more`,
     );
   const about = detailList({
-    [task.is_workflow ? "Workflow" : "Agent"]: task.agent,
+    [task.is_workflow && !task.code ? "Workflow" : "Agent"]: task.agent,
     Duration: taskTime(task),
     Tokens:
       (!task.is_workflow || task.inputTokens > 0) &&
@@ -52,6 +52,7 @@ export function taskPanel(task, state, choice, choose) {
     part(
       "Task",
       task.instruction && h("p.reason", clip(task.instruction, 2000)),
+      task.code && code(clip(task.code, 20000)),
       task.undoes && h("p.reason", `It undoes the writes of ${task.undoes}, the latest first.`),
       about,
     ),

@@ -54,7 +54,8 @@ function tasks.add(run, given, within)
   run.tasks, run.active = run.tasks + 1, run.active + 1
   records.put(hash, 'nth:' .. run.tasks, task.id)
   journal.add_to_conversation(run, task, 'task.created', given.spec)
-  if given.workflow or given.begins_scope then task.created_seq, run.busy = run.seq, run.busy or 0 end
+  if given.workflow or given.begins_scope then task.created_seq = run.seq end
+  if given.workflow and run.tasks == 1 then run.busy = 0 end
   scopes.enter(run, task, within, given.begins_scope)
   return task
 end
