@@ -12,6 +12,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from ..errors import DefinitionError
 from ..tools.arguments.signature import Signature
 from ..tools.definition import Effect, Options, Tool, keeps_taints
+from .schema.runs import RUN_CODE
 from .typed_results import return_type_of
 
 _DEEPEST_SHAPE = 5
@@ -33,9 +34,8 @@ def code_tool(owner: str, effect: Effect) -> Tool:
     """Returns the tool. A task of its own runs each call, so the function itself never runs."""
     if not importlib.util.find_spec("pydantic_monty"):
         raise DefinitionError(f"{owner}: code=True needs the sandbox. Run: pip install 'triga[code]'")
-    name = run_code.__name__
     description = " ".join((run_code.__doc__ or "").split())
-    return Tool(name, run_code, Options(effect=effect), Signature(name, run_code, description))
+    return Tool(RUN_CODE, run_code, Options(effect=effect), Signature(RUN_CODE, run_code, description))
 
 
 def runs_code(callee: object) -> bool:

@@ -1,9 +1,9 @@
 """Two tables of 500 rows, and goals that need them counted or joined. A seed makes the rows."""
 
 import random
-from typing import TypedDict
 
 from shop_goals import Goal
+from typing_extensions import TypedDict  # pydantic reads no other before Python 3.12
 
 
 class Member(TypedDict):

@@ -30,6 +30,7 @@ REFUSALS = (*DENIALS, "bad_arguments", "rate_limited", "skipped")
 """The error codes of a call that never reached its tool."""
 STEERED = "steered"
 """The error code of a planned task that was skipped, so that its Planner could first read a message."""
+RUN_CODE = "run_code"
 SLEEP, WAIT_FOR, STEP = "flow:sleep", "flow:wait_for", "flow:step"
 """The names under which a workflow's own steps are recorded as calls. No tool's name has a colon."""
 SIGNAL_NAME = r"^[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}$"

@@ -34,7 +34,7 @@ from ...schema.commands import (
     Wait,
 )
 from ...schema.questions import Question
-from ...schema.runs import SLEEP, WAIT_FOR, Failure, TaskSpec
+from ...schema.runs import RUN_CODE, SLEEP, WAIT_FOR, Failure, TaskSpec
 from ..payloads import Payloads
 from .connection import without_none
 from .keys import key
@@ -321,7 +321,7 @@ class WorkQueue:
         if isinstance(call, NewApproval):
             return await self._pack_approval(run_id, call)
         if isinstance(call.callee, TaskSpec):
-            name = call.callee.entry or call.callee.agent
+            name = RUN_CODE if call.callee.code else call.callee.entry or call.callee.agent
             kind = {"effect": "read", "child": await pack_task(self._payloads, run_id, NewTask(call.callee))}
         elif isinstance(call.callee, Question):
             name, kind = call.callee.tool, {"effect": "read", "question": call.callee.text[:4000]}

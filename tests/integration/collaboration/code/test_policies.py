@@ -21,6 +21,8 @@ def test_a_program_waits_for_an_approval_and_repeats_no_call(start):
     assert results(client.decide(decision, "approve")) == ["paid"]
     assert (bank.queries, bank.paid) == ([str(n) for n in range(30)], [(5, "shop")])
     assert run.wait().usage.tool_calls == 32
+    requested = [event.data["tool"] for event in run.events() if event.type == "tool.requested"]
+    assert requested == ["run_code", *["query"] * 30, "pay"]
 
 
 def test_the_model_is_told_of_an_edit_and_its_next_write_is_skipped(start):
