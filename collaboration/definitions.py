@@ -16,6 +16,7 @@ from ..runtime.policy.argument_rule import ArgumentRule
 from ..runtime.policy.policies import Policies
 from ..runtime.schema.messages import ModelSource, Tokens
 from ..runtime.schema.questions import ask_user
+from ..runtime.tool_search import MOST_FOUND, findable_names, is_search, offer_search, search_of
 from ..tools.definition import Tool
 from ..tools.pool import DEFAULT_POOL, Pool
 from ..tools.rate import Rate
@@ -51,6 +52,8 @@ class Definitions:
         """Whoever has tools. A workflow's are held by an agent of its name, which has no model."""
         for agent in self.agents.values():
             agent.offer_handoffs()
+        for agent in self.agents_with_models:
+            offer_search(agent)
         self.model = model
         self.override: Chain | None = None
         """A model that replaces every other, such as the one that `--model` names."""
@@ -129,6 +132,8 @@ class Definitions:
         """Returns the declared rate limit, or None, of every entry and every tool."""
         rates = {f"entry:{name}": entry.rate for name, entry in self.entries.items()}
         for tool in self.tools():
+            if is_search(tool):  # another agent may have a tool of that name, with a rate
+                continue
             if rates.setdefault(f"tool:{tool.name}", tool.rate) != tool.rate:
                 raise DefinitionError(f"Two tools named {tool.name!r} have different rates. Rename one.")
         return rates
@@ -136,6 +141,9 @@ class Definitions:
     def _check_tool_counts(self) -> None:
         for agent in self.agents_with_models:
             count = sum(not tool.requires for tool in agent.tools.values())  # those that every caller gets
+            if search_of(agent):  # it is also offered `read_result`
+                findable = sum(not agent.tools[name].requires for name in findable_names(agent))
+                count += min(findable, MOST_FOUND) - findable + 1
             for model in self.model_of(agent).models:
                 if not isinstance(model, Model) or model.local:
                     continue

@@ -6,16 +6,16 @@ from typing import Any
 from pydantic import ValidationError
 
 from ..errors import explain
-from ..runtime.agent import Agent, only_reads, summary_of, tool_specs
+from ..runtime.agent import Agent, only_reads, summary_of
 from ..runtime.context.task_config import TaskConfig
 from ..runtime.models.schemas import inline_references
 from ..runtime.output import UnusableReply, object_schema, read_object
 from ..runtime.schema.commands import TaskResult
 from ..runtime.schema.run_state import RunState
 from ..runtime.schema.runs import Failure, TaskView
-from ..tools.identity import Identity
 from . import short_plans
 from .evidence import record_of
+from .members import Member, member_of
 from .plans import Plan, tasks_of
 from .prompts.excerpts import quote
 from .task_context import TaskContext, planned_tasks
@@ -54,7 +54,9 @@ async def plan(context: TaskContext) -> TaskConfig | TaskResult:
     if not agents:
         message = f"The user may use no agent of {team.name}."
         return TaskResult(error=Failure(code="forbidden", message=message))
-    short_form, earlier = short_plans.ShortForm(agents, caller, team.answer_from), planned_tasks(run_state)
+    goal = await context.goal()
+    members = [await member_of(agent, caller, f"{claim.spec.instruction} {goal}") for agent in agents]
+    short_form, earlier = short_plans.ShortForm(members, team.answer_from), planned_tasks(run_state)
 
     async def judge(text: str) -> TaskResult:
         # Either form is read, since the model may have changed since it was asked.
@@ -69,8 +71,8 @@ async def plan(context: TaskContext) -> TaskConfig | TaskResult:
     if context.uses_short_plans():
         prompt, schema, replan = short_form.instructions, short_form.schema, short_plans.REPLAN
     else:
-        prompt, schema, replan = _instructions(team, agents, caller), _plan_schema(agents), _REPLAN
-    opening = [f"Goal: {await context.goal()}", *context.attachments()]
+        prompt, schema, replan = _instructions(team, members), _plan_schema(agents), _REPLAN
+    opening = [f"Goal: {goal}", *context.attachments()]
     if is_replan:
         opening += [
             f"The work so far:\n\n{await record_of(context, team.planner, run_state)}",
@@ -99,21 +101,23 @@ def _parse_plan(reply: dict[str, Any], earlier: Mapping[str, TaskView]) -> Plan:
     return new_plan
 
 
-def _instructions(team: Team, agents: list[Agent], caller: Identity) -> str:
+def _instructions(team: Team, members: list[Member]) -> str:
     result = _ANSWER_FROM.format(team.answer_from.name) if team.answer_from else _ANSWER
-    return "\n".join(
-        [_INSTRUCTIONS.replace("{ending}", result), *(_describe_agent(agent, caller) for agent in agents)]
-    )
+    return "\n".join([_INSTRUCTIONS.replace("{ending}", result), *map(_describe_member, members)])
 
 
-def _describe_agent(agent: Agent, caller: Identity) -> str:
+def _describe_member(member: Member) -> str:
+    agent = member.agent
     lines = [f"- {agent.name}: {summary_of(agent)}"]
-    for spec in tool_specs(agent, caller):
+    for spec in member.tools:
         purpose = short_plans.first_paragraph(spec.description)
         effect = "only reads" if only_reads(agent.tools[spec.name]) else "changes something"
         line = f"    tool {spec.name}({_parameters(spec.parameters)}), which {effect}: {purpose}"
         lines.append(line.removesuffix(": "))
-    return "\n".join(lines if lines[1:] else [*lines, "    It has no tools."])
+    if member.other_tools:
+        lines.append(f'    tool search: in a task without "tool", it finds others. {member.other_tools}')
+    lines += [] if lines[1:] else ["    It has no tools."]
+    return "\n".join([*lines, *(f"    skill {skill.name}: {skill.description}" for skill in agent.skills)])
 
 
 def _parameters(schema: dict[str, Any]) -> str:

@@ -11,11 +11,13 @@ from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
-from ..runtime.agent import Agent, summary_of, tool_specs
+from ..runtime.agent import Agent, summary_of
 from ..runtime.output import UnusableReply, object_schema
 from ..runtime.schema.commands import NewTask
-from ..runtime.schema.runs import TaskView
-from ..tools.identity import Identity
+from ..runtime.schema.runs import CallView, TaskView
+from ..runtime.skills import READ_SKILL, is_skill_text
+from ..runtime.tool_search import FIND_TOOLS, found_by
+from .members import Member
 from .plans import Plan, PlannedTask, name_of
 from .prompts.excerpts import quote
 
@@ -40,7 +42,7 @@ Your tools:"""
 class _Step(NamedTuple):
     agent: str
     tool: str | None
-    """The tool's name, or None for an agent without tools, which the Planner names like a tool."""
+    """The tool's name, or None for a whole agent, which the Planner names like a tool."""
     purpose: str
 
 
@@ -50,13 +52,13 @@ class ShortForm:
     `author` is the agent whose reply is the team's answer, if there is one.
     """
 
-    def __init__(self, agents: Sequence[Agent], caller: Identity, author: Agent | None) -> None:
-        self._agents, self._caller, self._author = agents, caller, author
+    def __init__(self, members: Sequence[Member], author: Agent | None) -> None:
+        self._members, self._author = members, author
 
     @cached_property
     def _steps(self) -> dict[str, _Step]:
         """The available steps by name. They are built lazily, since a full plan never needs them."""
-        steps = [step for agent in self._agents for step in _steps_of(agent, self._caller)]
+        steps = [step for member in self._members for step in _steps_of(member)]
         uses = Counter(step.tool or step.agent for step in steps)
         by_name = {}
         for step in steps:
@@ -106,14 +108,24 @@ def as_steps(tasks: Sequence[NewTask]) -> list[NewTask]:
 def findings_of(task: TaskView) -> str:
     """Returns a step's tool results verbatim, since a small model would garble them in its own words."""
     calls = (call for call in task.calls if task.is_step and call.status == "succeeded")
+    calls = (call for call in calls if not _only_prepares(call))
     return "\n".join(f"{call.tool}({quote(call.args)}) returned {quote(call.result)}" for call in calls)
 
 
-def _steps_of(agent: Agent, caller: Identity) -> list[_Step]:
-    steps = [
-        _Step(agent.name, spec.name, first_paragraph(spec.description)) for spec in tool_specs(agent, caller)
-    ]
-    return steps or [_Step(agent.name, None, first_paragraph(summary_of(agent)))]
+def _only_prepares(call: CallView) -> bool:
+    """Returns whether a call found tools or read a skill, which tells later steps nothing."""
+    is_search = call.tool == FIND_TOOLS and found_by(call.result) is not None
+    return is_search or (call.tool == READ_SKILL and is_skill_text(call.result))
+
+
+def _steps_of(member: Member) -> list[_Step]:
+    agent = member.agent
+    steps = [_Step(agent.name, spec.name, first_paragraph(spec.description)) for spec in member.tools]
+    if steps and not (member.other_tools or agent.skills):
+        return steps
+    abilities = [first_paragraph(summary_of(agent)), *(skill.description for skill in agent.skills)]
+    abilities += [f"It finds other tools itself. {member.other_tools}"] if member.other_tools else []
+    return [*steps, _Step(agent.name, None, " ".join(filter(None, abilities)))]
 
 
 def first_paragraph(description: str) -> str:

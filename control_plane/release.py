@@ -89,7 +89,7 @@ def bundle_release(blueprint: Blueprint, address: str, requirements: Path | None
     local = next((model.name for model in blueprint.models() if getattr(model, "local", None)), None)
     if local:
         raise DefinitionError(f'{local} is hosted only beside an app that is served in place. Use "compat:".')
-    bundle, address = bundles.pack(home_of(address)), relative_address(address)
+    bundle, address = bundles.pack(home_of(address), blueprint.skills()), relative_address(address)
     where = split_address(address)[0]
     stem = where.replace(".", "/")
     if {where, f"{stem}.py", f"{stem}/__init__.py"}.isdisjoint(bundles.names_in(bundle)):

@@ -1,6 +1,8 @@
 """The `Agent` class, and helpers that inspect an agent's tools."""
 
 import inspect
+import os
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, get_args
 
@@ -20,6 +22,7 @@ from .limits import Limits
 from .models.chain import Models, as_chain
 from .output import Output
 from .schema.messages import ToolSpec
+from .skills import load_skills, skill_tool
 
 InstructionsFunction = Callable[[Context], str | Awaitable[str]]
 
@@ -37,6 +40,8 @@ class Agent:
     Alone, an agent runs as one task with no planning. Listed in another's `tools`, it is a sub-agent.
     `handoffs` are the agents that it may pass the conversation to. To hand one back, append to that list.
     With `code`, its model may also write Python that calls its tools.
+    `skills` is a folder in the Agent Skills format, which its model reads on demand.
+    With over 50 tools, its model searches for those that it needs. `tool_search` forces that on or off.
     """
 
     def __init__(
@@ -48,6 +53,8 @@ class Agent:
         tools: Sequence[Any] = (),
         handoffs: Sequence["Agent"] = (),
         code: bool = False,
+        skills: str | os.PathLike[str] | None = None,
+        tool_search: bool | None = None,
         model: Models | None = None,
         output: Any = str,
         limits: Limits | None = None,
@@ -61,6 +68,7 @@ class Agent:
         check_types(owner, description=(description, str))
         check_types(owner, tools=(tools, list | tuple), limits=(limits, Limits | None))
         check_types(owner, handoffs=(handoffs, list | tuple), code=(code, bool))
+        check_types(owner, skills=(skills, str | os.PathLike | None), tool_search=(tool_search, bool | None))
         check_scope(owner, "requires", requires)
         self.name = name
         self.requires = requires
@@ -77,6 +85,10 @@ class Agent:
         for source in tools:
             for found in _callees_in(source):
                 self._add(found)
+        self.tool_search = tool_search
+        self.skills = [] if skills is None else load_skills(name, skills, sys._getframe(1).f_code.co_filename)
+        if self.skills:
+            self._add(skill_tool(self.skills))
         self.code = code
         if code:
             reads = all(isinstance(each, Tool) and only_reads(each) for each in self.tools.values())
@@ -181,6 +193,12 @@ def reachable_from(agent: Agent, *, by_handoff: bool = False) -> list[Agent]:
 def delegates(callee: Tool | Agent | None) -> bool:
     """Returns whether a call goes to a task that makes calls of its own: a sub-agent's, or a program's."""
     return isinstance(callee, Agent) or runs_code(callee)
+
+
+def is_built_in(tool: Tool) -> bool:
+    """Returns whether a tool is Triga's own, such as `ask_user`, a handoff or those of `Notes`."""
+    module = getattr(tool.function, "__module__", None) or ""
+    return not tool.source and module.partition(".")[0] == "triga" and not module.startswith("triga.examples")
 
 
 def only_reads(callee: Tool | Agent) -> bool:

@@ -62,7 +62,22 @@ def _entry(entry: "Entry", blueprint: "Blueprint") -> dict[str, Any]:
 
 
 def _agent(agent: "Agent", blueprint: "Blueprint") -> dict[str, Any]:
-    return {"name": agent.name, **_model_settings(agent, blueprint), "tools": _tools_of(agent)}
+    from ...runtime.context.offered_tools import OfferedTools
+    from ...runtime.tool_search import FIND_TOOLS, searches
+    from ...tools.identity import LOCAL
+
+    report = {"name": agent.name, **_model_settings(agent, blueprint), "tools": _tools_of(agent)}
+    if searches(agent):
+        at_first = {spec.name: spec for spec in OfferedTools(agent, LOCAL).specs([])}
+        report["offered_at_first"] = list(at_first)
+        search = next(tool for tool in report["tools"] if tool["name"] == FIND_TOOLS)
+        search["description"] = at_first[FIND_TOOLS].description
+    if agent.skills:
+        report["skills"] = [
+            {"name": skill.name, "files": list(skill.files), "unreadable": skill.unreadable}
+            for skill in agent.skills
+        ]
+    return report
 
 
 def _workflow(workflow: "Workflow[Any]") -> dict[str, Any]:
@@ -135,6 +150,11 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         without = "" if agent["tools"] else ", has no tools"
         yield f"\nAgent {agent['name']}, on {agent['model'] or 'no model'}{without}"
         yield f"  Context: {_context_text(agent['context'])}"
+        if at_first := agent.get("offered_at_first"):
+            yield f"  It searches for its tools, and begins with: {', '.join(at_first)}"
+        for skill in agent.get("skills", ()):
+            yield f"  Skill {skill['name']}: {', '.join(['SKILL.md', *skill['files']])}"
+            yield from (f"    Left out: {name} {why}" for name, why in skill["unreadable"].items())
         for tool in agent["tools"]:
             yield from _tool_lines(tool)
     for workflow in report["workflows"]:

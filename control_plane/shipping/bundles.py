@@ -3,14 +3,17 @@
 import contextlib
 import hashlib
 import os
-import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from ...errors import DefinitionError, Unavailable
+from ...runtime.skills import SkillsByAgent
+from ...secrecy.secret_files import holds_credentials
 from ...tools.blobs import Blobs
 from .read_only import is_sqlite, remove_tree, seal
 
@@ -21,17 +24,12 @@ MAX_FILES = 20_000
 # These are left out whatever a .gitignore says. Hidden files include .env, .git, .ssh and Triga's data.
 _ALWAYS_IGNORED = [".*", "*.env", "*.pem", "*.key", "__pycache__/", "*.pyc", "node_modules/", "*.egg-info/"]
 _NOT_CODE = ("pyvenv.cfg", "owner-key", "stack.json")  # files that identify a virtualenv or a data folder
-# The app may need these, so they raise an error instead of being left out silently.
-_CREDENTIALS = re.compile(
-    r"(.*[-_.])?(credentials?|creds|secrets?|client_secret.*|service[-_]?account.*)"
-    r"\.(json|ya?ml|toml|ini|cfg|conf|txt)|credentials|kubeconfig|token\.(json|pickle|txt)"
-    r"|.*\.(p12|pfx|jks|keytab|ppk|tfstate)",
-    re.IGNORECASE,
-)
-_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:\s|\\[rn]){1,40}[A-Za-z0-9+/]{40}")
+# Skills travel as they were read, since their folder may be hidden, ignored or outside the app's.
+_SKILLS_FILE = ".triga-skills.json"
+_SKILLS = TypeAdapter(SkillsByAgent)
 
 
-def pack(folder: Path) -> bytes:
+def pack(folder: Path, skills: SkillsByAgent | None = None) -> bytes:
     """Returns the folder as a zip archive. The same files always give the same bytes."""
     packed, size = BytesIO(), 0
     with zipfile.ZipFile(packed, "w") as archive:
@@ -44,13 +42,21 @@ def pack(folder: Path) -> bytes:
                 )
             entry = zipfile.ZipInfo(path.relative_to(folder).as_posix())
             content = path.read_bytes()
-            if not is_unignored and (_CREDENTIALS.fullmatch(path.name) or _PRIVATE_KEY.search(content)):
+            # The app may need such a file, so it raises an error instead of being left out silently.
+            if not is_unignored and holds_credentials(path.name, content):
                 raise DefinitionError(
                     f"{path} seems to hold credentials, and would be copied to the file store and to every "
                     f"node. List it in .gitignore, or to ship it all the same, list !{entry.filename} there."
                 )
             archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+        if skills:
+            archive.writestr(zipfile.ZipInfo(_SKILLS_FILE), _SKILLS.dump_json(skills), zipfile.ZIP_DEFLATED)
     return packed.getvalue()
+
+
+def skills_in(unpacked: Path) -> SkillsByAgent:
+    path = unpacked / _SKILLS_FILE
+    return _SKILLS.validate_json(path.read_bytes()) if path.is_file() else {}
 
 
 def name_of(bundle: bytes) -> str:

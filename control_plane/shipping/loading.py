@@ -16,6 +16,7 @@ from platformdirs import user_cache_path
 
 from ...errors import DefinitionError, TrigaError
 from ...runtime.models.chain import as_chain
+from ...runtime.skills import SkillsByAgent, shipped_skills
 from ...tools.blobs import Blobs
 from ...tools.remote.listings import Listing, shipped_listings
 from ...utils.processes import STACK_VARIABLE
@@ -85,6 +86,8 @@ class AppPackage:
     home: str | None = None
     """The folder from which an app that runs in place is imported."""
     wording: Wording = field(default_factory=dict)
+    skills: SkillsByAgent = field(default_factory=dict)
+    """The skills of an app that runs in place. A bundle and a pickled app hold their own."""
 
     @classmethod
     def of(cls, blueprint: Blueprint, address: str | None) -> "AppPackage":
@@ -113,6 +116,7 @@ class AppPackage:
             sources=Sources.loaded_from(home_of(address)) | blueprint.sources,
             home=str(home_of(address)),
             wording=wording_of(list(blueprint.entries.values())),
+            skills=blueprint.skills(),
         )
 
     def open(self, blobs: Blobs) -> Blueprint:
@@ -140,7 +144,11 @@ class AppPackage:
             cache = Path(os.environ.get(STACK_VARIABLE) or user_cache_path("triga"), "code")
             root = bundles.unpack(blobs, self.bundle, cache)
             refuse_writes_into(root)
-        blueprint = load_blueprint(self.address, root, self.sources)
+        before = shipped_skills.set(bundles.skills_in(root) if self.bundle and root else self.skills)
+        try:
+            blueprint = load_blueprint(self.address, root, self.sources)
+        finally:
+            shipped_skills.reset(before)
         if not self._matches_digest(blueprint):
             raise DefinitionError(
                 f"{self.address} now defines other agents or tools than when its version began. "

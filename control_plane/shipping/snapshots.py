@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from ...errors import Unavailable
+from ...runtime.skills import SkillsByAgent
 from ...tools.blobs import Blobs
 from ...tools.checks import is_library
 from ...tools.remote.listings import Listing
@@ -34,6 +35,7 @@ class CodeSnapshot(BaseModel):
     model: str | None
     listings: dict[str, Listing]
     wording: Wording
+    skills: SkillsByAgent = {}
 
 
 def keep(package: AppPackage, blobs: Blobs, data: Path) -> str:

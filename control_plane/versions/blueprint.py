@@ -13,6 +13,7 @@ from ...runtime.models.local.model import LocalModel
 from ...runtime.models.model import Model
 from ...runtime.policy.policies import ANY_TENANT, Policies
 from ...runtime.schema.messages import rate_names
+from ...runtime.skills import SkillsByAgent
 from ...tools.definition import Tool
 from ...tools.pool import DEFAULT_POOL, Pool
 from ...tools.remote.listings import Listing
@@ -57,8 +58,10 @@ class Blueprint(Definitions):
 
     @functools.cached_property
     def version(self) -> str:
-        """The version ID: a digest of the app's Python files, agents and prompts, but not of Triga's."""
-        return digest_of(self.code_digest, wording_of(list(self.entries.values())), self.sources.contents)
+        """The version ID: a digest of the app's Python files, agents, prompts and skills; not of Triga's."""
+        wording = wording_of(list(self.entries.values()))
+        skills = [(agent, skill.model_dump()) for agent, own in self.skills().items() for skill in own]
+        return digest_of(self.code_digest, wording, self.sources.contents, *skills)
 
     def catalogue(self) -> Catalogue:
         rates = self.rates()
@@ -94,6 +97,9 @@ class Blueprint(Definitions):
 
     def listings(self) -> dict[str, Listing]:
         return {source.key: source.listing for source in self.remote_sources()}
+
+    def skills(self) -> SkillsByAgent:
+        return {agent.name: agent.skills for agent in self.agents.values() if agent.skills}
 
     def local_models(self) -> dict[str, LocalModel]:
         hosted = (getattr(source, "local", None) for source in self.models())

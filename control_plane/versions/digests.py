@@ -11,9 +11,8 @@ from typing import Any
 from ...collaboration.definitions import Entry, with_children
 from ...collaboration.team import Team
 from ...collaboration.workflow import Workflow
-from ...runtime.agent import Agent
+from ...runtime.agent import Agent, is_built_in
 from ...tools.definition import Tool
-from .sources import is_triga
 
 Wording = dict[str, tuple[str, str]]
 """The instructions and the description of each agent that the author defined."""
@@ -32,11 +31,6 @@ def source_of(function: Any) -> str:
     except (OSError, TypeError):
         code: CodeType | None = getattr(function, "__code__", None)
         return code.co_code.hex() if code else ""
-
-
-def is_built_in(tool: Tool) -> bool:
-    module = getattr(tool.function, "__module__", None) or ""
-    return not tool.source and is_triga(module) and not module.startswith("triga.examples")
 
 
 def own_tools(agent: Agent) -> dict[str, Tool | Agent]:
@@ -69,6 +63,8 @@ def code_digest_of(entries: Sequence[Entry]) -> str:
             facts += [source_of(tool.options.undo)] if tool.options.undo else []
         facts += (("handoff", other.name) for other in agent.handoffs)
         facts += ["code"] if agent.code else []
+        facts += ["skills"] if agent.skills else []
+        facts += [] if agent.tool_search is None else [("tool_search", agent.tool_search)]
     entries = with_children(entries)
     facts += (source_of(each) for entry in entries if isinstance(entry, Workflow) for each in entry.code)
     for team in (entry for entry in entries if isinstance(entry, Team)):

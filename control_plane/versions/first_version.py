@@ -17,11 +17,11 @@ import jsonref
 from pydantic import ConfigDict, Field, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema, NoDefault
 
-from ...runtime.agent import Agent
+from ...runtime.agent import Agent, is_built_in
 from ...tools.context import Context
 from ...tools.definition import Tool
 from .blueprint import Blueprint
-from .digests import digest_of, instructions_functions, is_built_in, own_instructions, own_tools, source_of
+from .digests import digest_of, instructions_functions, own_instructions, own_tools, source_of
 
 _DELEGATION = {
     "type": "object",
@@ -46,6 +46,7 @@ def first_names(blueprint: Blueprint) -> LegacyDigests:
     offered = []
     for agent in blueprint.agents.values():
         code += map(source_of, instructions_functions(agent))  # so that it matches no version of then
+        code += [skill.name for skill in agent.skills]  # likewise
         callees = list(_callees(agent, built_in))
         if agent in leaders and agent not in workers and not callees:
             continue

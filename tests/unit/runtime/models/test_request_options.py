@@ -155,13 +155,15 @@ async def test_too_many_tools_fail_before_the_request(server, connect):
 
 
 def test_too_many_tools_stop_an_app_from_starting():
-    def check(model, **options):
+    def check(model, tool_search=False, **options):
         helpers = [Agent(f"a{n}", description="Helps.", **options) for n in range(129)]
-        App(Agent("desk", tools=helpers), model=Model(model, api_key="k"))._blueprint.check_models()
+        desk = Agent("desk", tools=helpers, tool_search=tool_search)
+        App(desk, model=Model(model, api_key="k"))._blueprint.check_models()
 
     with pytest.raises(DefinitionError, match="'desk' has too many tools: deepseek:m takes at most 128"):
         check("deepseek:m")
     check("deepseek:m", requires="staff")
+    check("deepseek:m", tool_search=None)
     check("openai:m")
 
 
