@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from .tools.approval import Approval
     from .tools.context import Context
     from .tools.definition import tool
+    from .tools.documents.reader import read_document
     from .tools.files import File
     from .tools.identity import Identity
     from .tools.mcp.server import McpServer
@@ -97,6 +98,7 @@ _MODULES = {
     "ask_user": "runtime.schema.questions",
     "backup": "stack.backups",
     "call": "runtime.models.prompt",
+    "read_document": "tools.documents.reader",
     "restore": "stack.backups",
     "tool": "tools.definition",
     "workflow": "collaboration.workflow",
@@ -108,7 +110,7 @@ __all__ = [
     "GoalStream", "Identity", "Limits", "McpServer", "Memory", "Model", "NotFound", "Notes", "Oidc",
     "OpenApi", "Outcome", "Overloaded", "Pool", "Prompt", "PydanticAgent", "Quota", "Redaction",
     "RequestError", "Run", "RunError", "Schedule", "Team", "ToolError", "TrigaError", "Unavailable",
-    "Verdict", "ask_user", "backup", "call", "restore", "tool", "workflow",
+    "Verdict", "ask_user", "backup", "call", "read_document", "restore", "tool", "workflow",
 ]  # fmt: skip
 
 

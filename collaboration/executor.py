@@ -11,6 +11,7 @@ from ..runtime.output import UnusableReply
 from ..runtime.schema.commands import TaskResult
 from ..runtime.schema.messages import ToolCall
 from ..runtime.schema.runs import Failure
+from ..tools.files import visual_files_in
 from ..tools.results import to_text
 from ..utils.threads import in_thread
 from .map_reduce import condensed, map_or_reduce
@@ -118,6 +119,8 @@ async def _results_of_needs(context: TaskContext, agent: Agent, room: int) -> li
     results = await context.store.work.read_task_results(claim.run_id, claim.spec.needs)
     failures = {e.task or "": e.data["error"]["message"] for e in results if "error" in e.data}
     outputs = {e.task or "": e.data.get("output") for e in results}
+    if not claim.spec.is_item:
+        context.result_files.extend(visual_files_in(outputs))
     texts = {id: to_text(output) for id, output in outputs.items() if id not in failures}
     limit = fair_share([size_of(text) for text in texts.values()], room, least=_SHORTEST_RESULT)
     overlong = [id for id, text in texts.items() if size_of(text) > limit and not claim.spec.is_item]

@@ -16,6 +16,7 @@ from ..runtime.schema.runs import Failure, TaskView
 from ..secrecy.masking import without_secrets
 from ..tools.checks import place_of
 from ..tools.context import Context
+from ..tools.files import visual_files_in
 from ..tools.results import to_text
 from ..utils.threads import in_thread
 from .evidence import record_of
@@ -39,6 +40,7 @@ If not, say in "gaps" what is missing or wrong, and set "answer" to null."""
 _JUDGES_ANSWER = """\
 The user will be given the result of task {}, as it is. If that meets the goal, leave "gaps" empty.
 If not, say in "gaps" what is missing or wrong."""
+_SHOWN = "Tasks are shown images and PDFs directly, so reading one needs no tool call."
 _EVERY_PART = "Write the answer as a full sentence that covers every part of the goal."
 _STEERED = (
     "The user has sent a message, which may change the goal. The tasks that had not started were skipped. "
@@ -77,7 +79,12 @@ async def inspect_run(context: TaskContext) -> TaskConfig | TaskResult:
         return TaskResult(output=output, answers="whole")
 
     record = await record_of(context, team.inspector, run_state)
-    goal, rest = f"Goal: {await context.goal()}", [*context.attachments(), record]
+    context.result_files.extend(visual_files_in([task.output for task in tasks]))
+    has_images = any(visual_files_in(claim.submission.files))
+    goal, rest = (
+        f"Goal: {await context.goal()}",
+        [*context.attachments(), _SHOWN if has_images else "", record],
+    )
     opening = [goal, *rest]
     if any(task.is_step for task in tasks):  # a small model attends to what it has read last
         opening = [*rest, goal, _EVERY_PART if team.output.kind is str and not author else ""]

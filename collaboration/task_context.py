@@ -2,14 +2,14 @@
 
 import copy
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from ..errors import DefinitionError
-from ..runtime.agent import Agent
+from ..runtime.agent import Agent, reachable_from
 from ..runtime.context.session_history import history_from
-from ..runtime.context.task_config import TaskConfig, TaskModels, TaskPrompt, TaskRules
+from ..runtime.context.task_config import TaskConfig, TaskFiles, TaskModels, TaskPrompt, TaskRules
 from ..runtime.context.window import BYTES_PER_TOKEN
 from ..runtime.journal.fork_prefix import ForkPrefix
 from ..runtime.journal.ledger import Ledger
@@ -33,6 +33,7 @@ from ..utils.threads import in_thread
 from .definitions import Definitions, Entry
 from .plans import name_of
 from .prompts.excerpts import Excerpts
+from .task_files import can_use_files, files_for, has_file
 from .team import Team
 from .workflow import Workflow
 
@@ -50,6 +51,8 @@ class TaskContext:
     """The texts that were truncated for the task's prompt."""
     taint: Taint = field(default_factory=Taint)
     """Any untrusted content that the app's checks or instructions have read, and so may quote."""
+    result_files: list[str] = field(default_factory=list)
+    """The IDs of the images and PDFs in the results that the task's prompt holds."""
 
     @property
     def entry(self) -> Entry:
@@ -144,9 +147,10 @@ class TaskContext:
             opening=paragraphs(opening),
             sources=self.excerpts.whole,
             session=own_key(submission, session) if sees_history and session else None,
-            history=history_from(submission.history if sees_history else ()),
+            history=history_from(submission.history if sees_history else (), submission.files),
             reply_schema=reply_schema,
             judge=judge,
+            files=self._files_for(agent),
         )
         return TaskConfig(agent, TaskModels(self.chain_of(agent), summariser), prompt, self._rules(agent))
 
@@ -155,6 +159,31 @@ class TaskContext:
         agent = self.definitions.agents.get(self.claim.spec.agent) or Agent(self.claim.spec.agent)
         prompt = TaskPrompt("", "", {}, None, history_from(()), None, None)
         return TaskConfig(agent, TaskModels(Chain(())), prompt, self._rules(None))
+
+    def _files_for(self, agent: Agent) -> TaskFiles:
+        """Returns the first message's files. Only the task that takes the goal itself can fail for one."""
+        spec = self.claim.spec
+        files = files_for(spec, self.start, self.claim.submission, self.result_files)
+        if not (files.given and agent.context.files) or spec.scope or spec.continues:
+            return files
+        if spec.role == "plan":
+            team = self.team
+            others = [*team.agents.values(), team.inspector]
+            is_for_code = team.checks or has_file(team.output.reply_schema)
+        elif spec.role == "execute" and not (spec.instruction or spec.parent or spec.depth):
+            others, is_for_code = [], False
+        else:
+            return files
+        helpers = {each for first in (agent, *others) for each in reachable_from(first)} - {agent}
+        is_left_to_others = any(
+            not each.context.files or model.sight != "text"
+            for each in helpers
+            for model in self.chain_of(each).models
+        )
+        # Masking blinds every model alike.
+        is_left_to_others &= not self.definitions.policies.redaction.towards_model
+        is_used = is_for_code or is_left_to_others or can_use_files([agent, *others])
+        return replace(files, must_be_seen=not is_used)
 
     def _rules(self, agent: Agent | None) -> TaskRules:
         app = self.definitions

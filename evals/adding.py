@@ -128,14 +128,13 @@ def _case_of(run: Run, with_files: bool) -> Case:
         )
     history, tasks = _history_of(run, submitted, journal), tasks_in(journal)
     models = dict.fromkeys(event.data["model"] for event in journal if isinstance(event, ev.ModelReplied))
-    opening = next((n for n, event in enumerate(journal) if _is_opening(event)), 0)
     case = Case(
         triga_case=FORMAT,
         recorded={"run": run.id, "version": view.version, "model": ", ".join(models)},
         **submitted.model_dump(include={"entry", "user", "tenant", "scopes", "goal", "input"}),
         summary=history.summary or None,
         history=list(messages_in(history)),
-        untrusted=bool(submitted.untrusted) or any(isinstance(e, ev.TaskTainted) for e in journal[:opening]),
+        untrusted=bool(submitted.untrusted) or _is_tainted_from_start(journal),
         limits=submitted.limits or None,  # pyright: ignore[reportArgumentType]
         plan=plan_given_in(journal),
         expect=Expectation(answer=view.output, error=view.error.code if view.error else None),
@@ -147,6 +146,15 @@ def _case_of(run: Run, with_files: bool) -> Case:
         kept = KeptFile(id=id, name=file["name"], size=file["size"], is_input=id in inputs, base64=content)
         case.files.append(kept)
     return case
+
+
+def _is_tainted_from_start(journal: Sequence[AnyEvent]) -> bool:
+    """Whether the request, or a file that went with the first message, tainted the run."""
+    end = next((n for n, event in enumerate(journal) if _is_opening(event)), 0)
+    if "files" in journal[end].data and isinstance(journal[end], ev.MessageAdded):
+        replies = (n for n, event in enumerate(journal) if isinstance(event, ev.ModelReplied))
+        end = next(replies, end)
+    return any(isinstance(event, ev.TaskTainted) for event in journal[:end])
 
 
 def _is_opening(event: AnyEvent) -> bool:

@@ -15,10 +15,16 @@ class ContextStrategy:
     Args:
         model: Writes the summary or the facts. By default, the agent's own model.
         tokens: The window to stay within, if it should be smaller than the model's own.
+        files: Whether images and PDFs are shown to the model. If not, it gets only their names and IDs.
     """
 
     def __init__(
-        self, kind: Kind = "summary", *, model: Models | None = None, tokens: int | None = None
+        self,
+        kind: Kind = "summary",
+        *,
+        model: Models | None = None,
+        tokens: int | None = None,
+        files: bool = True,
     ) -> None:
         if kind not in get_args(Kind):
             kinds = ", ".join(map(repr, get_args(Kind)))
@@ -27,6 +33,9 @@ class ContextStrategy:
             raise DefinitionError(
                 f"ContextStrategy: tokens must be {_SMALLEST_WINDOW} or more, not {tokens!r}."
             )
+        if not isinstance(files, bool):
+            raise DefinitionError(f"ContextStrategy: files must be True or False, not {files!r:.80}.")
+        self.files = files
         self.kind: Kind = kind
         self.tokens = tokens
         self.model = as_chain(model)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 from ..errors import ToolError
@@ -33,7 +34,7 @@ def outline(result: ToolResult, limit: int) -> ToolResult:
         f"[This result has {len(result.text)} characters{_shape(result.text)}. The first {len(start)} are "
         f'shown. For more, call read_result with result="{result.call.id}", and an offset or a search.]'
     )
-    return ToolResult(result.call, f"{start}\n{note}", result.failed)
+    return replace(result, text=f"{start}\n{note}")
 
 
 def read(results: dict[str, str], arguments: dict[str, Any], limit: int) -> str:

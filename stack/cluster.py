@@ -21,7 +21,7 @@ from ..runtime.store.store import Address, Store
 from ..utils.threads import LoopThread
 
 # API keys are never forwarded. Each node has them in its own environment.
-_FORWARDED_ENV = ("TRIGA_MODEL_URL", "TRIGA_TOOL_MODE", "TRIGA_OFFLINE", "OTEL_")
+_FORWARDED_ENV = ("TRIGA_MODEL_URL", "TRIGA_TOOL_MODE", "TRIGA_VISION", "TRIGA_OFFLINE", "OTEL_")
 _STATUS_TTL = 10  # seconds; a supervisor stores its status each second
 _TRIAL_TIMEOUT = 600  # seconds, in which Ray may have to add nodes and install requirements
 

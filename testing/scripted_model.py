@@ -4,7 +4,7 @@ from typing import Any
 
 from ..errors import ModelError
 from ..runtime.models.prompt import Prompt, as_reply
-from ..runtime.schema.messages import Reply, Request, TextSink, Tokens
+from ..runtime.schema.messages import Reply, Request, Sight, TextSink, Tokens
 from ..utils.threads import call_user_function
 
 
@@ -17,7 +17,8 @@ class ScriptedModel:
     Args:
         replies: The script of every task that has none of its own.
         scripts: A script for each agent's name or task's ID, such as `planner=[{"tasks": [...]}]`.
-            `summariser` writes the summaries of context strategies.
+            `summariser` writes the summaries of context strategies. `vision=False` is no script, but makes
+            a model that cannot see images.
     """
 
     name = address = "scripted"
@@ -25,8 +26,11 @@ class ScriptedModel:
     instructions = ""
     max_tokens = None
     rates = None, None
+    sight: Sight = "pdfs"
 
     def __init__(self, *replies: Any, **scripts: Any) -> None:
+        if isinstance(scripts.get("vision"), bool):  # any other value is the script of an agent of that name
+            self.sight = "pdfs" if scripts.pop("vision") else "text"
         self._default = replies
         self._scripts = {
             name: script if isinstance(script, list | tuple) else [script] for name, script in scripts.items()

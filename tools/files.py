@@ -19,10 +19,13 @@ from pydantic_core import core_schema
 from ..errors import NotFound, RequestError, Unavailable
 from ..utils import disk, system
 from .blobs import Blobs
+from .formats import may_be_visual
 from .identity import Identity, own_key
 from .taint import Taint
 
 FILE_ID = re.compile(r"file_[0-9a-f]{20}")
+FILE_ID_HINT = "which starts with file_"
+"""The words by which a schema shows that it takes a file."""
 UPLOAD = "an uploaded file"
 _MAX_NAME_WORDS = 5
 _WORD = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,}|[^\W\d_A-Za-z]{2,6}")
@@ -76,9 +79,23 @@ class File:
     def __get_pydantic_json_schema__(cls, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         text = {"type": "string"}
         if handler.mode == "validation":
-            return text | {"description": "The id of a file, which starts with file_"}
+            return text | {"description": f"The id of a file, {FILE_ID_HINT}"}
         fields = {"id": text, "name": text, "size": {"type": "integer"}, "media_type": text}
         return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+def safe_name(name: str) -> str:
+    return "".join(filter(str.isprintable, PureWindowsPath(name).name)).strip(". ")[-200:] or "file"
+
+
+def visual_files_in(value: Any) -> Iterator[str]:
+    """Yields the ID of each `File` in a JSON value that may be an image or a PDF. The ID is not checked."""
+    if isinstance(value, dict) and "media_type" in value and FILE_ID.fullmatch(str(value.get("id"))):
+        if may_be_visual(str(value["media_type"])):
+            yield value["id"]
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from visual_files_in(item)
 
 
 class FileStore:
@@ -110,7 +127,7 @@ class FileStore:
 
     def save(self, name: str, content: BinaryIO, *, is_upload: bool = False) -> File:
         """Stores a file. An upload taints its readers, and all who see its name if that is a sentence."""
-        name = "".join(filter(str.isprintable, PureWindowsPath(name).name)).strip(". ")[-200:] or "file"
+        name = safe_name(name)
         file_id = f"file_{system.random_hex(20)}"
         if self._run_id:
             self._blobs.write(f"values/{self._run_id}/{file_id}", BytesIO())

@@ -11,7 +11,8 @@ from fastapi.responses import JSONResponse
 
 from ...control_plane.catalogue import EntryInfo
 from ...control_plane.requests import RunRequest
-from ...errors import NotFound, RunError, TrigaError
+from ...errors import NotFound, RequestError, RunError, TrigaError
+from ...runtime.access import USE_DATA
 from ...runtime.schema.runs import ENDED, RunView
 from ...runtime.store.redis.attempts import Attempt
 from ...tools.identity import Identity, own_key
@@ -21,6 +22,7 @@ from ..service import Service
 from ..sse import KEEP_ALIVE, EventStream, frame
 from . import run_answers
 from .chat_bodies import ChatRequest
+from .chat_files import ChatFiles, store_files
 from .chat_text import ChatTextStream
 
 
@@ -49,10 +51,13 @@ def add_routes(api: FastAPI) -> None:
 
         A request that is marked as a retry, as OpenAI's clients mark theirs, joins its first attempt's run.
         """
-        entry, run_request = await _entry(service, body.model), body.as_run_request()
-        attempt = None if idempotency_key else await _begin_attempt(service, run_request, retries or 0)
-        history = run_request.history
-        decision = run_answers.decision_named_in(history[-1].text) if history else None
+        entry = await _entry(service, body.model)
+        body.check_last_message()
+        before = next(filter(str.strip, (message.text for message in reversed(body.messages[:-1]))), "")
+        decision = run_answers.decision_named_in(before)
+        files = await _store_files(service, body, is_waiting=bool(decision))
+        run_request = body.as_run_request(files.ids)
+        attempt = None if idempotency_key else await _begin_attempt(service, run_request, files, retries or 0)
         if decision:
             run = await run_answers.rejoin(service, decision, run_request.goal)
         else:
@@ -74,8 +79,21 @@ def add_routes(api: FastAPI) -> None:
         return Response(status_code=499)  # the client has gone, so nobody reads this
 
 
-async def _begin_attempt(service: Service, run_request: RunRequest, number: int) -> Attempt:
-    request = own_key(service.caller, run_request.model_dump_json())
+async def _store_files(service: Service, body: ChatRequest, *, is_waiting: bool) -> ChatFiles:
+    if any(part.is_file for part in body.messages[-1].parts):
+        if is_waiting:
+            raise RequestError("This chat's run is waiting, and takes only text. Send the file afterwards.")
+        await service.require(USE_DATA, "send files in a chat")
+    has_files = any(part.is_file for message in body.messages for part in message.parts)
+    if is_waiting or not (has_files and USE_DATA.reach(service.caller)):
+        return ChatFiles()
+    return await asyncio.to_thread(store_files, body.messages, service.store.files.of(service.caller))
+
+
+async def _begin_attempt(service: Service, run_request: RunRequest, files: ChatFiles, number: int) -> Attempt:
+    request = own_key(
+        service.caller, run_request.model_copy(update={"files": files.digests}).model_dump_json()
+    )
     return await service.call_store(service.store.attempts.begin(request, number))
 
 

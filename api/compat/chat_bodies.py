@@ -13,6 +13,12 @@ from ..problems import as_bad_request
 class ChatPart(BaseModel):
     type: str
     text: str = ""
+    image_url: Any = Field(default=None, description="An object whose `url` is a data URL.")
+    file: Any = Field(default=None, description="An object with `filename` and `file_data`, or `file_id`.")
+
+    @property
+    def is_file(self) -> bool:
+        return self.type in ("image_url", "file")
 
 
 class ChatMessage(BaseModel):
@@ -53,15 +59,18 @@ class ChatRequest(RequestBody):
         default=None, description="Your tools are never called."
     )
 
-    def as_run_request(self) -> RunRequest:
-        """Converts the chat. A system message becomes a user message, so it cannot outrank the agent's."""
-        *earlier, last = self.messages
+    def check_last_message(self) -> None:
+        last = self.messages[-1]
         if last.role != "user":
             raise RequestError("The last message must be the user's: it is the goal.")
-        if other := next((part.type for part in last.parts if part.type != "text"), None):
-            raise RequestError(
-                f"The last message may hold only text, not {other!r:.40}. Send files through /v1/runs."
-            )
+        if other := next(
+            (part.type for part in last.parts if part.type != "text" and not part.is_file), None
+        ):
+            raise RequestError(f"The last message may hold only text, images and files, not {other!r:.40}.")
+
+    def as_run_request(self, files: list[str]) -> RunRequest:
+        """Converts the chat. A system message becomes a user message, so it cannot outrank the agent's."""
+        *earlier, last = self.messages
         history: list[dict[str, Any]] = [
             {"role": "assistant" if message.role == "assistant" else "user", "text": message.text}
             for message in earlier
@@ -70,4 +79,4 @@ class ChatRequest(RequestBody):
         untrusted = any(message.is_tool_result for message in earlier)
         fields = {"goal": last.text, "entry": self.model, "history": history, "untrusted": untrusted}
         with as_bad_request():
-            return RunRequest.model_validate(fields)
+            return RunRequest.model_validate(fields | {"files": files})

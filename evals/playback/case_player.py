@@ -11,7 +11,7 @@ from ...errors import ModelError
 from ...runtime.context.window import lines_of, tokens_in
 from ...runtime.redaction.rewrites import Changes, Seal, secrets_added
 from ...runtime.schema.commands import ClaimedCall
-from ...runtime.schema.messages import ModelSource, Reply, Request, TextSink, Tokens, ToolCall
+from ...runtime.schema.messages import ModelSource, Reply, Request, Sight, TextSink, Tokens, ToolCall
 from ...runtime.schema.runs import Decision
 from ...secrecy.masking import hide
 from ...tools.results import to_text
@@ -120,6 +120,10 @@ class RecordedModel:
     @property
     def window(self) -> int:
         return self._real.window
+
+    @property
+    def sight(self) -> Sight:
+        return self._real.sight
 
     def cost_of(self, tokens: Tokens) -> float | None:
         return self._real.cost_of(tokens)

@@ -62,6 +62,9 @@ class RecordedSubstitutes:
             return replace(config, models=replace(models, chain=chain))
 
         task = player.case.tasks.get(player.id_of(claim.task_id))
+        if task and task.turns:  # its model answered, though the case may not have kept the files' content
+            files = replace(config.prompt.files, must_be_seen=False)
+            config = replace(config, prompt=replace(config.prompt, files=files))
         if config.prompt.write and task and (kept := task.instructions):
 
             async def write() -> Written:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...tools.files import visual_files_in
 from ...tools.results import to_text
 from ...utils.recent_cache import RecentCache
 from ..journal.conversation import Compaction, Conversation, Entry, EntryPosition, Turn, messages_of
@@ -58,7 +59,8 @@ def exchange_in(run_id: str, journal: Sequence[AnyEvent]) -> Conversation:
     if task == submission.entry:
         return exchange
     # It is a team's or a workflow's run, or one that has recorded nothing yet.
-    exchange.entries = [UserMessage(submission.goal or submission.input_text or submission.entry)]
+    files = tuple(visual_files_in([file for file in submission.files if not file.get("earlier")]))
+    exchange.entries = [UserMessage(submission.goal or submission.input_text or submission.entry, files)]
     if result and "output" in result:
         exchange.entries.append(Turn(Reply(model="", text=to_text(result["output"]))))
     if compaction := exchange.compaction:  # the Planner's own turns are no part of the session

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ...tools.files import visual_files_in
 from ...utils.threads import in_thread
 from ..journal.conversation import Compaction, Entry, EntryPosition, SessionPosition, Turn
 from ..schema import events as ev
@@ -32,13 +33,25 @@ class SessionHistory:
     """The `Exchange.agents` of the last run that began."""
 
 
-def history_from(history: Sequence[Said]) -> SessionHistory:
+def file_marker(name: str) -> str:
+    """Returns the text that ties one of a run's files to a message of the history that its caller sent."""
+    return f"[Attached: {name}]"
+
+
+def files_named_in(message: Said, files: Sequence[dict[str, Any]]) -> tuple[str, ...]:
+    if message.role != "user" or "[Attached: " not in message.text:
+        return ()
+    return tuple(visual_files_in([file for file in files if file_marker(file["name"]) in message.text]))
+
+
+def history_from(history: Sequence[Said], files: Sequence[dict[str, Any]] = ()) -> SessionHistory:
     """Converts a history that the caller sent. Each user message begins an exchange, as a run does."""
     entries: list[tuple[EntryPosition, Entry]] = []
     for message in history:
         if message.role == "user" or not entries:  # providers refuse a conversation that the model begins
             text = message.text if message.role == "user" else "[The conversation begins.]"
-            entries.append((EntryPosition(f"history.{len(entries)}", 0), UserMessage(text)))
+            opening = UserMessage(text, files_named_in(message, files))
+            entries.append((EntryPosition(f"history.{len(entries)}", 0), opening))
         if message.role == "assistant":
             exchange, position = entries[-1][0]
             entries.append((EntryPosition(exchange, position + 1), Turn(Reply(model="", text=message.text))))

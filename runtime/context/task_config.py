@@ -1,7 +1,7 @@
 """`TaskConfig`: how a role (Planner, Executor or Inspector) sets up the shared loop for one task."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from ...tools.identity import Identity
@@ -31,6 +31,17 @@ class Written(NamedTuple):
 
 
 @dataclass(frozen=True)
+class TaskFiles:
+    """The images and PDFs that go with a task's first message, by their IDs."""
+
+    shown: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()
+    """Those of them that the user gave to the run."""
+    must_be_seen: bool = False
+    """Nothing else could use the given files, so an answer without them would be a guess."""
+
+
+@dataclass(frozen=True)
 class TaskPrompt:
     """What a task's model is told, and how its answer is read."""
 
@@ -48,6 +59,7 @@ class TaskPrompt:
     """Parses the final reply, or raises `UnusableReply`. With None, any text is the task's output."""
     write: Callable[[], Awaitable[Written]] | None = None
     """Writes the rest of `instructions`, for an agent that has them as a function."""
+    files: TaskFiles = field(default_factory=TaskFiles)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ It has no I/O. Between two cuts the messages only grow at the end, so a provider
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 from itertools import takewhile
 
 from ...tools.results import to_text
@@ -45,6 +45,7 @@ class _RenderedEntry:
     messages: list[Message]
     tokens: int
     needs_read_result: bool
+    files: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,8 @@ class Window:
         self._history = history
         self._sources = config.prompt.sources
         self._rendered: list[_RenderedEntry] = []
+        self.file_tokens: Mapping[str, int] = {}
+        """What each file costs the model that is about to be asked."""
 
     @property
     def summary(self) -> str | None:
@@ -90,6 +93,9 @@ class Window:
     def lines(self) -> Iterator[str]:
         """Yields the text of every message that the task has, including those that were cut."""
         return lines_of([message for _, entry in self._all_entries() for message in messages_of(entry)])
+
+    def has_files(self) -> bool:
+        return any(shown.files for shown in self._kept())
 
     def tools(self) -> list[ToolSpec]:
         needs_read_result = self._sources or any(shown.needs_read_result for shown in self._kept())
@@ -108,7 +114,7 @@ class Window:
 
     def cut(self, window: int, *, forced: bool = False) -> Cut | None:
         """Returns where to cut, if that is needed and would help. The goal and newest entry always stay."""
-        kept, fixed = self._kept(), self._fixed_tokens() + tokens_in(self.summary or "")
+        kept, fixed = self._kept_with_files(), self._fixed_tokens() + tokens_in(self.summary or "")
         goals = {shown.place.run_id: shown.tokens for shown in kept if shown.place.position == 0}
         size = sum(shown.tokens for shown in kept) - goals[self._goal.run_id]
         room = window * _FULL_AT - fixed - goals[self._goal.run_id]
@@ -147,6 +153,17 @@ class Window:
         compaction = self._conversation.compaction
         return [shown for shown in self._rendered if not compaction or compaction.keeps(shown.place)]
 
+    def _kept_with_files(self) -> list[_RenderedEntry]:
+        """Adds the cost of each file to the newest entry that has it, since only cutting that frees it."""
+        kept, costs = self._kept(), dict(self.file_tokens)
+        own_goal_first = (
+            sorted(range(len(kept)), key=lambda n: (kept[n].place != self._goal, -n)) if costs else ()
+        )
+        for index in own_goal_first:
+            if cost := sum(costs.pop(id, 0) for id in kept[index].files):
+                kept[index] = replace(kept[index], tokens=kept[index].tokens + cost)
+        return kept
+
     def _recall(self, place: EntryPosition, entry: Entry) -> _RenderedEntry:
         """Renders an entry, unless an earlier run of the session has done so under the same limits."""
         known = self._history.rendered.get(place.run_id, {})
@@ -163,7 +180,12 @@ class Window:
         messages = [first, *(outline(result, limit) for result in results)]
         # A model that is paging through a result keeps the tool, even once the result itself is cut.
         needs_read_result = any(len(r.text) > limit or r.call.name == READ_RESULT.name for r in results)
-        return _RenderedEntry(place, messages, sum(map(tokens_in, lines_of(messages))), needs_read_result)
+        files = (
+            entry.files if isinstance(entry, UserMessage) else tuple(id for r in results for id in r.files)
+        )
+        return _RenderedEntry(
+            place, messages, sum(map(tokens_in, lines_of(messages))), needs_read_result, files
+        )
 
 
 def _first_kept(kept: Sequence[_RenderedEntry], goals: dict[str, int], allowed: float) -> int:
@@ -189,3 +211,4 @@ def lines_of(messages: Sequence[Message]) -> Iterator[str]:
             yield f"{message.call.name} {'fails' if message.failed else 'returns'}: {message.text}"
         else:
             yield f"User: {message.text}"
+        yield from (attachment.text for attachment in message.attachments)

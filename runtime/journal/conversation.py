@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, assert_never
+from typing import Any, NamedTuple, assert_never
 
+from ...tools.files import FILE_ID, visual_files_in
 from ...tools.results import to_text
 from ..models.chain import PERSON
 from ..models.prompt import NOT_REPEATED
 from ..schema import events as ev
 from ..schema.events import AnyEvent
 from ..schema.messages import Message, Reply, ToolCall, ToolResult, UserMessage
+from ..schema.questions import ask_user
 from .approvals import ApprovalAnswer, OpenApprovals
 
 PLANNED_CALL = "call00001"
@@ -129,7 +131,7 @@ class Conversation:
             case ev.TaskInstructed():
                 self.instructions = event.data["text"]
             case ev.MessageAdded():
-                self.entries.append(UserMessage(event.data["text"]))
+                self.entries.append(UserMessage(event.data["text"], tuple(event.data.get("files", ()))))
                 if "decision" in event.data:
                     self.added_decisions.add(event.data["decision"])
                 if "sent" in event.data:
@@ -212,6 +214,15 @@ class Conversation:
             turn.edited.add(call.id)
         if "reused" in data and not data.get("forked"):
             text += NOT_REPEATED
-        turn.results[call.id] = ToolResult(call, text, failed=bool(error))
+        turn.results[call.id] = ToolResult(call, text, bool(error), _files_in(call, data.get("result"), text))
         self.outcomes.append((len(self.turns), turn.results[call.id], error["code"] if error else None))
         turn.finished[call.id] = data
+
+
+def _files_in(call: ToolCall, result: Any, text: str) -> tuple[str, ...]:
+    """Returns the files that a result brings. A tool returns a `File`, but a user's reply lists IDs."""
+    if "file_" not in text:
+        return ()
+    return tuple(
+        dict.fromkeys(FILE_ID.findall(text) if call.name == ask_user.__name__ else visual_files_in(result))
+    )

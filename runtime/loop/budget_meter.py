@@ -19,6 +19,8 @@ _USUAL_REPLY = 4096  # a call waits for other calls to settle, rather than accep
 _SHORTEST_REPLY = 256
 _TEMPLATE_TOKENS = 600  # tokens that a provider or prompted mode may add to a request
 _TOKENS_PER_LINE = 16
+# Models count a picture in different ways, and some charge for a whole tile however small it is.
+_PICTURE_MARGIN, _TOKENS_PER_PICTURE = 2, 1200
 # After these errors the provider may have done the work, and will bill it.
 _MAY_BE_BILLED = (
     *("model_first_byte_timeout", "model_idle_timeout", "model_timeout"),
@@ -135,7 +137,8 @@ class MeteredCall:
 
 
 def _estimated_input_tokens(request: Request) -> int:
-    return sum(map(tokens_in, [request.instructions, *lines_of(request.messages)]))
+    pictures = sum(each.tokens for message in request.messages for each in message.attachments)
+    return sum(map(tokens_in, [request.instructions, *lines_of(request.messages)])) + pictures
 
 
 def _max_input_tokens(request: Request, model: ModelSource) -> int:
@@ -148,8 +151,16 @@ def _max_input_tokens(request: Request, model: ModelSource) -> int:
     replies = [(n, m) for n, m in enumerate(request.messages) if isinstance(m, Reply)]
     bound = size(request.instructions, model.instructions, fixed, *lines_of(request.messages))
     bound += sum(reply.tokens.output for _, reply in replies if reply.provider_data)  # its reasoning
+    attachments = [each for message in request.messages for each in message.attachments]
+    pictures = sum(
+        max(_PICTURE_MARGIN * each.tokens, _TOKENS_PER_PICTURE) for each in attachments if each.base64
+    )
     for position, reply in replies[-1:]:
         if position > request.opening and reply.model == model.name and reply.tokens.input:
             since = size(*lines_of(request.messages[position + 1 :]))
+            # An earlier file may have been left out of the request that was counted.
+            since += size(
+                *(each.text for message in request.messages[:position] for each in message.attachments)
+            )
             bound = min(bound, reply.tokens.input + reply.tokens.output + since)
-    return bound + _TEMPLATE_TOKENS
+    return bound + pictures + _TEMPLATE_TOKENS

@@ -20,7 +20,7 @@ BeforeRetry = Callable[[ModelError, float], Awaitable[bool]]
 # These are faults of one request, and say nothing of the endpoint's health.
 _REQUEST_ERRORS = (
     *("model_bad_request", "model_context_overflow", "model_declined", "model_tools_unsupported"),
-    *("rate_limited", "script_ended"),
+    *("rate_limited", "script_ended", "model_cannot_see", "file_not_shown"),
 )
 # A retry after one of these timeouts would use up the time that the next model, or the task, needs.
 _TIMEOUTS = ("model_first_byte_timeout", "model_idle_timeout")

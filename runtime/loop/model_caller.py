@@ -30,6 +30,7 @@ from .active_task import ActiveTask, ClaimLost, Interrupted
 from .budget_meter import MeteredCall
 from .compaction import Compactor
 from .fallback import BeforeRetry, Fallback
+from .file_presenter import FilePresenter
 from .outages import LONGEST_WAIT, is_from_old_version, outage_for
 from .text_stream import TextStream
 
@@ -57,6 +58,7 @@ class ModelCaller:
         self._connect = connect
         self._fallback = Fallback(task, store.breakers)
         self._compactor = Compactor(task, config, window, self._fallback, self._complete)
+        self._files = FilePresenter(task, config, window, store.files)
         self._deadline = 0.0
 
     async def ask(self, seconds_left: float) -> None:
@@ -98,10 +100,15 @@ class ModelCaller:
 
     async def _ask_model(self, stream: TextStream, model_index: int, retry: BeforeRetry | None) -> None:
         model = self._config.models.chain.models[model_index]
+        await self._choose_files(model)
         await self._compactor.compact(model, retry)
         while True:
+            request = replace(self._request(), before_retry=retry)
+            if await self._choose_files(model):  # again, since a compaction or a refusal changes what fits
+                request = self._files.attach(request)
             try:
-                reply = await self._complete(model, replace(self._request(), before_retry=retry), stream)
+                reply = await self._complete(model, request, stream)
+                self._files.check(reply)
                 return self._add_reply(reply, model_index)
             except (TimeoutError, Interrupted):
                 if stream.text:  # readers have seen it, so it is kept
@@ -110,8 +117,15 @@ class ModelCaller:
             except ModelError as error:
                 await stream.retract()
                 overflows = error.code == "model_context_overflow"
-                if not (overflows and await self._compactor.compact(model, retry, forced=True)):
+                is_compacted = overflows and await self._compactor.compact(model, retry, forced=True)
+                if not (is_compacted or self._files.shrink(model, request, error)):
                     raise
+
+    async def _choose_files(self, model: ModelSource) -> bool:
+        """Loads the images and PDFs for the model's next request, and returns whether there are any."""
+        if has_files := self._files.has_files():
+            await self._with_task_timeout(self._files.choose(model))
+        return has_files
 
     async def _complete(self, model: ModelSource, request: Request, sink: TextSink) -> Reply:
         """Sends one request, masked, metered and traced. Every reply and summary goes through here."""

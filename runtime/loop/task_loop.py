@@ -115,7 +115,10 @@ class TaskLoop(ActiveTask):
                 self.add(ev.SessionJoined(data={"after": joined.after, "unfinished": joined.unfinished}))
             self.taint(history.untrusted)
         if not conversation.entries and not config.call:
-            self.add(ev.MessageAdded(data={"text": config.prompt.opening}))
+            opening = ev.MessageAdded.Data(text=config.prompt.opening)
+            if files := config.prompt.files.shown:
+                opening["files"] = list(files)
+            self.add(ev.MessageAdded(data=opening))
         return history
 
     def _add_messages(self) -> None:

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
 
-from ..schema.messages import Tokens
+from ..schema.messages import Sight, Tokens
 
 Api = Literal["chat", "responses", "messages"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -49,6 +49,8 @@ class Provider:
     """The most tools in a Chat Completions request. No limit is published for the other APIs."""
     truncates_silently: bool = False
     """Whether it drops part of an overlong request without reporting an error."""
+    sight: Sight = "text"
+    """What its models take, unless a name says more. Some servers drop an image and let the model guess."""
 
 
 _OPENAI = Provider(
@@ -61,6 +63,7 @@ _OPENAI = Provider(
     output_cap_field="max_completion_tokens",
     schema_with_tools=True,
     max_chat_tools=128,
+    sight="pdfs",
 )
 _AWS_URL = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
 PROVIDERS = {
@@ -72,6 +75,7 @@ PROVIDERS = {
         api="messages",
         window=200_000,
         catalogue="anthropic",
+        sight="pdfs",
         schema_with_tools=True,
     ),
     "azure": replace(
@@ -139,8 +143,8 @@ PROVIDERS = {
     ),
 }
 
-_CLAUDE: dict[str, Any] = {"api": "messages", "window": 200_000, "schema_with_tools": True}
-_GPT: dict[str, Any] = {"api": "responses", "window": 128_000, "schema_with_tools": True}
+_CLAUDE: dict[str, Any] = {"api": "messages", "window": 200_000, "schema_with_tools": True, "sight": "pdfs"}
+_GPT: dict[str, Any] = {"api": "responses", "window": 128_000, "schema_with_tools": True, "sight": "pdfs"}
 # A cloud serves each maker's models through that maker's API. The keys are patterns of a model's name.
 _FAMILIES = {
     "azure": {
@@ -180,6 +184,10 @@ _FAMILIES = {
     "gemini": {"gemini": replace(PROVIDERS["gemini"], window=1_000_000)},
 }
 _ALL = [*PROVIDERS.values(), *(each for family in _FAMILIES.values() for each in family.values())]
+_SEEING_MODELS = re.compile(
+    r"claude|gemini|gpt-(4o|4\.[1-9]|[5-9])|gemma-?[4-9]|llama-?4|pixtral|llava|vision|vlm?(?![a-z])",
+    re.IGNORECASE,
+)
 # The variables of one set are different ways to name the same server.
 _URL_ALTERNATIVES = [
     *(set(each.url_variables) for each in _ALL),
@@ -201,6 +209,13 @@ def provider_of(name: str, api: Api | None) -> Provider:
     family = "claude" if api == "messages" else remote_name.lower()
     matches = (each for pattern, each in _FAMILIES.get(prefix, {}).items() if re.search(pattern, family))
     return next(matches, PROVIDERS[prefix])
+
+
+def sight_of(provider: Provider, remote_name: str, vision: bool | None) -> Sight:
+    """Returns what a model takes. `vision` is what its user has said, if anything."""
+    if vision is None:
+        vision = provider.sight != "text" or bool(_SEEING_MODELS.search(remote_name))
+    return "text" if not vision else "pdfs" if provider.sight == "pdfs" else "images"
 
 
 @cache

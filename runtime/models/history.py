@@ -2,14 +2,16 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ..schema.messages import Message, Reply, Request, ToolCall, ToolResult, UserMessage
+from ..schema.messages import Attachment, Message, Reply, Request, ToolCall, ToolResult, UserMessage
 from .schemas import portable_name
 
 M = TypeVar("M", Reply, ToolCall)
+Told = TypeVar("Told", bound=UserMessage | ToolResult)
+Part = dict[str, Any]
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # Flags a reply whose request was sent without the earlier reasoning, which is then never sent again.
@@ -26,16 +28,36 @@ def normalised(messages: Sequence[Message], model: str) -> list[Message]:
     start = max((n for n, message in enumerate(messages) if _is_fresh_start(message, model)), default=0)
     for position, message in enumerate(messages):
         if isinstance(message, UserMessage):
-            result.append(message if message.text.strip() else UserMessage("(no text)"))
+            result.append(inlined(message if message.text.strip() else replace(message, text="(no text)")))
         elif isinstance(message, ToolResult):
             text = message.text if message.text.strip() else "(no output)"
-            result.append(ToolResult(unanswered.pop(0), text, message.failed))
+            result.append(
+                inlined(ToolResult(unanswered.pop(0), text, message.failed, (), message.attachments))
+            )
         elif message.calls or message.text.strip():
             own = message.model == model and position >= start
             unanswered = [_normalised_call(call, own, used) for call in message.calls]
             changes = {"calls": list(unanswered), "provider_data": message.provider_data if own else {}}
             result.append(_updated(message, changes))
     return result
+
+
+def inlined(message: Told) -> Told:
+    """Moves attachments that are all text into the message's own, since some servers take only a string."""
+    if not message.attachments or any(each.base64 for each in message.attachments):
+        return message
+    text = "\n\n".join(each.text for each in (message, *message.attachments))
+    return replace(message, text=text, attachments=())
+
+
+def parts_of(
+    attachments: Sequence[Attachment], text_type: str, content: Callable[[Attachment], Part]
+) -> list[Part]:
+    """Returns each attachment's text, then any content, in the form of one API."""
+    parts: list[Part] = []
+    for each in attachments:
+        parts += [{"type": text_type, "text": each.text}, *([content(each)] if each.base64 else [])]
+    return parts
 
 
 def _normalised_call(call: ToolCall, own: bool, used: set[str]) -> ToolCall:

@@ -8,9 +8,19 @@ from typing import Any, Literal, get_args
 from ...errors import DefinitionError
 from ...tools.rate import Rate
 from ..redaction.provider_keys import register_key
-from ..schema.messages import ModelClient, Tokens
+from ..schema.messages import ModelClient, Sight, Tokens
 from .addresses import aws_region, base_url_of, check_url, environment
-from .endpoint import PROVIDERS, Api, Effort, Endpoint, Provider, default_window, listed_cost, provider_of
+from .endpoint import (
+    PROVIDERS,
+    Api,
+    Effort,
+    Endpoint,
+    Provider,
+    default_window,
+    listed_cost,
+    provider_of,
+    sight_of,
+)
 from .keys import ApiKey, WeightedKeys, is_valid_key, parse_keys
 from .local import weights
 from .local.model import PREFIX as LOCAL
@@ -36,6 +46,8 @@ class Model:
         instructions: Text that this model gets after the agent's own instructions.
         tool_mode: `"prompted"` for a model without tool calls of its own. Defaults to `TRIGA_TOOL_MODE`,
             then to `"native"`.
+        vision: Whether the model sees images. Defaults to `TRIGA_VISION`, then to what its provider and
+            its name suggest.
         max_tokens: The cap on one reply. Defaults to the server's.
         temperature: Defaults to the server's.
         effort: How much the model reasons, from `"none"` to `"max"`. Defaults to the server's.
@@ -59,6 +71,7 @@ class Model:
     api_key: ApiKey | WeightedKeys | None = field(default=None, repr=False, hash=False)
     instructions: str = ""
     tool_mode: Literal["native", "prompted"] | None = None
+    vision: bool | None = None
     max_tokens: int | None = None
     temperature: float | None = None
     effort: Effort | None = None
@@ -82,6 +95,10 @@ class Model:
             _check_tool_mode(self.tool_mode, f"The tool_mode of {self.name}")
         if self.api is not None and self.api not in get_args(Api):
             raise DefinitionError(f'The api of {self.name} must be "chat", "responses" or "messages".')
+        if not isinstance(self.vision, bool | None):
+            raise DefinitionError(
+                f"The vision of {self.name} must be True or False, not {self.vision!r:.80}."
+            )
         if self.api_key is not None:  # stored as an immutable copy that no repr shows
             object.__setattr__(self, "api_key", parse_keys(self.api_key, f"The api_key of {self.name}"))
         if not isinstance(self.instructions, str):
@@ -126,12 +143,20 @@ class Model:
             return weights.window_of(self.local.reference, self.context_window)
         return self.context_window or default_window(self._provider, self.name.partition(":")[2])
 
+    @property
+    def sight(self) -> Sight:
+        if self.local:
+            return "text"
+        vision = _vision_from_environment() if self.vision is None else self.vision
+        return sight_of(self._provider, self.name.partition(":")[2], vision)
+
     def check(self) -> None:
         """Raises `DefinitionError` if a key or URL is missing. It calls no server and no key's function."""
         if self.local:
             weights.check(self.local.reference)
         else:
             self._keys(self.endpoint())
+            _vision_from_environment()
 
     def connect(self) -> ModelClient:
         """Makes a client for the running event loop."""
@@ -224,6 +249,10 @@ class Model:
         for option in ("base_url", "api", "api_key", *of_requests):
             if getattr(self, option) is not None:
                 raise DefinitionError(f"{self.name} is hosted by Triga, and takes no {option}. Leave it out.")
+        if self.vision:
+            raise DefinitionError(
+                f"{self.name} takes only text. Serve a vision model through compat: instead."
+            )
         if self.tool_mode == "native":
             raise DefinitionError(f'The tool_mode of {self.name} is always "prompted". Leave it out.')
 
@@ -262,6 +291,13 @@ def _check_name(name: object) -> None:
         raise DefinitionError(f'A model is named "provider:name", not {name!r}. {known}')
     if prefix not in PROVIDERS and f"{prefix}:" != LOCAL:
         raise DefinitionError(f"The model {name!r} has the unknown provider {prefix!r}. {known}")
+
+
+def _vision_from_environment() -> bool | None:
+    given = environment("TRIGA_VISION").lower()
+    if given not in ("", "1", "true", "0", "false"):
+        raise DefinitionError(f"TRIGA_VISION must be 1 or 0, not {given!r:.80}.")
+    return given in ("1", "true") if given else None
 
 
 def _check_tool_mode(mode: str, source: str) -> None:

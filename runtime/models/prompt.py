@@ -1,11 +1,11 @@
 """The input and output of a Python function that replaces a model: a fallback rule or a test script."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...tools.results import to_json_value, to_text
-from ..schema.messages import Reply, Request, TextSink, ToolCall, ToolResult
+from ..schema.messages import Attachment, Reply, Request, TextSink, ToolCall, ToolResult
 
 NOT_REPEATED = (
     "\n[This run had made that very call already, so it was not made again, and this is its result. "
@@ -37,6 +37,8 @@ class Prompt:
     """The newest message or result."""
     messages: list[str]
     """The text of every message and result in the context, including those from earlier in the session."""
+    attachments: list[Attachment] = field(default_factory=list)
+    """What a scripted model is sent of the images and PDFs in those messages. A rule gets none."""
 
     @classmethod
     def of(cls, request: Request) -> "Prompt":
@@ -51,6 +53,7 @@ class Prompt:
             results=[_parsed_result(message.text) for message in own if isinstance(message, ToolResult)],
             last=own[-1].text,
             messages=[message.text for message in request.messages],
+            attachments=[each for message in request.messages for each in message.attachments if each.id],
         )
 
 

@@ -121,7 +121,7 @@ def _as_plain_text(message: Message, request: Request) -> Message:
         if request.tools:
             reminder = _AFTER_FAILURE if message.failed else _AFTER_RESULT
             text += f"\n\n{reminder.format(_answer_placeholder(request))}"
-        return UserMessage(text)
+        return UserMessage(text, attachments=message.attachments)
     if isinstance(message, UserMessage):
         return message
     if message.calls:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from ..schema.messages import Message, Reply, Request, ToolCall, ToolResult, UserMessage
+from ..schema.messages import Attachment, Message, Reply, Request, ToolCall, ToolResult
 from .redaction import FIELD, Redaction
 
 _PLACEHOLDER = re.compile(r"<?(?<![A-Za-z0-9])([a-z]{2,8}_[0-9a-f]{10})(?![A-Za-z0-9])>?")
@@ -34,7 +34,8 @@ class Masker:
             self._mask_text(text)
 
     def mask(self, request: Request) -> Request:
-        self.learn([request.instructions, *(message.text for message in request.messages)])
+        texts = (each.text for message in request.messages for each in (message, *message.attachments))
+        self.learn([request.instructions, *texts])
         instructions = f"{self._mask_text(request.instructions)}\n\n{_NOTE}".lstrip()
         messages = list(map(self._mask_message, request.messages))
         return replace(request, instructions=instructions, messages=messages)
@@ -67,9 +68,15 @@ class Masker:
                 "calls": list(map(self._mask_call, message.calls)),
             }
             return message.model_copy(update=update)
-        if isinstance(message, ToolResult):
-            return ToolResult(self._mask_call(message.call), self._mask_text(message.text), message.failed)
-        return UserMessage(self._mask_text(message.text))
+        # Only an attachment's text is copied, since content cannot be masked.
+        attachments = tuple(
+            Attachment(each.id, self._mask_text(each.name), self._mask_text(each.text))
+            for each in message.attachments
+        )
+        masked = replace(message, text=self._mask_text(message.text), attachments=attachments)
+        return (
+            replace(masked, call=self._mask_call(masked.call)) if isinstance(masked, ToolResult) else masked
+        )
 
     def _mask_call(self, call: ToolCall) -> ToolCall:
         arguments = self._redaction.value(call.arguments, self._known, self._placeholder)

@@ -206,6 +206,8 @@ class MessageAdded(_Typed):
 
     class Data(_Inheritable):
         text: str
+        files: NotRequired[list[str]]
+        """The IDs of the images and PDFs that go with it."""
         decision: NotRequired[str]
         sent: NotRequired[int]
         """The number of the `message.sent` event that it passes on."""

@@ -1,13 +1,39 @@
 """The requests and replies between the agent loop and a model, independent of any provider."""
 
+import base64
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Protocol
 
 from pydantic import BaseModel
 
 from ...errors import ModelError
 from ...tools.rate import Rate
+
+PDF = "application/pdf"
+Sight = Literal["text", "images", "pdfs"]
+"""What a model takes: only text, also images, or also whole PDFs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """What a model is sent of a file, or of one page of it. It is made for a request, and never stored."""
+
+    id: str
+    name: str
+    text: str
+    """The label of the content, a page's text, or a note that says why the file is not shown."""
+    media_type: str = "text/plain"
+    base64: str = field(default="", repr=False)
+    tokens: int = 0
+    """An estimate for the content, without the text."""
+
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64}"
+
+    def read_bytes(self) -> bytes:
+        return base64.b64decode(self.base64)
 
 
 class ToolCall(BaseModel):
@@ -38,11 +64,16 @@ class Reply(BaseModel):
     """The reply ended early. It then holds no calls, and its text is no answer."""
     provider_data: dict[str, Any] = {}
     """What must go back unchanged to the model that wrote it, such as reasoning and signatures."""
+    attachments: ClassVar[tuple[Attachment, ...]] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class UserMessage:
     text: str
+    files: tuple[str, ...] = ()
+    """The IDs of the images and PDFs that go with it."""
+    attachments: tuple[Attachment, ...] = ()
+    """In a request, what its model is sent of those files."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +81,8 @@ class ToolResult:
     call: ToolCall
     text: str
     failed: bool = False
+    files: tuple[str, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
 
 
 Message = UserMessage | Reply | ToolResult
@@ -124,6 +157,9 @@ class ModelSource(Protocol):
     def window(self) -> int:
         """The tokens that a request and its reply may hold together."""
         ...
+
+    @property
+    def sight(self) -> Sight: ...
 
     @property
     def instructions(self) -> str: ...

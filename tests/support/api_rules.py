@@ -82,7 +82,10 @@ def check_chat(body):
     owed, seen = [], set()
     for turn in turns:
         assert turn["role"] in ("user", "assistant", "tool"), "a system message after the first"
-        assert turn["content"].strip() or turn.get("tool_calls"), "an empty turn"
+        if isinstance(turn["content"], list):
+            assert turn["role"] == "user" and turn["content"], "parts in a turn that takes only text"
+        else:
+            assert turn["content"].strip() or turn.get("tool_calls"), "an empty turn"
         if turn["role"] == "tool":
             assert owed and turn["tool_call_id"] == owed.pop(0), "a result has no call"
             continue

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from ..files import FILE_ID_HINT
 from ..json_schema.conform import Schema
 from ..json_schema.keywords import normalize_keywords
 from ..json_schema.references import References, Unusable
 from ..remote.credentials import HEADER_VALUE
 from .request import FORM, MULTIPART, bare_type, is_json, is_json_sequence, takes_json
 
-FILE_SCHEMA = {"type": "string", "description": "The id of a file, which starts with file_"}
+FILE_SCHEMA = {"type": "string", "description": f"The id of a file, {FILE_ID_HINT}"}
 _POSITIONAL = {"prefixEncoding", "itemEncoding"}
 _PLAIN_JSON = re.compile(r"application/json(;\s*charset=[^;]*)?", re.IGNORECASE)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ....errors import ModelError
 from ...schema.messages import Reply, Request, TextSink
+from ..history import inlined
 from ..wire_json import fix_surrogates
 from .model import LocalModel
 from .protocol import MAX_LINE_BYTES, GenerateRequest, Step, encode_line, socket_folder
@@ -125,7 +126,7 @@ class LocalClient:
 def _chat_turns(request: Request) -> list[dict[str, str]]:
     """Returns the chat turns, with consecutive ones of a role merged, since many templates require that."""
     turns = [{"role": "system", "content": request.instructions}] if request.instructions else []
-    for message in request.messages:
+    for message in (each if isinstance(each, Reply) else inlined(each) for each in request.messages):
         role = "assistant" if isinstance(message, Reply) else "user"
         if turns and turns[-1]["role"] == role:
             turns[-1]["content"] += f"\n\n{message.text}"

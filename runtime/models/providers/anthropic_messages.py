@@ -4,9 +4,19 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...schema.messages import Message, Reply, Request, ToolCall, ToolResult, ToolSpec, UserMessage
+from ...schema.messages import (
+    PDF,
+    Attachment,
+    Message,
+    Reply,
+    Request,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    UserMessage,
+)
 from ..endpoint import Effort
-from ..history import normalised
+from ..history import normalised, parts_of
 from ..schemas import portable_name, tool_parameters
 from .anthropic_parameters import aliased_parameters, renamed
 from .anthropic_reader import AnthropicReader
@@ -102,7 +112,7 @@ class AnthropicMessages(Dialect):
                 stale = binds and bound_to is not None and bound_to != prefix.digest()
                 role, blocks = "assistant", _assistant_blocks(message, stale, aliases)
             else:
-                role, blocks = "user", [_user_block(message)]
+                role, blocks = "user", _user_blocks(message)
             prefix.add(role, blocks)
             if turns and turns[-1]["role"] == role:
                 turns[-1]["content"] += blocks
@@ -114,11 +124,18 @@ class AnthropicMessages(Dialect):
         return turns
 
 
-def _user_block(message: UserMessage | ToolResult) -> Block:
+def _user_blocks(message: UserMessage | ToolResult) -> list[Block]:
+    files = parts_of(message.attachments, "text", _file_block)
     if isinstance(message, UserMessage):
-        return _text(message.text)
-    block: Block = {"type": "tool_result", "tool_use_id": message.call.id, "content": message.text}
-    return block | {"is_error": True} if message.failed else block
+        return [*files, _text(message.text)]  # Claude does best with a question that follows its images
+    content = [_text(message.text), *files] if files else message.text
+    block: Block = {"type": "tool_result", "tool_use_id": message.call.id, "content": content}
+    return [block | {"is_error": True} if message.failed else block]
+
+
+def _file_block(file: Attachment) -> Block:
+    source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+    return {"type": "document" if file.media_type == PDF else "image", "source": source}
 
 
 def _assistant_blocks(reply: Reply, stale: bool, aliases: Aliases) -> list[Block]:

@@ -1,11 +1,12 @@
 """Writes requests for the Chat Completions API."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
-from ...schema.messages import Reply, Request, ToolCall, UserMessage
+from ...schema.messages import PDF, Attachment, Reply, Request, ToolCall, ToolResult, UserMessage
 from ..endpoint import Effort
-from ..history import normalised, result_text
+from ..history import Part, normalised, parts_of, result_text
 from ..wire_json import encode
 from .chat_reader import ChatReader
 from .dialect import NO_TEMPERATURE, Dialect, openai_function
@@ -21,6 +22,7 @@ _OPTIONAL_FIELDS = {
 }
 _GEMINI_SCHEMA_ERROR = re.compile("function.?declaration", re.IGNORECASE)
 _ECHOED = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+_FROM_TOOLS = "[These files are part of the tools' results above. They are not a message from the user.]"
 # Gemini documents this placeholder signature for calls that another model made.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -74,14 +76,23 @@ class ChatCompletions(Dialect):
         turns: list[Turn] = []
         if request.instructions.strip():
             turns.append({"role": "system", "content": request.instructions})
-        for message in normalised(request.messages, self._endpoint.name):
+        files: list[Part] = []
+        for message, following in pairwise([*normalised(request.messages, self._endpoint.name), None]):
+            assert message
+            files += parts_of(message.attachments, "text", _file_part)
             if isinstance(message, UserMessage):
-                _append(turns, {"role": "user", "content": message.text})
+                content = [*files, *_as_parts(message.text)] if files else message.text
+                _append(turns, {"role": "user", "content": content})
+                files = []
             elif isinstance(message, Reply):
                 _append(turns, _assistant_turn(message))
             else:
                 text = result_text(message)
                 turns.append({"role": "tool", "tool_call_id": message.call.id, "content": text})
+                # A tool message takes only text, and nothing may come between the results of one turn.
+                if files and not isinstance(following, ToolResult):
+                    turns.append({"role": "user", "content": [*_as_parts(_FROM_TOOLS), *files]})
+                    files = []
         required = self._endpoint.provider.required_field
         return _HISTORY_FIXES[required](turns) if required else turns
 
@@ -94,8 +105,22 @@ def _for_gemini(tool: dict[str, Any]) -> dict[str, Any]:
 def _append(turns: list[Turn], turn: Turn) -> None:
     """Merges consecutive turns of one role, since the Mistral and Gemma templates require alternation."""
     if turns and turns[-1]["role"] == turn["role"]:
-        turn["content"] = "\n\n".join(filter(None, (turns.pop()["content"], turn["content"])))
+        contents = turns.pop()["content"], turn["content"]
+        if any(isinstance(content, list) for content in contents):
+            turn["content"] = [part for content in contents for part in _as_parts(content)]
+        else:
+            turn["content"] = "\n\n".join(filter(None, contents))
     turns.append(turn)
+
+
+def _as_parts(content: str | list[Part]) -> list[Part]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _file_part(file: Attachment) -> Part:
+    if file.media_type == PDF:  # the API judges a file by its name's extension
+        return {"type": "file", "file": {"filename": f"{file.id}.pdf", "file_data": file.data_url}}
+    return {"type": "image_url", "image_url": {"url": file.data_url}}
 
 
 def _assistant_turn(reply: Reply) -> Turn:

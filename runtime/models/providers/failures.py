@@ -63,6 +63,7 @@ _FAILURES = {
         'Enable them on the server, or use Model(tool_mode="prompted") or TRIGA_TOOL_MODE=prompted.',
         False,
     ),
+    "model_cannot_see": ("refused an image or a PDF", "Use a model that sees images.", False),
     "model_bad_request": ("refused the request", "Check the model's options and the tools' schemas.", False),
     "model_declined": ("declined to answer", "Reword the request, or use another model.", False),
 }
@@ -92,6 +93,10 @@ _THROTTLE = re.compile(r"rate.?limit|throttl|resource_exhausted|too_many_request
 _BAD_KEY = re.compile(r"invalid_api_key|api_key_invalid|authentication_error|valid api key")
 _NO_MODEL = re.compile(r"model_not_found|model not exist|invalid_model\b|not a valid model")
 _NO_TOOLS = re.compile(r"does not support tools|enable-auto-tool-choice|requires --jinja")
+_ABOUT_FILES = re.compile(
+    r"image|multi.?modal|\bvision|mmproj|pdf|\bdocument\b|file.data|input.file|\bfile\b|content.{0,60}\bstring"
+)
+_UNSUPPORTED = re.compile(r"not support|unsupported|missing data required|no endpoints found|multi.?modal")
 _OVER_LIMIT = re.compile(r"request too large.*?limit:? (\d+).*?requested:? (\d+)")
 _RETRY_DELAY = re.compile(r'"retrydelay": "(\d+(?:\.\d+)?)s"')
 _SECRET_NAME = re.compile("key|token|secret|sig|code|auth|pass", re.IGNORECASE)
@@ -162,6 +167,19 @@ def reported_failure(
     result.retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), result.retryable)
     result.retry_after = _retry_after(headers, text)
     return result
+
+
+def refusal_of_files(endpoint: Endpoint, error: ModelError) -> ModelError | None:
+    """Returns `model_cannot_see` if the error, of a request with an image or a PDF, is about that."""
+    detail = error.message.removeprefix(endpoint.label).partition("(")[2].rpartition(")")[0]
+    text = re.sub(
+        rf"(?<!\w){re.escape(endpoint.remote_name)}(?!\w)", "", detail
+    ).lower()  # it may say "vision"
+    # llama.cpp and Ollama refuse with a 500, and OpenRouter with a 404.
+    is_disguised = error.code in ("model_unavailable", "model_not_found") and _UNSUPPORTED.search(text)
+    if _ABOUT_FILES.search(text) and (error.code == "model_bad_request" or is_disguised):
+        return failure(endpoint, "model_cannot_see", detail)
+    return None
 
 
 def _classify(status: int, text: str) -> str:

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from ...schema.messages import Message, Reply, Request, ToolCall, ToolResult, UserMessage
+from ...schema.messages import PDF, Attachment, Message, Reply, Request, ToolCall, ToolResult, UserMessage
 from ..endpoint import Effort
-from ..history import normalised, result_text
+from ..history import normalised, parts_of, result_text
 from ..wire_json import encode
 from .dialect import NO_TEMPERATURE, Dialect, openai_function
 from .responses_reader import Item, ResponsesReader, text_of
@@ -75,12 +75,24 @@ class Responses(Dialect):
 
 
 def _items(message: Message) -> list[Item]:
+    files = parts_of(message.attachments, "input_text", _file_part)
     if isinstance(message, UserMessage):
-        return [{"role": "user", "content": message.text}]
+        return [{"role": "user", "content": [*files, _text_part(message.text)] if files else message.text}]
     if isinstance(message, ToolResult):
-        return [{"type": "function_call_output", "call_id": message.call.id, "output": result_text(message)}]
+        output = [_text_part(result_text(message)), *files] if files else result_text(message)
+        return [{"type": "function_call_output", "call_id": message.call.id, "output": output}]
     text_items = [{"role": "assistant", "content": message.text}] if message.text.strip() else []
     return _original_items(message) or text_items + [_call(call) for call in message.calls]
+
+
+def _text_part(text: str) -> Item:
+    return {"type": "input_text", "text": text}
+
+
+def _file_part(file: Attachment) -> Item:
+    if file.media_type == PDF:  # the API judges a file by its name's extension
+        return {"type": "input_file", "filename": f"{file.id}.pdf", "file_data": file.data_url}
+    return {"type": "input_image", "image_url": file.data_url, "detail": "auto"}
 
 
 def _original_items(reply: Reply) -> list[Item] | None:

@@ -17,7 +17,7 @@ from ..keys import COOLDOWNS, Key, KeyRing, KeyUnavailable, WeightedKeys
 from ..wire_json import encode, fix_surrogates
 from ..wrappers import update_sink
 from .dialect import Dialect
-from .failures import failure
+from .failures import failure, refusal_of_files
 from .transport import PROBE_TIMEOUT, Transport
 
 logger = logging.getLogger(__name__)
@@ -84,6 +84,8 @@ class HttpClient:
                 if error.code == "model_bad_request" and prepared.amend(str(error)):
                     logger.info("Asking again in a plainer form: %s", error)
                     continue
+                if prepared.files and (refusal := refusal_of_files(self._endpoint, error)):
+                    raise refusal from None
                 wait = _wait_before_retry(error, retries)
                 if wait is None or retries >= self._endpoint.retries or now() + wait >= deadline:
                     raise
@@ -135,7 +137,7 @@ class HttpClient:
         relay.finish(reply.text)
         if prepared.dropped_reasoning:
             reply.provider_data[FRESH_START] = True
-        return _with_tokens(reply, len(content))
+        return _with_tokens(reply, prepared.tokens_in(content))
 
     async def _with_any_key(
         self, send: Callable[[str], Awaitable[T]], preferred: int | None, deadline: float
@@ -190,6 +192,12 @@ class _Prepared:
         self.request = request
         self.body = dialect.body(request)
         self.dropped_reasoning = False
+        self.files = [each for message in request.messages for each in message.attachments if each.base64]
+
+    def tokens_in(self, content: bytes) -> int:
+        """Estimates the tokens of an encoded body. Those of a file do not follow from its bytes."""
+        text = len(content) - sum(len(each.base64) for each in self.files)
+        return text // _BYTES_PER_TOKEN + sum(each.tokens for each in self.files)
 
     def lower_cap(self, limit: float) -> None:
         if self.request.max_tokens and limit < self.request.max_tokens:
@@ -205,7 +213,7 @@ class _Prepared:
             raise ModelError(fault, code="model_tools_unsupported")
         if not endpoint.provider.truncates_silently:
             return
-        tokens = len(encode(self.body)) // _BYTES_PER_TOKEN
+        tokens = self.tokens_in(encode(self.body))
         if tokens > endpoint.window:
             detail = (
                 f"about {tokens} tokens, where the server would silently keep {endpoint.window}; if its "
@@ -235,11 +243,11 @@ def _wait_before_retry(error: ModelError, retries: int) -> float | None:
     return max(requested, backoff / 2) + random.uniform(0, backoff / 2)
 
 
-def _with_tokens(reply: Reply, request_size: int) -> Reply:
+def _with_tokens(reply: Reply, request_tokens: int) -> Reply:
     """Estimates the counts where the server gave none, so that token limits still hold."""
     if not (reply.tokens.input or reply.tokens.output):
         size = len(encode([reply.text, reply.provider_data, [(c.name, c.arguments) for c in reply.calls]]))
-        reply.tokens = Tokens(input=request_size // _BYTES_PER_TOKEN, output=size // _BYTES_PER_TOKEN)
+        reply.tokens = Tokens(input=request_tokens, output=size // _BYTES_PER_TOKEN)
     return reply
 
 

@@ -104,7 +104,7 @@ def test_a_failed_run_is_an_error_that_the_client_does_not_retry(say, service):
         ({"n": 2}, 422, "n: Input should be 1"),
         ({"messages": [{"role": "assistant", "content": "Hi"}]}, 422, "must be the user's"),
         ({"messages": [{"role": "user", "content": " "}]}, 422, "it is empty"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, 422, "only text"),
+        ({"messages": [{"role": "user", "content": [{"type": "input_audio"}]}]}, 422, "only text"),
         ({"extra_headers": {"Authorization": "Bearer nobody"}}, 401, "not valid"),
     ],
 )

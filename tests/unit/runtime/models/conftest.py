@@ -13,7 +13,7 @@ def _no_model_settings(monkeypatch):
     keys = {each.key_variable for each in PROVIDERS.values()}
     of_clouds = ("ANTHROPIC_", "AWS_", "AZURE_", "CLOUD_ML_", "GOOGLE_")
     for name in list(os.environ):
-        if name in {"TRIGA_TOOL_MODE", *URL_VARIABLES, *keys} or name.startswith(of_clouds):
+        if name in {"TRIGA_TOOL_MODE", "TRIGA_VISION", *URL_VARIABLES, *keys} or name.startswith(of_clouds):
             monkeypatch.delenv(name)
 
 
