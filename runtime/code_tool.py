@@ -15,7 +15,6 @@ from ..tools.definition import Effect, Options, Tool, keeps_taints
 from .schema.runs import RUN_CODE
 from .typed_results import return_type_of
 
-_DEEPEST_SHAPE = 5
 _PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 
 
@@ -25,8 +24,8 @@ def run_code(code: str) -> None:
 
     Your other tools are async functions in it: `rows = await tool_name(argument=value)`. They return plain
     lists, dicts and values, and raise RuntimeError if they fail. You get back the last expression and what
-    it prints. It can import asyncio, json, re, math, datetime, collections, itertools, statistics and csv.
-    It has no files or network, and keeps no variables for the next program.
+    it prints. It can import json, re, math, datetime, collections, itertools, statistics, and asyncio for
+    a plain gather. It has no files or network, and keeps no variables for the next program.
     """
 
 
@@ -60,19 +59,22 @@ def note_for_code(tool: Tool) -> str:
 def _shape_of_result(function: Any) -> str:
     with contextlib.suppress(PydanticUserError):
         schema = TypeAdapter(return_type_of(function)).json_schema(mode="serialization")
-        return _shape(schema, schema.get("$defs", {}), _DEEPEST_SHAPE)
+        return _shape(schema, schema.get("$defs", {}))
     return "Any"
 
 
-def _shape(schema: Any, definitions: dict[str, Any], depth: int) -> str:
+def _shape(schema: Any, definitions: dict[str, Any]) -> str:
     """Writes a JSON schema as the Python value that it describes, which is shorter and easier to index."""
 
     def inner(part: Any) -> str:
-        return _shape(part, definitions, depth - 1)
+        return _shape(part, definitions)
 
-    match schema if depth else None:
+    match schema:
         case {"$ref": str(reference)}:
-            return _shape(definitions[reference.rpartition("/")[2]], definitions, depth)
+            others = dict(definitions)  # so that a type which holds itself is written once
+            return _shape(others.pop(reference.rpartition("/")[2], None), others)
+        case {"const": value}:
+            return repr(value)
         case {"enum": list(values)}:
             return " | ".join(map(repr, values))
         case {"anyOf": list(options)} | {"oneOf": list(options)}:

@@ -4,8 +4,8 @@
     triga run benchmarks/shop/shop_app.py "How many desk lamps do we have in stock?"
 
 The entry `code` is `agent` in code mode. `tables` and `tables-code` are such a pair, with two large tables.
-SHOP_MODEL is the model's name, for a server that has several. A model with no tool calls of its own needs
-TRIGA_TOOL_MODE=prompted.
+SHOP_MODEL is the model's name, for a server that has several, and SHOP_WINDOW its context window. A model
+with no tool calls of its own needs TRIGA_TOOL_MODE=prompted.
 """
 
 import os
@@ -25,6 +25,7 @@ model = Model(
     f"compat:{os.environ.get('SHOP_MODEL', 'default')}",
     temperature=0,
     max_tokens=MAX_TOKENS,
+    context_window=int(os.environ.get("SHOP_WINDOW", 8192)),
     idle_timeout=600,  # as the peer's client has; a busy CPU can take minutes to read a prompt
 )
 app = App(

@@ -1,6 +1,8 @@
 """The program of a `run_code` call. Its calls, sleeps and readings of the clock are a workflow's steps."""
 
 import asyncio
+import re
+import textwrap
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +13,7 @@ from ...runtime.code_tool import python_name, runs_code
 from ...runtime.limits import Limits
 from ...runtime.loop.active_task import TaskFailed
 from ...runtime.schema import events as ev
+from ...runtime.schema.questions import ask_user
 from ...runtime.schema.runs import STEP
 from ...runtime.typed_results import UNKNOWN_RESULTS
 from ...tools.definition import Tool
@@ -22,8 +25,9 @@ from .sandbox import Begin, ProgramFailed, Sandbox
 
 MAX_CALLS = 1000
 MAX_COMPUTING = 10.0  # seconds
-_NOTES_SHOWN = 20
+_NOTES_OF_A_KIND = 10
 _PRINTED_WITH_ERROR = 500  # characters
+_FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
 async def run_program(code: str, agent: Agent, limits: Limits, execution: Execution) -> Any:
@@ -31,39 +35,56 @@ async def run_program(code: str, agent: Agent, limits: Limits, execution: Execut
     host = _Host(agent, limits, execution)
     sandbox = Sandbox(host, min(MAX_COMPUTING, limits.timeout / 2), host.most_calls)
     execution.kill = sandbox.kill
-    result, fault = None, None
     try:
-        result = to_json_value(await sandbox.run(code))
-    except ProgramFailed as error:
-        fault = str(error)
-    except DefinitionError as error:
-        fault = f"The program ran, but its last expression is not plain data. {error.message}"
+        result = _as_json(await sandbox.run(_unwrapped(code)))
+    except ProgramFailed as fault:
+        await asyncio.sleep(0)  # so that the calls which it awaited last are steps by now
+        execution.give_up_unrequested()
+        await host.wait_for_writes()
+        printed = sandbox.printed.output[-_PRINTED_WITH_ERROR:]
+        parts = [str(fault), printed and f"It had printed:\n{printed}", *host.notes(but="failed")]
+        # As a tool's own error, it counts towards a fuse only if the same one comes again.
+        raise TaskFailed("\n".join(filter(None, parts)) + "\n", code=ToolError.code) from None
     await host.wait_for_writes()
-    printed, notes = sandbox.printed.output, host.notes[:_NOTES_SHOWN]
-    if fault:
-        output = printed and f"It had printed:\n{printed[-_PRINTED_WITH_ERROR:]}"
-        # Under this code, a fuse counts only the same error given again.
-        raise TaskFailed("\n".join(filter(None, [fault, output, *notes])), code=ToolError.code)
-    extras = {name: value for name, value in [("printed", printed), ("notes", notes)] if value}
+    for name, _ in sandbox.unawaited.values():
+        host.note("unawaited", f"A call of {name} was never awaited, and so was not run.")
+    extras = {"printed": sandbox.printed.output, "notes": host.notes()}
+    extras = {name: value for name, value in extras.items() if value}
     return {"result": result, **extras} if extras else result
+
+
+def _unwrapped(code: str) -> str:
+    """Removes a Markdown fence, and an indent that every line has."""
+    code = fenced[1] if (fenced := _FENCED.fullmatch(code)) else code
+    return textwrap.dedent(code) if code.lstrip("\n").startswith((" ", "\t")) else code
+
+
+def _as_json(value: Any) -> Any:
+    try:
+        return to_json_value(value)
+    except DefinitionError as error:
+        raise ProgramFailed(f"The last expression is not plain data. {error.message}") from None
 
 
 class _Host:
     def __init__(self, agent: Agent, limits: Limits, execution: Execution) -> None:
         self.functions = _functions_of(agent)
         self.most_calls = limits.tool_calls if "tool_calls" in limits.model_fields_set else MAX_CALLS
-        self.notes: list[str] = []
-        """What the model must know of calls that did not go as its program asked."""
         self._execution = execution
+        self._timeout = limits.timeout
         self._calls = 0
-        self._sleep_left = limits.timeout
+        self._spent = 0.0
+        """The seconds that its tools and sleeps have taken. Those that overlap count once."""
         self._writes: list[asyncio.Future[ev.CallOutcome]] = []
+        self._notes: dict[str, list[str]] = {}
 
-    def prepare(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Begin:
+    def prepare(self, name: str, args: list[Any], kwargs: dict[str, Any]) -> Begin:
         callee = self.functions[name]
         self._calls += 1
         if self._calls > self.most_calls:
             raise ProgramFailed(f"A program may make {self.most_calls:,} calls. Give it less to do.")
+        if self._spent >= self._timeout:
+            raise ProgramFailed(f"The program has used up its {self._timeout:g} s. Give it less to do.")
         arguments = _by_name(callee, args, kwargs)
         return lambda: self._call(callee, arguments)
 
@@ -74,32 +95,47 @@ class _Host:
         return await self._recorded("seed", lambda: system.random_hex(32))
 
     async def sleep(self, seconds: float) -> None:
-        if seconds > self._sleep_left:
-            raise ToolError(f"The program may sleep for only {self._sleep_left:g} s more.")
+        end = self._spent + seconds
+        if end > self._timeout:
+            raise ToolError(f"The program may take only {self._timeout:g} s, and cannot sleep so long.")
         if seconds > 0:
-            self._sleep_left -= seconds
             await self._execution.sleep(seconds)
+            self._spent = max(self._spent, end)
 
     async def wait_for_writes(self) -> None:
         """Lets the writes that have begun come to their end, since one that is cut off is left in doubt."""
-        for write in self._writes:
-            await write
-        await asyncio.sleep(0)  # so that the last one's notes are taken
+        await asyncio.sleep(0)  # so that the calls which it awaited last have begun
+        if self._writes:
+            await asyncio.wait(self._writes)
+
+    def note(self, kind: str, text: str) -> None:
+        self._notes.setdefault(kind, []).append(text)
+
+    def notes(self, but: str = "") -> list[str]:
+        """Returns what the model must know of the calls that did not go as its program asked."""
+        shown = []
+        for texts in (texts for kind, texts in self._notes.items() if kind != but):
+            more = len(texts) - _NOTES_OF_A_KIND
+            shown += [*texts[:_NOTES_OF_A_KIND], *([f"So it was with {more:,} more."] if more > 0 else [])]
+        return shown
 
     async def _call(self, callee: Tool | Agent, arguments: dict[str, Any]) -> Any:
-        step = self._execution.begin(callee.name, arguments, callee)
+        step, began = self._execution.begin(callee.name, arguments, callee), self._spent
         if not only_reads(callee):
             self._writes.append(step)
-        outcome = await step
-        described = f"{callee.name}({to_text(arguments):.500})"
+        outcome, call = await step, f"{callee.name}({to_text(arguments):.300})"
+        if isinstance(callee, Tool) and callee.function is not ask_user:
+            self._spent = max(self._spent, began + outcome["ms"] / 1000)
         if edit := outcome.get("edited_args"):
-            self.notes.append(f"A person changed the arguments of {described} to {to_text(edit):.500}.")
+            self.note("edited", f"A person changed the arguments of {call} to {to_text(edit):.300}.")
         if "reused" in outcome and not outcome.get("forked"):
-            self.notes.append(f"{described} had been made already, and was not repeated.")
+            self.note("reused", f"{call} had been made already, and was not repeated.")
         if error := outcome.get("error"):
+            if not only_reads(callee):  # the program may catch the error, and say that all went well
+                self.note("failed", f"{call} did not succeed: {error['message']:.300}")
             raise ToolError(error["message"], code=error["code"])
         if outcome.get("result") in UNKNOWN_RESULTS:
-            self.notes.append(f"{described} was made, but its result was lost, so it gave None.")
+            self.note("lost", f"{call} was made, but its result was lost, so it gave None.")
             return None
         return outcome.get("result")
 
@@ -120,7 +156,7 @@ def _functions_of(agent: Agent) -> dict[str, Tool | Agent]:
     return {name: each for each in callees if shares[name := python_name(each.name)] == 1}
 
 
-def _by_name(callee: Tool | Agent, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def _by_name(callee: Tool | Agent, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Returns a call's arguments as a model would send them. Raises `TypeError` as Python would."""
     names = list(callee.signature.schema.get("properties", ())) if isinstance(callee, Tool) else ["task"]
     if len(args) > len(names) or any(name in kwargs for name in names[: len(args)]):

@@ -91,6 +91,12 @@ class Execution:
     def sleep(self, seconds: float) -> asyncio.Future[ev.CallOutcome]:
         return self.begin(SLEEP, {"seconds": checked_seconds(seconds)}, Wait(seconds))
 
+    def give_up_unrequested(self) -> None:
+        """Gives up the steps that no pool can have begun: those not yet recorded, or not yet approved."""
+        unapproved = (step for step in self.planned.values() if step.open_approval)
+        for step in (*self._all_unplanned(), *unapproved):
+            step.outcome.cancel()
+
     def forget(self, step: Step) -> None:
         """Drops a step that the code gave up before the journal held it."""
         del self.unplanned[is_wait(step)][step], self._by_key[step.key][step.number]

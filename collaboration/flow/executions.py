@@ -6,27 +6,24 @@ They are only a cache. An execution depends on recorded events alone, so it can 
 from ...utils.threads import start_thread
 from .execution import Execution
 
-_MOST_KEPT = {False: 500, True: 4}
-"""By whether each one holds a process."""
+_MOST_KEPT = 500
 _WORTH_KEEPING = 25  # steps; fewer are quick to replay, which also shows early whether the code is repeatable
 
 
 class Executions:
     def __init__(self) -> None:
-        self._kept: dict[bool, dict[str, Execution]] = {False: {}, True: {}}
+        self._kept: dict[str, Execution] = {}
 
     def take(self, item: str) -> Execution | None:
-        return self._kept[False].pop(item, None) or self._kept[True].pop(item, None)
+        return self._kept.pop(item, None)
 
     def put(self, item: str, execution: Execution) -> None:
-        has_process = execution.kill is not None
-        waits_for_person = any(step.open_approval for step in execution.planned.values())
-        if execution.steps < _WORTH_KEEPING or execution.has_ended or (has_process and waits_for_person):
+        has_process = execution.kill is not None  # which nothing would end if its run were cancelled
+        if execution.steps < _WORTH_KEEPING or execution.has_ended or has_process:
             return discard(execution)
-        kept = self._kept[has_process]
-        kept[item] = execution
-        if len(kept) > _MOST_KEPT[has_process]:
-            discard(kept.pop(next(iter(kept))))
+        self._kept[item] = execution
+        if len(self._kept) > _MOST_KEPT:
+            discard(self._kept.pop(next(iter(self._kept))))
         return None
 
 

@@ -33,6 +33,7 @@ MAX_OPEN = {False: 1000, True: 10_000}
 """How many steps, and how many waits, may be open. Counted together, timeouts could keep out their work."""
 _STEPS_PER_CHANGE = 50
 _PATIENCE = 1.0  # seconds for which a workflow keeps its worker while its tools run
+_PATIENCE_OF_PROGRAM = 30.0  # longer, since it is replayed from its start at each resume
 
 _GIVEN_UP = ev.Error(code="cancelled", message="The workflow no longer waited for it.")
 
@@ -163,7 +164,7 @@ class WorkflowJob(ActiveTask):
 
     async def _is_woken_soon(self) -> bool:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
+            async with asyncio.timeout(_PATIENCE_OF_PROGRAM if self.claim.spec.code else _PATIENCE):
                 await self._wake_up.wait()
         return self._wake_up.is_set()
 
@@ -303,7 +304,7 @@ class WorkflowJob(ActiveTask):
             else:
                 execution.advance(events)
         except TimeoutError:
-            message = f"The workflow's code ran for {seconds:g} s between two steps. Put slow work in a tool."
+            message = f"The code ran for {seconds:g} s between two steps. Put slow work in a tool."
             raise TaskFailed(message, code="task_timeout") from None
         except (Diverged, TaskFailed):
             discard(execution)

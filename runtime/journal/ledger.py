@@ -174,6 +174,7 @@ class Ledger:
         self._children: dict[tuple[str, str], str] = {}
         self._last_request = "", ""
         self._failed_scopes: set[str] = set()
+        self._failed_programs: set[str] = set()
         self._by_id: dict[str, Write] = {}
         self._inherited: dict[str, Write] = {}
         self._edited: set[tuple[str, str]] = set()
@@ -209,6 +210,9 @@ class Ledger:
                 self._specs[task] = TaskSpec(**event.data)
                 if "entry" in event.data:  # a workflow's child is created right after its call is requested
                     self._children[self._last_request] = task
+            case ev.TaskFinished():
+                if event.data["status"] != "succeeded" and task in self._specs and self._specs[task].code:
+                    self._failed_programs.add(task)
             case ev.TaskTainted():
                 self._taints[task] = event.data["source"]
             case ev.ModelReplied():
@@ -229,7 +233,7 @@ class Ledger:
             case (
                 ev.SignalReceived() | ev.MessageSent()
                 | ev.RunSubmitted() | ev.FilesAdded() | ev.RunFinished() | ev.TaskQueued() | ev.TaskStarted()
-                | ev.TaskParked() | ev.TaskPostponed() | ev.TaskFannedOut() | ev.TaskFinished()
+                | ev.TaskParked() | ev.TaskPostponed() | ev.TaskFannedOut()
                 | ev.SessionJoined() | ev.MessageAdded() | ev.TextDelta() | ev.ModelFailed()
                 | ev.TaskInstructed()
                 | ev.ContextCompacted() | ev.ContextErased() | ev.ToolReconciling()
@@ -248,6 +252,10 @@ class Ledger:
             spec = self._specs[spec.parent]
         return spec
 
+    def is_own(self, call: RecordedCall, spec: TaskSpec) -> bool:
+        """Returns whether the task made the call. An agent is one with each program that has not failed."""
+        return self._author_of(call.task) == self._author_of(spec)
+
     def is_of_earlier_attempt(self, call: RecordedCall, spec: TaskSpec) -> bool:
         """Returns whether the call belongs to an earlier attempt at this task's work.
 
@@ -255,7 +263,7 @@ class Ledger:
         """
         if self._comes_before(call, spec) or (isinstance(call, Write) and call.is_inherited):
             return True
-        return call.task.id != spec.id and call.root.id == self.root_of(spec).id
+        return not self.is_own(call, spec) and call.root.id == self.root_of(spec).id
 
     def earlier_calls(self, spec: TaskSpec) -> list[RecordedCall]:
         """Returns the writes and denials of earlier attempts. An item is not given other items' calls."""
@@ -284,10 +292,10 @@ class Ledger:
 
     def write_in_doubt(self, spec: TaskSpec, tool: Tool, equal: list[Write]) -> Write | None:
         """Returns a write that may have happened, and that a call of `tool` by this task might repeat."""
-        own = [w for w in equal if w.task.id == spec.id or self.is_of_earlier_attempt(w, spec)]
+        own = [w for w in equal if self.is_own(w, spec) or self.is_of_earlier_attempt(w, spec)]
         if settled := [write for write in own if write.was_made or write.is_in_doubt]:
             return settled[-1] if settled[-1].is_in_doubt else None
-        if spec.is_workflow:  # unlike a model, code does not reword a call that it retries
+        if spec.is_workflow and not spec.code:  # unlike a model, a workflow does not reword its retries
             return None
         root, doubts = self.root_of(spec), self._doubts[tool.name]
         if root.id in doubts or root.is_item:  # one item in doubt must not hold up a thousand others
@@ -321,6 +329,9 @@ class Ledger:
         """Returns how often the tool has failed in a row, as far as that counts against this task."""
         streaks = (self._streaks.get((scope, tool)) for scope in _fuse_scopes(self.root_of(spec)))
         return max((streak.in_round(spec.round, limit) for streak in streaks if streak), default=0)
+
+    def _author_of(self, spec: TaskSpec) -> str | None:
+        return spec.parent if spec.code and spec.id not in self._failed_programs else spec.id
 
     def _comes_before(self, call: RecordedCall, spec: TaskSpec) -> bool:
         """Returns whether an earlier plan made the call, or an earlier step, which may have run ahead."""

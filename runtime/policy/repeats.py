@@ -82,7 +82,7 @@ class RepeatGuard:
             why = f"Task {made[-1].task.id} has made this very call of {name}, and this would make it again."
         elif left := ledger.left_by_failed_child(spec, equal):
             why = f"Task {left.task.id} made or began this very call of {name}, and then did not succeed."
-        timed_out = (w for w in equal if w.task.id == spec.id and w.error["code"] == "tool_timeout")
+        timed_out = (w for w in equal if ledger.is_own(w, spec) and w.error["code"] == "tool_timeout")
         key = next((write.idempotency_key for write in timed_out), None)
         return RepeatCheck(approval_reason=why, idempotency_key=key)
 

@@ -4,7 +4,7 @@ import threading
 
 from support.goal_scripts import Bank, goal, results, use
 
-from triga import Agent, Approval, Flow, Verdict, ask_user, tool, workflow
+from triga import Agent, Approval, Flow, Limits, Verdict, ask_user, tool, workflow
 
 
 def program(code):
@@ -46,14 +46,46 @@ def test_a_denied_call_is_not_asked_about_again(start):
 def test_a_corrected_program_does_not_repeat_the_writes_of_the_one_that_failed(start):
     bank = Bank()
     client = start(Agent("a", tools=[bank.pay()], code=True))
-    first, second, direct = results(
-        client.submit(
-            goal(program("await pay(1)\n1 / 0"), program("await pay(1)\nawait pay(2)"), use("pay", amount=2))
-        )
-    )
+    turns = program("await pay(1)\n1 / 0"), program("await pay(1)\nawait pay(2)")
+    first, second = results(client.submit(goal(*turns)))
     assert "ZeroDivisionError" in first and 'which stand: pay({"amount": 1})' in first
-    assert "was not repeated" in second["notes"][0] and direct == "paid"
+    assert "was not repeated" in second["notes"][0]
     assert bank.paid == [(1, "shop"), (2, "shop")]
+
+
+def test_an_agent_may_repeat_the_writes_of_its_programs_that_succeeded_and_they_its_own(start):
+    bank = Bank()
+    turns = use("pay", amount=1), program("await pay(1)"), program("await pay(1)"), use("pay", amount=1)
+    start(Agent("a", tools=[bank.pay()], code=True), limits=Limits(repeats=5)).run(goal(*turns))
+    assert len(bank.paid) == 4
+
+
+def test_a_reworded_write_needs_approval_after_one_that_may_have_happened(start):
+    @tool
+    def mail(text: str) -> str:
+        raise KeyError("receipt")
+
+    client = start(Agent("a", tools=[mail], code=True))
+    for first in (use("mail", text="Hi"), program("await mail('Hi')")):
+        [decision] = client.run(goal(first, program("await mail('Hi!')"))).waiting_on
+        assert "may have taken effect" in decision.reason
+
+
+def test_a_call_that_is_not_awaited_is_not_made_and_a_write_that_fails_is_not_hidden(start):
+    bank = Bank()
+    client = start(Agent("a", tools=[bank.query(), bank.pay()], code=True))
+    code = "pay(1)\nawait query()\ntry:\n  await pay('much')\nexcept Exception:\n  pass\n'All paid'"
+    failed, unawaited = results(client.submit(goal(program(code))))[0]["notes"]
+    assert failed.startswith('pay({"amount": "much"}) did not succeed') and "never awaited" in unawaited
+    assert bank.paid == []
+
+
+def test_a_program_that_fails_withdraws_its_approvals(start):
+    bank = Bank()
+    client = start(Agent("a", tools=[bank.query(), bank.pay(approval=Approval())], code=True))
+    run = client.submit(goal(program("import asyncio\nawait asyncio.gather(query('bad'), pay(1))")))
+    assert any(event.data.get("answer") == "withdrawn" for event in run.events())
+    assert "The database is down" in results(run)[0] and bank.paid == []
 
 
 def test_a_program_may_make_an_equal_write_twice(start):
@@ -134,3 +166,14 @@ def test_a_fork_goes_on_from_the_middle_of_a_program(start):
     at = next(e.seq for e in run.events() if e.type == "tool.finished" and e.data["tool"] == "query")
     assert results(run.fork(at, result="other")) == ["other"]
     assert (len(bank.queries), bank.paid) == (1, [(1, "shop"), (2, "shop")])
+
+
+def test_the_audit_log_has_each_call_and_no_secret_from_the_programs_text(start):
+    @tool(effect="read")
+    def login(password: str) -> None: ...
+
+    client = start(Agent("a", tools=[login], code=True))
+    run = client.run(goal(program("await login('hunter2hunter2')")))
+    rows = client.admin.audit(run_id=run.id)
+    assert {"login", "run_code"} <= {row.action for row in rows}
+    assert "hunter2" not in str([row for row in rows if row.kind == "call"])

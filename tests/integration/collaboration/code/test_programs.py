@@ -44,7 +44,7 @@ def sandboxes():
 
 @pytest.fixture(scope="module")
 def client():
-    agent = Agent("analyst", tools=[rows, double], code=True, limits=Limits(timeout=4))
+    agent = Agent("analyst", tools=[rows, double], code=True)
     with TestApp(App(agent, model=ScriptedModel(obey))) as client:
         yield client
 
@@ -54,6 +54,8 @@ def client():
     [
         ("sum(row['id'] for row in await rows(count=500) if row['state'] == 'paid')", 62500),
         ("await double_it(21)", 42),
+        ("```python\n    x = await double_it(2)\n    x\n```", 4),
+        ("from dataclasses import dataclass\n@dataclass\nclass A:\n  x: int\n[A(1)]", [{"x": 1}]),
         ("import asyncio\nsum(await asyncio.gather(*[double_it(n) for n in range(60)]))", 3540),
         ("print('hi')\n{2, 1}", {"result": [1, 2], "printed": "hi\n"}),
         ("try:\n  await rows(-1)\nexcept RuntimeError as e:\n  x = str(e)\nx", "There are no such rows."),
@@ -67,23 +69,25 @@ def test_the_model_gets_the_last_expression(client, code, told):
 @pytest.mark.parametrize(
     ("code", "told"),
     [
-        ("while True: pass", "time limit exceeded"),
         ("'x' * 10**10", "memory limit exceeded"),
         ("a = ['x' * 10**6]\nfor _ in range(40): a = [a, a]\na", "over 16 MiB"),
-        ("while True: print('x' * 10**4)", "MemoryError"),
+        ("for _ in range(200): print('x' * 10**4)", "MemoryError"),
         ("def f(): return f()\nf()", "RecursionError"),
-        ("raise ValueError('x' * 10**7)", "[…]"),
+        ("raise ValueError('x' * 10**7)", "ValueError: xxx"),
         ("x = (", "SyntaxError"),
         ("open(__file__).read()", "PermissionError"),
         ("import os\nos.environ['PATH']", "not supported"),
+        ("async def main(): await rows(1)\nmain()", "Put `await` before it"),
+        ("a = []\nfor _ in range(5000): a = [a]\na", "sandbox has stopped"),
+        ("x = 1\nx / 0", "Line 2: x / 0\nZeroDivisionError"),
         ("import socket", "No module named 'socket'"),
         ("await run_code('1')", "NameError"),
-        ("rows(3)", "Write `await rows(...)`"),
+        ("rows(3)", "Put `await` before it"),
         ("await rows(1, 2)", "rows takes each of these once: count"),
         ("await rows(count='many')", "count"),
         ("print('so far')\nawait rows(-1)", "no such rows.\nIt had printed:\nso far"),
         ("[rows(1) for _ in range(1001)]", "may make 1,000 calls"),
-        ("import time\ntime.sleep(5)", "may sleep for only 4 s"),
+        ("import time\ntime.sleep(601)", "may take only 600 s"),
     ],
 )
 def test_a_bad_program_fails_its_own_call_alone(client, code, told):
@@ -93,11 +97,28 @@ def test_a_bad_program_fails_its_own_call_alone(client, code, told):
     assert after == 2
 
 
+def test_an_endless_loop_fails_its_own_call_alone(client, monkeypatch):
+    monkeypatch.setattr("triga.collaboration.code.program.MAX_COMPUTING", 0.5)
+    error, after = results(run_code(client, "while True: pass", "1 + 1"))
+    assert "time limit exceeded" in error and after == 2
+
+
 def test_a_limit_on_tool_calls_that_the_app_sets_holds_for_a_program(start):
     client = start(Agent("a", tools=[double], code=True), limits=Limits(tool_calls=3))
     run = run_code(client, "for n in range(4): await double_it(n)")
     assert "may make 3 calls" in results(run)[0]
     assert len(run.tasks()[1].calls) == 3
+
+
+def test_the_timeout_bounds_the_time_of_a_programs_tools(start):
+    @tool(effect="read")
+    def slow() -> None:
+        time.sleep(0.2)
+
+    client = start(Agent("a", tools=[slow], code=True), limits=Limits(timeout=2))
+    run = run_code(client, "for _ in range(20): await slow()")
+    assert "used up its 2 s" in results(run)[0]
+    assert len(run.tasks()[1].calls) <= 10
 
 
 def test_the_clock_and_random_numbers_are_the_same_after_a_resume(start):

@@ -82,7 +82,9 @@ function calls.close(run, task, call, result, reason)
   calls.answer(run, task, call, result, reason)
   remove(run, task, call)
   if call.wakes_at then return waits.finish(run, call) end
-  audit.add_call(run, task, call, reason, (journal.read(run, call.request_seq)))
+  -- Redaction cannot find the secrets in a program's text. Its calls have rows of their own.
+  local is_program = call.tool == 'run_code' and not call.pool
+  audit.add_call(run, task, call, reason, not is_program and journal.read(run, call.request_seq) or nil)
   if call.started_at then
     count('tool ' .. (reason and 'failed ' or 'succeeded ') .. call.tool)
     count('tool ms ' .. call.tool, call.ms)
