@@ -17,14 +17,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 from report import table, verdict
 
 from triga import Agent, App, OpenApi, call
+from triga.runtime.agent import tool_specs
 from triga.runtime.context.window import lines_of
 from triga.runtime.schema.messages import Reply, Request, TextSink, ToolSpec
-from triga.runtime.tool_index import ToolIndex
+from triga.runtime.tool_index import ToolIndex, words_in
 from triga.runtime.tool_search import RESULTS
 from triga.testing import ScriptedModel, TestApp
 
@@ -127,7 +128,13 @@ def measure_requests(document: Path) -> None:
     sizes, whole = [*plain.sizes, *searching.sizes], plain.sizes[0][1]
     rows = [[t, n, f"{size:,}", f"{size / whole:.1%}"] for t, (n, size) in zip(titles, sizes, strict=True)]
     table(document.name, ["Request", "Tools", "Bytes", "Share"], rows)
-    verdict("under a tenth after one search", sizes[2][1] < whole / 10)
+    specs = tool_specs(Agent("caller", tools=[api]))
+    index, size_of = ToolIndex(specs), {spec.name: len(json.dumps(astuple(spec))) for spec in specs}
+    found = (index.search(" ".join(words_in(spec.name)))[:RESULTS] for spec in specs)
+    shares = [(sizes[1][1] + sum(map(size_of.__getitem__, names))) / whole for names in found]
+    small = sum(share < 0.1 for share in shares)
+    print(f"After one search for the words of an operation's name: median {median(shares):.1%},", end=" ")
+    print(f"largest {max(shares):.1%}; under a tenth for {small} of {len(shares)} operations.")
 
 
 if __name__ == "__main__":

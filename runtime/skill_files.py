@@ -134,8 +134,9 @@ def _parse(text: str) -> tuple[dict[str, str], str]:
 
     if not (parts := _FRONT_MATTER.fullmatch(text)):
         raise _Unusable(f"must begin with its name and description between two lines of ---:\n{_EXAMPLE}")
+    front = _BARE_VALUE.sub(_quoted, parts[1].replace("\xa0", " "))  # text from a web page has such spaces
     try:
-        given = yaml.load(_BARE_VALUE.sub(_quoted, parts[1]), yaml.BaseLoader)  # every value stays text
+        given = yaml.load(front, yaml.BaseLoader)  # every value stays text
     except yaml.YAMLError as error:
         mark, lines_before = getattr(error, "problem_mark", None), text.count("\n", 0, parts.start(1))
         line = f" at line {lines_before + mark.line + 1}" if mark else ""

@@ -104,7 +104,7 @@ def overview_of(agent: Agent, caller: Identity = LOCAL) -> str:
     callees = (agent.tools[name] for name in names)
     sources = dict.fromkeys(each.source.name for each in callees if isinstance(each, Tool) and each.source)
     origin = f" (from {', '.join(sources)})" if sources else ""
-    return f"There are {len(names)} to find{origin}. Their names mention: {_common_topics(tuple(names))}."
+    return f"Tools to find: {len(names)}{origin}. Their names mention: {_common_topics(tuple(names))}."
 
 
 def found_by(result: Any) -> Sequence[str] | None:

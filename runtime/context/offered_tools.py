@@ -50,6 +50,8 @@ class OfferedTools:
         if not self._searches:
             return [*self._always, *built_in]
         for entry in islice(entries, self._entries_read, None):
+            if self._is_denied:  # every tool is on offer, and their order must not change again
+                break
             self._entries_read += 1
             self._add(self._needed_by(entry) if isinstance(entry, Turn) else self._named_in(entry.text))
         # An app's policy may deny every tool that it does not know. Its agent must not be left with none.

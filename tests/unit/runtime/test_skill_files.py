@@ -31,6 +31,7 @@ def skills_in(folder):
         {"refunds/SKILL.md": PLAIN.replace("name: refunds\n", "")},
         {"SKILL.md": PLAIN.replace("\n", "\r\n").encode("utf-8-sig")},
         {"SKILL.md": PLAIN.encode("utf-16")},
+        {"SKILL.md": PLAIN.replace(": ", ":\xa0")},
         {"SKILL.md": "\n" + PLAIN.replace("---\nname: refunds", "--- \nname: refunds  # a note")},
         {"SKILL.md": PLAIN.replace("Refund an order.", ">\n  Refund an\n  order.")},
         {"SKILL.md": PLAIN.replace("Refund an order.", "'Refund an order.'\nmetadata:\n  version: 1.0")},

@@ -4,6 +4,7 @@ import shutil
 import sys
 
 import pytest
+from support.command_line import beside_app
 from support.goal_scripts import Bank, codes, goal, obey, results, use
 from support.in_process_runtime import Fake
 
@@ -139,3 +140,14 @@ def test_a_worker_has_the_skills_of_its_version_after_their_folder_is_gone(
     sys.modules.pop(address.stem, None)
     assert opened is not blueprint.agents["desk"] and opened.skills == blueprint.agents["desk"].skills
     assert opened.tools["read_skill"].function("refunds", "scripts/pay.py").endswith("print('paid')")
+
+
+def test_check_shows_the_skills_and_what_a_searching_agent_begins_with(skills, tmp_path):
+    triga = beside_app("shop_app.py", tmp_path / "app" / "desk.py")
+    source = APP.replace("skills=", "tools=[Agent('payroll')], tool_search=True, skills=")
+    (tmp_path / "app" / "desk.py").write_text(source)
+    lines = [line.strip() for line in triga("check", "desk.py").out.splitlines()]
+    assert "It searches for its tools, and begins with: read_skill, find_tools, read_result" in lines
+    assert "Tools to find: 1. Their names mention: payroll." in lines
+    assert "Skill refunds: SKILL.md, scripts/pay.py" in lines
+    assert any(line.startswith("Left out: logo.png is not UTF-8 text") for line in lines)

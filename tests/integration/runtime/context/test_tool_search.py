@@ -95,7 +95,7 @@ def test_a_caller_is_told_nothing_of_the_tools_that_it_may_not_use(start):
     run = app.acting_as("ada").run("Go")
     found = [each.result["found_tools"] for each in run.tasks()[0].calls[:2]]
     assert found == [[], [f"show_{thing}" for thing in THINGS[:5]]] and codes(run)[2] == "forbidden"
-    assert "51 to find" in model.requests[0].tools[0].description
+    assert "Tools to find: 51." in model.requests[0].tools[0].description
     assert "payroll" not in str([request.tools for request in model.requests])
 
     assert codes(app.acting_as("bo", scopes=["staff"]).run("Go", session="s")) == [None] * 3
@@ -176,7 +176,7 @@ def test_a_policy_that_denies_the_search_leaves_the_agent_all_its_tools(start):
     model = Fake(find("gift"), call("show_gift"), "Done")
     run = start(desk(), model=model, interceptors=[known_tools_only]).acting_as("a").run("Go")
     assert codes(run) == ["denied", None]
-    assert offered(model.requests[1]) == [*START, *about(*THINGS), "weigh_anchor"]
+    assert [offered(each) for each in model.requests[1:]] == [[*START, *about(*THINGS), "weigh_anchor"]] * 2
 
 
 def test_an_apps_own_find_tools_keeps_working(start):
@@ -219,7 +219,7 @@ def test_a_planner_is_shown_the_tools_that_suit_the_goal(start, is_short):
     run = app.acting_as("ada").run("A gift, from the payroll")
     told = model.requests[0].instructions
     assert [name for name in about(*THINGS, "payroll") if name in told] == about("gift")
-    assert "51 to find" in told and "payroll" not in told and "find_tools" not in told
+    assert "Tools to find: 51." in told and "payroll" not in told and "find_tools" not in told
     assert (run.output, offered(model.requests[1])) == ("Done", [*START, "open_gift"])
     assert run.tasks()[1].output == ('open_gift({}) returned "open_gift"' if is_short else "Opened.")
 
