@@ -155,6 +155,12 @@ class Definitions:
         for rule in self.policies.interceptors:
             if isinstance(rule, ArgumentRule):
                 rule.check(self.tools())
+        for agent in self.agents.values():
+            if agent.code and self.policies.redaction.towards_model:
+                raise DefinitionError(
+                    f"Agent {agent.name!r} has code=True, and its programs could show its model what "
+                    "Redaction(towards_model=True) hides. Turn one of them off."
+                )
         for each in (*self.agents_with_models, *self.teams, *self.workflows):
             has_budget = each.limits and (each.limits.tokens or each.limits.cost_usd)
             if (has_budget or each.rate) and self.entries.get(each.name) is not each:

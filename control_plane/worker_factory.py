@@ -4,6 +4,7 @@ import os
 import socket
 from typing import Any, Protocol
 
+from ..collaboration.code.job import ProgramJob
 from ..collaboration.executor import execute
 from ..collaboration.flow.executions import Executions
 from ..collaboration.flow.job import WorkflowJob
@@ -81,7 +82,8 @@ def build_worker(
     executions = Executions()
 
     def new_workflow_job(claim: ClaimedTask) -> Job:
-        return WorkflowJob(TaskContext(blueprint, store, claim), configure, executions)
+        kind = ProgramJob if claim.spec.code else WorkflowJob
+        return kind(TaskContext(blueprint, store, claim), configure, executions)
 
     if not substitutes:
         blueprint.check_models()  # this node may lack a key that the submitter's has

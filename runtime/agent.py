@@ -222,8 +222,8 @@ def tool_specs(agent: Agent, caller: Identity = LOCAL) -> list[ToolSpec]:
 
 
 def _spec_of(agent: Agent, callee: Tool | Agent) -> ToolSpec:
-    if isinstance(callee, Agent):
-        return ToolSpec(callee.name, summary_of(callee), _SUB_AGENT_SCHEMA)
     is_for_code = agent.code and not (runs_code(callee) or handoff_of(agent, callee))
-    note = note_for_code(callee) if is_for_code else ""
+    note = note_for_code(callee.name, callee if isinstance(callee, Tool) else None) if is_for_code else ""
+    if isinstance(callee, Agent):
+        return ToolSpec(callee.name, summary_of(callee) + note, _SUB_AGENT_SCHEMA)
     return ToolSpec(callee.name, callee.signature.description + note, callee.signature.schema)

@@ -47,12 +47,12 @@ def python_name(tool: str) -> str:
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
-def note_for_code(tool: Tool) -> str:
-    """Returns what a program's author needs beside the tool's schema: its name, and its result's shape."""
-    shape = "Any" if tool.source else _shape_of_result(tool.function)
-    if shape == "Any" and python_name(tool.name) == tool.name:
+def note_for_code(name: str, tool: Tool | None) -> str:
+    """Returns what a program's author needs beside a schema: the function's name, and its result's shape."""
+    shape = _shape_of_result(tool.function) if tool and not tool.source else "Any"
+    if shape == "Any" and python_name(name) == name:
         return ""
-    return f"\nIn code: await {python_name(tool.name)}(...) -> {shape}"
+    return f"\nIn code: await {python_name(name)}(...) -> {shape}"
 
 
 @functools.lru_cache(maxsize=4096)

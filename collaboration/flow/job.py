@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ...errors import ToolError
@@ -12,7 +12,6 @@ from ...runtime.context.task_config import Role, TaskConfig
 from ...runtime.loop.active_task import ActiveTask, ClaimLost, TaskFailed
 from ...runtime.loop.call_actions import apply_action, void_edit
 from ...runtime.loop.dispatch import InvalidEdit
-from ...runtime.loop.standing_writes import with_standing_writes
 from ...runtime.schema import events as ev
 from ...runtime.schema.commands import NewApproval, NewCall, Notice, Progress, TaskResult, Wait
 from ...runtime.schema.events import AnyEvent
@@ -23,17 +22,15 @@ from ...utils import system
 from ...utils.threads import in_thread
 from ..task_context import TaskContext
 from .dispatch import StepDispatcher, UndoDispatcher
-from .execution import Diverged, Execution, is_wait
+from .execution import Diverged, Execution, Program, is_wait
 from .executions import Executions, discard
-from .programs import code_program, workflow_program
+from .programs import workflow_program
 from .steps import Local, Step, Undo, describe
 from .undo import undo_program
 
 MAX_OPEN = {False: 1000, True: 10_000}
 """How many steps, and how many waits, may be open. Counted together, timeouts could keep out their work."""
 _STEPS_PER_CHANGE = 50
-_PATIENCE = 1.0  # seconds for which a workflow keeps its worker while its tools run
-_PATIENCE_OF_PROGRAM = 30.0  # longer, since it is replayed from its start at each resume
 
 _GIVEN_UP = ev.Error(code="cancelled", message="The workflow no longer waited for it.")
 
@@ -58,6 +55,8 @@ class WorkflowJob(ActiveTask):
     Each open step is in one place: with the store (`_requested`, or an open approval), running here, in the
     change that is being built, or waiting for room. The task parks once only the store can move it on.
     """
+
+    _patience = 1.0  # seconds for which it keeps its worker while its tools run
 
     def __init__(self, context: TaskContext, configure: Role, executions: Executions) -> None:
         super().__init__(context.claim, context.store.work)
@@ -84,12 +83,9 @@ class WorkflowJob(ActiveTask):
             self.add(ev.TaskTainted(data={"source": source}))
 
     async def _work_on(self) -> TaskResult:
-        config = await self._configure(self.claim)
-        assert isinstance(config, TaskConfig)
-        if self.claim.spec.code:
-            config = replace(config, rules=replace(config.rules, limits=self._context.limits(config.agent)))
-        self._config = config
-        self._execution = execution = self._executions.take(self.claim.item) or await self._new_execution()
+        self._config = await self._load_config()
+        kept = self._executions.take(self.claim.item)
+        self._execution = execution = kept or Execution(await self._load_program(), self._context.taint)
         try:
             await self._catch_up()
             while not execution.has_ended:
@@ -101,8 +97,7 @@ class WorkflowJob(ActiveTask):
                 "Its code has changed, or depends on something that is not in a flow.step. Its writes stand."
             )
             message = f"{self.claim.spec.agent} departs from its journal. {fault} {advice}"
-            error = Failure(code="workflow_diverged", message=message)
-            return TaskResult(error=error, keeps_writes=not self.claim.spec.code)
+            return TaskResult(error=Failure(code="workflow_diverged", message=message), keeps_writes=True)
         finally:
             for running in self._running.values():
                 running.cancel()
@@ -111,18 +106,15 @@ class WorkflowJob(ActiveTask):
             else:
                 self._executions.put(self.claim.item, execution)
 
-    async def finish(self, result: TaskResult) -> None:
-        if self.claim.spec.code:
-            result = await with_standing_writes(result, self.claim, self._context.store)
-        await super().finish(result)
+    async def _load_config(self) -> TaskConfig:
+        config = await self._configure(self.claim)
+        assert isinstance(config, TaskConfig)
+        return config
 
-    async def _new_execution(self) -> Execution:
-        context, spec, config = self._context, self.claim.spec, self._config
-        if spec.code:
-            program = code_program(spec.code, config)
-        else:
-            program = await undo_program(context) if spec.undoes else workflow_program(context, config.agent)
-        return Execution(program, context.taint)
+    async def _load_program(self) -> Program:
+        if self.claim.spec.undoes:
+            return await undo_program(self._context)
+        return workflow_program(self._context, self._config.agent)
 
     async def _catch_up(self) -> None:
         claim, execution = self.claim, self._execution
@@ -164,7 +156,7 @@ class WorkflowJob(ActiveTask):
 
     async def _is_woken_soon(self) -> bool:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_OF_PROGRAM if self.claim.spec.code else _PATIENCE):
+            async with asyncio.timeout(self._patience):
                 await self._wake_up.wait()
         return self._wake_up.is_set()
 

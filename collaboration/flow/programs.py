@@ -1,13 +1,11 @@
-"""Makes the program of a workflow's task: the workflow's own function, or the code of a model."""
+"""Makes the program of a workflow's task: the workflow's own function, between its input and its output."""
 
 import asyncio
-import functools
 import logging
 from typing import Any
 
 from ...errors import ToolError, TrigaError
 from ...runtime.agent import Agent
-from ...runtime.context.task_config import TaskConfig
 from ...runtime.loop.active_task import TaskFailed
 from ...runtime.output import UnusableReply
 from ...runtime.redaction.logs import current_arguments
@@ -43,13 +41,6 @@ def workflow_program(context: TaskContext, holder: Agent) -> Program:
             ) from None
 
     return program
-
-
-def code_program(code: str, config: TaskConfig) -> Program:
-    """Returns the program that a model has written."""
-    from ..code.program import run_program  # its sandbox is an extra
-
-    return functools.partial(run_program, code, config.agent, config.rules.limits)
 
 
 def _failure_of(name: str, error: BaseException) -> TaskFailed:

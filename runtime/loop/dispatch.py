@@ -26,6 +26,7 @@ from ..schema.messages import ToolCall
 from ..schema.questions import Question, ask_user
 from ..schema.runs import Failure, TaskSpec
 from ..store.store import Store
+from ..tool_search import FIND_TOOLS, searches
 from .handoffs import check_handoff
 from .steps import reason_to_skip_writes
 
@@ -144,9 +145,12 @@ class Dispatcher:
     def _callee(self, call: ToolCall) -> Tool | Agent:
         if callee := self._config.agent.tools.get(call.name):
             return callee
-        specs = tool_specs(self._config.agent, self._config.rules.caller)
-        offered = ", ".join(spec.name for spec in specs) or "none"
-        raise ToolError(f"There is no tool {call.name!r:.80}. You have: {offered}.", code="unknown_tool")
+        agent, caller = self._config.agent, self._config.rules.caller
+        if searches(agent, caller):
+            advice = f"Look for one with {FIND_TOOLS}."
+        else:
+            advice = f"You have: {', '.join(spec.name for spec in tool_specs(agent, caller)) or 'none'}."
+        raise ToolError(f"There is no tool {call.name!r:.80}. {advice}", code="unknown_tool")
 
     async def _apply_policies(
         self, call: ToolCall, callee: Tool | Agent

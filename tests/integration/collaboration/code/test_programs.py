@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel
 from support.goal_scripts import Bank, goal, obey, results, use
 
-from triga import Agent, App, DefinitionError, Limits, ToolError, tool
+from triga import Agent, App, DefinitionError, Limits, Redaction, ToolError, tool
 from triga.runtime.agent import tool_specs
 from triga.testing import ScriptedModel, TestApp
 
@@ -167,3 +167,8 @@ def test_without_the_extra_the_error_names_it(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(DefinitionError, match=r"triga\[code\]"):
         Agent("a", code=True)
+
+
+def test_code_mode_is_refused_where_the_model_must_not_see_sensitive_values():
+    with pytest.raises(DefinitionError, match="towards_model"):
+        App(Agent("a", code=True), model=ScriptedModel(), redaction=Redaction(towards_model=True))
