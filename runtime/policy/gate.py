@@ -146,7 +146,7 @@ class Gate:
         return Call(
             tool=callee.name,
             args=values,
-            effect="delegate" if isinstance(callee, Agent) or runs_code(callee) else callee.options.effect,
+            effect=callee.options.effect if isinstance(callee, Tool) and not runs_code(callee) else "delegate",
             agent=agent.name,
             user=submission.user,
             tenant=submission.tenant,

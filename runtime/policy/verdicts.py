@@ -19,7 +19,7 @@ class Call:
     args: dict[str, Any]
     """The arguments as the tool would get them: validated, in their own types, and with defaults."""
     effect: str
-    """The tool's effect, or "delegate" for a sub-agent."""
+    """The tool's effect, or "delegate" for a sub-agent or a program."""
     agent: str
     user: str
     tenant: str
