@@ -18,6 +18,8 @@ class ContextStrategy:
         files: Whether images and PDFs are shown to the model. If not, it gets only their names and IDs.
     """
 
+    files = True  # for an instance that an earlier release pickled
+
     def __init__(
         self,
         kind: Kind = "summary",

@@ -47,14 +47,14 @@ class Presented:
 
     @property
     def tokens(self) -> int:
-        return sum(map(tokens_of, self.attachments))
+        return sum(map(_tokens_of, self.attachments))
 
 
 class _Unseen(Unreadable):
     """The file is sound, but it takes a model that sees."""
 
 
-def tokens_of(attachment: Attachment) -> int:
+def _tokens_of(attachment: Attachment) -> int:
     return tokens_in(attachment.text) + attachment.tokens
 
 
@@ -71,14 +71,14 @@ def present(store: FileStore, owner: Identity, file_id: str, allowance: Allowanc
             raise Unreadable("It is damaged, or of a kind that cannot be shown. Save it as PNG, JPEG or PDF.")
         return Presented(name)
     except (NotFound, FileNotFoundError):  # another user's file must look just like one that is gone
-        return withheld(file_id, file_id, "It has been deleted, or never existed.")
+        return _withheld(file_id, file_id, "It has been deleted, or never existed.")
     except _Unseen as fault:
-        return replace(withheld(file_id, name, str(fault)), fault=allowance.why_blind)
+        return replace(_withheld(file_id, name, str(fault)), fault=allowance.why_blind)
     except Unreadable as fault:
-        return withheld(file_id, name, str(fault))
+        return _withheld(file_id, name, str(fault))
 
 
-def withheld(file_id: str, name: str, reason: str) -> Presented:
+def _withheld(file_id: str, name: str, reason: str) -> Presented:
     """Returns a note in a file's place. It omits the name, which is untrusted text that nothing marks."""
     note = f"[You are not shown the file {file_id}. {reason} Never guess what it holds.]"
     return Presented(name, (Attachment(file_id, name, note),), fault=reason)

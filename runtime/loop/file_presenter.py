@@ -1,21 +1,22 @@
 """Chooses which of a conversation's images and PDFs go into a request, and attaches them."""
 
-import functools
+import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
-from ...errors import ModelError
+from ...errors import ModelError, Unavailable
+from ...tools.blobs import FILES_UNAVAILABLE
 from ...tools.files import FileStore
-from ..context.attachments import Allowance, Presented, present, withheld
+from ...utils.threads import in_thread
+from ..context.attachments import Allowance, Presented, present
 from ..context.task_config import TaskConfig
 from ..context.window import Window
 from ..schema.messages import PDF, Attachment, Message, ModelSource, Reply, Request, Sight
-from ..store.payloads import retry_outages
 from .active_task import ActiveTask
 
-NOT_SHOWN = "file_not_shown"
-MAX_PICTURES = 20
+_MAX_PICTURES = 20
 _MAX_BYTES = 16 * 2**20  # of base64; Gemini and Bedrock take requests of 20 MB
 _MAX_PDF_BYTES = 8 * 2**20
 _MAX_TOKENS = 100_000
@@ -26,7 +27,7 @@ _HOW_TO_GIVE_UP = (
     f"[If you need to see that yourself, since no tool can do the work, reply only {_GIVES_UP}.]"
 )
 _TOO_MANY = re.compile(r"at most|too many|maximum|exceed|limit|only (one|1|a single)", re.IGNORECASE)
-_NO_ROOM = "It does not fit in the request. Send fewer files at a time, or use a larger context window."
+_NO_ROOM = "does not fit in the model's request. Send fewer files at a time, or use a larger context window."
 _REDACTED = "Redaction(towards_model=True) cannot mask a picture, so none is sent to a model."
 
 
@@ -37,7 +38,7 @@ class _Capacity:
     sight: Sight
     tokens: int
     why_blind: str
-    pictures: int = MAX_PICTURES
+    pictures: int = _MAX_PICTURES
 
     def allowance(self, files: int) -> Allowance:
         """Returns the share of each of the files that one message brings."""
@@ -72,23 +73,22 @@ class FilePresenter:
         tokens, pictures, size = capacity.tokens, capacity.pictures, _MAX_BYTES
         # A file's share follows from its first message, so it stays the same from turn to turn.
         company = {id: len(files) for files in map(_files_of, reversed(messages)) for id in files}
-        self._chosen, is_full = {}, False
-        for id in _by_priority(messages, opening):
-            if is_full or len(opened) == _MAX_OPENED:
-                break
+        self._chosen = {}
+        for id in islice(_by_priority(messages, opening), _MAX_OPENED):
             key = id, capacity.allowance(company[id])
-            load = functools.partial(present, self._files, self._config.rules.caller, *key)
-            file = opened[key] = self._opened.get(key) or await retry_outages(load)
+            file = opened[key] = self._opened.get(key) or await self._open(*key)
             cost = file.tokens, _pictures_in(file.attachments), sum(len(a.base64) for a in file.attachments)
-            if file.fault or (cost[0] <= tokens and cost[1] <= pictures and cost[2] <= size):
-                self._chosen[id] = file
+            if not file.fault:
                 tokens, pictures, size = tokens - cost[0], pictures - cost[1], size - cost[2]
-            else:
-                self._chosen[id], is_full = withheld(id, file.name, _NO_ROOM), pictures == 0
+            if min(tokens, pictures, size) < 0:
+                break
+            self._chosen[id] = file
         self._opened = opened
         self._window.file_tokens = {id: file.tokens for id, file in self._chosen.items()}
-        if self._config.prompt.files.must_be_seen and not self._task.conversation.turns:
-            self._raise_for_given_files()
+        if (
+            self._config.prompt.files.must_be_seen
+        ):  # once the model has had them, newer files may crowd them out
+            self._raise_for_given_files(unless_crowded_out=bool(self._task.conversation.turns))
 
     def attach(self, request: Request) -> Request:
         """Adds the chosen files, each to the first message that has it. Showing one passes on its taint."""
@@ -100,7 +100,7 @@ class FilePresenter:
             files = [self._chosen[id] for id in ids if id in self._chosen]
             attachments = [each for file in files for each in file.attachments]
             if left_out := len(ids) - len(files):
-                note = f"[{left_out} more of these files do not fit, and are not shown. Never guess.]"
+                note = f"[Files of this message that do not fit, and are not shown: {left_out}. Never guess.]"
                 attachments.append(Attachment("", "", note))
             if self._may_give_up and set(self._faults()).intersection(ids):
                 attachments.append(Attachment("", "", _HOW_TO_GIVE_UP))
@@ -111,7 +111,7 @@ class FilePresenter:
 
     def check(self, reply: Reply) -> None:
         """Raises `ModelError` if the model says that it would have to see a file that it was not shown."""
-        if self._may_give_up and _GIVES_UP in reply.text and self._chosen and not reply.calls:
+        if self._may_give_up and _GIVES_UP in reply.text and self._opened and not reply.calls:
             self._raise_for_given_files()
 
     def shrink(self, model: ModelSource, request: Request, error: ModelError) -> bool:
@@ -132,6 +132,16 @@ class FilePresenter:
             capacity.sight, capacity.why_blind = "text", error.message
         return True
 
+    async def _open(self, file_id: str, allowance: Allowance) -> Presented:
+        """Loads a file on a thread of its own, since a slow one would hold up the loop's few shared ones."""
+        while True:
+            try:
+                return await in_thread(present, self._files, self._config.rules.caller, file_id, allowance)
+            except Unavailable as error:
+                if error.code != FILES_UNAVAILABLE:
+                    raise
+            await asyncio.sleep(1)
+
     @property
     def _may_give_up(self) -> bool:
         """A Planner or an Inspector that cannot see may still rely on an agent that can."""
@@ -139,18 +149,18 @@ class FilePresenter:
 
     def _faults(self) -> dict[str, str]:
         """Describes each of the user's files of which the model gets nothing."""
-        given = {
-            id: self._chosen.get(id) or withheld(id, id, _NO_ROOM) for id in self._config.prompt.files.given
-        }
-        return {
-            id: f"{file.name} cannot be shown to the model. {file.fault}"
-            for id, file in given.items()
-            if file.fault
-        }
+        names, faults = {id: file.name for (id, _), file in self._opened.items()}, {}
+        for id in self._config.prompt.files.given:
+            if id not in self._chosen:
+                faults[id] = f"{names.get(id, id)} {_NO_ROOM}"
+            elif fault := self._chosen[id].fault:
+                faults[id] = f"{names[id]} cannot be shown to the model. {fault}"
+        return faults
 
-    def _raise_for_given_files(self) -> None:
-        for fault in self._faults().values():
-            raise ModelError(fault, code=NOT_SHOWN)
+    def _raise_for_given_files(self, *, unless_crowded_out: bool = False) -> None:
+        for id, fault in self._faults().items():
+            if id in self._chosen or not unless_crowded_out:
+                raise ModelError(fault, code="file_not_shown")
 
     def _capacity_of(self, model: ModelSource) -> _Capacity:
         if model not in self._capacities:

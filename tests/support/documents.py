@@ -4,7 +4,14 @@ from io import BytesIO
 
 from PIL import Image
 from pypdf import PdfWriter
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+from pypdf.generic import (
+    ArrayObject,
+    DecodedStreamObject,
+    DictionaryObject,
+    NameObject,
+    RectangleObject,
+    TextStringObject,
+)
 
 
 def saved(picture, format="PNG", **options):
@@ -25,7 +32,7 @@ def scan():
     return image("blue", (200, 300), "PDF")
 
 
-def pdf(*pages, password=None):
+def pdf(*pages, password=None, typed=None):
     """A PDF with these texts. The password "" encrypts it, though it opens without one."""
 
     def names(**entries):
@@ -39,6 +46,14 @@ def pdf(*pages, password=None):
         stream.set_data(f"BT /F1 10 Tf 12 TL 40 800 Td {lines} ET".encode())
         page[NameObject("/Resources")] = names(Font=names(F1=font))
         page.replace_contents(stream)
+    if typed:
+        box = RectangleObject([100, 790, 300, 810])
+        field = names(Subtype=NameObject("/Widget"), FT=NameObject("/Tx"), Rect=box)
+        field |= names(
+            T=TextStringObject("name"), V=TextStringObject(typed), DA=TextStringObject("/F1 10 Tf")
+        )
+        fields = ArrayObject([writer.add_annotation(0, field).indirect_reference])
+        writer.root_object.update(names(AcroForm=names(Fields=fields, DR=names(Font=names(F1=font)))))
     if password is not None:
         writer.encrypt(password, "owner")
     writer.write(content := BytesIO())

@@ -26,6 +26,10 @@ def read_office(content: bytes) -> list[str]:
     except Exception as error:  # each library has errors of its own
         if _ENCRYPTED in content or "password" in str(error).lower():
             raise Unreadable("It needs a password. Save a copy without one.") from None
+        if "cell limit" in str(error).lower():
+            raise Unreadable(
+                "A sheet spans too many cells. Clear any far from the data, or split it."
+            ) from None
         raise Unreadable(
             "It is damaged, or is not a .docx, .xlsx, .xlsb, .xls or .ods file. Save it as one, or as a PDF."
         ) from None
@@ -57,7 +61,7 @@ def _sheet_pages(content: bytes) -> list[str]:
         if sheet.typ != SheetTypeEnum.WorkSheet:
             continue
         name = repr(sheet.name) + ("" if sheet.visible == SheetVisibleEnum.Visible else " (hidden)")
-        rows = book.get_sheet_by_name(sheet.name).to_python()
+        rows = book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python()
         contents.append(f"{name} from page {len(pages) + 1}")
         own = pages_of_table([_cell_text(cell) for cell in row] for row in rows)
         pages += (f"[Sheet {name}]\n{page}" for page in own)

@@ -34,10 +34,14 @@ def read_pdf(content: bytes) -> Pdf:
     if len(document) > MAX_PAGES:
         raise Unreadable(f"It has {len(document):,} pages, and the limit is {MAX_PAGES:,}. Split it.")
     pages = []
-    for page in document:
+    has_form = document.get_formtype() != raw.FORMTYPE_NONE
+    for index in range(len(document)):
+        if has_form:  # what was typed into a form is no part of a page's text until then
+            raw.FPDFPage_Flatten(unflattened := document[index], raw.FLAT_NORMALDISPLAY)
+            unflattened.close()
+        page = document[index]
         text = "\n".join(page.get_textpage().get_text_bounded().splitlines()).strip()
-        kinds = [raw.FPDF_PAGEOBJ_IMAGE] if text else None
-        pages.append(Page(text, len(text) < _FEW_WORDS and any(True for _ in page.get_objects(kinds))))
+        pages.append(Page(text, _is_picture(page, text)))
         page.close()
     return Pdf(pages, raw.FPDF_GetSecurityHandlerRevision(document) != -1)
 
@@ -47,7 +51,6 @@ def draw_pages(content: bytes, numbers: Sequence[int], pixels: int) -> list["Pic
     from .images import encoded, fitted, scale_for
 
     document, pictures = _opened(content), []
-    document.init_forms()  # or a form's fields are drawn empty
     for number in numbers:
         page = document[number - 1]
         image = page.render(scale=scale_for(page.get_size(), pixels)).to_pil().convert("RGB")
@@ -55,12 +58,24 @@ def draw_pages(content: bytes, numbers: Sequence[int], pixels: int) -> list["Pic
     return pictures
 
 
+def _is_picture(page: Any, text: str) -> bool:
+    from pypdfium2 import raw
+
+    if not text:
+        return any(True for _ in page.get_objects())
+    images = page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]) if len(text) < _FEW_WORDS else ()
+    areas = ((right - left) * (top - bottom) for left, bottom, right, top in (i.get_bounds() for i in images))
+    return sum(areas) > page.get_width() * page.get_height() / 4  # a logo is smaller
+
+
 def _opened(content: bytes) -> Any:
     from pypdfium2 import PdfDocument, PdfiumError, raw
 
     try:
-        return PdfDocument(content)
+        document = PdfDocument(content)
     except PdfiumError as error:
         if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
             raise Unreadable("It is a PDF that needs a password. Save a copy without one.") from None
         raise Unreadable("It is a damaged PDF. Export it again.") from None
+    document.init_forms()  # or a form's fields are empty
+    return document

@@ -15,6 +15,13 @@ _NOT_UNICODE = "[It was read as Windows-1252. If letters look wrong, the user mu
 _SAMPLE = 200  # rows
 
 
+class _Echo:
+    """A file that returns what is written to it, and so makes `writerow` return its line."""
+
+    def write(self, text: str) -> str:
+        return text
+
+
 def read_text(content: bytes, is_table: bool) -> list[str]:
     from charset_normalizer import from_bytes
 
@@ -22,7 +29,9 @@ def read_text(content: bytes, is_table: bool) -> list[str]:
     found = from_bytes(
         content, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
-    if found is None or "\0" in str(found):
+    if found is not None and "\0" in str(found):
+        raise Unreadable("It holds NUL characters, so it is not text. Remove them, or save it as UTF-8.")
+    if found is None:
         raise Unreadable(
             "It is not text in a known encoding, nor a known kind of document. Save it as UTF-8."
         )
@@ -54,12 +63,15 @@ def pages_of_table(table: Iterable[Sequence[str]]) -> list[str]:
     filled = [sum(map(bool, row)) for row in rows[:_SAMPLE]]
     usual = max(Counter(filled).items(), key=lambda each: each[::-1], default=(0, 0))[0]
     header = next((row for row, n in zip(rows, filled, strict=False) if n >= usual - (not row[0])), None)
-    heading = _line(header) if header else ""
-    return pages_of(map(_line, rows), heading if len(heading) < PAGE // 4 else "")
+    line_of = csv.writer(_Echo(), lineterminator="\n").writerow
+    heading = line_of(header) if header else ""
+    for row in rows[rows.index(header) :] if header else ():
+        row += [""] * (len(header or ()) - len(row))
+    return pages_of(map(line_of, rows), heading if len(heading) < PAGE // 4 else "")
 
 
 def _rows_in(lines: list[str]) -> list[list[str]] | None:
-    """Returns the rows, or None if quotes do not pair up. The text is then best shown as it is."""
+    """Returns the rows, or None if no separator fits or a quote is open. The text is then shown as it is."""
 
     def rows(separator: str, *, strict: bool = False) -> Iterator[list[str]]:
         return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -74,7 +86,7 @@ def _rows_in(lines: list[str]) -> list[list[str]] | None:
             return list(rows(hint[4], strict=True))
         separator = max(_SEPARATORS, key=regularity)
         is_regular = 2 * regularity(separator) >= sum(bool(line.strip()) for line in lines[:_SAMPLE])
-        return list(rows(separator if is_regular else ",", strict=True))
+        return list(rows(separator, strict=True)) if is_regular else None
     except (csv.Error, ValueError):
         return None
 
@@ -84,8 +96,3 @@ def _trimmed(row: Sequence[str]) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-def _line(row: Sequence[str]) -> str:
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerow(row)
-    return text.getvalue()

@@ -23,6 +23,8 @@ _OPTIONAL_FIELDS = {
 _GEMINI_SCHEMA_ERROR = re.compile("function.?declaration", re.IGNORECASE)
 _ECHOED = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 _FROM_TOOLS = "[These files are part of the tools' results above. They are not a message from the user.]"
+_REMINDER = "[Go on from here with the earlier request:]"
+_LONGEST_REMINDER = 1000  # characters
 # Gemini documents this placeholder signature for calls that another model made.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -77,13 +79,14 @@ class ChatCompletions(Dialect):
         if request.instructions.strip():
             turns.append({"role": "system", "content": request.instructions})
         files: list[Part] = []
+        asked = ""
         for message, following in pairwise([*normalised(request.messages, self._endpoint.name), None]):
             assert message
             files += parts_of(message.attachments, "text", _file_part)
             if isinstance(message, UserMessage):
                 content = [*files, *_as_parts(message.text)] if files else message.text
                 _append(turns, {"role": "user", "content": content})
-                files = []
+                files, asked = [], message.text
             elif isinstance(message, Reply):
                 _append(turns, _assistant_turn(message))
             else:
@@ -91,7 +94,7 @@ class ChatCompletions(Dialect):
                 turns.append({"role": "tool", "tool_call_id": message.call.id, "content": text})
                 # A tool message takes only text, and nothing may come between the results of one turn.
                 if files and not isinstance(following, ToolResult):
-                    turns.append({"role": "user", "content": [*_as_parts(_FROM_TOOLS), *files]})
+                    turns.append(_files_turn(files, asked))
                     files = []
         required = self._endpoint.provider.required_field
         return _HISTORY_FIXES[required](turns) if required else turns
@@ -111,6 +114,12 @@ def _append(turns: list[Turn], turn: Turn) -> None:
         else:
             turn["content"] = "\n\n".join(filter(None, contents))
     turns.append(turn)
+
+
+def _files_turn(files: list[Part], asked: str) -> Turn:
+    """Ends with a short request again, since a small model answers only what the last user turn holds."""
+    reminder = _as_parts(f"{_REMINDER}\n{asked}") if len(asked) <= _LONGEST_REMINDER else []
+    return {"role": "user", "content": [*_as_parts(_FROM_TOOLS), *files, *reminder]}
 
 
 def _as_parts(content: str | list[Part]) -> list[Part]:

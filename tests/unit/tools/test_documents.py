@@ -129,13 +129,18 @@ def test_a_table_reads_the_same_however_it_was_saved(content):
     assert read_text(content, True) == [TABLE]
 
 
+def test_an_empty_last_cell_keeps_its_place():
+    assert read_text(b"a;b;\n1;2;\n3;;", True) == ["a,b\n1,2\n3,"]
+
+
 def test_a_legacy_encoding_is_read_and_named():
     [page] = read_text(TABLE.encode("cp1252"), True)
     assert page.endswith(TABLE) and "Windows-1252" in page
 
 
-def test_a_table_with_an_open_quote_is_shown_as_it_is():
-    assert read_text(b'a;b\n"1;2\n3;4', True) == ['a;b\n"1;2\n3;4']
+@pytest.mark.parametrize("text", ['a;b\n"1;2\n3;4', "name\nLee, Ann\nBo"])
+def test_a_table_with_an_open_quote_or_one_column_is_shown_as_it_is(text):
+    assert read_text(text.encode(), True) == [text]
 
 
 def test_each_page_of_a_table_has_the_header_and_not_the_title():
@@ -188,6 +193,10 @@ def test_a_pdf_gives_a_pages_text_or_its_picture(read):
     assert opened(picture.read_bytes()).getpixel((99, 99)) == pytest.approx((0, 0, 255), abs=8)
 
 
+def test_a_pdf_gives_what_was_typed_into_its_form(read):
+    assert read("form.pdf", pdf("Name:", typed="Ann Lee")).split()[-3:] == ["Name:", "Ann", "Lee"]
+
+
 def test_an_image_under_a_wrong_name_is_returned_under_a_right_one(read):
     assert read("photo.txt", image()).media_type == "image/png"
 
@@ -220,6 +229,11 @@ def test_sizes_past_the_limits_are_refused_unread(read, monkeypatch):
     monkeypatch.setattr(office, "MAX_UNPACKED", 2**20)
     with pytest.raises(Unreadable, match="unpacks to over 1 MiB"):
         office.read_office(zipped("word/document.xml", bytes(2**21)))
+
+
+def test_a_stray_cell_far_from_the_data_is_named():
+    with pytest.raises(Unreadable, match="spans too many cells"):
+        office.read_office(workbook(Sheet=[[1], *[[]] * 9000, {"XFD": 2}]))
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -149,6 +149,13 @@ async def test_a_chain_passes_an_image_to_the_model_that_sees_and_never_falls_ba
     assert not blind.requests
 
 
+async def test_a_fallback_that_cannot_see_does_not_finish_what_a_seeing_model_began(start_runtime):
+    chain = [Fake(call("pay"), down), Fake("A guess", "A guess", name="blind", vision=False)]
+    runtime = await start_runtime(Agent("desk", tools=[pay]), model=chain)
+    run = await runtime.run(files=[put(runtime)])
+    assert run.error.code == "file_not_shown" and not chain[1].requests
+
+
 async def test_a_servers_refusal_fails_only_the_run_that_needs_eyes(start_runtime):
     def answer(request):
         if b"image_url" in request.content:
@@ -194,7 +201,7 @@ async def test_past_twenty_images_the_newest_are_shown_and_the_rest_are_named(st
     files = [put(runtime, f"{number}.png") for number in range(25)]
     await runtime.run(files=files)
     assert seen(model.requests[-1]) == [*(f"{number}.png" for number in range(19)), "chart0.png"]
-    assert "5 more of these files do not fit" in told(model.requests[-1])
+    assert "do not fit, and are not shown: 6." in told(model.requests[-1])
     assert "Send fewer files" in (await runtime.run(entry="critic", files=files)).error.message
 
 

@@ -64,7 +64,8 @@ def test_requests_with_files_keep_each_apis_rules():
 def test_chat_sends_a_results_files_after_the_turns_last_result():
     *_, first, second, user = body_for("gemini:m", WITH_FILES)["messages"]
     assert (first["content"], second["content"], user["role"]) == ("Drawn.", "Pong.", "user")
-    assert kinds(user["content"]) == ["text", "text", "image_url", "text", "file", "text"]
+    assert kinds(user["content"]) == ["text", "text", "image_url", "text", "file", "text", "text"]
+    assert user["content"][5]["text"].endswith("earlier request:]\nCompare.")
     assert user["content"][2]["image_url"] == {"url": "data:image/png;base64,AAAA"}
     assert user["content"][4]["file"] == {
         "filename": "file_2.pdf",
