@@ -67,7 +67,7 @@ def replay(app: App | Blueprint, cases: StrPath, *, accept: bool = False) -> lis
 
 
 def replay_each(blueprint: Blueprint, cases: list[Case], evaluate: Callable[[Case, Replayed], T]) -> list[T]:
-    reader = PromptReader(blueprint.policies.redaction)
+    reader = PromptReader(blueprint.policies.redaction, blueprint.agents)
 
     def read(case: Case, done: CaseRun | Failure) -> T:
         if isinstance(done, Failure):

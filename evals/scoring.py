@@ -19,6 +19,7 @@ from ..errors import DefinitionError
 from ..runtime.large_results import READ_RESULT
 from ..runtime.models.chain import Models, as_chain
 from ..runtime.schema.runs import Failure
+from ..runtime.tool_search import FIND_TOOLS
 from ..tools.checks import place_of, takes_one_argument
 from ..tools.results import to_text
 from ..utils.threads import LoopThread, call_user_function
@@ -151,7 +152,7 @@ def _trial(blueprint: Blueprint, case: Case, done: CaseRun | Failure) -> Trial:
 
 def _call_identities(blueprint: Blueprint, tasks: dict[str, Task]) -> Iterator[str]:
     for task in tasks.values():
-        calls = (call for call in task.calls if call.tool != READ_RESULT.name)
+        calls = (call for call in task.calls if call.tool not in (READ_RESULT.name, FIND_TOOLS))
         yield from (identity_of(blueprint, task.agent, call.tool, call.args) for call in calls)
 
 

@@ -25,7 +25,7 @@ READ_RESULT = ToolSpec(
 _AROUND = 150  # characters shown before a search hit
 
 
-def outline(result: ToolResult, limit: int) -> ToolResult:
+def outline(result: ToolResult, limit: int, *, can_compute: bool = False) -> ToolResult:
     """Returns the result, or if it is over `limit` characters, its start and how to read the rest."""
     if len(result.text) <= limit:
         return result
@@ -34,6 +34,8 @@ def outline(result: ToolResult, limit: int) -> ToolResult:
         f"[This result has {len(result.text)} characters{_shape(result.text)}. The first {len(start)} are "
         f'shown. For more, call read_result with result="{result.call.id}", and an offset or a search.]'
     )
+    if can_compute:
+        note += "\n[To count, sum or filter all of it, use run_code, and call the tool in your program.]"
     return replace(result, text=f"{start}\n{note}")
 
 

@@ -8,7 +8,7 @@ import contextlib
 import random
 import sys
 from collections.abc import Awaitable, Callable, Collection, Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any, Protocol
 
 import psutil
@@ -139,8 +139,9 @@ class Sandbox:
             case "date.today":
                 return {"return_value": datetime.fromtimestamp(await host.now(), UTC).date()}
             case "datetime.now":
-                now = datetime.fromtimestamp(await host.now(), UTC)
-                return {"return_value": now.astimezone(args[0]) if args[0] else now.replace(tzinfo=None)}
+                now, zone = datetime.fromtimestamp(await host.now(), UTC), args[0]
+                local = now.astimezone(zone) if isinstance(zone, tzinfo) else now.replace(tzinfo=None)
+                return {"return_value": local}
             case "os.urandom" if args[0] <= _MAX_RANDOM_BYTES:
                 return {"return_value": random.Random(await host.seed()).randbytes(args[0])}
         return None

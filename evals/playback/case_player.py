@@ -30,7 +30,7 @@ class CasePlayer:
     def __init__(self, case: Case, blueprint: Blueprint, seal: Seal, steps: StepPlayer | None) -> None:
         self.case = case
         self.steps = steps
-        """Is set if the case is of a workflow."""
+        """Is set if the case has a workflow or a program."""
         self._seal = seal
         calls = (call for task in case.tasks.values() for call in task.calls)
         self.reveal = None if any(call.replaced for call in calls) else self._revealed

@@ -165,7 +165,8 @@ class _Harness:
         except RequestError as error:
             return Failure(code=error.code, message=error.message)
         steps = None
-        if any(workflow.name == case.entry for workflow in self._blueprint.workflows):
+        is_workflow = any(workflow.name == case.entry for workflow in self._blueprint.workflows)
+        if is_workflow or any(task.steps for task in case.tasks.values()):
             steps = StepPlayer(case, run.id, self._store, free_text_steps(self._blueprint))
             await steps.send_early_signals()
         player = CasePlayer(case, self._blueprint, await Seal.under(self._store.secret), steps)

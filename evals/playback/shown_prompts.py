@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from ...runtime.agent import Agent, tool_specs
 from ...runtime.journal.conversation import Conversation, Entry, messages_of
 from ...runtime.large_results import READ_RESULT
 from ...runtime.redaction.redaction import Redaction
@@ -13,6 +14,8 @@ from ...runtime.schema import events as ev
 from ...runtime.schema.events import AnyEvent
 from ...runtime.schema.messages import Request, UserMessage
 from ...runtime.schema.runs import TaskSpec
+from ...runtime.tool_search import searches
+from ...tools.identity import Identity
 from ..cases.case import OfferedTool, Prompt
 from .harness import CaseRun
 
@@ -45,7 +48,8 @@ def sentences_in(text: str) -> list[str]:
 class PromptReader:
     """Reads each agent's redacted prompt from the first requests of a run."""
 
-    def __init__(self, redaction: Redaction) -> None:
+    def __init__(self, redaction: Redaction, agents: Mapping[str, Agent]) -> None:
+        self._agents = agents
         self._masked = redaction.towards_model
         self._redacted = functools.cache(redaction.text)
 
@@ -55,12 +59,16 @@ class PromptReader:
         written = {id for id, task in case_run.player.case.tasks.items() if task.instructions}
         firsts = sorted(firsts, key=lambda request: request.task if request.task in written else "")
         by_name = {r.agent if r.role == "execute" else f"{r.agent} ({r.role})": r for r in firsts}
-        return {name: self._prompt(request) for name, request in by_name.items()}
+        caller = Identity(user=case_run.player.case.user, scopes=tuple(case_run.player.case.scopes))
+        return {name: self._prompt(request, caller) for name, request in by_name.items()}
 
-    def _prompt(self, request: Request) -> Prompt:
+    def _prompt(self, request: Request, caller: Identity) -> Prompt:
+        # A case lists every tool that a searching agent can find, so that the loss of one is noticed.
+        agent = self._agents.get(request.agent) if request.tools else None
+        specs = tool_specs(agent, caller) if agent and searches(agent, caller) else request.tools
         tools = {
             tool.name: OfferedTool(description=self._redacted(tool.description), parameters=tool.parameters)
-            for tool in request.tools
+            for tool in specs
             if tool.name != READ_RESULT.name
         }
         instructions = self._redacted(app_instructions(request.instructions))

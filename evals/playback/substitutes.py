@@ -12,6 +12,8 @@ from ...runtime.agent import Agent
 from ...runtime.context.task_config import TaskConfig, TaskModels, Written
 from ...runtime.models.chain import Chain
 from ...runtime.schema.commands import ClaimedTask
+from ...runtime.skills import READ_SKILL
+from ...runtime.tool_search import is_search
 from ...runtime.workers.pool_worker import NewCallJob
 from ...runtime.workers.tool_call import CallEnd, ToolCallJob
 from ...tools.definition import Tool
@@ -39,7 +41,7 @@ class RecordedSubstitutes:
     """Answers each run's tool calls from its case and, unless the run is `live`, its model calls too."""
 
     def __init__(self, blueprint: Blueprint, player_of: PlayerOf, *, live: bool) -> None:
-        self.new_call_job: NewCallJob = functools.partial(_RecordedCall, player_of)
+        self.new_call_job: NewCallJob = functools.partial(_RecordedCall, player_of, live)
         self._player_of = player_of
         self._live = live
         self._without_rates = functools.cache(_without_rates)
@@ -91,8 +93,11 @@ def _without_rates(agent: Agent) -> Agent:
 class _RecordedCall(ToolCallJob):
     """Validates and binds arguments as usual, but calls neither the tool nor its reconcile hook."""
 
-    def __init__(self, player_of: PlayerOf, *args: Any) -> None:
+    def __init__(self, player_of: PlayerOf, live: bool, *args: Any) -> None:
         super().__init__(*args)
+        # These read only the app itself, and a live model words its calls of them anew.
+        reads_skill = self._tool.name == READ_SKILL and bool(self._agent.skills)
+        self._is_real = live and (is_search(self._tool) or reads_skill)
         self._player_of = player_of
         self._recorded: Call | None = None
         self._step: OpenStep | None = None
@@ -112,7 +117,7 @@ class _RecordedCall(ToolCallJob):
             await step.turn.wait()
         recorded = step and step.recorded
         self._recorded = recorded if recorded and not recorded.refusal else player.outcome_of(self._claim)
-        self._function = self._answer
+        self._function = self._function if self._is_real else self._answer
         await super().run()
 
     async def _answer(self, /, **_: Any) -> Any:

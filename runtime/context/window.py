@@ -8,7 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from itertools import takewhile
 
+from ...tools.definition import Tool
 from ...tools.results import to_text
+from ..agent import only_reads
+from ..code_tool import runs_code
 from ..journal.conversation import Conversation, Entry, EntryPosition, Turn, messages_of
 from ..large_results import READ_RESULT, outline
 from ..schema.messages import Message, Reply, ToolResult, ToolSpec, UserMessage
@@ -69,7 +72,7 @@ class Window:
         """The longest result, in characters, that is shown whole: under a quarter of the window."""
         self._turn_limit = round(smallest * 1.6)  # for the results of parallel calls together
         self._offered = OfferedTools(config.agent, config.rules.caller)
-        self._prompt = config.prompt
+        self._agent, self._prompt = config.agent, config.prompt
         self._measured: tuple[list[ToolSpec], int] | None = None
         self._goal = EntryPosition(run_id, 0)
         self._conversation = conversation
@@ -167,17 +170,23 @@ class Window:
     def _recall(self, place: EntryPosition, entry: Entry) -> _RenderedEntry:
         """Renders an entry, unless an earlier run of the session has done so under the same limits."""
         known = self._history.rendered.get(place.run_id, {})
-        key = place.position, self.result_limit, self._turn_limit
+        key = place.position, self.result_limit, self._turn_limit, self._agent.code
         if key not in known:
             known[key] = self._render(place, entry)
         return known[key]
+
+    def _can_compute(self, result: ToolResult) -> bool:
+        """Returns whether a program could safely get this result again, and work on all of it."""
+        callee = self._agent.tools.get(result.call.name)
+        return self._agent.code and isinstance(callee, Tool) and only_reads(callee) and not runs_code(callee)
 
     def _render(self, place: EntryPosition, entry: Entry) -> _RenderedEntry:
         first, *rest = messages_of(entry)
         results = [message for message in rest if isinstance(message, ToolResult)]
         lengths = [min(len(result.text), self.result_limit) for result in results]
         limit = min(self.result_limit, fair_share(lengths, self._turn_limit, least=_SMALLEST_RESULT))
-        messages = [first, *(outline(result, limit) for result in results)]
+        outlines = (outline(each, limit, can_compute=self._can_compute(each)) for each in results)
+        messages = [first, *outlines]
         # A model that is paging through a result keeps the tool, even once the result itself is cut.
         needs_read_result = any(len(r.text) > limit or r.call.name == READ_RESULT.name for r in results)
         files = (

@@ -1,8 +1,5 @@
 """The agent loop that the Planner, Executor and Inspector share: pick the next step, do it, record it."""
 
-from dataclasses import replace
-
-from ...errors import Unavailable
 from ...secrecy.masking import without_secrets
 from ...tools.results import to_text
 from ..context.exchanges import Exchanges
@@ -18,6 +15,7 @@ from ..store.store import Store
 from .active_task import ActiveTask, TaskFailed
 from .handoffs import agent_of_session, hand_off
 from .model_caller import Connect, ModelCaller
+from .standing_writes import with_standing_writes
 from .steps import AskModel, CallTools, Fail, HandOff, Judge, next_step, task_timeout_failure
 from .tool_caller import ToolCaller
 
@@ -39,7 +37,10 @@ class TaskLoop(ActiveTask):
         return await self._inherit_from_fork() or await self._run_role()
 
     async def finish(self, result: TaskResult) -> None:
-        await super().finish(await self._with_writes_in_error(result))
+        is_broken_fork = result.error and result.error.code == "fork_broken"
+        if self.claim.spec.depth and not (self._ended_before_fork or is_broken_fork):
+            result = await with_standing_writes(result, self.claim, self._store)
+        await super().finish(result)
 
     async def _run_role(self) -> TaskResult:
         config = await self._role(self.claim)
@@ -175,21 +176,3 @@ class TaskLoop(ActiveTask):
             answers = None if ended.error else ended.answers
             return TaskResult(output=ended.output, error=ended.error, answers=answers)
         return None
-
-    async def _with_writes_in_error(self, result: TaskResult) -> TaskResult:
-        """Lists a failed sub-agent's writes in its error, which is all that its caller gets to see."""
-        spec, error = self.claim.spec, result.error
-        if not (error and spec.depth) or self._ended_before_fork or error.code == "fork_broken":
-            return result
-        try:
-            ledger = await self._store.ledgers.of(self.claim).read()
-        except Unavailable:  # the caller's own writes are checked against the ledger all the same
-            message = f"{error.message} It may have made writes before it failed."
-            return replace(result, error=Failure(code=error.code, message=message))
-        made = "; ".join(
-            f"{write.tool}({to_text(write.args)})" + (" (perhaps)" if write.is_in_doubt else "")
-            for write in ledger.writes
-            if write.is_made_under(spec) and (write.was_made or write.is_in_doubt)
-        )
-        message = f"{error.message} Before it failed, it had made these writes, which stand: {made}"
-        return replace(result, error=Failure(code=error.code, message=message)) if made else result

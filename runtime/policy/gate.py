@@ -146,7 +146,9 @@ class Gate:
         return Call(
             tool=callee.name,
             args=values,
-            effect=callee.options.effect if isinstance(callee, Tool) and not runs_code(callee) else "delegate",
+            effect=callee.options.effect
+            if isinstance(callee, Tool) and not runs_code(callee)
+            else "delegate",
             agent=agent.name,
             user=submission.user,
             tenant=submission.tenant,

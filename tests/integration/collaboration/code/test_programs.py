@@ -163,6 +163,11 @@ def test_the_model_is_told_how_to_call_each_tool_and_what_it_returns():
     assert "last expression" in told["run_code"]
 
 
+def test_a_result_that_is_too_large_to_show_points_the_model_to_a_program(client):
+    [shown] = results(client.submit(goal(use("rows", count=2000))))
+    assert shown.endswith("use run_code, and call the tool in your program.]")
+
+
 def test_without_the_extra_the_error_names_it(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(DefinitionError, match=r"triga\[code\]"):
