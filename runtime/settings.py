@@ -5,7 +5,7 @@ import contextlib
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ByteSize, Field, HttpUrl, ValidationError, model_validator
+from pydantic import AnyHttpUrl, ByteSize, Field, HttpUrl, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..errors import DefinitionError, RequestError, explain
@@ -73,7 +73,7 @@ class Settings(BaseSettings):
         return self.redis is not None and not self.redis_unsafe
 
     def check_webhook(self, url: str) -> None:
-        target = HttpUrl(url)
+        target = AnyHttpUrl(url)  # escaping may have made it longer than the limit that it met
         if target.username or target.password:
             raise RequestError("A webhook's URL may hold no password. Check its signature instead.")
         if _origin(target) not in self._webhook_origins:
@@ -105,7 +105,7 @@ class Settings(BaseSettings):
         )
 
 
-def _origin(url: HttpUrl) -> str:
+def _origin(url: AnyHttpUrl | HttpUrl) -> str:
     return f"{url.scheme}://{url.host}:{url.port}"
 
 

@@ -127,7 +127,13 @@ def test_a_webhook_hears_of_a_wait_and_of_the_end_though_another_is_down(mounted
 
 @pytest.mark.parametrize(
     "url",
-    ["http://hooks.example/", "https://hooks.example.net/", "https://hooks.example@a.example/", "file:///a"],
+    [
+        "http://hooks.example/",
+        "https://hooks.example.net/",
+        "https://hooks.example@a.example/",
+        "file:///a",
+        pytest.param("https://a.example/" + "é" * 900, id="too long once it is escaped"),
+    ],
 )
 def test_a_webhook_on_any_other_host_is_refused(mounted, url):
     with pytest.raises(RequestError, match="webhook"):
