@@ -24,6 +24,9 @@ log = logging.getLogger(__name__)
 _LEASES_UNTIL_HUNG = 3
 _PING_INTERVAL = 1.0  # seconds
 
+_arguments: list[Any] = []
+"""Ray frees a large argument once nothing refers to it, and could then never restart the actor."""
+
 
 class SupervisorActor:
     """Runs the `Supervisor`. Ray restarts the actor, and the constructor then resumes the duties."""
@@ -64,7 +67,8 @@ def start_supervisor(launch: LaunchConfig) -> Any:
     options = {"name": SUPERVISOR, "namespace": NAMESPACE, "lifetime": "detached", "max_restarts": -1}
     # It reserves no CPU, so that a full cluster always has room for it.
     options |= {"num_cpus": 0, "enable_task_events": False} | (off_the_head() if launch.on_cluster else {})
-    return actor.options(**options).remote(launch)
+    _arguments[:] = [ray.put(launch)]
+    return actor.options(**options).remote(*_arguments)
 
 
 def find_supervisor() -> Any:

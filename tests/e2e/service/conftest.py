@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from ray._private.ray_constants import DEFAULT_DASHBOARD_AGENT_LISTEN_PORT
-from support.service import Served
+from support.service import DRILL_APP, Served
 from support.waiting import wait_until
 
 
@@ -48,9 +48,13 @@ def rays_usual_agent_port_is_taken():
 
 @pytest.fixture(scope="module")
 def shared_service(tmp_path_factory, collector, rays_usual_agent_port_is_taken):
+    # Ray passes an app of over 100 kB by reference, and needs that again to restart the supervisor.
+    app = tmp_path_factory.mktemp("app") / DRILL_APP.name
+    app.write_text(DRILL_APP.read_text() + "# padding\n" * 15_000)
     with Served(
         tmp_path_factory.mktemp("served"),
         "--executors=2",
+        app=app,
         TRIGA_LEASE="3",
         OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{collector.server_port}",
         OTEL_BSP_SCHEDULE_DELAY="200",
