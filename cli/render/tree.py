@@ -79,7 +79,7 @@ class TaskTree:
         self._children: dict[str | None, list[TaskView]] = {}
         for task in self._tasks:
             plan = plans.get((task.scope, task.round)) if task.role == "execute" else None
-            parent = task.parent or plan or (task.scope if task.scope != task.id else None)
+            parent = task.parent or plan or task.outer_scope
             self._children.setdefault(parent, []).append(task)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:

@@ -92,7 +92,7 @@ class _Trace:
             event.data["decision"]: event for event in events if isinstance(event, ev.DecisionClosed)
         }
         for task in self._run_state.tasks.values():
-            parent = task.parent or (task.scope if task.scope != task.id else None)
+            parent = task.parent or task.outer_scope
             self._children.setdefault(parent, []).append(task)
         for event in events:
             if isinstance(event, _Step):

@@ -27,8 +27,8 @@ _refuse: Any = _raise_refusal
 class WorkflowLoop(asyncio.AbstractEventLoop):
     """Runs tasks only when it is told to, and until all of them wait. Its timers are recorded sleeps."""
 
-    def __init__(self, now: float, start_timer: StartTimer) -> None:
-        self.now = now
+    def __init__(self, start_timer: StartTimer) -> None:
+        self.now: float = 0
         self._start_timer = start_timer
         self._ready: deque[asyncio.Handle] = deque()
         self._tasks: dict[asyncio.Task[Any], None] = {}

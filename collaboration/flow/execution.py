@@ -8,7 +8,6 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from ...runtime.loop.active_task import TaskFailed
 from ...runtime.schema import events as ev
@@ -44,7 +43,7 @@ class Execution:
         """The steps that the journal holds without an outcome, by their IDs."""
         self.failed: dict[str, list[str]] = {}
         """By key, the IDs of the writes that have failed or were given up, until an equal one is made."""
-        self.loop = WorkflowLoop(0, self.sleep)
+        self.loop = WorkflowLoop(self.sleep)
         self.taint = taint
         self.has_failed_child = False
         self.kill: Callable[[], None] | None = None
@@ -54,7 +53,6 @@ class Execution:
         self._begun = 0
         self.untrusted: str | None = None
         self._by_key: dict[str, dict[int, Step]] = {}
-        self._begun_at: WeakKeyDictionary[Step, float] = WeakKeyDictionary()
         self._by_approval: dict[str, Step] = {}
         self._spare_signals: defaultdict[str, deque[ev.CallOutcome]] = defaultdict(deque)
 
@@ -81,8 +79,8 @@ class Execution:
         if name == WAIT_FOR and self._spare_signals.get(args["name"]):
             outcome.set_result(self._spare_signals[args["name"]].popleft())
             return outcome
-        step = Step(name, args, action, self._begun, self.untrusted or self.taint.source, outcome)
-        self._begun_at[step] = self.loop.now
+        untrusted = self.untrusted or self.taint.source
+        step = Step(name, args, action, self._begun, self.loop.now, untrusted, outcome)
         self._begun += 1
         self.unplanned[is_wait(step)][step] = None
         self._by_key.setdefault(step.key, {})[step.number] = step
@@ -145,7 +143,7 @@ class Execution:
             case ev.ToolFinished():
                 step = self.planned.pop(event.data["call"])
                 # The clock is made of recorded durations, since a fork's events have times of their own.
-                self.loop.now = max(self.loop.now, self._begun_at[step] + event.data["ms"] / 1000)
+                self.loop.now = max(self.loop.now, step.begun_at + event.data["ms"] / 1000)
                 self._give(step, event.data)
                 if not self.has_ended:
                     self.loop.run_until_idle()

@@ -53,6 +53,8 @@ class Step:
     action: Action
     number: int
     """How many steps the code had begun before it."""
+    begun_at: float
+    """The time on the workflow's own clock when the code began it."""
     untrusted: str | None
     """The task's taint when the code began it. A later result cannot have influenced it."""
     outcome: asyncio.Future[ev.CallOutcome]

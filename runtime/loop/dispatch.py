@@ -229,10 +229,8 @@ class Dispatcher:
             if callee.function is ask_user:
                 return Question(callee.name, _text_argument(ruling, "question", "what you want to know"))
             return callee
-        instruction, depth = (
-            _text_argument(ruling, "task", "what is to be done"),
-            self._config.rules.limits.depth,
-        )
+        instruction = _text_argument(ruling, "task", "what is to be done")
+        depth = self._config.rules.limits.depth
         if parent.depth >= depth:
             message = f"Sub-agents may lie only {depth} deep, so {callee.name} was not asked. Do without."
             raise ToolError(message, code="depth_limit")

@@ -85,9 +85,8 @@ class FilePresenter:
             self._chosen[id] = file
         self._opened = opened
         self._window.file_tokens = {id: file.tokens for id, file in self._chosen.items()}
-        if (
-            self._config.prompt.files.must_be_seen
-        ):  # once the model has had them, newer files may crowd them out
+        if self._config.prompt.files.must_be_seen:
+            # Once the model has had them, newer files may crowd them out.
             self._raise_for_given_files(unless_crowded_out=bool(self._task.conversation.turns))
 
     def attach(self, request: Request) -> Request:

@@ -55,9 +55,8 @@ class RepeatGuard:
             return RepeatCheck()
         spec, name, is_fork = self._claim.spec, tool.name, bool(self._claim.submission.fork)
         made = [write for write in equal if write.was_made and ledger.is_of_earlier_attempt(write, spec)]
-        if (
-            spec.scope or spec.code
-        ):  # its fork has taken over the earlier writes step by step, so none is spare
+        if spec.scope or spec.code:
+            # Its fork has taken over the earlier writes step by step, so none is spare.
             made = [w for w in made if not w.is_inherited or (w.is_after_fork and not w.is_reused_by_fork)]
         root = ledger.root_of(spec)
         attempt = root.parent or spec.id  # the items of a map share what the earlier map made

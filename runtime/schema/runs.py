@@ -199,6 +199,11 @@ class TaskSpec(BaseModel):
         return "skips" if is_planned else "reads"
 
     @property
+    def outer_scope(self) -> str | None:
+        """Its `scope`, unless the task is itself the first of that scope."""
+        return self.scope if self.scope != self.id else None
+
+    @property
     def follows_others(self) -> bool:
         """Whether an earlier plan, a caller or an earlier step may have done some of its work."""
         return self.round > 1 or self.depth > 0 or (self.is_step and bool(self.needs))

@@ -92,7 +92,7 @@ class Exporter:
         self._add_span(run, run, "invoke_workflow", run.entry, parent)
         ends = {(each.task, each.data["call"]): each for each in events if isinstance(each, ev.ToolFinished)}
         for task in RunState(events).tasks.values():
-            above = task.parent or (task.scope if task.scope != task.id else None)
+            above = task.parent or task.outer_scope
             parent_id = span_id(run.id, above) if above else span_id(run.id)
             operation = (
                 "plan" if task.role == "plan" else "invoke_workflow" if task.is_workflow else "invoke_agent"

@@ -172,9 +172,8 @@ def reported_failure(
 def refusal_of_files(endpoint: Endpoint, error: ModelError) -> ModelError | None:
     """Returns `model_cannot_see` if the error, of a request with an image or a PDF, is about that."""
     detail = error.message.removeprefix(endpoint.label).partition("(")[2].rpartition(")")[0]
-    text = re.sub(
-        rf"(?<!\w){re.escape(endpoint.remote_name)}(?!\w)", "", detail
-    ).lower()  # it may say "vision"
+    # The model's name is taken out, since it may say "vision".
+    text = re.sub(rf"(?<!\w){re.escape(endpoint.remote_name)}(?!\w)", "", detail).lower()
     # llama.cpp and Ollama refuse with a 500, and OpenRouter with a 404.
     is_disguised = error.code in ("model_unavailable", "model_not_found") and _UNSUPPORTED.search(text)
     if _ABOUT_FILES.search(text) and (error.code == "model_bad_request" or is_disguised):
