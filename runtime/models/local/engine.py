@@ -1,4 +1,4 @@
-"""Runs a model. This is the only module that imports torch, and only a model's host imports it."""
+"""Runs a model. Only a model's host imports this module, and so torch."""
 
 # pyright: reportMissingImports=false
 import os
@@ -7,10 +7,8 @@ import os
 os.environ["USE_HUB_KERNELS"] = "NO"
 
 import codecs
-import operator
 import re
-from collections.abc import Generator
-from itertools import takewhile
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +20,9 @@ from jinja2 import TemplateError
 
 from ....errors import DefinitionError, ModelError
 from ...schema.messages import Tokens
+from .precision import cpu_dtype, pack_weights
 from .protocol import GenerateRequest, Step
+from .sequences import Sequence, Sequences, draft
 from .weights import first_line
 
 DEFAULT_MAX_TOKENS = 2048
@@ -44,8 +44,6 @@ class Engine:
     def __init__(self, name: str, folder: Path, threads: int) -> None:
         torch.set_num_threads(threads)
         transformers.logging.disable_progress_bar()
-        self._cache: Any = None
-        self._cached: list[int] = []
         try:
             self._load(folder)
             self._prompt([{"role": "user", "content": "Hello"}])
@@ -68,7 +66,7 @@ class Engine:
         model, report = loader.from_pretrained(
             folder,
             config=config,
-            dtype="auto" if device else torch.float32,  # most CPUs only emulate half precision
+            dtype="auto" if device else cpu_dtype(),
             use_safetensors=True,
             attn_implementation=None,  # otherwise the model's config could name a kernel on the hub
             experts_implementation=None,
@@ -78,6 +76,11 @@ class Engine:
         if missing := report["missing_keys"]:  # transformers would fill them with noise
             raise ValueError(f"its weights lack {min(missing)}")
         self._model = model.to(device or "cpu").eval()
+        if not device:
+            pack_weights(self._model)
+        self._sequences = Sequences(self._model)
+        # In half precision, a pass over a few tokens takes little longer than a pass over one.
+        self._drafts = model.dtype is not torch.float32
         eos = model.generation_config.eos_token_id
         eos_ids = [self._tokenizer.eos_token_id, *(eos if isinstance(eos, list) else [eos])]
         self._eos_ids = [token for token in dict.fromkeys(eos_ids) if token is not None]
@@ -98,16 +101,15 @@ class Engine:
                 code="model_context_overflow",
             )
         matcher = None if request.output_schema is None else self._matcher(request.output_schema)
-        unread = self._reuse_cache(prompt)
-        while len(unread) > _PREFILL_TOKENS:
-            self._forward(unread[:_PREFILL_TOKENS])
-            unread = unread[_PREFILL_TOKENS:]
+        sequence = self._sequences.start_of(prompt, request.window)
+        while len(unread := prompt[len(sequence.tokens) :]) > _PREFILL_TOKENS:
+            sequence.read(unread[:_PREFILL_TOKENS])
             yield Step()
+        tokens = self._tokens(sequence, unread, lambda each: self._choose(each, matcher, request.temperature))
         decoder = codecs.getincrementaldecoder("utf-8")("replace")  # a token may be part of a character
         written, is_done = 0, False
         while not is_done and written < min(cap, room):
-            token = self._choose(self._forward(unread), matcher, request.temperature)
-            unread, written = [token], written + 1
+            token, written = next(tokens), written + 1
             is_done = token in self._eos_ids or (matcher is not None and matcher.is_stopped())
             if token not in self._eos_ids and not self._vocabulary.is_special_token(token):
                 yield Step(text=decoder.decode(self._vocabulary.decode_bytes([token])))
@@ -144,27 +146,23 @@ class Engine:
         _check_matcher(matcher)
         return matcher
 
-    def _reuse_cache(self, prompt: list[int]) -> list[int]:
-        """Crops the cache to the prefix shared with the last prompt, and returns the tokens left to read."""
-        shared = sum(takewhile(bool, map(operator.eq, self._cached, prompt[:-1])))
-        # Only a plain attention cache can be cropped: sliding and recurrent layers discard earlier state.
-        layers = getattr(self._cache, "layers", None)
-        if not (shared and layers and all(type(layer) is transformers.DynamicLayer for layer in layers)):
-            self._cache, shared = None, 0
-        elif surplus := len(self._cached) - shared:
-            self._cache.crop(-surplus)
-        self._cached = prompt[:shared]
-        return prompt[shared:]
+    def _tokens(
+        self, sequence: Sequence, unread: list[int], choose: Callable[[torch.Tensor], int]
+    ) -> Iterator[int]:
+        """Yields the tokens that follow. Replies often copy their prompt, so each pass also tries a draft.
 
-    @torch.inference_mode()
-    def _forward(self, tokens: list[int]) -> torch.Tensor:
-        """Runs the model on `tokens`, and returns the logits of the next token."""
-        cache, cached = self._cache, self._cached
-        self._cache, self._cached = None, []  # a pass that fails leaves the cache half written
-        ids = torch.tensor([tokens], device=self._model.device)
-        output = self._model(input_ids=ids, cache=cache, use_cache=True, logits_to_keep=1)
-        self._cache, self._cached = output.cache, cached + tokens
-        return output.logits[0, -1, : self._vocabulary.vocab_size].float().cpu()
+        A drafted token counts only if it is the one that is chosen, so a draft never changes the reply.
+        """
+        while True:
+            known = sequence.tokens + unread
+            drafted = draft(known) if self._drafts and sequence.can_crop else []
+            predictions = sequence.read(unread + drafted, len(drafted) + 1)
+            for accepted, logits in enumerate(predictions):
+                yield (token := choose(logits[: self._vocabulary.vocab_size]))
+                if drafted[accepted : accepted + 1] != [token]:
+                    sequence.crop(len(known) + accepted)
+                    unread = [token]
+                    break
 
     def _choose(
         self, logits: torch.Tensor, matcher: llguidance.LLMatcher | None, temperature: float | None
