@@ -8,8 +8,9 @@ from ...errors import NotFound
 from ...tools.identity import own_key
 from ...utils.threads import in_thread
 from ..journal.conversation import Conversation, Turn
+from ..journal.request_log import digest_of
 from ..models.native import to_native
-from ..models.prompted import to_prompted
+from ..models.prompted import WORDING, to_prompted
 from ..models.wrappers import with_instructions
 from ..redaction.masking import Masker
 from ..redaction.redaction import Redaction
@@ -111,6 +112,7 @@ class _PastCall:
             request = masker.mask(request)
             reply = reply and _view_of(masker.mask_message(Reply(model="", **reply.model_dump())))
         is_exact = digest_of_messages(request.messages) == self.record.get("digest")
+        is_exact &= self._setup["form"] != "prompted" or self._setup.get("wording") == digest_of(WORDING)
         if added := self._part("model_instructions"):
             request = with_instructions(request, added)
         request = _in_form(request, self._setup["form"])

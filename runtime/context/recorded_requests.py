@@ -12,6 +12,7 @@ from ...errors import ModelError
 from ...tools.results import to_text
 from ..journal.request_log import RequestLog, digest_of
 from ..models.model import Model
+from ..models.prompted import WORDING
 from ..schema.messages import Attachment, Message, ModelSource, Reply, Request, ToolSpec
 from .attachments import NOT_SHOWN
 from .summaries import Summarising
@@ -30,6 +31,8 @@ class Setup(TypedDict):
     """The model is shown the history that came with the goal."""
     masking: dict[str, list[str]] | None
     form: Form
+    wording: NotRequired[str]
+    """In the prompted form, a digest of the text that Triga adds, which a later release may change."""
 
 
 class Record(TypedDict):
@@ -108,6 +111,8 @@ class RequestRecorder:
                 masking=masking if redaction.towards_model else None,
                 form=_form_of(model),
             )
+            if setup["form"] == "prompted":
+                setup["wording"] = digest_of(WORDING)
             self._setups[model] = self._log.part(setup)
         return self._setups[model]
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from ...tools.identity import Identity
 from ..agent import Agent
+from ..journal.conversation import Conversation
 from ..limits import Limits
 from ..models.chain import Chain
 from ..policy.policies import Policies
@@ -60,6 +61,8 @@ class TaskPrompt:
     write: Callable[[], Awaitable[Written]] | None = None
     """Writes the rest of `instructions`, for an agent that has them as a function."""
     files: TaskFiles = field(default_factory=TaskFiles)
+    is_done: Callable[[Conversation], bool] | None = None
+    """Whether the task ends here, without a final reply. `judge` is then given no text."""
 
 
 @dataclass(frozen=True)

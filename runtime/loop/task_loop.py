@@ -60,10 +60,13 @@ class TaskLoop(ActiveTask):
         if config.call:
             return await self._run_planned_call(config.call, tool_caller, limits.timeout)
         model_caller = ModelCaller(self, config, window, self._store, self._connect)
-        result = None
+        result, is_done, judge = None, config.prompt.is_done, config.prompt.judge
         try:
             while result is None:
                 self._add_messages()
+                if is_done and judge and is_done(self.conversation):
+                    await self.record()
+                    return await judge("")
                 match next_step(self.conversation, config.agent, limits):
                     case AskModel(seconds_left):
                         await model_caller.ask(seconds_left)

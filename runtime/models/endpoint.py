@@ -188,6 +188,9 @@ _SEEING_MODELS = re.compile(
     r"claude|gemini|gpt-(4o|4\.[1-9]|[5-9])|gemma-?[4-9]|llama-?4|pixtral|llava|vision|vlm?(?![a-z])",
     re.IGNORECASE,
 )
+_BILLIONS = re.compile(r"(?<![a-z\d.])(\d{1,4}(?:\.\d)?)b(?![a-z\d])", re.IGNORECASE)
+"""A model's size in its name, as in `qwen3:4b`. It skips the parts of a mixture, as in `8x7b` or `a3b`."""
+_FEW_BILLIONS = 5
 # The variables of one set are different ways to name the same server.
 _URL_ALTERNATIVES = [
     *(set(each.url_variables) for each in _ALL),
@@ -216,6 +219,12 @@ def sight_of(provider: Provider, remote_name: str, vision: bool | None) -> Sight
     if vision is None:
         vision = provider.sight != "text" or bool(_SEEING_MODELS.search(remote_name))
     return "text" if not vision else "pdfs" if provider.sight == "pdfs" else "images"
+
+
+def is_named_small(remote_name: str) -> bool:
+    """Returns whether a model's name says that it has only a few billion parameters."""
+    sizes = [float(size) for size in _BILLIONS.findall(remote_name)]
+    return bool(sizes) and max(sizes) < _FEW_BILLIONS
 
 
 @cache

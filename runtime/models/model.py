@@ -17,6 +17,7 @@ from .endpoint import (
     Endpoint,
     Provider,
     default_window,
+    is_named_small,
     listed_cost,
     provider_of,
     sight_of,
@@ -45,7 +46,7 @@ class Model:
             Defaults to the provider's variable, such as `OPENAI_API_KEY`, and then to a cloud's credentials.
         instructions: Text that this model gets after the agent's own instructions.
         tool_mode: `"prompted"` for a model without tool calls of its own. Defaults to `TRIGA_TOOL_MODE`,
-            then to `"native"`.
+            then to `"prompted"` if its name gives a size under 5B, and otherwise to `"native"`.
         vision: Whether the model sees images. Defaults to `TRIGA_VISION`, then to what its provider and
             its name suggest.
         max_tokens: The cap on one reply. Defaults to the server's.
@@ -182,7 +183,9 @@ class Model:
         # Chat Completions sends nothing while a model reasons in private, however long that takes.
         reasons_unseen = api == "chat" and self.effort in ("high", "xhigh", "max")
 
-        tool_mode = self.tool_mode or environment("TRIGA_TOOL_MODE") or "native"
+        # A small model is right more often when a schema holds it to one call or an answer.
+        suited = "prompted" if is_named_small(remote_name) else "native"
+        tool_mode = self.tool_mode or environment("TRIGA_TOOL_MODE") or suited
         _check_tool_mode(tool_mode, "TRIGA_TOOL_MODE")
 
         return Endpoint(

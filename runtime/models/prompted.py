@@ -26,9 +26,14 @@ To use a tool, reply: {{"tool": "<name>", "arguments": {{<its arguments>}}}}
 Its result comes in the next message. Never guess what a tool can tell you, and never repeat a call.
 When you need no tool, or have what you need, reply: {{"answer": {answer}}}"""
 
-# This mentions no other tool, because a small model that is reminded of them calls one needlessly.
-_AFTER_RESULT = 'Do not repeat that call. If you can now answer the request, reply with {{"answer": {}}}.'
+# Reminded only of the form of an answer, a small model never makes a second call, and guesses the rest.
+_AFTER_RESULT = (
+    "Do not repeat that call. "
+    'If the request needs a fact or a sum that no result gives yet, reply with {{"tool": ...}} for it. '
+    'Only if the results give all of it, reply with {{"answer": {}}}.'
+)
 _AFTER_FAILURE = 'Correct the call, use another tool, or reply: {{"answer": {}}}'
+WORDING = _RULES + _AFTER_RESULT + _AFTER_FAILURE
 
 
 class PromptedClient(ClientWrapper):

@@ -40,6 +40,24 @@ def test_a_reply_is_the_one_that_transformers_gives_whatever_was_asked_before(en
         assert ask(engine, CAPITAL)[0] == engine._tokenizer.decode(tokens, skip_special_tokens=True)
 
 
+def test_drafts_save_passes_and_do_not_change_the_reply(engine, monkeypatch):
+    replies, passes = [], []
+    with engine._model.register_forward_hook(lambda *_: passes.append(engine._drafts)):
+        for drafts in (False, True):
+            monkeypatch.setattr(engine, "_drafts", drafts)
+            copied = {"const": "The red kettle is on the top shelf"}
+            replies.append(ask(engine, f"Repeat: {copied['const']}", output_schema=copied, max_tokens=20)[0])
+            replies.append(ask(engine, "Paris is the capital of France. " + CAPITAL)[0])
+    assert replies[:2] == replies[2:] and passes.count(True) < passes.count(False)
+
+
+def test_two_roles_that_take_turns_each_read_their_instructions_once(engine):
+    first, _, again = (
+        ask(engine, "Hi", system=word * 140, max_tokens=1)[1] for word in ("plan ", "judge ", "plan ")
+    )
+    assert len(again) < len(first)
+
+
 def test_a_long_prompt_is_read_in_steps_and_only_once(engine):
     first, again = (
         ask(engine, "word " * 150, max_tokens=1, output_schema={"const": [1, 2]})[1] for _ in range(2)

@@ -140,6 +140,16 @@ async def test_each_link_of_a_chain_shows_its_own_form_of_the_request(start_runt
     assert "Busy" in answered.retries[0].message and json.loads(answered.reply.text) == {"is_mild": True}
 
 
+async def test_a_prompted_request_that_another_release_worded_is_not_called_exact(
+    start_runtime, server, monkeypatch
+):
+    server.answer(says('{"answer": "Hello."}'))
+    monkeypatch.setattr("triga.runtime.context.recorded_requests.WORDING", "Other words.")
+    runtime = await start_runtime(reader(), model=model_at(server, tool_mode="prompted"))
+    [answered] = await calls_of(runtime, await runtime.run())
+    assert not answered.exact and "another release" in answered.note and answered.reply.text == "Hello."
+
+
 @pytest.mark.parametrize(
     ("answer", "code"),
     [

@@ -123,3 +123,23 @@ def test_the_choice_of_proxy(monkeypatch):
     monkeypatch.setenv("https_proxy", "socks5://proxy.invalid")
     with pytest.raises(DefinitionError, match="HTTPS_PROXY"):
         proxy_for(httpx.URL("https://outside.invalid"))
+
+
+@pytest.mark.parametrize(
+    ("name", "is_small"),
+    [
+        *[
+            (name, True)
+            for name in ("qwen3:4b", "HuggingFaceTB/SmolLM3-3B", "smollm2-1.7b-instruct-q8_0.gguf")
+        ],
+        *[(name, False) for name in ("qwen3:8b", "gemma-3-12b", "qwen3-30b-a3b", "mixtral-8x3b", "default")],
+        *[(name, False) for name in ("Llama-4-Scout-bnb-4bit", "yi-1.5-34b", "llama3_1b_draft_for_70b")],
+        ("3f2a9c1e-77aa-4b2c-ab3b-000000000004b", False),
+    ],
+)
+def test_a_model_that_is_small_by_its_name_is_prompted_unless_told_otherwise(name, is_small, monkeypatch):
+    monkeypatch.setenv("TRIGA_MODEL_URL", "http://127.0.0.1:1/v1")
+    assert Model(f"compat:{name}").is_prompted == is_small
+    assert not Model(f"compat:{name}", tool_mode="native").is_prompted
+    monkeypatch.setenv("TRIGA_TOOL_MODE", "native")
+    assert not Model(f"compat:{name}").is_prompted

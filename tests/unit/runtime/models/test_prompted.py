@@ -121,3 +121,10 @@ def test_history_is_shown_in_the_form_that_is_wanted_now():
         Reply(model="m", text='{"tool": "ping", "arguments": {}}'),
         UserMessage("ping failed: down"),
     ]
+
+
+def test_after_a_result_the_model_is_reminded_of_both_forms():
+    call = ToolCall(name="ping", arguments={})
+    history = [Reply(model="m", calls=[call]), ToolResult(call, "up")]
+    reminder = to_prompted(replace(QUESTION, messages=history)).messages[-1].text
+    assert '{"tool":' in reminder and '{"answer":' in reminder
