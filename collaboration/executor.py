@@ -21,7 +21,7 @@ from .prompts.excerpts import size_of
 from .references import fill_in
 from .remote_agent import RemoteAgent
 from .remote_tasks import remote_call
-from .short_plans import findings_of
+from .steps import as_step
 from .task_context import TaskContext
 
 _ITEM_EXCERPT = 2000  # bytes of the goal and of the input, which may hold every item
@@ -55,15 +55,10 @@ async def execute(context: TaskContext) -> TaskConfig | TaskResult:
         answer = agent.output.read(text, context.files)
         return TaskResult(output=agent.output.dump(answer), answers=spec.answers)
 
-    async def pass_on_findings(text: str) -> TaskResult:
-        return TaskResult(output=findings_of((await context.run_state()).tasks[spec.id]) or text)
-
-    if agent.output.kind is str:
-        judge = pass_on_findings if spec.is_step and not spec.answers else None
-    else:
-        judge = partial(in_thread, read)
+    judge = None if agent.output.kind is str else partial(in_thread, read)
     opening = await _opening(context, agent)
-    return context.config(agent, opening, reply_schema=agent.output.reply_schema, judge=judge)
+    config = context.config(agent, opening, reply_schema=agent.output.reply_schema, judge=judge)
+    return await as_step(context, config) if spec.is_step and not (spec.answers or judge) else config
 
 
 async def _planned_call(context: TaskContext, agent: Agent, tool: str) -> TaskConfig | TaskResult:

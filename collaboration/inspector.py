@@ -19,6 +19,7 @@ from ..tools.context import Context
 from ..tools.files import visual_files_in
 from ..tools.results import to_text
 from ..utils.threads import in_thread
+from . import step_verdicts
 from .evidence import record_of
 from .plans import name_of, planner_task
 from .task_context import TaskContext, planned_tasks
@@ -41,7 +42,6 @@ _JUDGES_ANSWER = """\
 The user will be given the result of task {}, as it is. If that meets the goal, leave "gaps" empty.
 If not, say in "gaps" what is missing or wrong."""
 _SHOWN = "Tasks are shown images and PDFs directly, so reading one needs no tool call."
-_EVERY_PART = "Write the answer as a full sentence that covers every part of the goal."
 _STEERED = (
     "The user has sent a message, which may change the goal. The tasks that had not started were skipped. "
     "Plan again those that are still wanted, and whatever else the message asks for."
@@ -63,17 +63,23 @@ async def inspect_run(context: TaskContext) -> TaskConfig | TaskResult:
     if failed := [task for task in tasks if task.error and not task.optional]:
         return await _judge_failures(context, run_state, failed)
     author = next((task for task in tasks if task.answers), None)
+    is_short = any(task.is_step for task in tasks)
 
     async def judge(text: str) -> TaskResult:
         verdict = read_object(text)
-        if gaps := _gaps_in(verdict):
+        if gaps := _gaps_in(verdict) or step_verdicts.gaps_in(verdict):
             if verdict.get("ruling") in _RULINGS:
                 return _give_up(Failure(code=verdict["ruling"], message=" ".join(gaps)), gaps)
-            return await _replan_or_give_up(context, gaps)
+            is_stuck = step_verdicts.found_nothing_new(
+                list(planned_tasks(run_state).values()), claim.spec.round
+            )
+            return await _replan_or_give_up(context, gaps, is_stuck=is_stuck)
         if author and "gaps" not in verdict:
             raise UnusableReply('It has no "gaps".')
         source = author or _task_named_in(verdict, run_state)
         answer, output = await (_result_of(source, context) if source else _answer_in(verdict, context))
+        if is_short and not source and (gaps := await _unsourced_numbers(context, run_state, output)):
+            return _replan(context, gaps)
         if gaps := await _run_checks(context, run_state, answer):
             return await _replan_or_give_up(context, gaps)
         return TaskResult(output=output, answers="whole")
@@ -85,13 +91,14 @@ async def inspect_run(context: TaskContext) -> TaskConfig | TaskResult:
         f"Goal: {await context.goal()}",
         [*context.attachments(), _SHOWN if has_images else "", record],
     )
-    opening = [goal, *rest]
-    if any(task.is_step for task in tasks):  # a small model attends to what it has read last
-        opening = [*rest, goal, _EVERY_PART if team.output.kind is str and not author else ""]
-    role_prompt = _INSTRUCTIONS.format(
-        verdict=_JUDGES_ANSWER.format(name_of(author.id)) if author else _WRITES_ANSWER
-    )
-    schema = _verdict_schema(None if author else team.output)
+    opening = [*rest, goal] if is_short else [goal, *rest]  # a small model attends to what it has read last
+    if author:
+        role_prompt = _INSTRUCTIONS.format(verdict=_JUDGES_ANSWER.format(name_of(author.id)))
+        schema = _verdict_schema(None)
+    elif is_short:
+        role_prompt, schema = step_verdicts.INSTRUCTIONS, step_verdicts.schema(team.output)
+    else:
+        role_prompt, schema = _INSTRUCTIONS.format(verdict=_WRITES_ANSWER), _verdict_schema(team.output)
     return context.config(team.inspector, opening, role_prompt=role_prompt, reply_schema=schema, judge=judge)
 
 
@@ -130,6 +137,23 @@ async def _judge_failures(context: TaskContext, run_state: RunState, failed: lis
         if await is_unfixable_by_replan(code, chain, context.store.breakers):
             return _give_up(error, gaps)
     return await _replan_or_give_up(context, gaps)
+
+
+async def _unsourced_numbers(context: TaskContext, run_state: RunState, answer: Any) -> list[str]:
+    """Returns gaps for the numbers that the Inspector has made up or worked out by itself.
+
+    They may be right, so they cost one replan at most, never fail a run, and never follow a write.
+    """
+    tasks = run_state.tasks.values()
+    is_repeat = any(step_verdicts.UNSOURCED in task.instruction for task in tasks if task.role == "plan")
+    if is_repeat or context.claim.spec.round > context.limits().replans or context.claim.submission.files:
+        return []
+    ledger = await context.ledger()
+    if ledger.writes or ledger.denials:
+        return []
+    results = [task.output for task in planned_tasks(run_state).values()]
+    sources = [await context.goal(), *context.attachments(), context.team.inspector.instructions, results]
+    return await in_thread(lambda: step_verdicts.unsourced_numbers(to_text(answer), to_text(sources)))
 
 
 def _task_named_in(verdict: dict[str, Any], run_state: RunState) -> TaskView | None:
@@ -206,21 +230,24 @@ def _gaps_in(verdict: dict[str, Any]) -> list[str]:
     return [str(gap) for gap in (gaps if isinstance(gaps, list) else [gaps]) if str(gap).strip()]
 
 
-async def _replan_or_give_up(context: TaskContext, gaps: list[str]) -> TaskResult:
-    """Starts a replan for the gaps, unless `Limits.replans` is used up or approvals keep being denied."""
+async def _replan_or_give_up(context: TaskContext, gaps: list[str], *, is_stuck: bool = False) -> TaskResult:
+    """Starts a replan, unless the last found nothing, `Limits.replans` is used up or approvals are denied."""
     spec, replans, ledger = context.claim.spec, context.limits().replans, await context.ledger()
     # Each message may have cost a plan.
     is_last = spec.round > replans + len(await context.messages()) + await _replans_before_retry(context)
     denials = [denial for denial in ledger.denials if denial.task.scope == spec.scope]
     # After a denial, one replan may find a way that needs no approval. A denial in a later round ends that.
     denied_in = ledger.denied_in[spec.scope]
-    if denials and (is_last or (spec.round in denied_in and min(denied_in) < spec.round)):
+    if denials and (is_last or is_stuck or (spec.round in denied_in and min(denied_in) < spec.round)):
         denial = denials[-1]
         message = f"The goal was not met, and {denial.tool} was not allowed. {denial.reason} {' '.join(gaps)}"
         return _give_up(Failure(code="declined", message=message), gaps)
     if is_last:
         message = f"Gaps remain, and Limits(replans={replans}) allows no further plan. {' '.join(gaps)}"
         return _give_up(Failure(code="replans_exhausted", message=message), gaps)
+    if is_stuck:
+        message = f"Gaps remain, and a replan found nothing new. {' '.join(gaps)}"
+        return _give_up(Failure(code="impossible", message=message), gaps)
     return _replan(context, gaps)
 
 

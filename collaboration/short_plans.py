@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ..runtime.agent import Agent, summary_of
 from ..runtime.output import UnusableReply, object_schema
 from ..runtime.schema.commands import NewTask
-from ..runtime.schema.runs import CallView, TaskView
+from ..runtime.schema.runs import CallView, TaskSpec, TaskView
 from ..runtime.skills import READ_SKILL, is_skill_text
 from ..runtime.tool_search import FIND_TOOLS, found_by
 from .members import Member
@@ -23,6 +23,7 @@ from .prompts.excerpts import quote
 
 REPLAN = "Name only the tools that close these gaps."
 _MOST_STEPS = 12
+_USE = "Use {} for what the goal still needs."
 _OWN_PART = "Do your part of the goal."
 _INSTRUCTIONS = """\
 You are the Planner. Name the tools that the goal needs, in the order of their use. \
@@ -90,7 +91,7 @@ class ShortForm:
         needs = [name_of(t.id) for t in earlier.values() if t.status == "succeeded" and not t.superseded]
         tasks = []
         for id, step in zip(ids, steps, strict=False):
-            instruction = f"Use {step.tool} for what the goal still needs." if step.tool else _OWN_PART
+            instruction = _USE.format(step.tool) if step.tool else _OWN_PART
             tasks.append(PlannedTask(id=id, agent=step.agent, instruction=instruction, needs=needs))
             needs = [*needs, id]
         return Plan(tasks=tasks)
@@ -103,6 +104,13 @@ def as_steps(tasks: Sequence[NewTask]) -> list[NewTask]:
         else task
         for task in tasks
     ]
+
+
+def tool_of(task: TaskSpec | TaskView) -> str | None:
+    """Returns the tool that a step is to use, or None if the step is a whole agent's."""
+    before, after = _USE.split("{}")
+    is_for_tool = task.is_step and task.instruction.endswith(after)
+    return task.instruction.removeprefix(before).removesuffix(after) if is_for_tool else None
 
 
 def findings_of(task: TaskView) -> str:
