@@ -107,13 +107,15 @@ class _Exchange(BaseHTTPRequestHandler):
         try:
             reply = self.server.engine.complete(request)
         except ModelError as error:
-            return self._send(400, json.dumps({"error": {"message": error.message}}))
+            self._send(400, json.dumps({"error": {"message": error.message}}))
+            return
         whole = {"id": uuid.uuid4().hex, "model": self.server.model, "created": 0, "usage": reply["usage"]}
         choice = {"index": 0, "finish_reason": reply["finish_reason"]}
         if request.get("stream"):
             event = json.dumps(whole | {"choices": [choice | {"delta": reply["message"]}]})
-            return self._send(200, f"data: {event}\n\ndata: [DONE]\n\n", "text/event-stream")
-        self._send(200, json.dumps(whole | {"choices": [choice | {"message": reply["message"]}]}))
+            self._send(200, f"data: {event}\n\ndata: [DONE]\n\n", "text/event-stream")
+        else:
+            self._send(200, json.dumps(whole | {"choices": [choice | {"message": reply["message"]}]}))
 
     def _send(self, status: int, body: str, kind: str = "application/json") -> None:
         self.send_response(status)

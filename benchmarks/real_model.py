@@ -1,6 +1,6 @@
-"""Gives goals to a real model: as a Triga team, as one agent with and without code mode, and on a peer.
+"""Gives goals to a real model: as a Triga team, as one Triga agent, and on a peer.
 
-    python benchmarks/real_model.py --url http://127.0.0.1:8080/v1 [--only team agent code peer]
+    python benchmarks/real_model.py --url http://127.0.0.1:8080/v1 [--only team agent peer]
 
 Any OpenAI-compatible server will do. If it needs a key, set TRIGA_MODEL_KEY.
 """
@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -25,17 +26,19 @@ from triga.testing import TestApp
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE / "shop"))
 
-from shop_goals import GOALS, Goal  # noqa: E402
+from shop_goals import Goal  # noqa: E402
 from shop_tables import TABLE_GOALS  # noqa: E402
+from tuning_goals import TUNING_GOALS  # noqa: E402
 
 Solver = Callable[[str], tuple[str, str]]
 """Takes a goal, and returns the run's status with its answer or its error."""
 
-_MODES = ["team", "agent", "code", "peer"]
-_GOALS = GOALS | {"tables": TABLE_GOALS}
+_MODES = ["team", "accepting", "agent", "native", "code", "peer"]
+_GOALS = {"tuning": TUNING_GOALS, "tables": TABLE_GOALS}
 _TABLE_ENTRIES = {"agent": "tables", "code": "tables-code"}
+_NEED_TOOLS = {"native", "peer"}
 _NO_COMPARISON = (
-    "peer: cannot be compared, since this server does not show its model the tools. "
+    "cannot be compared, since this server does not show its model the tools. "
     "For SmolLM2, start llama-server with --chat-template-file benchmarks/peers/smollm2.jinja."
 )
 
@@ -59,7 +62,7 @@ def shows_tools(server: httpx.Client, model: str) -> bool:
 
 @contextmanager
 def on_triga(mode: str, url: str, options: argparse.Namespace) -> Iterator[Solver]:
-    os.environ.update(TRIGA_MODEL_URL=url, TRIGA_TOOL_MODE=options.tool_mode, SHOP_MODEL=options.model)
+    os.environ.update(TRIGA_MODEL_URL=url, TRIGA_TOOL_MODE=options.tool_mode or "", SHOP_MODEL=options.model)
     from shop_app import app  # which reads the model's name as it is imported
 
     entry = _TABLE_ENTRIES[mode] if options.goals == "tables" else mode
@@ -96,23 +99,31 @@ def on_peer(url: str, options: argparse.Namespace) -> Iterator[Solver]:
     yield solve
 
 
-def count_right(mode: str, solve: Solver, goals: list[Goal], relay: Relay) -> int:
-    right = 0
+def score(mode: str, solve: Solver, goals: list[Goal], relay: Relay) -> str:
+    """Tries each goal, and returns the mode's totals."""
+    total = Counter[str]()
     for goal in goals:
         relay.write(f"######## {mode}, {goal.name}: {goal.text}")
         started = time.monotonic()
         status, answer = solve(goal.text)
         seconds, used = time.monotonic() - started, relay.take_count()
         is_right = status == "succeeded" and goal.is_met_by(answer)
-        right += is_right
+        total.update(used, right=is_right, wrong=status == "succeeded" and not is_right)
+        total.update(two=goal.needs_two_agents, right_of_two=goal.needs_two_agents and is_right)
         outcome = (
-            f"{mode}, {goal.name}: {'right' if is_right else 'WRONG'}, {status}, {used['calls']} calls, "
-            f"{used['prompt_tokens']} tokens in, {used['completion_tokens']} out, {seconds:.0f} s\n"
-            f"  expected {goal.expected}, got {answer!r:.400}"
+            f"{mode}, {goal.name}: {'right' if is_right else 'WRONG'}, {status}, {_cost(used)}, "
+            f"{seconds:.0f} s\n  expected {goal.expected}, got {answer!r:.400}"
         )
         print(outcome, flush=True)
         relay.write(outcome)
-    return right
+    return (
+        f"{mode}: {total['right']} of {len(goals)} right, {total['right_of_two']} of the {total['two']} that "
+        f"need two agents, {total['wrong']} wrong but reported as a success, {_cost(total)}"
+    )
+
+
+def _cost(used: Counter[str]) -> str:
+    return f"{used['calls']} calls, {used['prompt_tokens']} tokens in, {used['completion_tokens']} out"
 
 
 def read_options() -> tuple[argparse.Namespace, list[Goal]]:
@@ -125,7 +136,7 @@ def read_options() -> tuple[argparse.Namespace, list[Goal]]:
     parser.add_argument(
         "--tool-mode",
         choices=["native", "prompted"],
-        help="Triga's; by default, native if the server shows its model the tools",
+        help="Triga's; by default its own choice, or prompted if the server drops tools",
     )
     parser.add_argument(
         "--transcript", type=argparse.FileType("w"), metavar="FILE", help="takes every request and reply"
@@ -152,26 +163,27 @@ def main() -> None:
         exits.enter_context(server)
         try:
             options.model = options.model or first_model(server)
-            needs_probe = "peer" in modes or not options.tool_mode
+            needs_probe = _NEED_TOOLS & set(modes) or not options.tool_mode
             has_tools = needs_probe and shows_tools(server, options.model)
         except (httpx.HTTPError, ValueError, LookupError) as error:
             sys.exit(
                 f"No model answers at {options.url}: {error}\nCheck --model, and that --url ends in /v1."
             )
-        options.tool_mode = options.tool_mode or ("native" if has_tools else "prompted")
+        options.tool_mode = options.tool_mode or (None if has_tools else "prompted")
         print(
-            f"{options.model}, the {options.goals} goals, Triga's tool mode {options.tool_mode}", flush=True
+            f"{options.model}, the {options.goals} goals, Triga's tool mode {options.tool_mode or 'unset'}",
+            flush=True,
         )
         relay = exits.enter_context(relay_to(server, options.transcript))
         scores = []
         for mode in modes:
-            if mode == "peer" and not has_tools:
-                scores.append(_NO_COMPARISON)
+            if mode in _NEED_TOOLS and not has_tools:
+                scores.append(f"{mode}: {_NO_COMPARISON}")
                 continue
             with (
                 on_peer(relay.url, options) if mode == "peer" else on_triga(mode, relay.url, options) as solve
             ):
-                scores.append(f"{mode}: {count_right(mode, solve, goals, relay)} of {len(goals)} right")
+                scores.append(score(mode, solve, goals, relay))
     print(*scores, sep="\n")
 
 
