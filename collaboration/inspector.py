@@ -67,18 +67,17 @@ async def inspect_run(context: TaskContext) -> TaskConfig | TaskResult:
 
     async def judge(text: str) -> TaskResult:
         verdict = read_object(text)
-        if gaps := _gaps_in(verdict) or step_verdicts.gaps_in(verdict):
+        if gaps := _gaps_in(verdict) or (is_short and not author and step_verdicts.gaps_in(verdict)):
             if verdict.get("ruling") in _RULINGS:
                 return _give_up(Failure(code=verdict["ruling"], message=" ".join(gaps)), gaps)
-            is_stuck = step_verdicts.found_nothing_new(
-                list(planned_tasks(run_state).values()), claim.spec.round
-            )
+            is_stuck = step_verdicts.is_stuck(context, run_state)
             return await _replan_or_give_up(context, gaps, is_stuck=is_stuck)
         if author and "gaps" not in verdict:
             raise UnusableReply('It has no "gaps".')
         source = author or _task_named_in(verdict, run_state)
         answer, output = await (_result_of(source, context) if source else _answer_in(verdict, context))
-        if is_short and not source and (gaps := await _unsourced_numbers(context, run_state, output)):
+        is_own = is_short and not source
+        if is_own and (gaps := await step_verdicts.gaps_in_numbers(context, run_state, output)):
             return _replan(context, gaps)
         if gaps := await _run_checks(context, run_state, answer):
             return await _replan_or_give_up(context, gaps)
@@ -137,23 +136,6 @@ async def _judge_failures(context: TaskContext, run_state: RunState, failed: lis
         if await is_unfixable_by_replan(code, chain, context.store.breakers):
             return _give_up(error, gaps)
     return await _replan_or_give_up(context, gaps)
-
-
-async def _unsourced_numbers(context: TaskContext, run_state: RunState, answer: Any) -> list[str]:
-    """Returns gaps for the numbers that the Inspector has made up or worked out by itself.
-
-    They may be right, so they cost one replan at most, never fail a run, and never follow a write.
-    """
-    tasks = run_state.tasks.values()
-    is_repeat = any(step_verdicts.UNSOURCED in task.instruction for task in tasks if task.role == "plan")
-    if is_repeat or context.claim.spec.round > context.limits().replans or context.claim.submission.files:
-        return []
-    ledger = await context.ledger()
-    if ledger.writes or ledger.denials:
-        return []
-    results = [task.output for task in planned_tasks(run_state).values()]
-    sources = [await context.goal(), *context.attachments(), context.team.inspector.instructions, results]
-    return await in_thread(lambda: step_verdicts.unsourced_numbers(to_text(answer), to_text(sources)))
 
 
 def _task_named_in(verdict: dict[str, Any], run_state: RunState) -> TaskView | None:

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple, dataclass, replace
+from itertools import takewhile
 from typing import Any
 
-from ..runtime.agent import only_reads, tool_specs
+from ..runtime.agent import only_reads, polls, tool_specs
 from ..runtime.context.task_config import TaskConfig
-from ..runtime.journal.conversation import Conversation, Turn
+from ..runtime.journal.conversation import Conversation, Turn, messages_of
 from ..runtime.schema.commands import TaskResult
-from ..runtime.schema.messages import ToolCall, ToolResult
+from ..runtime.schema.messages import Reply, ToolCall, ToolResult
+from ..runtime.schema.questions import ask_user
 from ..tools.definition import Tool
 from ..tools.results import to_text
 from .short_plans import findings_of, tool_of
@@ -25,86 +27,90 @@ async def as_step(context: TaskContext, config: TaskConfig) -> TaskConfig:
     spec, tool = context.claim.spec, tool_of(context.claim.spec)
 
     async def pass_on_findings(reply: str) -> TaskResult:
-        task = (await context.run_state()).tasks[spec.id]
-        is_guess = tool and not (task.calls or config.prompt.files.shown)
-        return TaskResult(
-            output=findings_of(task) or ("" if is_guess else reply) or f"{tool} gave no result."
-        )
+        findings = findings_of((await context.run_state()).tasks[spec.id])
+        is_guess = tool and not config.prompt.files.shown
+        return TaskResult(output=findings or ("" if is_guess else reply) or f"{tool} gave no result.")
 
     prompt = replace(config.prompt, judge=pass_on_findings)
     if tool:
         tasks = planned_tasks(await context.run_state()).values()
         is_last = not any(spec.id in task.needs for task in tasks)
-        prompt = replace(prompt, is_done=_Ending(config, tool, is_last, is_replan=spec.round > 1).is_reached)
+        is_first_try = spec.round == 1 and context.limits().replans > 0
+        prompt = replace(prompt, is_done=_Ending(config, tool, is_last, is_first_try).is_reached)
     return replace(config, prompt=prompt)
 
 
+@dataclass(frozen=True)
 class _Ending:
     """Decides from the conversation alone, so that a resumed step ends where an undisturbed one would.
 
-    A step that ends too soon costs a replan, whose steps are given more room.
+    It only ever leaves out a read. A step that ends too soon costs a replan, whose steps have more room.
     """
 
-    def __init__(self, config: TaskConfig, tool: str, is_last: bool, *, is_replan: bool) -> None:
-        self._tools, self._tool, self._is_last, self._is_replan = config.agent.tools, tool, is_last, is_replan
-        prompt, specs = config.prompt, tool_specs(config.agent, config.rules.caller)
-        self._opening = f"{prompt.instructions} {prompt.opening} {to_text(list(map(astuple, specs)))}"
-        self._has_files = bool(prompt.files.shown)
+    config: TaskConfig
+    tool: str
+    is_last: bool
+    is_first_try: bool
 
     def is_reached(self, conversation: Conversation) -> bool:
-        turn, turns = conversation.entries[-1], conversation.turns
-        if not (isinstance(turn, Turn) and turn.reply.calls):
+        turn = conversation.entries[-1]
+        if not (isinstance(turn, Turn) and turn.reply.calls and all(map(self._only_reads, turn.reply.calls))):
             return False
-        calls, earlier = turn.reply.calls, _results_of(turns[:-1])
         if not turn.unanswered:  # the Inspector reads the results next, as the model's next turn would
-            is_sure = all(self._is_as_planned(result, earlier) for result in turn.results.values())
-            return is_sure and self._is_last and not self._is_replan
-        if all(self._is_repeat(call, earlier) or self._is_astray(call, earlier) for call in calls):
+            return self.is_last and self.is_first_try and self._went_as_planned(conversation, turn)
+        earlier = conversation.turns[:-1]
+        if all(self._is_repeat(call, _results_of(earlier)) for call in turn.reply.calls):
             return True
-        # A replan may make up one call, since a good search need not share a word with the goal.
-        return self._is_made_up(turns) and (
-            not self._is_replan or any(self._is_made_up(turns[:end]) for end in range(1, len(turns)))
-        )
+        if not self.is_first_try:  # one made-up call is let through, since a search may be in other words
+            return self._is_made_up(conversation, turn) and any(
+                self._is_made_up(conversation, t) for t in earlier
+            )
+        is_astray = all(call.name != self.tool for call in turn.reply.calls)
+        has_done_its_part = is_astray and any(self._went_as_planned(conversation, t) for t in earlier)
+        return has_done_its_part or self._is_made_up(conversation, turn)
 
-    def _is_as_planned(self, result: ToolResult, earlier: Sequence[ToolResult]) -> bool:
-        """Returns whether the step's tool has read something, with no term that the model had to guess."""
-        call, shown = result.call, self._shown(earlier)
-        is_copied = all(term in shown for term in _found_in(call.arguments, _TERM))
-        return call.name == self._tool and self._is_plain_read(call) and is_copied and not result.failed
+    def _went_as_planned(self, conversation: Conversation, turn: Turn) -> bool:
+        """Returns whether the turn used the step's tool, and had to guess no term of the arguments."""
+        if not turn.results or any(
+            each.call.name != self.tool or each.failed for each in turn.results.values()
+        ):
+            return False
+        shown = self._shown_before(conversation, turn)
+        return all(term in shown for call in turn.reply.calls for term in _found_in(call.arguments, _TERM))
 
     def _is_repeat(self, call: ToolCall, earlier: Sequence[ToolResult]) -> bool:
-        """Returns whether the call is a read that has succeeded before, with only reads since."""
+        """Returns whether the call has succeeded before, with only reads since."""
         for result in reversed(earlier):
-            if not self._is_plain_read(result.call):
+            if not self._only_reads(result.call):
                 return False
             if (result.call.name, result.call.arguments) == (call.name, call.arguments) and not result.failed:
                 return True
         return False
 
-    def _is_astray(self, call: ToolCall, earlier: Sequence[ToolResult]) -> bool:
-        """Returns whether a step that has done its part goes on to read with another tool."""
-        has_result = any(result.call.name == self._tool and not result.failed for result in earlier)
-        return has_result and call.name != self._tool and self._is_plain_read(call) and not self._is_replan
+    def _is_made_up(self, conversation: Conversation, turn: Turn) -> bool:
+        """Returns whether the turn's calls share no word with what the model had been shown.
 
-    def _is_made_up(self, turns: Sequence[Turn]) -> bool:
-        """Returns whether the last turn's calls share no word with what the model had been shown."""
-        earlier = _results_of(turns[:-1])
-        if self._has_files or any(result.files for result in earlier):  # an image's words are unknown here
+        That cannot be told after an image, or in a script that may have no spaces between its words.
+        """
+        if self.config.prompt.files.shown or any(each.files for each in _results_of(conversation.turns)):
             return False
-        shown, arguments = (
-            self._shown(earlier),
-            [list(_found_in(c.arguments, _WORD)) for c in turns[-1].reply.calls],
-        )
-        return bool(arguments) and all(
-            words and not any(word in shown for word in words) for words in arguments
-        )
+        shown = self._shown_before(conversation, turn)
+        calls = [list(_found_in(call.arguments, _WORD)) for call in turn.reply.calls]
+        is_new = all(word.isascii() and word not in shown for words in calls for word in words)
+        return is_new and bool(calls) and all(calls)
 
-    def _is_plain_read(self, call: ToolCall) -> bool:
-        callee = self._tools.get(call.name)
-        return isinstance(callee, Tool) and only_reads(callee) and not callee.options.polls
+    def _only_reads(self, call: ToolCall) -> bool:
+        """Returns whether a call can be left out. One that polls or asks a person cannot."""
+        callee = self.config.agent.tools.get(call.name)
+        if not isinstance(callee, Tool) or call.name == ask_user.__name__:
+            return False
+        return only_reads(callee) and not polls(callee)
 
-    def _shown(self, results: Sequence[ToolResult]) -> str:
-        return " ".join([self._opening, *(result.text for result in results)]).casefold()
+    def _shown_before(self, conversation: Conversation, turn: Turn) -> str:
+        agent, entries = self.config.agent, takewhile(lambda entry: entry is not turn, conversation.entries)
+        specs = to_text(list(map(astuple, tool_specs(agent, self.config.rules.caller))))
+        texts = (m.text for entry in entries for m in messages_of(entry) if not isinstance(m, Reply))
+        return " ".join([agent.instructions, conversation.instructions or "", specs, *texts]).casefold()
 
 
 def _results_of(turns: Sequence[Turn]) -> list[ToolResult]:

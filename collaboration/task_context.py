@@ -145,7 +145,7 @@ class TaskContext:
         session = submission.fork.session if submission.fork else submission.session
         summariser = None if self._fork_model() else self.definitions.summariser_of(agent)
         prompt = TaskPrompt(
-            instructions=paragraphs([role_prompt, self._today(), agent.instructions]),
+            instructions=paragraphs([role_prompt, self.today(), agent.instructions]),
             opening=paragraphs(opening),
             sources=self.excerpts.whole,
             session=own_key(submission, session) if sees_history and session else None,
@@ -191,7 +191,7 @@ class TaskContext:
         app = self.definitions
         return TaskRules(self.claim.submission, self.limits(agent), self._budgets(), app.policies, app.agents)
 
-    def _today(self) -> str:
+    def today(self) -> str:
         """States the day of the goal, so that "last week" means the same however late a task runs."""
         fork = self.claim.submission.fork
         day = datetime.fromtimestamp(created_at(fork.run_id if fork else self.claim.run_id), UTC)

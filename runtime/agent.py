@@ -203,6 +203,11 @@ def is_built_in(tool: Tool) -> bool:
     return not tool.source and module.partition(".")[0] == "triga" and not module.startswith("triga.examples")
 
 
+def polls(callee: object) -> bool:
+    """Returns whether the same call may give another result a moment later."""
+    return isinstance(callee, Tool) and callee.options.polls
+
+
 def only_reads(callee: Tool | Agent) -> bool:
     """Returns whether a tool, or every tool that a sub-agent can reach, is free of side effects."""
     if isinstance(callee, Tool):

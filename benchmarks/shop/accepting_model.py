@@ -20,5 +20,5 @@ class _OnlyAnswers(ClientWrapper):
         if not isinstance(verdict, dict):
             return reply
         return reply.model_copy(
-            update={"text": json.dumps({"answer": verdict.get("answer") or "No answer."})}
+            update={"text": json.dumps({"answer": verdict.get("answer") or "No answer.", "gaps": []})}
         )

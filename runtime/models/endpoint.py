@@ -188,9 +188,10 @@ _SEEING_MODELS = re.compile(
     r"claude|gemini|gpt-(4o|4\.[1-9]|[5-9])|gemma-?[4-9]|llama-?4|pixtral|llava|vision|vlm?(?![a-z])",
     re.IGNORECASE,
 )
-_BILLIONS = re.compile(r"(?<![a-z\d.])(\d{1,4}(?:\.\d)?)b(?![a-z\d])", re.IGNORECASE)
+_BILLIONS = re.compile(r"(?<![a-z\d.])(\d{1,4}(?:\.\d\d?)?)b(?![a-z\d])", re.IGNORECASE)
 """A model's size in its name, as in `qwen3:4b`. It skips the parts of a mixture, as in `8x7b` or `a3b`."""
 _FEW_BILLIONS = 5
+_UNSIZED_MODELS = re.compile(r"claude|gemini|gpt-\d", re.IGNORECASE)  # in `claude-prod-2b`, 2b is no size
 # The variables of one set are different ways to name the same server.
 _URL_ALTERNATIVES = [
     *(set(each.url_variables) for each in _ALL),
@@ -224,7 +225,7 @@ def sight_of(provider: Provider, remote_name: str, vision: bool | None) -> Sight
 def is_named_small(remote_name: str) -> bool:
     """Returns whether a model's name says that it has only a few billion parameters."""
     sizes = [float(size) for size in _BILLIONS.findall(remote_name)]
-    return bool(sizes) and max(sizes) < _FEW_BILLIONS
+    return bool(sizes) and max(sizes) < _FEW_BILLIONS and not _UNSIZED_MODELS.search(remote_name)
 
 
 @cache

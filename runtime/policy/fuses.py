@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from ...tools.definition import Tool
-from ..agent import Agent
+from ..agent import Agent, polls
 from ..journal.call_identity import identity_of
 from ..journal.conversation import Conversation
 from ..limits import Limits
@@ -36,18 +36,17 @@ class Fuses:
         in_batch: Counter[str] = Counter()
         for call in calls:
             callee, key = self._agent.tools.get(call.name), self._key(call)
-            polls = isinstance(callee, Tool) and callee.options.polls
             failures, repeats = failures_of(call.name), max(self._results[key].values(), default=0)
             if callee is None:
                 allowed.append(call)
             elif failures >= limits.failures:
                 message = f"{call.name} failed {limits.failures} times in a row, and is cut off."
                 refused.append((call, Failure(code="tool_cut_off", message=f"{message} Do without it.")))
-            elif repeats >= limits.repeats and not polls:
+            elif repeats >= limits.repeats and not polls(callee):
                 message = f"That call of {call.name} gave the same result {repeats} times, "
                 message += "and is not repeated. Use what you have."
                 refused.append((call, Failure(code="repeated_call", message=message)))
-            elif (polls or repeats + in_batch[key] < limits.repeats) and (
+            elif (polls(callee) or repeats + in_batch[key] < limits.repeats) and (
                 not failures or failures + in_batch[call.name] < limits.failures
             ):
                 allowed.append(call)

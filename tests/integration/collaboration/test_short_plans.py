@@ -30,7 +30,7 @@ def test_each_tool_makes_one_task_that_needs_those_before_it():
         ]
 
 
-def test_a_step_passes_on_what_its_calls_returned_or_else_its_reply():
+def test_a_step_passes_on_what_its_calls_returned_and_not_what_it_says():
     seen = {}
 
     def keeping(reply):
@@ -38,7 +38,7 @@ def test_a_step_passes_on_what_its_calls_returned_or_else_its_reply():
 
     scripts = {
         "step-1": [call("find_order", number=7), call("find_order", number=8), "It is for 9 chairs."],
-        "step-2": [call("find_price"), "I could not price it."],
+        "step-2": [call("find_price"), "It costs 99."],
         "step-3": keeping("Dear Sir"),
     }
     plan = {"tools": ["find_order", "find_price", "writer"]}
@@ -47,7 +47,7 @@ def test_a_step_passes_on_what_its_calls_returned_or_else_its_reply():
         assert client.run("Write about orders 7 and 8").output == "Done."
     for text in seen["step-3"], seen["inspect.1"]:
         assert text.count("order 7: 3 lamps") == text.count("order 8: 3 lamps") == 1
-        assert "I could not price it." in text and "chairs" not in text
+        assert "find_price gave no result." in text and "It costs 99" not in text and "chairs" not in text
 
 
 @pytest.mark.parametrize("tools", [["find_order"], ["find_order", "read_note"]])

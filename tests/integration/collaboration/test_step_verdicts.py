@@ -41,6 +41,23 @@ def test_a_replan_that_finds_nothing_new_is_the_last():
     assert (output, len(gaps)) == ("impossible", 1)
 
 
+def test_a_replan_that_polled_is_not_the_last():
+    @tool(effect="read", polls=True)
+    def status() -> str:
+        return "pending"
+
+    inspector = verdicts("When?", "When?", "Ready.")
+    model = ScriptedModel(call("status"), "Done.", planner={"tools": ["status"]}, inspector=inspector)
+    assert outcome(Team("t", [Agent("clerk", tools=[status])], short_plans=True), model)[0] == "Ready."
+
+
+@pytest.mark.parametrize("odd", [{"answer": "No idea"}, {"answer": "No idea", "all_from_results": "false"}])
+def test_a_verdict_that_does_not_say_true_or_false_is_sent_back(odd):
+    inspector = [odd, {"answer": "12.5", "all_from_results": True}]
+    model = ScriptedModel(PRICE, planner={"tools": ["find_price"]}, inspector=inspector)
+    assert outcome(shop(short_plans=True), model) == ("12.5", [])
+
+
 def test_replans_go_on_while_they_find_something():
     def clerk(prompt):
         return call("find_price", product=f"lamps {prompt.task}")
@@ -51,7 +68,7 @@ def test_replans_go_on_while_they_find_something():
 
 
 @pytest.mark.parametrize(("replans", "expected"), [(3, "It is 462.50."), (0, "It is 470.")])
-def test_a_number_that_no_result_gives_costs_one_replan_and_never_the_run(replans, expected):
+def test_a_number_that_no_result_gives_costs_one_replan_if_one_is_left(replans, expected):
     inspector = verdicts("It is 470.", "It is 462.50.")
     model = ScriptedModel(PRICE, "Done.", planner={"tools": ["find_price"]}, inspector=inspector)
     output, gaps = outcome(shop(short_plans=True, limits=Limits(replans=replans)), model)

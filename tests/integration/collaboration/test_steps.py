@@ -3,7 +3,7 @@
 import pytest
 from support.apps.order_team import find_order, find_price
 
-from triga import Agent, App, Team, ToolError, call, tool
+from triga import Agent, App, Limits, Team, ToolError, ask_user, call, tool
 from triga.testing import ScriptedModel, TestApp
 
 GOAL = "Price the lamps of orders 7 and 8, as rates.txt says"
@@ -28,9 +28,10 @@ def refund(number: int) -> str:
     return "refunded"
 
 
-def made(plan, *script, in_replan=False):
+def made(plan, *script, in_replan=False, instructions="", limits=None):
     """Returns the calls that the plan's first step makes, and how often its model is asked."""
-    team = Team("t", [Agent("clerk", tools=[find_order, find_price, read, status, refund])], short_plans=True)
+    clerk = Agent("clerk", instructions=instructions, tools=[find_order, find_price, read, status, refund])
+    team = Team("t", [clerk], short_plans=True, limits=limits)
     id = "step-2" if in_replan else "step-1"
     model = ScriptedModel(
         "Nothing.",
@@ -70,9 +71,33 @@ def test_the_last_step_goes_on_after_a_write_or_a_poll_and_in_a_replan():
     assert made(["find_order"], order(7), order(8), in_replan=True) == ([7, 8], 3)
 
 
-@pytest.mark.parametrize("name", ["find_order", "refund"])
-def test_a_call_with_a_value_that_was_made_up_is_not_made(name):
-    assert made([name], call(name, number=987654), call(name, number=7)) == ([], 1)
+def test_a_read_of_a_value_that_was_made_up_is_not_made():
+    assert made(["find_order"], order(987654), order(7)) == ([], 1)
+
+
+def test_a_write_is_never_left_out():
+    assert made(["find_order", "read"], order(7), call("refund", number=987654)) == ([7, 987654], 3)
+
+
+def test_a_value_from_the_instructions_or_in_a_script_without_spaces_is_not_made_up():
+    assert made(["find_order"], order(4711), instructions=lambda ctx: "The user's order is 4711.") == (
+        [4711],
+        1,
+    )
+    assert made(["read"], call("read", name="灯具价格")) == (["灯具价格"], 2)
+
+
+def test_a_step_may_ask_the_user_after_its_read():
+    team = Team("t", [Agent("clerk", tools=[find_order, ask_user])], short_plans=True)
+    script = order(7), call("ask_user", question="Which lamps?")
+    with TestApp(
+        App(team), model=ScriptedModel(*script, planner={"tools": ["find_order", "ask_user"]})
+    ) as client:
+        assert [decision.task for decision in client.run(GOAL).waiting_on] == ["step-1"]
+
+
+def test_no_step_is_cut_short_if_no_replan_could_follow():
+    assert made(["find_order"], order(7), order(8), limits=Limits(replans=0)) == ([7, 8], 3)
 
 
 def test_a_value_from_a_result_is_not_made_up():
@@ -90,9 +115,10 @@ def test_a_step_ends_where_it_repeats_a_read_unless_it_has_written_since():
     assert made(["find_order", "read"], order(7), call("refund", number=7), order(7)) == ([7, 7, 7], 4)
 
 
-def test_a_step_reads_with_another_tool_only_before_its_own_or_in_a_replan():
+def test_a_step_reads_with_another_tool_only_until_its_own_went_as_planned_or_in_a_replan():
     price = call("find_price", product="lamps")
     assert made(["find_order", "read"], order(7), price) == ([7], 2)
+    assert made(["read", "status"], call("read", name="lamp_rates"), price) == (["lamp_rates", "lamps"], 3)
     assert made(["find_order", "read"], price, order(7)) == (["lamps", 7], 3)
     assert made(["find_order"], order(7), price, in_replan=True) == ([7, "lamps"], 3)
 

@@ -134,6 +134,7 @@ def test_the_choice_of_proxy(monkeypatch):
         ],
         *[(name, False) for name in ("qwen3:8b", "gemma-3-12b", "qwen3-30b-a3b", "mixtral-8x3b", "default")],
         *[(name, False) for name in ("Llama-4-Scout-bnb-4bit", "yi-1.5-34b", "llama3_1b_draft_for_70b")],
+        ("gpt-4o-us-east-1b", False),
         ("3f2a9c1e-77aa-4b2c-ab3b-000000000004b", False),
     ],
 )
