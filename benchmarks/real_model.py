@@ -26,6 +26,7 @@ from triga.testing import TestApp
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE / "shop"))
 
+from reported_goals import REPORTED_GOALS  # noqa: E402
 from shop_goals import Goal  # noqa: E402
 from shop_tables import TABLE_GOALS  # noqa: E402
 from tuning_goals import TUNING_GOALS  # noqa: E402
@@ -34,7 +35,7 @@ Solver = Callable[[str], tuple[str, str]]
 """Takes a goal, and returns the run's status with its answer or its error."""
 
 _MODES = ["team", "accepting", "agent", "native", "code", "peer"]
-_GOALS = {"tuning": TUNING_GOALS, "tables": TABLE_GOALS}
+_GOALS = {"reported": REPORTED_GOALS, "tuning": TUNING_GOALS, "tables": TABLE_GOALS}
 _TABLE_ENTRIES = {"agent": "tables", "code": "tables-code"}
 _NEED_TOOLS = {"native", "peer"}
 _NO_COMPARISON = (

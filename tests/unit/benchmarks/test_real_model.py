@@ -7,9 +7,11 @@ from support.paths import BENCHMARKS
 
 SHOP = BENCHMARKS / "shop"
 TOOLS = runpy.run_path(str(SHOP / "shop_tools.py"))
-SETS = runpy.run_path(str(SHOP / "shop_goals.py"))["GOALS"]
-GOALS = {goal.name: goal for goals in SETS.values() for goal in goals}
-OWNERS = {tool.__name__: agent for agent, (_, tools) in TOOLS["SPECIALISTS"].items() for tool in tools}
+with pytest.MonkeyPatch.context() as patch:
+    patch.syspath_prepend(SHOP)
+    REPORTED = runpy.run_path(str(SHOP / "reported_goals.py"))["REPORTED_GOALS"]
+    TUNING = runpy.run_path(str(SHOP / "tuning_goals.py"))["TUNING_GOALS"]
+GOALS = {goal.name: goal for goal in (*REPORTED, *TUNING)}
 
 
 def make(call):
@@ -17,11 +19,19 @@ def make(call):
     return TOOLS[tool](*arguments)
 
 
-def test_the_two_sets_are_alike_and_share_no_goal():
-    assert len(GOALS) == 20
-    for goals in SETS.values():
-        assert [len({OWNERS[call.split()[0]] for call in goal.calls}) for goal in goals] == [1] * 5 + [2] * 5
-        assert [len(goal.calls) for goal in goals] == [1] * 3 + [2] * 7
+def test_no_reported_goal_was_tuned_on_and_half_need_two_agents():
+    assert len(GOALS) == len(REPORTED) + len(TUNING)
+    assert not {str(goal.expected) for goal in REPORTED} & {str(goal.expected) for goal in TUNING}
+    assert [goal.needs_two_agents for goal in REPORTED] == [False] * 5 + [True] * 5
+
+
+def test_no_prompt_names_a_tool_or_a_file_of_the_shop():
+    names = [tool.__name__ for tool in TOOLS["TOOLS"]] + [path.name for path in (SHOP / "files").iterdir()]
+    sources = [
+        *(BENCHMARKS.parent / "collaboration").rglob("*.py"),
+        BENCHMARKS.parent / "runtime/models/prompted.py",
+    ]
+    assert not [(name, path.name) for path in sources for name in names if name in path.read_text()]
 
 
 @pytest.mark.parametrize("goal", GOALS.values(), ids=list(GOALS))
