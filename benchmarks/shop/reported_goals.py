@@ -56,7 +56,8 @@ REPORTED_GOALS = [
     ),
     Goal(
         "fee",
-        "Order 1043 came back opened. How much is the restocking fee on its total, by the percentage in returns.txt?",
+        "Order 1043 came back opened. How much is the restocking fee on its total, "
+        "by the percentage in returns.txt?",
         [26.84],
         ["get_order 1043", "read_file returns.txt", "calculate 223.65 * 12 / 100"],
     ),
