@@ -25,7 +25,7 @@ class Team:
         planner: An `Agent` whose instructions, model, tools and limits the Planner takes on.
         inspector: An `Agent` that configures the Inspector in the same way.
         short_plans: Whether the Planner only names tools in order, which a small model does far better.
-            By default it does so if its model is local, or its tool mode is "prompted".
+            By default it does so if its model is "prompted", as a local or a small one is.
         answer_from: One of `agents`, or its name. Its result is the answer, which the Inspector only judges.
         output: The type of the answer. With `answer_from`, it is that agent's.
         checks: Functions `(ctx, output)` that return a gap as a string, or None if there is none.
