@@ -33,11 +33,15 @@ async def as_step(context: TaskContext, config: TaskConfig) -> TaskConfig:
 
     prompt = replace(config.prompt, judge=pass_on_findings)
     if tool:
-        tasks = planned_tasks(await context.run_state()).values()
-        is_last = not any(spec.id in task.needs for task in tasks)
         is_first_try = spec.round == 1 and context.limits().replans > 0
-        prompt = replace(prompt, is_done=_Ending(config, tool, is_last, is_first_try).is_reached)
+        ends_at_result = is_first_try and await _is_last(context)
+        prompt = replace(prompt, is_done=_Ending(config, tool, is_first_try, ends_at_result).is_reached)
     return replace(config, prompt=prompt)
+
+
+async def _is_last(context: TaskContext) -> bool:
+    tasks = planned_tasks(await context.run_state()).values()
+    return not any(context.claim.spec.id in task.needs for task in tasks)
 
 
 @dataclass(frozen=True)
@@ -49,15 +53,15 @@ class _Ending:
 
     config: TaskConfig
     tool: str
-    is_last: bool
     is_first_try: bool
+    ends_at_result: bool
 
     def is_reached(self, conversation: Conversation) -> bool:
         turn = conversation.entries[-1]
         if not (isinstance(turn, Turn) and turn.reply.calls and all(map(self._only_reads, turn.reply.calls))):
             return False
         if not turn.unanswered:  # the Inspector reads the results next, as the model's next turn would
-            return self.is_last and self.is_first_try and self._went_as_planned(conversation, turn)
+            return self.ends_at_result and self._went_as_planned(conversation, turn)
         earlier = conversation.turns[:-1]
         if all(self._is_repeat(call, _results_of(earlier)) for call in turn.reply.calls):
             return True
